@@ -1,0 +1,29 @@
+"""Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra."""
+
+from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
+from ._aggregation import fusedmm, spmm
+from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
+from ._plan import Plan, plan
+from ._sampling import edge_dot, sddmm
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AOp",
+    "MOp",
+    "Pattern",
+    "Plan",
+    "ROp",
+    "SOp",
+    "VOp",
+    "edge_dot",
+    "fusedmm",
+    "plan",
+    "sddmm",
+    "spmm",
+]
+
+# Pickles name these classes; the public path lets the private modules move.
+for _public in (AOp, MOp, Pattern, Plan, ROp, SOp, VOp):
+    _public.__module__ = __name__
+del _public

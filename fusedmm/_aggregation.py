@@ -1,0 +1,191 @@
+"""The kernels that give one result per row: spmm and fusedmm."""
+
+import math
+
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from ._dense import as_features, check_out, check_same_width, edge_values
+from ._dtypes import has_kernel, kernel_dtype, result_dtype
+from ._kernels import driver
+from ._launch import launch
+from ._pattern import AOp, Pattern, as_pattern, member_of
+from ._sparse import Snapshot, Sparse, as_sparse
+from ._threads import thread_limit
+from ._typing import Array, SciPySparse
+
+_SPMM_PATTERNS = {aop.value: Pattern("col", "none", "identity", "none", aop) for aop in AOp}
+
+
+def spmm(
+    A: SciPySparse | Snapshot,
+    X: ArrayLike,
+    *,
+    reduce: str | AOp = "sum",
+    weighted: bool = True,
+    values: ArrayLike | None = None,
+    out: Array | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Aggregate each row's neighbours: ``Z[i] = reduce_j a_ij * X[j]``.
+
+    With the defaults this is ``A @ X``. Time is O((m + nnz) d).
+
+    Parameters
+    ----------
+    A : sparse array, sparse matrix or Plan, shape (m, n)
+        Every stored entry is an edge, explicit zeros and duplicates too.
+    X : array_like, shape (n,), (n, d) or (n, h, d)
+        The neighbours' features.
+    reduce : {"sum", "mean", "max", "min"}
+        ``"mean"`` divides by the row's count of edges. A row with no edges gives 0.
+    weighted : bool
+        If False, only the structure of `A` is used.
+    values : array_like, shape (nnz,) or (nnz, X.shape[1]), optional
+        Replaces the stored values, in the order of ``A.data``. A second axis gives one value per
+        head of a 3-D `X`, or per feature of a 2-D `X`.
+    out : ndarray, optional
+        Is overwritten and returned. It must have the result's shape and dtype, and overlap no
+        input.
+    workers : int, optional
+        The most threads to use. By default, the OpenMP limit. The result does not depend on it.
+
+    Returns
+    -------
+    ndarray, shape (m,), (m, d) or (m, h, d)
+        Its dtype is ``np.result_type`` of `X` and the values, so a float64 `A` widens float32
+        features. float16 and bfloat16 features keep their dtype.
+
+    See Also
+    --------
+    fusedmm : Aggregate a function of both ends of each edge.
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
+    >>> A = sp.csr_array([[0.0, 2.0, 1.0], [0.0, 0.0, 0.0]])
+    >>> X = np.array([[9.0, 9.0], [1.0, 4.0], [5.0, 3.0]])
+    >>> fm.spmm(A, X)
+    array([[ 7., 11.],
+           [ 0.,  0.]])
+    >>> fm.spmm(A, X, reduce="max", weighted=False)
+    array([[5., 4.],
+           [0., 0.]])
+    """
+    pattern = _SPMM_PATTERNS.get(reduce) if isinstance(reduce, str) else None
+    if pattern is None:
+        pattern = _SPMM_PATTERNS[member_of(AOp, reduce, "reduce").value]
+    limit = thread_limit(workers)
+    sparse = as_sparse(A)
+    x = as_features(X, "X", sparse, 1, (1, 2, 3))
+    weights = edge_values(sparse, weighted, values, x.shape[1] if x.ndim > 1 else None)
+    shape = (sparse.shape[0], *x.shape[1:])
+
+    uses_scipy = (
+        values is None
+        and weighted
+        and pattern.aop is AOp.SUM
+        and not has_kernel(result_dtype((x.dtype,), sparse.data.dtype))
+    )
+    if uses_scipy:
+        dtype = result_dtype((x.dtype,), sparse.data.dtype)
+    else:
+        names = ("X", "A" if values is None else "values")
+        dtype = kernel_dtype(names, x.dtype, None if weights is None else weights.dtype)
+    if out is None:
+        out = driver.empty(shape, dtype)
+    else:
+        check_out(out, shape, dtype, sparse, X=x, values=None if values is None else weights)
+    if uses_scipy:
+        return _product_by_scipy(sparse, x, out)
+    heads = weights.shape[1] if weights is not None and weights.ndim == 2 else 1
+    return launch("ROWS", sparse, pattern, x, x, weights, heads, dtype, out, limit)
+
+
+def _product_by_scipy(A: Sparse, X: Array, out: Array) -> Array:
+    A.check()
+    data = A.data_by_row().astype(out.dtype, copy=False)
+    matrix = scipy.sparse.csr_array((data, A.indices, A.indptr), A.shape)
+    flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
+    out[...] = (matrix @ flat).reshape(out.shape)
+    return out
+
+
+def fusedmm(
+    A: SciPySparse | Snapshot,
+    X: ArrayLike | None,
+    Y: ArrayLike,
+    pattern: Pattern | str,
+    *,
+    weighted: bool = True,
+    values: ArrayLike | None = None,
+    out: Array | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Compute a message on each edge and aggregate it, without storing the messages.
+
+    For each edge, the five stages of `pattern` turn ``X[i]`` and ``Y[j]`` into a message, which
+    is multiplied by ``a_ij`` and aggregated into row ``i``. Time is O((m + nnz) d).
+
+    Parameters
+    ----------
+    A : sparse array, sparse matrix or Plan, shape (m, n)
+        Every stored entry is an edge, explicit zeros and duplicates too.
+    X : array_like, shape (m, d), or None
+        The rows' features. It may be None if no stage reads it.
+    Y : array_like, shape (n, d)
+        The neighbours' features.
+    pattern : Pattern or str
+        The stages, or one of the names ``"sigmoid"``, ``"one_minus_sigmoid"``, ``"student_t"``,
+        ``"fr"``, ``"linlog"``, ``"forceatlas"`` and ``"gcn"``.
+    weighted : bool
+        If False, only the structure of `A` is used.
+    values : array_like, shape (nnz,), optional
+        Replaces the stored values, in the order of ``A.data``.
+    out : ndarray, optional
+        Is overwritten and returned. It must have the result's shape and dtype, and overlap no
+        input.
+    workers : int, optional
+        The most threads to use. By default, the OpenMP limit. The result does not depend on it.
+
+    Returns
+    -------
+    ndarray, shape (m, d)
+        Its dtype is ``np.result_type`` of the operands that are read. float16 and bfloat16
+        features keep their dtype, and integers compute as float64.
+
+    Examples
+    --------
+    Two joined points attract each other:
+
+    >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
+    >>> A = sp.csr_array([[0.0, 1.0], [1.0, 0.0]])
+    >>> Z = np.array([[0.0, 0.0], [1.0, 1.0]])
+    >>> fm.fusedmm(A, Z, Z, "fr")
+    array([[ 1.5,  1.5],
+           [-1.5, -1.5]])
+    """
+    stages = as_pattern(pattern)
+    limit = thread_limit(workers)
+    sparse = as_sparse(A)
+    y = as_features(Y, "Y", sparse, 1, (2,))
+    x = None
+    if X is not None or stages._reads_x:
+        x = as_features(X, "X", sparse, 0, (2,))
+        check_same_width(x, y)
+    weights = edge_values(sparse, weighted, values)
+    shape = (sparse.shape[0], y.shape[1])
+
+    read_x = x if x is not None and stages._reads_x else y
+    read_y = y if stages._reads_y else read_x
+    dtype = kernel_dtype(
+        ("X", "Y", "A" if values is None else "values"),
+        read_x.dtype if stages._reads_x else None,
+        read_y.dtype,
+        None if weights is None else weights.dtype,
+    )
+    if out is None:
+        out = driver.empty(shape, dtype)
+    else:
+        check_out(out, shape, dtype, sparse, X=x, Y=y, values=None if values is None else weights)
+    return launch("ROWS", sparse, stages, read_x, read_y, weights, 1, dtype, out, limit)

@@ -1,0 +1,1 @@
+"""Times the kernels beside other libraries, for ``fusedmm bench`` and the benchmark suite."""

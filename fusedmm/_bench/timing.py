@@ -1,0 +1,65 @@
+"""Contenders take turns, so that a machine's drift falls on all of them alike."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+Call = Callable[[], object]
+
+_TURN_S = 0.03
+
+
+def wait_for_quiet() -> None:
+    """Wait until the last contender's threads stop spinning, or for half a second."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
+class Contender:
+    """A call, warmed up, and repeated within a turn if it is too short to time alone."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.calls_per_turn = 1
+        self.seconds: list[float] = []
+        self.take_turn()
+        if self.seconds[-1] < 10 * _TURN_S:  # the first call may have included setting up
+            self.take_turn()
+        self.calls_per_turn = math.ceil(_TURN_S / self.seconds[-1])
+        self.seconds.clear()
+
+    def take_turn(self) -> None:
+        start = time.perf_counter()
+        for _ in range(self.calls_per_turn):
+            self._call()
+        self.seconds.append((time.perf_counter() - start) / self.calls_per_turn)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def take_turns(contenders: Mapping[str, Contender]) -> None:
+    for contender in contenders.values():
+        wait_for_quiet()
+        contender.take_turn()
+
+
+def race(calls: Mapping[str, Call], turns: int = 5) -> dict[str, float]:
+    """Each call's median seconds."""
+    contenders = {name: Contender(call) for name, call in calls.items()}
+    for _ in range(turns):
+        take_turns(contenders)
+    return {name: contender.median for name, contender in contenders.items()}
+
+
+def fastest(calls: Mapping[str, Call], turns: int = 3) -> Call:
+    """The best of several ways in which one peer can do the work."""
+    if len(calls) == 1:
+        return next(iter(calls.values()))
+    seconds = race(calls, turns)
+    return calls[min(seconds, key=seconds.__getitem__)]

@@ -1,0 +1,53 @@
+"""The work that is timed, as fusedmm does it, and the limit on its speed."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._aggregation import fusedmm, spmm
+from .._kernels import driver, kernels_for
+from .._sampling import sddmm
+from .._sparse import as_sparse
+from .._threads import default_threads
+from .._typing import Array
+from .inputs import Inputs
+from .timing import Call, fastest
+
+_LIMIT_DISTANCES = (0, 4, 8, 16, 32, 64)
+
+
+def our_calls(inputs: Inputs) -> dict[str, Call]:
+    """Public calls on the plain SciPy matrix, so that checks and allocation count."""
+    A, X, Y = inputs.A, inputs.X, inputs.Y
+    return {
+        "spmm": lambda: spmm(A, Y),
+        "spmm max": lambda: spmm(A, Y, reduce="max"),
+        "sddmm": lambda: sddmm(A, X, Y, weighted=False),
+        "sigmoid": lambda: fusedmm(A, X, Y, "sigmoid"),
+    }
+
+
+def limit_call(inputs: Inputs) -> Call:
+    """A loop that only loads each edge's neighbour row, at its best prefetch distance."""
+    sparse = as_sparse(inputs.A)
+    sparse.check()
+    load_rows = functools.partial(
+        driver.run_limit, kernels_for(inputs.Y.dtype).LIMIT, sparse, inputs.Y, default_threads
+    )
+    return fastest({str(edges): functools.partial(load_rows, edges) for edges in _LIMIT_DISTANCES})
+
+
+def _numbers(result: Any) -> Array:
+    return np.asarray(result.data if scipy.sparse.issparse(result) else result)
+
+
+def check_agreement(work: str, peer: str, ours: object, theirs: object) -> None:
+    """Raise unless every row, or every edge, agrees to within float32's rounding of a long sum."""
+    mine = _numbers(ours)
+    other = _numbers(theirs).reshape(mine.shape)
+    error = np.abs(mine - other).reshape(len(mine), -1).max(axis=1)
+    scale = np.abs(mine).reshape(len(mine), -1).max(axis=1) + 1
+    if not (error <= 1e-3 * scale).all():
+        raise ArithmeticError(f"{work}: fusedmm and {peer} differ by up to {error.max():.3g}")

@@ -1,0 +1,95 @@
+"""Checks dense operands and outputs."""
+
+import numpy as np
+import scipy.sparse
+
+from ._dtypes import is_number
+from ._sparse import Snapshot, Sparse
+from ._typing import Array, DType
+
+
+def as_dense(given: object, name: str) -> Array:
+    if type(given) is np.ndarray:
+        array = given
+    elif scipy.sparse.issparse(given) or isinstance(given, Snapshot):
+        raise TypeError(
+            f"{name} is sparse ({type(given).__name__}); expected a dense array. Call .toarray() "
+            "on the matrix, or use spgemm (plan(A) @ B) for a product of two sparse matrices"
+        )
+    else:
+        try:
+            array = np.asarray(given)
+        except ValueError as error:
+            raise ValueError(f"{name} cannot be read as an array: {error}") from error
+    if not is_number(array.dtype):
+        what = "is None" if given is None else f"has dtype {array.dtype}"
+        raise TypeError(f"{name} {what}; expected an array of numbers")
+    return array
+
+
+_AXES = {1: "({},)", 2: "({}, d)", 3: "({}, h, d)"}
+
+
+def as_features(given: object, name: str, A: Sparse, axis: int, ndims: tuple[int, ...]) -> Array:
+    """An operand with a row for each of A's rows (axis 0) or columns (axis 1)."""
+    array = as_dense(given, name)
+    if array.ndim not in ndims or array.shape[0] != A.shape[axis]:
+        expected = " or ".join(_AXES[ndim].format(A.shape[axis]) for ndim in ndims)
+        raise ValueError(f"{name} has shape {array.shape}; expected {expected}, as A is {A.shape}")
+    return array
+
+
+def check_same_width(X: Array, Y: Array) -> None:
+    if X.shape[1:] != Y.shape[1:]:
+        raise ValueError(
+            f"Y has shape {Y.shape}; expected {(len(Y), *X.shape[1:])}, as X is {X.shape}"
+        )
+
+
+def edge_values(
+    A: Sparse, weighted: bool, values: object = None, heads: int | None = None
+) -> Array | None:
+    """The values that a call multiplies by, in edge order; `heads` allows a second axis."""
+    if weighted is not True and not isinstance(weighted, bool | int | np.bool_):
+        raise TypeError(f"weighted is of type {type(weighted).__name__}; expected True or False")
+    if values is None:
+        return A.data if weighted else None
+    if not weighted:
+        raise ValueError("values was given with weighted=False; expected only one of the two")
+    array = as_dense(values, "values")
+    shapes = [(A.nnz,)] if heads is None else [(A.nnz,), (A.nnz, heads)]
+    if array.shape not in shapes:
+        raise ValueError(
+            f"values has shape {array.shape}; expected {' or '.join(map(str, shapes))}, "
+            "one for each stored entry of A"
+        )
+    return array
+
+
+def check_out(
+    out: object, shape: tuple[int, ...], dtype: DType, A: Sparse, **inputs: Array | None
+) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out is of type {type(out).__name__}; expected a NumPy array")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}; expected {shape}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has dtype {out.dtype}; expected {dtype}, the result's")
+    if _overlaps_itself(out):
+        raise ValueError("out has elements that share memory; expected a place for each")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only; expected a writeable array")
+    for name, array in (*inputs.items(), *(("A", array) for array in A.callers_arrays())):
+        if array is not None and np.shares_memory(out, array):
+            raise ValueError(f"out overlaps {name}; expected memory of its own")
+
+
+def _overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    span = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < span:
+            return True
+        span += stride * (length - 1)
+    return False

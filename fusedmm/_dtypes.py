@@ -1,0 +1,62 @@
+"""Which dtype a call computes and returns."""
+
+import functools
+
+import numpy as np
+
+from ._typing import DType
+
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+
+def is_half(dtype: DType) -> bool:
+    # By name, so that ml_dtypes stays optional.
+    return dtype.itemsize == 2 and dtype.name in ("float16", "bfloat16")
+
+
+@functools.cache
+def is_number(dtype: DType) -> bool:
+    return dtype.kind in "biufc" or is_half(dtype)
+
+
+@functools.cache
+def has_kernel(dtype: DType) -> bool:
+    return dtype in (FLOAT32, FLOAT64) or is_half(dtype)
+
+
+def _promote(dtypes: tuple[DType, ...]) -> DType:
+    """np.result_type, with bfloat16 promoting as float16 does and the two giving float32."""
+    halves = {np.dtype(dtype.type) for dtype in dtypes if is_half(dtype)}
+    result = np.result_type(*(FLOAT16 if is_half(dtype) else dtype for dtype in dtypes))
+    if result != FLOAT16:
+        return result
+    return halves.pop() if len(halves) == 1 else FLOAT32
+
+
+@functools.cache
+def result_dtype(features: tuple[DType, ...], values: DType | None) -> DType:
+    """What the operands that are read promote to. Real values never widen 16-bit features."""
+    promoted = _promote(features)
+    if values is None or (is_half(promoted) and values.kind != "c"):
+        return promoted
+    return _promote((promoted, values))
+
+
+@functools.cache
+def kernel_dtype(names: tuple[str, ...], *dtypes: DType | None) -> DType:
+    """The dtype that kernels read features in, given each feature's dtype and then the values'."""
+    *features, values = dtypes
+    result = result_dtype(tuple(dtype for dtype in features if dtype is not None), values)
+    if has_kernel(result):
+        return result
+    if result.kind in "biu":
+        return FLOAT64
+    name, culprit = next(
+        (name, dtype)
+        for name, dtype in zip(names, dtypes, strict=True)
+        if dtype is not None and dtype.kind in "fc" and not has_kernel(np.dtype(dtype.type))
+    )
+    raise TypeError(
+        f"{name} has dtype {culprit}; expected float16, bfloat16, float32, float64, "
+        "an integer or bool"
+    )

@@ -1,0 +1,52 @@
+"""The compiled engine: one driver, and serial kernels for each instruction set.
+
+``_driver`` cuts the matrix into tasks (schedule.pxi) and hands them to threads (team.pxi). It is
+the only code with OpenMP in it, and it knows no arithmetic. ``_stages`` holds the kernels, and
+knows no threads. job.pxd is the contract between the two. A kernel walks its task in blocks of
+edges (block.pxi), and runs the stages on each block: score.pxi, then aggregate.pxi.
+
+``_stages`` is built once per instruction set and element type, over the primitives of vector.h.
+This module chooses the instruction set, and loads each element type on first use.
+"""
+
+import functools
+import importlib
+import os
+from types import ModuleType
+
+import numpy as np
+
+try:
+    from . import _driver as driver
+    from ._sort import group_by_row
+except ImportError as error:
+    raise ImportError(
+        f"fusedmm's compiled modules could not be loaded from {os.path.dirname(__file__)}. If that "
+        "is a source checkout, run Python from another folder or install it in editable mode."
+    ) from error
+
+__all__ = ["INSTRUCTION_SETS", "driver", "group_by_row", "instruction_set", "kernels_for"]
+
+INSTRUCTION_SETS = ("avx512", "avx2", "baseline")
+
+
+def _choose_instruction_set(forced: str) -> str:
+    supported = driver.cpu_instruction_sets()
+    if forced and forced not in INSTRUCTION_SETS:
+        raise ImportError(
+            f"FUSEDMM_ISA is {forced!r}; expected one of {', '.join(INSTRUCTION_SETS)}"
+        )
+    if forced and forced not in supported:
+        raise ImportError(
+            f"FUSEDMM_ISA is {forced!r}, which this CPU lacks; it supports {', '.join(supported)}"
+        )
+    return forced or supported[0]
+
+
+instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
+
+
+@functools.cache
+def kernels_for(element: np.dtype[np.generic]) -> ModuleType:
+    """The kernels that read features of this dtype."""
+    return importlib.import_module(f"._stages_{instruction_set}_{element.name}", __name__)

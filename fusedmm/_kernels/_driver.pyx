@@ -1,0 +1,170 @@
+"""Runs a serial kernel over a matrix: describes the operands, cuts tasks, hands them to threads."""
+
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cython.parallel cimport prange
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+from .job cimport *
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from "<fenv.h>" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t*)
+    int fesetenv(const fenv_t*)
+
+cdef extern from "cpu.h" nogil:
+    bint FM_OPENMP
+    bint fm_has_avx2()
+    bint fm_has_avx512()
+    int fm_thread_limit()
+    int fm_bound_processors()
+    Py_ssize_t take_next "fm_take_next" (Py_ssize_t* counter)
+
+cdef long TUNE[16]
+cdef inline long tune(int k, long default) noexcept nogil:
+    return TUNE[k] - 1 if TUNE[k] else default
+def set_tune(k, v):
+    TUNE[k] = v + 1
+
+include "arrays.pxi"
+include "schedule.pxi"
+include "team.pxi"
+include "locality.pxi"
+
+HAS_OPENMP = FM_OPENMP
+
+cdef enum:
+    TASKS_PER_THREAD = 2  # with less, waking a thread costs more than it saves
+
+
+def cpu_instruction_sets():
+    """The instruction sets that this processor runs, widest first."""
+    return ["avx512"] * bool(fm_has_avx512()) + ["avx2"] * bool(fm_has_avx2()) + ["baseline"]
+
+
+def openmp_limit():
+    """The calling thread's limit on the size of a team."""
+    return fm_thread_limit()
+
+
+def bound_processors():
+    """The processors that OpenMP binds its threads to, or 0 if it binds none."""
+    return fm_bound_processors()
+
+
+cdef struct Run:
+    const Kernel* kernel
+    const Job* job
+    Task* tasks
+    char* scratch
+    size_t scratch_bytes
+
+
+cdef bint run_task(void* context, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
+    cdef const Run* run = <const Run*>context
+    return run.kernel.run(run.job, run.tasks + task, run.scratch + thread * run.scratch_bytes)
+
+
+cdef object give_pieces_memory(const Run* run, Py_ssize_t count):
+    cdef Py_ssize_t task, pieces = 0
+    cdef char* memory
+    for task in range(count):
+        pieces += run.tasks[task].is_piece
+    if pieces == 0 or run.kernel.combine == NULL:
+        return None
+    cdef size_t size = run.kernel.partial_bytes(run.job)
+    owner = aligned_bytes(pieces * size, &memory)
+    for task in range(count):
+        if run.tasks[task].is_piece:
+            run.tasks[task].partial = memory
+            memory += size
+    return owner
+
+
+cdef void combine_split_rows(const Run* run, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t first = 0, end
+    while first < count:
+        end = first + 1
+        while end < count and run.tasks[end].first_row == run.tasks[first].first_row:
+            end += 1
+        if end - first > 1:
+            run.kernel.combine(run.job, run.tasks + first, end - first)
+        first = end
+
+
+cdef int team_size(const Job* job, int64_t cost, thread_limit) except -1:
+    cdef int64_t useful = total_cost(&job.matrix) // (TASKS_PER_THREAD * cost)
+    return min(useful, <int64_t>thread_limit()) if useful > 1 else 1
+
+
+cdef bint run_job(kernel, const Job* job, int64_t cost, int threads) except -1:
+    cdef Run run
+    run.kernel = <const Kernel*>PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
+    run.job = job
+    run.scratch_bytes = (run.kernel.scratch_bytes(job) // CACHE_LINE + 2) * CACHE_LINE
+    owner = aligned_bytes(  # no-cython-lint: keeps the memory alive
+        threads * run.scratch_bytes + most_tasks(&job.matrix, cost) * sizeof(Task), &run.scratch
+    )
+    run.tasks = <Task*>(run.scratch + threads * run.scratch_bytes)
+
+    cdef Py_ssize_t count = cut_tasks(&job.matrix, cost, run.tasks)
+    if count < 0:
+        return False
+    partials = give_pieces_memory(&run, count)
+    if not run_team(run_task, &run, count, threads):
+        return False
+    if partials is not None:
+        with nogil:
+            combine_split_rows(&run, count)
+    return True
+
+
+def run(
+    kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
+    cnp.ndarray out, Py_ssize_t heads, thread_limit,
+):
+    """Run `kernel` and return False if the structure is broken.
+
+    The caller has checked every shape and dtype, and that no width is 0. `x`, `y` and `out` have
+    contiguous rows. `thread_limit` is called only if the work is worth a second thread.
+    """
+    cdef cnp.ndarray features = y if x is None else x
+    cdef Job job
+    memset(&job, 0, sizeof(job))
+    job.matrix = matrix_of(structure)
+    # An operand that no stage reads is one valid row, repeated.
+    job.x = Rows(cnp.PyArray_BYTES(features), 0) if x is None else rows_of(x)
+    job.y = Rows(cnp.PyArray_BYTES(features), 0) if y is None else rows_of(y)
+    job.out = rows_of(out)
+    if values is not None:
+        job.values = values_of(values)
+    job.width = row_width(features)
+    job.heads = heads
+    job.out_is_real = cnp.PyArray_ITEMSIZE(out) > 2
+    job.vop, job.rop, job.sop, job.mop, job.aop = stages
+
+    cdef Py_ssize_t row_bytes = job.width * cnp.PyArray_ITEMSIZE(features)
+    cdef int64_t cost = task_cost(&job.matrix, job.width)
+    cdef int threads = team_size(&job, cost, thread_limit)
+    job.prefetch_distance = prefetch_distance(&job, row_bytes)
+    if job.y.stride != 0 and pays_to_align(&job, row_bytes):
+        y = aligned_copy(&job.y, job.matrix.columns, row_bytes, threads)
+    return run_job(kernel, &job, cost, threads)
+
+
+def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_distance):
+    """Run the benchmarks' limit loop, on a structure that has been checked."""
+    cdef Job job
+    memset(&job, 0, sizeof(job))
+    job.matrix = matrix_of(structure)
+    job.y = rows_of(y)
+    job.width = row_width(y)
+    job.prefetch_distance = prefetch_distance
+    cdef int64_t cost = task_cost(&job.matrix, job.width)
+    run_job(kernel, &job, cost, team_size(&job, cost, thread_limit))

@@ -1,0 +1,80 @@
+# NumPy arrays as the kernels see them, and aligned memory.
+
+cdef enum:
+    HUGE_PAGE = 2 * 1024 * 1024
+    HUGE_ARRAY = 4 * 1024 * 1024  # from this size NumPy asks for huge pages
+
+
+cdef cnp.ndarray aligned_bytes(size_t size, char** memory):
+    """Point `memory` at `size` aligned bytes, which live as long as the returned array."""
+    cdef size_t alignment = HUGE_PAGE if size >= tune(3, HUGE_ARRAY) else CACHE_LINE
+    cdef cnp.npy_intp padded = (size + 2 * alignment - 1) // alignment * alignment
+    cdef cnp.ndarray owner = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
+    memory[0] = cnp.PyArray_BYTES(owner) + (-<uintptr_t>cnp.PyArray_BYTES(owner)) % alignment
+    return owner
+
+
+def empty(tuple shape, cnp.dtype dtype):
+    """Like np.empty, but aligned."""
+    cdef char* memory
+    size = dtype.itemsize
+    for length in shape:
+        size *= length
+    if not 16384 <= size < 2**62:  # too small to gain, or for NumPy to refuse
+        return np.empty(shape, dtype)
+    cdef cnp.ndarray owner = aligned_bytes(size, &memory)
+    return np.ndarray(shape, dtype, owner, memory - cnp.PyArray_BYTES(owner))
+
+
+def has_plain_rows(cnp.ndarray array):
+    """Is each row contiguous, and every element aligned to its size?"""
+    cdef int axis
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    for axis in range(array.ndim - 1, 0, -1):
+        if array.shape[axis] > 1 and array.strides[axis] != size:
+            return False
+        size *= array.shape[axis]
+    return cnp.PyArray_ISALIGNED(array)
+
+
+cdef inline Py_ssize_t row_width(cnp.ndarray array) noexcept:
+    cdef int axis
+    cdef Py_ssize_t width = 1
+    for axis in range(1, array.ndim):
+        width *= array.shape[axis]
+    return width
+
+
+cdef inline Rows rows_of(cnp.ndarray array) noexcept:
+    return Rows(cnp.PyArray_BYTES(array), array.strides[0])
+
+
+cdef inline Indices indices_of(cnp.ndarray array) noexcept:
+    if array is None:
+        return Indices(NULL, False)
+    return Indices(cnp.PyArray_DATA(array), cnp.PyArray_ITEMSIZE(array) == 8)
+
+
+cdef Matrix matrix_of(structure) except *:
+    cdef Matrix matrix
+    matrix.rows, matrix.columns = structure.shape
+    matrix.edges = structure.nnz
+    matrix.indptr = indices_of(structure.indptr)
+    matrix.indices = indices_of(structure.indices)
+    matrix.edge_ids = indices_of(structure.edge_ids)
+    return matrix
+
+
+cdef Values values_of(cnp.ndarray array) noexcept:
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    cdef int doublings = (size >= 2) + (size >= 4) + (size >= 8)
+    cdef ValueType type
+    if cnp.PyArray_ISBOOL(array):
+        type = BOOL
+    elif cnp.PyArray_ISINTEGER(array):
+        type = <ValueType>((INT8 if cnp.PyArray_ISSIGNED(array) else UINT8) + doublings)
+    elif size == 2:
+        type = FLOAT16 if cnp.PyArray_ISFLOAT(array) else BFLOAT16
+    else:
+        type = FLOAT32 if size == 4 else FLOAT64
+    return Values(cnp.PyArray_BYTES(array), array.strides[0], array.strides[array.ndim - 1], type)

@@ -1,0 +1,134 @@
+# Walks a task in blocks of edges, which may span rows. This is the one place where the kernels
+# read the matrix: it checks each index and turns it into an address.
+
+cdef enum:
+    MAX_BLOCK_EDGES = 256
+    MAX_BLOCK_ROWS = 256
+    MAX_LANES = 16
+    MAX_PREFETCH_DISTANCE = 64
+    WINDOW_EDGES = 1024
+
+cdef enum Step:
+    NEXT_BLOCK, FINISHED, BROKEN
+
+cdef struct Block:
+    vec lane_sums[MAX_BLOCK_EDGES]  # first, for their alignment
+    real scores[MAX_BLOCK_EDGES + MAX_LANES]
+    real staged_weights[MAX_BLOCK_EDGES + MAX_LANES]
+
+    int64_t first_edge, first_row
+    Py_ssize_t edges
+    Py_ssize_t rows  # rows that end in this block
+    bint is_open  # one more row follows them, and goes on in a later block or piece
+    int64_t earlier_edges  # of the first row, in earlier blocks
+    int stops[MAX_BLOCK_ROWS + 1]  # where each row's edges end within the block
+
+    const char** y_rows  # per edge, valid for the prefetch distance past the block
+    const char* x_rows[MAX_BLOCK_EDGES + MAX_LANES]
+    const real* weights  # per edge, or per edge and feature
+    real* carry  # the open row's accumulators
+    Py_ssize_t head_start, head_width  # the features that the next stage works on
+
+    int64_t window_start, window_end
+    const char* window[WINDOW_EDGES + MAX_PREFETCH_DISTANCE]
+
+
+cdef inline void start_walk(const Task* task, Block* block) noexcept nogil:
+    block.first_edge = block.window_start = block.window_end = task.first_edge
+    block.first_row = task.first_row
+    block.edges = block.rows = block.earlier_edges = 0
+    block.is_open = False
+
+
+cdef bint fill_window(const Job* job, const Task* task, Block* block) noexcept nogil:
+    """Find the neighbours' rows for a long run of edges, from the block's first on."""
+    cdef Py_ssize_t count = min(<int64_t>WINDOW_EDGES, task.end_edge - block.first_edge)
+    cdef Py_ssize_t e, stride = job.y.stride
+    cdef uintptr_t base = <uintptr_t>job.y.data
+    cdef uintptr_t* window = <uintptr_t*>block.window
+    cdef const uint32_t* narrow = <const uint32_t*>job.matrix.indices.data + block.first_edge
+    cdef uint32_t narrow_stride = <uint32_t>stride, narrow_highest = 0
+    cdef uint64_t column, highest = 0
+
+    # As unsigned numbers, negative indices are too high, so one maximum checks both ends.
+    if not job.matrix.indices.wide and stride == <Py_ssize_t>narrow_stride:
+        for e in range(count):
+            narrow_highest = max(narrow_highest, narrow[e])
+            window[e] = base + <uint64_t>narrow[e] * narrow_stride
+        highest = <uint64_t><int64_t><int32_t>narrow_highest
+    else:
+        for e in range(count):
+            column = <uint64_t>index_at(job.matrix.indices, block.first_edge + e)
+            highest = max(highest, column)
+            window[e] = base + column * <uint64_t>stride
+    for e in range(count, count + MAX_PREFETCH_DISTANCE):
+        window[e] = base
+    block.window_start = block.first_edge
+    block.window_end = block.first_edge + count
+    return count == 0 or highest < <uint64_t>job.matrix.columns
+
+
+cdef inline bint find_rows(
+    const Job* job, const Task* task, Block* block, int64_t end
+) noexcept nogil:
+    """Fill the block with the rows that have edges before `end`."""
+    cdef Indices indptr = job.matrix.indptr
+    cdef int64_t first_edge = block.first_edge, first_row = block.first_row
+    cdef int64_t stop = first_edge, previous = first_edge
+    cdef Py_ssize_t rows = 0, most = min(<int64_t>MAX_BLOCK_ROWS, task.end_row - first_row)
+
+    while rows < most:
+        stop = task.end_edge + 1 if task.is_piece else index_at(indptr, first_row + rows + 1)
+        if stop > end or stop < previous:
+            break
+        block.stops[rows] = <int>(stop - first_edge)
+        previous = stop
+        rows += 1
+    if stop < previous or (stop > task.end_edge and not task.is_piece):
+        return False
+    block.rows = rows
+    block.is_open = stop > end > previous
+    block.edges = (end if block.is_open else previous) - first_edge
+    block.stops[rows] = <int>block.edges
+    return True
+
+
+cdef Step next_block(
+    const Job* job, const Task* task, Block* block, Py_ssize_t block_edges
+) noexcept nogil:
+    if not block.is_open:
+        block.earlier_edges = 0
+    elif block.rows:
+        block.earlier_edges = block.edges - block.stops[block.rows - 1]
+    else:
+        block.earlier_edges += block.edges
+    block.first_edge += block.edges
+    block.first_row += block.rows
+    if block.first_row == task.end_row or (task.is_piece and block.first_edge == task.end_edge):
+        return FINISHED
+
+    cdef int64_t end = min(block.first_edge + block_edges, task.end_edge)
+    if not find_rows(job, task, block, end):
+        return BROKEN
+    if min(end + job.prefetch_distance, task.end_edge) > block.window_end:
+        if not fill_window(job, task, block):
+            return BROKEN
+    block.y_rows = block.window + (block.first_edge - block.window_start)
+    return NEXT_BLOCK
+
+
+cdef void find_x_rows(const Job* job, Block* block) noexcept nogil:
+    """Give each edge its own row's address, so that a stage can ignore where rows end."""
+    cdef Py_ssize_t stride = job.x.stride, row, stop, k, e = 0
+    cdef const char* x = job.x.data + block.first_row * stride
+    for row in range(block.rows + block.is_open):
+        stop = block.stops[row]
+        # Writing too many is cheaper than a mispredicted branch per row.
+        while True:
+            for k in range(MAX_LANES):
+                block.x_rows[e + k] = x
+            e += MAX_LANES
+            if e >= stop:
+                break
+        e = stop
+        x += stride

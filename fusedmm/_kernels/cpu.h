@@ -1,0 +1,37 @@
+/* What the processor and the OpenMP runtime offer, with or without OpenMP in the build. */
+#ifndef FUSEDMM_CPU_H
+#define FUSEDMM_CPU_H
+
+/* The compiler's check includes whether the operating system saves the wide registers. */
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+static inline int fm_has_avx2(void) {
+    unsigned a, b, c, d;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+}
+
+static inline int fm_has_avx512(void) {
+    return fm_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+#else
+static inline int fm_has_avx2(void) { return 0; }
+static inline int fm_has_avx512(void) { return 0; }
+#endif
+
+#ifdef _OPENMP
+#include <omp.h>
+#define FM_OPENMP 1
+#define fm_thread_limit() (omp_get_max_threads() < omp_get_thread_limit() ? omp_get_max_threads() : omp_get_thread_limit())
+#define fm_bound_processors() (omp_get_proc_bind() == omp_proc_bind_false ? 0 : omp_get_num_procs())
+#else
+#define FM_OPENMP 0
+#define fm_thread_limit() 1
+#define fm_bound_processors() 0
+#endif
+
+#define fm_take_next(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+
+#endif

@@ -1,0 +1,81 @@
+# The contract between the driver and the serial kernels. Strides are in bytes.
+
+from libc.stdint cimport int32_t, int64_t
+
+# The five stages, in the order of the members in _pattern.py.
+cdef enum VOp:
+    V_ROW, V_COL, V_ADD, V_SUB, V_RSUB, V_MUL, V_MAX, V_MIN
+
+cdef enum ROp:
+    R_NONE, R_SUM, R_SQNORM, R_NORM, R_DOT
+
+cdef enum SOp:
+    S_IDENTITY, S_SIGMOID, S_ONE_MINUS_SIGMOID, S_RELU, S_LEAKY_RELU, S_TANH, S_EXP
+    S_STUDENT_T, S_FR, S_LINLOG, S_FORCEATLAS
+
+cdef enum MOp:
+    M_NONE, M_MUL_COL, M_MUL_VEC, M_ADD_VEC
+
+cdef enum AOp:
+    A_SUM, A_MEAN, A_MAX, A_MIN
+
+cdef enum ValueType:
+    FLOAT32, FLOAT64, FLOAT16, BFLOAT16, BOOL
+    INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
+
+cdef enum:
+    CACHE_LINE = 64
+
+cdef struct Indices:
+    const void* data
+    bint wide  # int64, else int32
+
+cdef struct Matrix:
+    # Kernels trust none of indptr and indices: they check what they are about to use.
+    int64_t rows, columns, edges
+    Indices indptr, indices
+    Indices edge_ids  # each edge's place in the caller's order; NULL data for CSR's order
+
+cdef struct Rows:
+    char* data  # elements within a row are contiguous
+    Py_ssize_t stride
+
+cdef struct Values:
+    const char* data  # NULL for an unweighted call
+    Py_ssize_t stride, head_stride
+    ValueType type
+
+cdef struct Job:
+    Matrix matrix
+    Rows x, y, out
+    Values values
+    Py_ssize_t width  # elements in a row of x and y, all heads together
+    Py_ssize_t heads  # values, or results, per edge
+    bint out_is_real  # per-edge results are stored as computed, not rounded to 16 bits
+    VOp vop
+    ROp rop
+    SOp sop
+    MOp mop
+    AOp aop
+    int prefetch_distance  # in edges; 0 is off
+
+cdef struct Task:
+    # Whole rows, or a piece of one long row.
+    int64_t first_row, end_row, first_edge, end_edge
+    bint is_piece
+    void* partial  # where a piece leaves its unfinished row
+
+cdef struct Kernel:
+    # Bytes of scratch, aligned to a cache line, that `run` needs on each thread.
+    size_t (*scratch_bytes)(const Job*) noexcept nogil
+    # False if the structure is broken. The result may depend on nothing but job and task.
+    bint (*run)(const Job*, const Task*, char* scratch) noexcept nogil
+    # Both NULL where pieces are independent. `combine` finishes a row from its pieces, in order.
+    size_t (*partial_bytes)(const Job*) noexcept nogil
+    void (*combine)(const Job*, const Task* pieces, Py_ssize_t count) noexcept nogil
+
+
+cdef inline int64_t index_at(Indices indices, int64_t position) noexcept nogil:
+    if indices.wide:
+        return (<const int64_t*>indices.data)[position]
+    return (<const int32_t*>indices.data)[position]

@@ -1,0 +1,64 @@
+package = 'fusedmm/_kernels'
+py.install_sources('__init__.py', subdir: package)
+
+cython_args = [
+  '-3',
+  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+]
+
+py.extension_module(
+  '_driver', '_driver.pyx',
+  cython_args: cython_args,
+  c_args: ['-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION'],
+  dependencies: [
+    dependency('numpy'),
+    dependency('openmp', required: get_option('openmp')),
+    cc.find_library('m', required: false),
+  ],
+  install: true, subdir: package,
+)
+py.extension_module('_sort', '_sort.pyx', cython_args: cython_args, install: true, subdir: package)
+
+# One source becomes a module per instruction set and element type. Only a module that the
+# processor can run is ever loaded, so even its initialisation may use the wide instructions.
+stages_c = custom_target(
+  input: '_stages.pyx', output: '_stages.c', depfile: '_stages.c.dep',
+  command: [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPUT@', '-o', '@OUTPUT@'],
+)
+
+instruction_sets = {'baseline': ['-DFM_VECTOR_BYTES=16']}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  instruction_sets += {
+    'avx2': ['-DFM_VECTOR_BYTES=32', avx2],
+    'avx512': ['-DFM_VECTOR_BYTES=64', avx2, '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
+  }
+endif
+
+stages_args = [
+  # Kernels are specialised by inlining with constant arguments, then unrolling.
+  '-DCYTHON_INLINE=inline __attribute__((always_inline))',
+  # Only an explicit fma fuses, so that every path through a kernel rounds alike.
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  '-O3',
+]
+if cc.get_id() == 'gcc'
+  stages_args += ['--param=max-completely-peeled-insns=2000', '-fno-unswitch-loops']
+else
+  stages_args += ['-mllvm', '-unroll-threshold=2000']
+endif
+
+foreach isa, isa_args : instruction_sets
+  foreach element : ['float32', 'float64', 'float16', 'bfloat16']
+    name = f'_stages_@isa@_@element@'
+    py.extension_module(
+      name, stages_c,
+      c_args: [
+        stages_args, isa_args, '-DFM_ELEMENT=FM_' + element.to_upper(),
+        f'-DPyInit__stages=PyInit_@name@',
+      ],
+      install: true, subdir: package,
+    )
+  endforeach
+endforeach

@@ -1,0 +1,58 @@
+# Cuts a matrix into tasks of about equal rows plus edges. The cuts depend on the matrix and the
+# width, never on the threads: that is what makes the bits independent of the thread count.
+
+cdef enum:
+    ROW_COST = 3  # in edges: a row ends in a mispredicted branch and a write
+    TARGET_TASKS = 512  # also bounds the memory for the partial results of split rows
+    MIN_TASK_ELEMENTS = 65536
+    MIN_TASK_COST = 128
+
+
+cdef inline int64_t total_cost(const Matrix* matrix) noexcept nogil:
+    return matrix.edges + ROW_COST * matrix.rows
+
+
+cdef inline int64_t task_cost(const Matrix* matrix, Py_ssize_t width) noexcept nogil:
+    cdef int64_t smallest = max(MIN_TASK_ELEMENTS // max(width, 16), <Py_ssize_t>MIN_TASK_COST)
+    return max(smallest, total_cost(matrix) // TARGET_TASKS)
+
+
+cdef inline Py_ssize_t most_tasks(const Matrix* matrix, int64_t cost) noexcept nogil:
+    # Any two neighbouring tasks together cost more than `cost`, but for a few next to pieces.
+    return 3 * (total_cost(matrix) // cost) + 3
+
+
+cdef inline int64_t last_row_within(const Matrix* matrix, int64_t row, int64_t goal) noexcept nogil:
+    """The last boundary after `row` that costs at most `goal` from the start, or else row + 1."""
+    cdef int64_t low = row + 1, high = min(matrix.rows, goal // ROW_COST), middle
+    while low < high:
+        middle = high - (high - low) // 2
+        if index_at(matrix.indptr, middle) <= goal - ROW_COST * middle:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+cdef Py_ssize_t cut_tasks(const Matrix* matrix, int64_t cost, Task* tasks) noexcept nogil:
+    """Return the number of tasks, or -1 if indptr is broken."""
+    cdef Py_ssize_t count = 0, room = most_tasks(matrix, cost)
+    cdef int64_t row = 0, edge = 0, end_row, end_edge, pieces, piece, length
+    while row < matrix.rows:
+        end_row = last_row_within(matrix, row, edge + ROW_COST * row + cost)
+        end_edge = index_at(matrix.indptr, end_row)
+        if end_edge < edge or end_edge > matrix.edges:
+            return -1
+        length = end_edge - edge
+        pieces = (length + cost - 1) // cost if length > 2 * cost else 1
+        if count + pieces > room:
+            return -1
+        for piece in range(pieces):
+            tasks[count] = Task(
+                row, end_row, edge + length * piece // pieces,
+                edge + length * (piece + 1) // pieces, pieces > 1, NULL,
+            )
+            count += 1
+        row = end_row
+        edge = end_edge
+    return count

@@ -1,0 +1,98 @@
+# Cuts the features into tiles that fit the registers. A tile's count of vectors reaches its
+# kernel as a constant, so the compiler unrolls the loops over them and keeps them in registers.
+#
+# A width that is no multiple of the lanes ends in a vector that overlaps the one before it.
+# Only a width under one vector, a narrow tile, needs partial loads.
+
+cdef enum:
+    MAX_TILE = 16
+
+cdef struct Tile:
+    Py_ssize_t start  # first feature
+    Py_ssize_t width  # features
+    int vectors
+    bint narrow
+
+ctypedef void (*TileKernel)(const Job*, Block*, Tile, int, int) noexcept nogil
+
+
+cdef inline Py_ssize_t offset_of(Tile tile, int k) noexcept nogil:
+    if k < tile.vectors - 1 or tile.narrow:
+        return k * LANES
+    return tile.width - LANES
+
+
+cdef inline vec read_tile(const element* row, Tile tile, int k) noexcept nogil:
+    if tile.narrow:
+        return read_first(row, <int>tile.width)
+    return read(row + offset_of(tile, k))
+
+
+cdef inline vec load_tile(const real* row, Tile tile, int k) noexcept nogil:
+    if tile.narrow:
+        return load_first(row, <int>tile.width)
+    return load(row + offset_of(tile, k))
+
+
+cdef inline void write_tile(element* row, Tile tile, int k, vec a) noexcept nogil:
+    if tile.narrow:
+        write_first(row, a, <int>tile.width)
+    else:
+        write(row + offset_of(tile, k), a)
+
+
+cdef inline void prefetch_tile(const char* row, Tile tile) noexcept nogil:
+    cdef const char* start = row + tile.start * sizeof(element)
+    cdef int line
+    for line in range((tile.vectors * LANES * <int>sizeof(element) + CACHE_LINE - 1) // CACHE_LINE):
+        prefetch(start + line * CACHE_LINE)
+    prefetch(start + tile.width * sizeof(element) - 1)  # an unaligned row ends in one more line
+
+
+cdef inline bint run_tile_if(
+    int vectors, TileKernel kernel, int most, const Job* job, Block* block, Tile tile, int a, int b
+) noexcept nogil:
+    if vectors > most or tile.vectors != vectors:
+        return False
+    kernel(job, block, Tile(tile.start, tile.width, vectors, False), a, b)
+    return True
+
+
+cdef inline bint run_tile_among_four(
+    int fewest, TileKernel kernel, int most, const Job* job, Block* block, Tile tile, int a, int b
+) noexcept nogil:
+    return (
+        run_tile_if(fewest + 3, kernel, most, job, block, tile, a, b)
+        or run_tile_if(fewest + 2, kernel, most, job, block, tile, a, b)
+        or run_tile_if(fewest + 1, kernel, most, job, block, tile, a, b)
+        or run_tile_if(fewest, kernel, most, job, block, tile, a, b)
+    )
+
+
+cdef inline void each_tile(
+    TileKernel kernel, int most, const Job* job, Block* block, int a, int b
+) noexcept nogil:
+    """Run `kernel` over the block's head, in tiles of at most `most` vectors (3 to MAX_TILE).
+
+    `kernel`, `most` and the kernel's own options `a` and `b` must be constants.
+    """
+    cdef Py_ssize_t end = block.head_start + block.head_width
+    cdef Py_ssize_t left = vectors_in(block.head_width)
+    cdef Tile tile = Tile(block.head_start, block.head_width, 1, False)
+    if block.head_width < LANES:
+        kernel(job, block, Tile(tile.start, tile.width, 1, True), a, b)
+        return
+    while left:
+        # Halving the last two tiles keeps an overlapping vector in its neighbour's tile.
+        tile.vectors = <int>(left if left <= most else left // 2 if left < 2 * most else most)
+        tile.width = min(<Py_ssize_t>tile.vectors * LANES, end - tile.start)
+        if tile.vectors <= 4:
+            run_tile_among_four(1, kernel, most, job, block, tile, a, b)
+        elif tile.vectors <= 8:
+            run_tile_among_four(5, kernel, most, job, block, tile, a, b)
+        elif tile.vectors <= 12:
+            run_tile_among_four(9, kernel, most, job, block, tile, a, b)
+        else:
+            run_tile_among_four(13, kernel, most, job, block, tile, a, b)
+        tile.start += tile.width
+        left -= tile.vectors

@@ -1,0 +1,118 @@
+# Edge values of any type, stride and order, read block by block as reals.
+
+cdef inline real value_at(const char* address, ValueType type) noexcept nogil:
+    if type == FLOAT32:
+        return <real>(<const float*>address)[0]
+    if type == FLOAT64:
+        return <real>(<const double*>address)[0]
+    if type == FLOAT16:
+        return from_float16((<const uint16_t*>address)[0])
+    if type == BFLOAT16:
+        return from_bfloat16((<const uint16_t*>address)[0])
+    if type == BOOL:
+        return address[0] != 0
+    if type == INT8:
+        return <real>(<const int8_t*>address)[0]
+    if type == INT16:
+        return <real>(<const int16_t*>address)[0]
+    if type == INT32:
+        return <real>(<const int32_t*>address)[0]
+    if type == INT64:
+        return <real>(<const int64_t*>address)[0]
+    if type == UINT8:
+        return <real>(<const uint8_t*>address)[0]
+    if type == UINT16:
+        return <real>(<const uint16_t*>address)[0]
+    if type == UINT32:
+        return <real>(<const uint32_t*>address)[0]
+    return <real>(<const uint64_t*>address)[0]
+
+
+cdef inline void convert_as(
+    ValueType type, Py_ssize_t size, const char* source, Py_ssize_t stride,
+    const Indices* ids, int64_t first, Py_ssize_t count, real sign, real* target,
+) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef Indices order
+    if ids != NULL:
+        order = ids[0]
+        for k in range(count):
+            target[k] = sign * value_at(source + index_at(order, first + k) * stride, type)
+    elif stride == size:
+        for k in range(count):
+            target[k] = sign * value_at(source + (first + k) * size, type)
+    else:
+        for k in range(count):
+            target[k] = sign * value_at(source + (first + k) * stride, type)
+
+
+cdef void convert(
+    ValueType type, const char* source, Py_ssize_t stride,
+    const Indices* ids, int64_t first, Py_ssize_t count, real sign, real* target,
+) noexcept nogil:
+    """Set target[k] to sign * source[first + k], or to sign * source[ids[first + k]]."""
+    if type == FLOAT32:
+        convert_as(FLOAT32, 4, source, stride, ids, first, count, sign, target)
+    elif type == FLOAT64:
+        convert_as(FLOAT64, 8, source, stride, ids, first, count, sign, target)
+    elif type == INT64:
+        convert_as(INT64, 8, source, stride, ids, first, count, sign, target)
+    else:
+        convert_as(type, 0, source, stride, ids, first, count, sign, target)
+
+
+cdef inline real weight_sign(const Job* job) noexcept nogil:
+    """A minimum is the negated maximum of the negated messages, so it needs no kernels."""
+    return -1 if job.aop == A_MIN else 1
+
+
+cdef inline int64_t edge_id(const Job* job, int64_t edge) noexcept nogil:
+    return edge if job.matrix.edge_ids.data == NULL else index_at(job.matrix.edge_ids, edge)
+
+
+cdef void start_weights(const Job* job, const Task* task, Block* block) noexcept nogil:
+    cdef Py_ssize_t e
+    cdef real sign = weight_sign(job)
+    block.weights = block.staged_weights
+    if job.values.data == NULL:
+        for e in range(min(<int64_t>MAX_BLOCK_EDGES, task.end_edge - task.first_edge)):
+            block.staged_weights[e] = sign
+
+
+cdef inline void read_weights(const Job* job, Block* block) noexcept nogil:
+    """One weight per edge. Where they can be, the caller's values are used in place."""
+    cdef const Indices* ids = &job.matrix.edge_ids if job.matrix.edge_ids.data != NULL else NULL
+    if job.values.data == NULL:
+        return
+    if (
+        job.values.type == (FLOAT32 if sizeof(real) == 4 else FLOAT64)
+        and job.values.stride == sizeof(real) and ids == NULL and job.aop != A_MIN
+    ):
+        block.weights = <const real*>job.values.data + block.first_edge
+    else:
+        convert(job.values.type, job.values.data, job.values.stride, ids, block.first_edge,
+                block.edges, weight_sign(job), block.staged_weights)
+        block.weights = block.staged_weights
+
+
+cdef void read_feature_weights(const Job* job, Block* block, real* room) noexcept nogil:
+    """One weight per edge and feature. `room` has a spare row and a spare vector."""
+    cdef Py_ssize_t e, head, k, width = job.width, heads = job.heads, head_width = width // heads
+    cdef real* per_head = room
+    cdef real* target = room + width
+    cdef vec weight
+    block.weights = target
+    for e in range(block.edges):
+        convert(
+            job.values.type,
+            job.values.data + edge_id(job, block.first_edge + e) * job.values.stride,
+            job.values.head_stride, NULL, 0, heads, weight_sign(job),
+            target if head_width == 1 else per_head,
+        )
+        if head_width > 1:
+            for head in range(heads):
+                # The next head overwrites what this one writes too many.
+                weight = splat(per_head[head])
+                for k in range(vectors_in(head_width)):
+                    store(target + head * head_width + k * LANES, weight)
+        target += width

@@ -1,0 +1,56 @@
+# Cython's view of vector.h. The C compiler fixes the true size of each type.
+
+from libc.stdint cimport uint16_t
+
+cdef extern from "vector.h" nogil:
+    ctypedef float real "fm_real"
+    ctypedef struct element "fm_element":
+        pass
+    ctypedef struct vec "fm_vec":
+        pass
+    ctypedef struct mask "fm_bits":
+        pass
+
+    enum:
+        LANES "FM_LANES"
+        VECTOR_BYTES "FM_VECTOR_BYTES"
+
+    vec splat "fm_splat" (real value)
+    vec add "fm_add" (vec a, vec b)
+    vec sub "fm_sub" (vec a, vec b)
+    vec mul "fm_mul" (vec a, vec b)
+    vec div "fm_div" (vec a, vec b)
+    vec neg "fm_neg" (vec a)
+    vec fma "fm_fma" (vec a, vec b, vec c)
+    vec sqrt "fm_sqrt" (vec a)
+    vec maximum "fm_max" (vec a, vec b)
+    vec minimum "fm_min" (vec a, vec b)
+    vec if_above "fm_if_above" (vec a, vec b)
+    vec totals "fm_totals" (const vec* vectors)
+
+    mask nonzero "fm_nonzero" (vec a)
+    mask first_lanes "fm_first_lanes" (int count)
+    mask last_lanes "fm_last_lanes" (int count)
+    vec keep "fm_keep" (mask lanes, vec a)
+
+    void prefetch "fm_prefetch" (const void* address)
+    void consume "fm_consume" (vec a)
+    vec load "fm_load" (const real* source)
+    vec load_first "fm_load_first" (const real* source, int count)
+    void store "fm_store" (real* target, vec a)
+    void store_first "fm_store_first" (real* target, vec a, int count)
+    vec read "fm_read" (const element* source)
+    vec read_first "fm_read_first" (const element* source, int count)
+    void write "fm_write" (element* target, vec a)
+    void write_first "fm_write_first" (element* target, vec a, int count)
+    float from_float16 "fm_from_float16" (uint16_t stored)
+    float from_bfloat16 "fm_from_bfloat16" (uint16_t stored)
+
+    vec exp "fm_exp" (vec a)
+    vec tanh "fm_tanh" (vec a)
+    vec sigmoid_of_minus "fm_sigmoid_of_minus" (vec a)
+    vec log2_one_plus "fm_log2_one_plus" (vec a)
+
+
+cdef inline Py_ssize_t vectors_in(Py_ssize_t elements) noexcept nogil:
+    return <size_t>(elements + LANES - 1) // LANES

@@ -1,0 +1,171 @@
+"""The five stages of the fused kernel, and patterns of them."""
+
+import dataclasses
+import enum
+import functools
+from typing import Any, TypeVar
+
+# The kernels know each member by its position in its enum: see _kernels/job.pxd.
+
+
+class VOp(enum.Enum):
+    """The vector stage: `t` from the row's features `x` and the neighbour's features `y`."""
+
+    ROW = "row"  #: x
+    COL = "col"  #: y
+    ADD = "add"  #: x + y
+    SUB = "sub"  #: x − y
+    RSUB = "rsub"  #: y − x
+    MUL = "mul"  #: x · y, element by element
+    MAX = "max"  #: max(x, y), element by element
+    MIN = "min"  #: min(x, y), element by element
+
+
+class ROp(enum.Enum):
+    """The reduce stage: `s` from `t`."""
+
+    NONE = "none"  #: t, still a vector
+    SUM = "sum"  #: Σ t
+    SQNORM = "sqnorm"  #: Σ t²
+    NORM = "norm"  #: √Σ t²
+    DOT = "dot"  #: Σ x · t
+
+
+class SOp(enum.Enum):
+    """The scalar stage: `h` from `s`, element by element if `s` is a vector."""
+
+    IDENTITY = "identity"  #: s
+    SIGMOID = "sigmoid"  #: 1 / (1 + exp(−s))
+    ONE_MINUS_SIGMOID = "one_minus_sigmoid"  #: 1 / (1 + exp(s))
+    RELU = "relu"  #: max(s, 0)
+    LEAKY_RELU = "leaky_relu"  #: max(s, 0.2 s)
+    TANH = "tanh"  #: tanh(s)
+    EXP = "exp"  #: exp(s)
+    STUDENT_T = "student_t"  #: −2 / (1 + s)
+    FR = "fr"  #: 1 + 1/s, where 1/0 counts as 0
+    LINLOG = "linlog"  #: log₂(1 + √s)
+    FORCEATLAS = "forceatlas"  #: √s + 1/s, where 1/0 counts as 0
+
+
+class MOp(enum.Enum):
+    """The message stage: the vector `v` that the edge sends."""
+
+    NONE = "none"  #: h, which must be a vector, so the reduce stage must be ``NONE``
+    MUL_COL = "mul_col"  #: h · y
+    MUL_VEC = "mul_vec"  #: h · t
+    ADD_VEC = "add_vec"  #: h + t
+
+
+class AOp(enum.Enum):
+    """The aggregate stage, over each edge's value times `v`. A row with no edges gives 0."""
+
+    SUM = "sum"  #: the sum
+    MEAN = "mean"  #: the sum over the row's count of edges
+    MAX = "max"  #: the maximum, element by element
+    MIN = "min"  #: the minimum, element by element
+
+
+Stage = TypeVar("Stage", bound=enum.Enum)
+
+
+def member_of(stage: type[Stage], given: object, argument: str) -> Stage:
+    if isinstance(given, stage):
+        return given
+    names = [member.value for member in stage]
+    if isinstance(given, str) and given in names:
+        return stage(given)
+    raise (ValueError if isinstance(given, str) else TypeError)(
+        f"{argument} is {given!r}; expected one of {', '.join(map(repr, names))}"
+    )
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Pattern:
+    """A choice for each of the five stages of `fusedmm`.
+
+    Each argument is a member of its enum, or that member's name in lower case.
+
+    Parameters
+    ----------
+    vop : VOp or str
+        Combines the two ends' features.
+    rop : ROp or str
+        Reduces that vector to a number, or keeps it.
+    sop : SOp or str
+        Applies a function.
+    mop : MOp or str
+        Makes the edge's message.
+    aop : AOp or str
+        Aggregates each row's messages.
+
+    Examples
+    --------
+    >>> import fusedmm as fm
+    >>> fm.Pattern("sub", "norm", "tanh", "mul_vec", fm.AOp.MEAN)
+    Pattern(vop='sub', rop='norm', sop='tanh', mop='mul_vec', aop='mean')
+    """
+
+    vop: VOp
+    rop: ROp
+    sop: SOp
+    mop: MOp
+    aop: AOp
+
+    def __init__(
+        self, vop: VOp | str, rop: ROp | str, sop: SOp | str, mop: MOp | str, aop: AOp | str
+    ) -> None:
+        vars(self).update(
+            vop=member_of(VOp, vop, "vop"),
+            rop=member_of(ROp, rop, "rop"),
+            sop=member_of(SOp, sop, "sop"),
+            mop=member_of(MOp, mop, "mop"),
+            aop=member_of(AOp, aop, "aop"),
+        )
+        if self.mop is MOp.NONE and self.rop is not ROp.NONE:
+            raise ValueError(
+                f"mop is 'none', which needs a vector, but rop {self.rop.value!r} gives a number; "
+                "expected rop 'none' or another mop"
+            )
+
+    def _members(self) -> tuple[enum.Enum, ...]:
+        return self.vop, self.rop, self.sop, self.mop, self.aop
+
+    def __repr__(self) -> str:
+        names = (member.value for member in self._members())
+        return "Pattern(vop={!r}, rop={!r}, sop={!r}, mop={!r}, aop={!r})".format(*names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pattern, tuple(member.value for member in self._members())
+
+    @functools.cached_property
+    def _codes(self) -> tuple[int, ...]:
+        return tuple(list(type(member)).index(member) for member in self._members())
+
+    @functools.cached_property
+    def _reads_x(self) -> bool:
+        return self.vop is not VOp.COL or self.rop is ROp.DOT
+
+    @functools.cached_property
+    def _reads_y(self) -> bool:
+        return self.vop is not VOp.ROW or self.mop is MOp.MUL_COL
+
+
+NAMED_PATTERNS = {
+    "sigmoid": Pattern("mul", "sum", "sigmoid", "mul_col", "sum"),
+    "one_minus_sigmoid": Pattern("mul", "sum", "one_minus_sigmoid", "mul_col", "sum"),
+    "student_t": Pattern("sub", "sqnorm", "student_t", "mul_vec", "sum"),
+    "fr": Pattern("rsub", "sqnorm", "fr", "mul_vec", "sum"),
+    "linlog": Pattern("rsub", "sqnorm", "linlog", "mul_vec", "sum"),
+    "forceatlas": Pattern("rsub", "sqnorm", "forceatlas", "mul_vec", "sum"),
+    "gcn": Pattern("col", "none", "identity", "none", "sum"),
+}
+
+
+def as_pattern(given: object) -> Pattern:
+    if isinstance(given, Pattern):
+        return given
+    if isinstance(given, str) and given in NAMED_PATTERNS:
+        return NAMED_PATTERNS[given]
+    raise (ValueError if isinstance(given, str) else TypeError)(
+        f"pattern is {given!r}; expected a Pattern or one of {', '.join(map(repr, NAMED_PATTERNS))}"
+    )

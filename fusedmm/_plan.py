@@ -1,0 +1,229 @@
+"""Plans: validated snapshots of a sparse matrix."""
+
+import dataclasses
+import weakref
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+from scipy.sparse.linalg import LinearOperator
+
+from . import _kernels
+from ._aggregation import spmm
+from ._dense import as_dense
+from ._dtypes import FLOAT32, is_half
+from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed, from_coordinates
+from ._typing import Array, SciPySparse
+
+_PICKLE_VERSION = 1
+
+
+def plan(A: SciPySparse | Snapshot, *, schedule: None = None) -> "Plan":
+    """Check a matrix once and keep a snapshot that every function takes in its place.
+
+    A plan saves converting CSC, COO and other formats at each call, and fixes the order of the
+    edges: SciPy may sort a matrix in place, but nothing changes a plan.
+
+    Parameters
+    ----------
+    A : sparse array, sparse matrix or Plan
+        It is copied, so later changes to it do not reach the plan.
+    schedule : None
+        The layout is always plain CSR, so there is nothing to choose.
+
+    Returns
+    -------
+    Plan
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
+    >>> P = fm.plan(sp.coo_array(([2.0, 3.0], ([1, 0], [0, 1]))))
+    >>> P @ np.array([1.0, 10.0])
+    array([30.,  2.])
+    >>> P.T @ np.array([1.0, 10.0])
+    array([20.,  3.])
+    """
+    if schedule is not None:
+        raise TypeError(f"schedule is {schedule!r}; expected None")
+    return A if isinstance(A, Plan) else Plan(A)
+
+
+def _frozen(array: Array) -> Array:
+    """A view of an array that we own, whose writeable flag cannot be set again."""
+    owner = array if array.base is None else array.copy()
+    owner.flags.writeable = False
+    return owner.view()
+
+
+def _stored_values(data: Array) -> Array:
+    """A copy in a dtype that SciPy's matrices can hold."""
+    return _frozen(data.astype(FLOAT32 if is_half(data.dtype) else data.dtype.newbyteorder("=")))
+
+
+def _narrowest(indices: Array, highest: int) -> Array:
+    return _frozen(indices.astype(np.int32 if highest < 2**31 else np.int64))
+
+
+def _snapshot(A: Sparse) -> Sparse:
+    A.check()
+    highest = max(A.nnz, *A.shape)
+    edge_ids = A.edge_ids
+    in_order = edge_ids is None or bool((edge_ids[1:] > edge_ids[:-1]).all())
+    return Sparse(
+        A.shape,
+        A.nnz,
+        _narrowest(A.indptr, highest),
+        _narrowest(A.indices, highest),
+        _stored_values(A.data),
+        None if edge_ids is None or in_order else _narrowest(edge_ids, highest),
+    )
+
+
+class Plan(Snapshot, LinearOperator):
+    """A validated snapshot of a sparse matrix, made by `plan`.
+
+    It is a `scipy.sparse.linalg.LinearOperator`, it pickles, and it may be used from many threads
+    at once. ``P @ X`` is `spmm`. With a sparse `B`, ``P @ B`` is SciPy's product as a `csr_array`.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        Rows and columns.
+    dtype : numpy.dtype
+        That of the stored values.
+    """
+
+    def __init__(self, A: SciPySparse | Snapshot) -> None:
+        self._adopt(_snapshot(as_sparse(A)))
+
+    def _adopt(self, sparse: Sparse) -> "Plan":
+        LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)
+        if sparse.edge_ids is not None:
+            sparse.by_row = dataclasses.replace(sparse, data=sparse.data_by_row(), edge_ids=None)
+        self._sparse = sparse
+        self._transposed: Plan | None = None
+        self._transposed_from: weakref.ref[Plan] | None = None  # weak: a cycle would hold memory
+        return self
+
+    @property
+    def nnz(self) -> int:
+        """The number of edges, explicit zeros and duplicates included."""
+        return self._sparse.nnz
+
+    @property
+    def data(self) -> Array:
+        """The stored values in edge order, read-only."""
+        return self._sparse.data
+
+    @property
+    def T(self) -> "Plan":
+        """The plan of the transpose, with the same edge order. It is made once and kept."""
+        original = self._transposed_from and self._transposed_from()
+        if original is not None:
+            return original
+        if self._transposed is None:
+            rows, columns = self._sparse.coordinates()
+            flipped = from_coordinates((self.shape[1], self.shape[0]), columns, rows, self.data)
+            transposed = Plan.__new__(Plan)._adopt(_snapshot(flipped))
+            transposed._transposed_from = weakref.ref(self)
+            self._transposed = transposed
+        return self._transposed
+
+    def tocoo(self) -> scipy.sparse.coo_array:
+        """A new COO array with the edges in edge order."""
+        return scipy.sparse.coo_array((self.data.copy(), self._sparse.coordinates()), self.shape)
+
+    def tocsr(self) -> scipy.sparse.csr_array:
+        """A new CSR array. Duplicates are kept, and each row's edges stay in edge order."""
+        sparse = self._sparse
+        arrays = sparse.data_by_row(), sparse.indices, sparse.indptr
+        return scipy.sparse.csr_array(arrays, self.shape, copy=True)
+
+    def with_values(self, w: ArrayLike) -> "Plan":
+        """A new plan with this structure, which it shares, and other values.
+
+        Parameters
+        ----------
+        w : array_like, shape (nnz,)
+            In edge order. It is copied; float16 and bfloat16 are stored as float32.
+
+        Returns
+        -------
+        Plan
+        """
+        values = as_dense(w, "w")
+        if values.shape != (self.nnz,):
+            raise ValueError(f"w has shape {values.shape}; expected ({self.nnz},), one per edge")
+        sparse = dataclasses.replace(self._sparse, data=_stored_values(values), by_row=None)
+        return Plan.__new__(Plan)._adopt(sparse)
+
+    def explain(self) -> str:
+        """Describe the matrix, its layout and the kernels that will run on it."""
+        sparse = self._sparse
+        lengths = np.diff(sparse.indptr)
+        order = "CSR's" if sparse.edge_ids is None else "the source's, through a permutation"
+        return (
+            f"matrix           {self.shape[0]:,} x {self.shape[1]:,}, {self.nnz:,} edges, "
+            f"{self.dtype}\n"
+            f"row lengths      mean {self.nnz / max(len(lengths), 1):.1f}, "
+            f"longest {lengths.max(initial=0):,}, {np.count_nonzero(lengths == 0):,} empty\n"
+            f"layout           plain CSR, {sparse.indices.dtype} indices\n"
+            f"edge order       {order}\n"
+            f"instruction set  {_kernels.instruction_set}"
+        )
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, LinearOperator) or np.isscalar(other):
+            return super().__matmul__(other)
+        return self._matmat(other)
+
+    def _matmat(self, X: Any) -> Any:
+        if not scipy.sparse.issparse(X):
+            return spmm(self, X)
+        if X.ndim != 2 or X.shape[0] != self.shape[1]:
+            raise ValueError(f"B has shape {X.shape}; expected ({self.shape[1]}, k)")
+        return self.tocsr() @ Plan(X).tocsr()
+
+    def _matvec(self, x: Array) -> Array:
+        return spmm(self, x)
+
+    def _transpose(self) -> "Plan":
+        return self.T
+
+    def _adjoint(self) -> "Plan":
+        return self.T.with_values(self.data.conj()) if self.dtype.kind == "c" else self.T
+
+    def __getstate__(self) -> dict[str, Any]:
+        sparse = self._sparse
+        return {
+            "version": _PICKLE_VERSION,
+            "shape": (int(sparse.shape[0]), int(sparse.shape[1])),
+            "indptr": sparse.indptr,
+            "indices": sparse.indices,
+            "edge_ids": sparse.edge_ids,
+            "data": sparse.data,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _PICKLE_VERSION:
+            raise ValueError(
+                f"the pickled plan has format version {state.get('version')!r}; this release reads "
+                f"version {_PICKLE_VERSION}, so upgrade fusedmm"
+            )
+        shape, edge_ids = state["shape"], state["edge_ids"]
+        indptr, indices, data = compressed(
+            state["indptr"], state["indices"], state["data"], shape[0]
+        )
+        if edge_ids is not None:
+            edge_ids = as_indices(edge_ids, "the edge order")
+            _check_permutation(edge_ids, len(data))
+        self._adopt(_snapshot(Sparse(shape, len(data), indptr, indices, data, edge_ids)))
+
+
+def _check_permutation(edge_ids: Array, nnz: int) -> None:
+    seen = np.zeros(nnz, bool)
+    seen[edge_ids[(edge_ids >= 0) & (edge_ids < nnz)]] = True
+    if len(edge_ids) != nnz or not seen.all():
+        raise ValueError("the pickled plan is damaged: its edge order is not a permutation")

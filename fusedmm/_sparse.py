@@ -1,0 +1,210 @@
+"""A sparse matrix as the kernels read it: CSR, plus each edge's place in the caller's order."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ._dtypes import is_number
+from ._kernels import group_by_row
+from ._typing import Array
+
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_INT32_MAX = 2**31 - 1
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Sparse:
+    """Lengths and dtypes are checked. The kernels check each index as they use it."""
+
+    shape: tuple[int, int]
+    nnz: int
+    indptr: Array
+    indices: Array
+    data: Array  # in the caller's edge order
+    edge_ids: Array | None = None  # where in `data` each of `indices` is; None for the same place
+    source: Any = None  # the caller's CSR, CSC or COO matrix
+    by_row: "Sparse | None" = None  # a plan's twin with `data` in CSR's order
+
+    def check(self) -> None:
+        _check_indptr(self.indptr, "A.indptr")
+        _check_range(self.indices, self.shape[1], "column")
+
+    def callers_arrays(self) -> list[Array]:
+        source = self.source
+        if source is None:
+            return [self.data, self.indices, self.indptr]
+        if source.format == "coo":
+            return [source.data, source.row, source.col]
+        return [source.data, source.indices, source.indptr]
+
+    def data_by_row(self) -> Array:
+        if self.by_row is not None:
+            return self.by_row.data
+        return self.data if self.edge_ids is None else self.data[self.edge_ids]
+
+    def coordinates(self) -> tuple[Array, Array]:
+        """New arrays of each edge's row and column, in edge order."""
+        rows = _expand(self.indptr)
+        if self.edge_ids is None:
+            return rows, self.indices.copy()
+        ordered_rows, ordered_columns = np.empty_like(rows), np.empty_like(self.indices)
+        ordered_rows[self.edge_ids] = rows
+        ordered_columns[self.edge_ids] = self.indices
+        return ordered_rows, ordered_columns
+
+    def like(self, data: Array) -> Any:
+        """A sparse array with these entries in edge order, that shares only `data`."""
+        source = self.source
+        if source is not None and source.format == "csc":
+            indices = source.indices[: self.nnz].copy()
+            return scipy.sparse.csc_array((data, indices, source.indptr.copy()), self.shape)
+        if source is not None and source.format == "coo":
+            return scipy.sparse.coo_array((data, (source.row.copy(), source.col.copy())), self.shape)
+        if self.edge_ids is not None:
+            return scipy.sparse.coo_array((data, self.coordinates()), self.shape)
+        return scipy.sparse.csr_array((data, self.indices.copy(), self.indptr.copy()), self.shape)
+
+
+class Snapshot:
+    """What `as_sparse` needs to know of a plan."""
+
+    _sparse: Sparse
+
+
+def as_sparse(A: Any, name: str = "A") -> Sparse:
+    if isinstance(A, Snapshot):
+        return A._sparse
+    if not scipy.sparse.issparse(A):
+        raise TypeError(
+            f"{name} is of type {type(A).__name__}; expected a SciPy sparse array or matrix, "
+            "or a Plan"
+        )
+    return _from_scipy(A)
+
+
+def _from_scipy(A: Any) -> Sparse:
+    shape, layout = A.shape, A.format
+    if len(shape) != 2:
+        raise ValueError(f"A has shape {shape}; expected two dimensions")
+    if layout == "csr":
+        indptr, indices, data = compressed(A.indptr, A.indices, A.data, shape[0])
+        return Sparse(shape, len(data), indptr, indices, data, None, A)
+    if layout == "csc":
+        indptr, rows, data = compressed(A.indptr, A.indices, A.data, shape[1])
+        _check_indptr(indptr, "A.indptr")
+        sparse = from_coordinates(shape, rows, _expand(indptr), data)
+    elif layout == "coo":
+        rows, columns, data = as_indices(A.row, "A.row"), as_indices(A.col, "A.col"), _data(A.data)
+        if not len(rows) == len(columns) == len(data):
+            raise ValueError(
+                f"A.row, A.col and A.data have {len(rows)}, {len(columns)} and {len(data)} "
+                "entries; expected the same number"
+            )
+        sparse = from_coordinates(shape, rows, columns, data)
+    else:
+        _check_convertible(A)
+        return _from_scipy(A.tocsr())
+    sparse.source = A
+    return sparse
+
+
+def compressed(indptr: Any, indices: Any, data: Any, lines: int) -> tuple[Array, Array, Array]:
+    """The arrays of a CSR or CSC matrix, with their lengths checked and spare room cut off."""
+    indptr, indices = as_indices(indptr, "A.indptr"), as_indices(indices, "A.indices")
+    data = _data(data)
+    if len(indptr) != lines + 1:
+        raise ValueError(f"A.indptr has {len(indptr)} entries; expected {lines + 1}")
+    if indptr.item(0) != 0:
+        raise ValueError(f"A.indptr starts at {indptr[0]}; expected 0")
+    nnz = indptr.item(lines)
+    if nnz == len(indices) == len(data):
+        return indptr, indices, data
+    if not 0 <= nnz <= min(len(indices), len(data)):
+        raise ValueError(
+            f"A.indptr ends at {nnz}; expected at most the {len(indices)} indices and "
+            f"{len(data)} values that A stores"
+        )
+    return indptr, indices[:nnz], data[:nnz]
+
+
+def from_coordinates(shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Sparse:
+    """Group edges by row; within a row they keep their order."""
+    nnz = len(data)
+    dtype = np.result_type(rows, columns, _INT64 if nnz > _INT32_MAX else _INT32)
+    indptr = np.zeros(shape[0] + 2, dtype)
+    indices, edge_ids = np.empty(nnz, dtype), np.empty(nnz, dtype)
+    rows, columns = rows.astype(dtype, copy=False), columns.astype(dtype, copy=False)
+    if not group_by_row(rows, columns, indptr, indices, edge_ids):
+        _check_range(rows, shape[0], "row")
+        raise changed_meanwhile()
+    return Sparse(shape, nnz, indptr[:-1], indices, data, edge_ids)
+
+
+def changed_meanwhile() -> ValueError:
+    return ValueError("A was changed by another thread during the call")
+
+
+def as_indices(given: Any, name: str) -> Array:
+    array = np.asarray(given)
+    if array.ndim != 1:
+        raise ValueError(f"{name} has shape {array.shape}; expected one dimension")
+    if array.dtype not in (_INT32, _INT64):
+        if array.dtype.kind not in "iu":
+            raise TypeError(f"{name} has dtype {array.dtype}; expected int32 or int64")
+        return array.astype(_INT64)
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def _data(given: Any) -> Array:
+    array = np.asarray(given)
+    if array.ndim != 1:
+        raise ValueError(f"A.data has shape {array.shape}; expected one dimension")
+    if not is_number(array.dtype):
+        raise TypeError(f"A has dtype {array.dtype}; expected numbers")
+    return array
+
+
+def _expand(indptr: Array) -> Array:
+    """The line of each entry."""
+    lines = len(indptr) - 1
+    return np.repeat(np.arange(lines, dtype=_INT64 if lines > _INT32_MAX else _INT32), np.diff(indptr))
+
+
+def _check_indptr(indptr: Array, name: str) -> None:
+    falls = indptr[1:] < indptr[:-1]
+    if falls.any():
+        at = int(falls.argmax())
+        raise ValueError(
+            f"{name} falls from {indptr[at]} to {indptr[at + 1]} at position {at + 1}; "
+            "expected it never to decrease"
+        )
+
+
+def _check_range(indices: Array, size: int, axis: str) -> None:
+    if len(indices):
+        lowest, highest = int(indices.min()), int(indices.max())
+        if lowest < 0 or highest >= size:
+            raise ValueError(
+                f"A has {axis} index {lowest if lowest < 0 else highest}, which is out of range; "
+                f"expected 0 <= index < {size}"
+            )
+
+
+def _check_convertible(A: Any) -> None:
+    """SciPy's compiled conversions to CSR trust these arrays."""
+    if A.format == "bsr":
+        block_rows, block_columns = A.blocksize
+        blocks = np.broadcast_to(0, len(A.data))
+        indptr, indices, _ = compressed(A.indptr, A.indices, blocks, A.shape[0] // block_rows)
+        _check_indptr(indptr, "A.indptr")
+        _check_range(indices, A.shape[1] // block_columns, "block column")
+    elif A.format == "lil":
+        if len(A.rows) != A.shape[0] or list(map(len, A.rows)) != list(map(len, A.data)):
+            raise ValueError("A.rows and A.data differ in length; expected a value for each index")
+    elif A.format == "dia" and (A.data.ndim != 2 or A.offsets.shape != A.data.shape[:1]):
+        raise ValueError(
+            f"A.data has shape {A.data.shape}; expected a row for each of {A.offsets.size} offsets"
+        )

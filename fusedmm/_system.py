@@ -1,0 +1,66 @@
+"""What the operating system allows this process: a CPU quota, and threads after a fork."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
+
+
+def _read(path: Path) -> str:
+    """A kernel file's text; empty where this system has no such file."""
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
+
+
+def _cpu_groups(process: Path) -> Iterator[Path]:
+    """The folder of each cgroup that can limit the process's CPU time, ancestors included."""
+    groups = {}
+    for line in _read(process / "cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            groups["cgroup2"] = PurePosixPath(group)
+        elif "cpu" in controllers.split(","):
+            groups["cgroup"] = PurePosixPath(group)
+    for line in _read(process / "mountinfo").splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        kind, *_, options = filesystem.split(" ")
+        if kind in groups and (kind == "cgroup2" or "cpu" in options.split(",")):
+            root, mount_point = mount.split(" ")[3:5]
+            # A container may see only its own group, mounted as the root.
+            below = groups[kind].relative_to(root if groups[kind].is_relative_to(root) else "/")
+            for folder in (below, *below.parents):
+                yield Path(mount_point, folder)
+
+
+def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
+    """The cores' worth of time that cgroups (v1 or v2) allow, rounded up; None for no limit."""
+    quotas = []
+    for group in _cpu_groups(process):
+        limit = _read(group / "cpu.max").split() or [
+            _read(group / "cpu.cfs_quota_us").strip(),
+            _read(group / "cpu.cfs_period_us").strip(),
+        ]
+        if len(limit) == 2 and all(part.isdecimal() for part in limit):
+            quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
+    return min(quotas, default=None)
+
+
+def _forked_with_openmp_loaded() -> bool:
+    """Was this process forked, before this import, from one that may have started a team?"""
+    fields = _read(Path("/proc/self/stat")).rpartition(")")[2].split()
+    forked = bool(fields) and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return forked and "libgomp" in _read(Path("/proc/self/maps"))
+
+
+def _note_fork() -> None:
+    global is_forked_child
+    is_forked_child = True
+
+
+# libgomp hangs in a child that starts a team after its parent has, whichever library started it.
+is_forked_child = _forked_with_openmp_loaded()
+os.register_at_fork(after_in_child=_note_fork)
