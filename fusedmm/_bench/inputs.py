@@ -1,6 +1,9 @@
 """Matrices and features to time the kernels on."""
 
+import codecs
 import dataclasses
+import gzip
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -29,9 +32,13 @@ def read_matrix(path: Path) -> scipy.sparse.csr_array:
     name = path.name.lower()
     if not name.endswith((".npz", ".mtx", ".mtx.gz")):
         raise ValueError(f"{path}: expected a .npz, .mtx or .mtx.gz file")
-    path.open("rb").close()  # SciPy's errors for a missing file or a folder do not say so
+    content = path.read_bytes()
     try:
-        matrix = scipy.sparse.load_npz(path) if name.endswith(".npz") else scipy.io.mmread(path)
+        if name.endswith(".npz"):
+            matrix = scipy.sparse.load_npz(io.BytesIO(content))
+        else:
+            text = gzip.decompress(content) if name.endswith(".gz") else content
+            matrix = scipy.io.mmread(io.BytesIO(text.removeprefix(codecs.BOM_UTF8)))
         if not scipy.sparse.issparse(matrix):
             matrix = scipy.sparse.coo_array(matrix)
         return plan(matrix).tocsr()

@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython.parallel cimport prange
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from .job cimport *
@@ -25,12 +25,6 @@ cdef extern from "cpu.h" nogil:
     int fm_thread_limit()
     int fm_bound_processors()
     Py_ssize_t take_next "fm_take_next" (Py_ssize_t* counter)
-
-cdef long TUNE[16]
-cdef inline long tune(int k, long default) noexcept nogil:
-    return TUNE[k] - 1 if TUNE[k] else default
-def set_tune(k, v):
-    TUNE[k] = v + 1
 
 include "arrays.pxi"
 include "schedule.pxi"
@@ -152,10 +146,13 @@ def run(
     cdef Py_ssize_t row_bytes = job.width * cnp.PyArray_ITEMSIZE(features)
     cdef int64_t cost = task_cost(&job.matrix, job.width)
     cdef int threads = team_size(&job, cost, thread_limit)
-    job.prefetch_distance = prefetch_distance(&job, row_bytes)
-    if job.y.stride != 0 and pays_to_align(&job, row_bytes):
-        y = aligned_copy(&job.y, job.matrix.columns, row_bytes, threads)
-    return run_job(kernel, &job, cost, threads)
+    job.prefetches = pays_to_prefetch(&job, row_bytes)
+    if not pays_to_align(&job, row_bytes):
+        return run_job(kernel, &job, cost, threads)
+    workspace = aligned_copy(&job.y, job.matrix.columns, row_bytes, threads)
+    succeeded = run_job(kernel, &job, cost, threads)
+    return_workspace(workspace)
+    return succeeded
 
 
 def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_distance):
@@ -165,6 +162,6 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     job.matrix = matrix_of(structure)
     job.y = rows_of(y)
     job.width = row_width(y)
-    job.prefetch_distance = prefetch_distance
+    job.limit_distance = prefetch_distance
     cdef int64_t cost = task_cost(&job.matrix, job.width)
     run_job(kernel, &job, cost, team_size(&job, cost, thread_limit))

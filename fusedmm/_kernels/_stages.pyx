@@ -7,18 +7,12 @@ Indices may be unsorted and may repeat. Time is O((rows + edges) * width), scrat
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
 from libc.stdint cimport (
-    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
+    UINT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
 )
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from .job cimport *
 from .vector cimport *
-
-cdef extern from *:
-    """__attribute__((visibility("default"))) int TUNE[16];"""
-    int TUNE[16]
-cdef inline int tune(int k, int default) noexcept nogil:
-    return TUNE[k] - 1 if TUNE[k] else default
 
 include "block.pxi"
 include "values.pxi"
@@ -30,12 +24,13 @@ include "limit.pxi"
 
 cdef enum:
     # What a block's neighbour rows may take of the level 1 cache, when two stages read them.
-    BLOCK_BYTES = 16384
+    BLOCK_BYTES = 12288
+    PREFETCH_BYTES = 4096  # how far ahead a single stage prefetches
 
 
 cdef inline Py_ssize_t cached_edges(const Job* job) noexcept nogil:
-    cdef Py_ssize_t edges = tune(1, BLOCK_BYTES) // (job.width * sizeof(element))
-    return min(max(edges - edges % MAX_LANES, <Py_ssize_t>MAX_LANES), <Py_ssize_t>MAX_BLOCK_EDGES)
+    cdef Py_ssize_t edges = BLOCK_BYTES // (job.width * sizeof(element))
+    return min(max(edges - edges % MAX_LANES, <Py_ssize_t>MAX_LANES), <Py_ssize_t>MAX_PREFETCH_DISTANCE)
 
 
 cdef inline Block* start_task(const Job* job, const Task* task, char* scratch) noexcept nogil:
@@ -45,11 +40,15 @@ cdef inline Block* start_task(const Job* job, const Task* task, char* scratch) n
     block.carry = <real*>(task.partial if task.is_piece else scratch + sizeof(Block))
     block.head_start = 0
     block.head_width = job.width
+    block.shares_prefetch = False
+    block.prefetch_distance = 0
+    if job.prefetches:
+        block.prefetch_distance = min(max(PREFETCH_BYTES // (job.width * sizeof(element)), 8), 48)
     return block
 
 
 cdef size_t rows_scratch_bytes(const Job* job) noexcept nogil:
-    cdef size_t weight_rows = cached_edges(job) + 1 if job.heads > 1 else 0
+    cdef size_t weight_rows = 2 * cached_edges(job) if job.heads > 1 else 0
     return sizeof(Block) + (1 + weight_rows) * row_bytes(job)
 
 
@@ -64,7 +63,6 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
         return
 
     score_block(job, block)
-    apply_scalar_stage(job, block)
     if scales_col:
         weigh_scores(block, 1)
         aggregate_weighted_cols(job, block)
@@ -78,10 +76,13 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
 cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """out[i] = aggregate over row i of weight * message. With heads, the message is y."""
     cdef Block* block = start_task(job, task, scratch)
-    cdef Py_ssize_t block_edges = tune(2, MAX_BLOCK_EDGES)
+    cdef Py_ssize_t block_edges = MAX_BLOCK_EDGES
     cdef Step step
     if job.rop != R_NONE or job.heads > 1:
         block_edges = cached_edges(job)
+    if job.rop != R_NONE and job.prefetches:
+        block.shares_prefetch = True
+        block.prefetch_distance = block_edges
     while True:
         step = next_block(job, task, block, block_edges)
         if step != NEXT_BLOCK:
@@ -123,7 +124,7 @@ cdef inline void write_scores(const Job* job, const Block* block, Py_ssize_t hea
 cdef bint run_edges(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """out[edge, head] = weight * score of that head's features."""
     cdef Block* block = start_task(job, task, scratch)
-    cdef Py_ssize_t head, block_edges = cached_edges(job) if job.heads > 1 else tune(2, MAX_BLOCK_EDGES)
+    cdef Py_ssize_t head, block_edges = cached_edges(job) if job.heads > 1 else MAX_BLOCK_EDGES
     cdef Step step
     block.head_width = job.width // job.heads
     while True:

@@ -69,20 +69,47 @@ cdef inline vec finish(AOp aop, bint extreme, vec total, int64_t edges) noexcept
     return div(total, splat(<real>max(edges, <int64_t>1))) if aop == A_MEAN else total
 
 
-cdef inline void aggregate_tile(
-    const Job* job, Block* block, Tile tile, int message, int extreme
+cdef inline void add_edge(
+    const Job* job, const Block* block, Tile tile, int message, bint extreme,
+    const element* x, const element* y, const real* weights, Py_ssize_t e, vec* total,
 ) noexcept nogil:
-    cdef vec total[MAX_TILE]
     cdef vec v[MAX_TILE]
-    cdef vec weight, empty = splat(-INFINITY if extreme else 0)
+    cdef vec weight
+    cdef int k
+    if message == ANY_MESSAGE:
+        any_message(job, x, y, block.scores + e, tile, v)
+    if message != FEATURE_WEIGHTED_COL:
+        weight = splat(weights[e])
+    for k in range(tile.vectors):
+        if message != ANY_MESSAGE:
+            v[k] = read_tile(y, tile, k)
+        if message == WEIGHTED_DIFFERENCE:
+            v[k] = sub(v[k], read_tile(x, tile, k))
+        if message == FEATURE_WEIGHTED_COL:
+            weight = load_tile(weights + e * job.width + tile.start, tile, k)
+        if extreme:
+            total[k] = maximum(total[k], mul(weight, v[k]))
+        else:
+            total[k] = fma(weight, v[k], total[k])
+
+
+cdef inline void aggregate_rows(
+    const Job* job, Block* block, Tile tile, int message, bint extreme, bint prefetches
+) noexcept nogil:
+    # Few vectors would wait for each other's additions, so alternate edges get sums of their own.
+    cdef bint alternates = tile.vectors <= 2 and not extreme and message != ANY_MESSAGE
+    cdef vec total[MAX_TILE]
+    cdef vec other[MAX_TILE]
+    cdef vec empty = splat(-INFINITY if extreme else 0)
     cdef const char** y_rows = block.y_rows
-    cdef const char** ahead = y_rows + job.prefetch_distance
-    cdef bint prefetches = job.prefetch_distance != 0 and job.rop == R_NONE  # else scoring did
+    cdef const char** ahead = y_rows + block.prefetch_distance
+    cdef bint prefetches_front = prefetches and not block.shares_prefetch
     cdef const real* weights = block.weights
     cdef real* carry = block.carry + tile.start
-    cdef const char* x = job.x.data + block.first_row * job.x.stride + tile.start * sizeof(element)
-    cdef char* out = job.out.data + block.first_row * job.out.stride + tile.start * sizeof(element)
-    cdef const element* y
+    cdef Py_ssize_t x_stride = job.x.stride, out_stride = job.out.stride
+    cdef const char* x = job.x.data + block.first_row * x_stride + tile.start * sizeof(element)
+    cdef char* out = job.out.data + block.first_row * out_stride + tile.start * sizeof(element)
+    cdef AOp aop = job.aop
     cdef Py_ssize_t row, stop, e = 0, rows = block.rows
     cdef int64_t row_start = -block.earlier_edges
     cdef int k
@@ -91,39 +118,53 @@ cdef inline void aggregate_tile(
         total[k] = load(carry + offset_of(tile, k)) if block.earlier_edges else empty
     for row in range(rows + block.is_open):
         stop = block.stops[row]
+        x = <const char*>opaque(x)
+        out = <char*>opaque(out)
+        for k in range(tile.vectors):
+            other[k] = empty
         while e < stop:
-            if prefetches:
-                prefetch_tile(ahead[e], tile)
-            y = <const element*>y_rows[e] + tile.start
-            if message == ANY_MESSAGE:
-                any_message(job, <const element*>x, y, block.scores + e, tile, v)
-            if message != FEATURE_WEIGHTED_COL:
-                weight = splat(weights[e])
-            for k in range(tile.vectors):
-                if message != ANY_MESSAGE:
-                    v[k] = read_tile(y, tile, k)
-                if message == WEIGHTED_DIFFERENCE:
-                    v[k] = sub(v[k], read_tile(<const element*>x, tile, k))
-                if message == FEATURE_WEIGHTED_COL:
-                    weight = load_tile(weights + e * job.width + tile.start, tile, k)
-                if extreme:
-                    total[k] = maximum(total[k], mul(weight, v[k]))
-                else:
-                    total[k] = fma(weight, v[k], total[k])
+            prefetch_tile(ahead[e], tile, prefetches_front, prefetches)
+            add_edge(job, block, tile, message, extreme, <const element*>x,
+                     tile_of(y_rows[e], tile), weights, e, total)
             e += 1
+            if alternates:
+                if e == stop:
+                    break
+                prefetch_tile(ahead[e], tile, prefetches_front, prefetches)
+                add_edge(job, block, tile, message, extreme, <const element*>x,
+                         tile_of(y_rows[e], tile), weights, e, other)
+                e += 1
+        if alternates:
+            for k in range(tile.vectors):
+                total[k] = add(total[k], other[k])
         if row == rows:
             for k in range(tile.vectors):
                 store(carry + offset_of(tile, k), total[k])
             return
-        if extreme or job.aop == A_MEAN:
+        if extreme or not likely(aop != A_MEAN):
             for k in range(tile.vectors):
-                total[k] = finish(job.aop if extreme else A_MEAN, extreme, total[k], e - row_start)
+                total[k] = finish(aop if extreme else A_MEAN, extreme, total[k], e - row_start)
         for k in range(tile.vectors):
             write_tile(<element*>out, tile, k, total[k])
             total[k] = empty
         row_start = e
-        x += job.x.stride
-        out += job.out.stride
+        x += x_stride
+        out += out_stride
+
+
+cdef inline void aggregate_tile(
+    const Job* job, Block* block, Tile tile, int message, int extreme
+) noexcept nogil:
+    aggregate_rows(job, block, tile, message, extreme, block.prefetch_distance != 0)
+
+
+cdef inline void aggregate_common_tile(
+    const Job* job, Block* block, Tile tile, int message, int extreme
+) noexcept nogil:
+    if tile.vectors <= SHORT_LOOP and not block.prefetch_distance:
+        aggregate_rows(job, block, tile, message, extreme, False)
+    else:
+        aggregate_tile(job, block, tile, message, extreme)
 
 
 cdef inline bint is_extreme(const Job* job) noexcept nogil:
@@ -132,21 +173,20 @@ cdef inline bint is_extreme(const Job* job) noexcept nogil:
 
 cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
     """With one feature the lanes run over edges instead."""
-    cdef element gathered[MAX_BLOCK_EDGES + MAX_LANES]
     cdef real products[MAX_BLOCK_EDGES + MAX_LANES]
     cdef real sums[MAX_BLOCK_ROWS + 2 * MAX_LANES]
     cdef vec lane_sums[MAX_LANES]
     cdef const char** y_rows = block.y_rows
+    cdef const real* weights = block.weights
     cdef Py_ssize_t row, first, stop, e, k, rows = block.rows + block.is_open
-    cdef vec total
+    cdef vec total, rest
 
-    for e in range(block.edges):
-        gathered[e] = (<const element*>y_rows[e])[0]
-    memset(gathered + block.edges, 0, LANES * sizeof(element))
-    for k in range(vectors_in(block.edges)):
-        store(products + k * LANES, read(gathered + k * LANES))
-    for e in range(block.edges):
-        products[e] *= block.weights[e]
+    for k in range(block.edges // LANES):
+        store(products + k * LANES, mul(gather(y_rows + k * LANES), load(weights + k * LANES)))
+    k = block.edges % LANES
+    if k:
+        e = block.edges - k
+        store(products + e, mul(gather(y_rows + e), load_first(weights + e, <int>k)))
 
     e = 0
     for k in range(vectors_in(rows)):
@@ -157,7 +197,8 @@ cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
             while stop - e > LANES:
                 total = add(total, load(products + e))
                 e += LANES
-            lane_sums[row - first] = add(total, keep(first_lanes(<int>(stop - e)), load(products + e)))
+            rest = keep(first_lanes(<int>(stop - e)), load(products + e))
+            lane_sums[row - first] = add(total, rest)
             e = stop
         store(sums + first, totals(lane_sums))
 
@@ -175,7 +216,7 @@ cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
 
 
 cdef void sum_weighted_cols(const Job* job, Block* block) noexcept nogil:
-    each_tile(aggregate_tile, MAX_TILE, job, block, WEIGHTED_COL, False)
+    each_tile(aggregate_common_tile, MAX_TILE, job, block, WEIGHTED_COL, False)
 
 
 cdef void max_weighted_cols(const Job* job, Block* block) noexcept nogil:
@@ -192,7 +233,7 @@ cdef inline void aggregate_weighted_cols(const Job* job, Block* block) noexcept 
 
 
 cdef void sum_weighted_differences(const Job* job, Block* block) noexcept nogil:
-    each_tile(aggregate_tile, 8, job, block, WEIGHTED_DIFFERENCE, False)
+    each_tile(aggregate_common_tile, 8, job, block, WEIGHTED_DIFFERENCE, False)
 
 
 cdef void aggregate_feature_weighted_cols(const Job* job, Block* block) noexcept nogil:

@@ -7,7 +7,7 @@ cdef enum:
 
 cdef cnp.ndarray aligned_bytes(size_t size, char** memory):
     """Point `memory` at `size` aligned bytes, which live as long as the returned array."""
-    cdef size_t alignment = HUGE_PAGE if size >= tune(3, HUGE_ARRAY) else CACHE_LINE
+    cdef size_t alignment = HUGE_PAGE if size >= HUGE_ARRAY else CACHE_LINE
     cdef cnp.npy_intp padded = (size + 2 * alignment - 1) // alignment * alignment
     cdef cnp.ndarray owner = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
     memory[0] = cnp.PyArray_BYTES(owner) + (-<uintptr_t>cnp.PyArray_BYTES(owner)) % alignment

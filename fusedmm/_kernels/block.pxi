@@ -5,7 +5,7 @@ cdef enum:
     MAX_BLOCK_EDGES = 256
     MAX_BLOCK_ROWS = 256
     MAX_LANES = 16
-    MAX_PREFETCH_DISTANCE = 64
+    MAX_PREFETCH_DISTANCE = 128
     WINDOW_EDGES = 1024
 
 cdef enum Step:
@@ -23,14 +23,15 @@ cdef struct Block:
     int64_t earlier_edges  # of the first row, in earlier blocks
     int stops[MAX_BLOCK_ROWS + 1]  # where each row's edges end within the block
 
-    const char** y_rows  # per edge, valid for the prefetch distance past the block
-    const char* x_rows[MAX_BLOCK_EDGES + MAX_LANES]
+    Py_ssize_t prefetch_distance  # in edges; 0 is off
+    bint shares_prefetch  # between the scoring and the aggregating stage
+    const char** y_rows  # per edge, then spare ones: a vector's worth and the prefetch distance
     const real* weights  # per edge, or per edge and feature
     real* carry  # the open row's accumulators
     Py_ssize_t head_start, head_width  # the features that the next stage works on
 
     int64_t window_start, window_end
-    const char* window[WINDOW_EDGES + MAX_PREFETCH_DISTANCE]
+    const char* window[WINDOW_EDGES + MAX_PREFETCH_DISTANCE + MAX_LANES]
 
 
 cdef inline void start_walk(const Task* task, Block* block) noexcept nogil:
@@ -47,21 +48,21 @@ cdef bint fill_window(const Job* job, const Task* task, Block* block) noexcept n
     cdef uintptr_t base = <uintptr_t>job.y.data
     cdef uintptr_t* window = <uintptr_t*>block.window
     cdef const uint32_t* narrow = <const uint32_t*>job.matrix.indices.data + block.first_edge
-    cdef uint32_t narrow_stride = <uint32_t>stride, narrow_highest = 0
+    cdef uint32_t narrow_highest = 0
     cdef uint64_t column, highest = 0
 
     # As unsigned numbers, negative indices are too high, so one maximum checks both ends.
-    if not job.matrix.indices.wide and stride == <Py_ssize_t>narrow_stride:
+    if not job.matrix.indices.wide and 0 <= <double>stride * job.matrix.columns <= UINT32_MAX:
         for e in range(count):
             narrow_highest = max(narrow_highest, narrow[e])
-            window[e] = base + <uint64_t>narrow[e] * narrow_stride
+            window[e] = base + <uint32_t>(narrow[e] * <uint32_t>stride)
         highest = <uint64_t><int64_t><int32_t>narrow_highest
     else:
         for e in range(count):
             column = <uint64_t>index_at(job.matrix.indices, block.first_edge + e)
             highest = max(highest, column)
             window[e] = base + column * <uint64_t>stride
-    for e in range(count, count + MAX_PREFETCH_DISTANCE):
+    for e in range(count, count + block.prefetch_distance + LANES):
         window[e] = base
     block.window_start = block.first_edge
     block.window_end = block.first_edge + count
@@ -69,28 +70,24 @@ cdef bint fill_window(const Job* job, const Task* task, Block* block) noexcept n
 
 
 cdef inline bint find_rows(
-    const Job* job, const Task* task, Block* block, int64_t end
+    Indices indptr, const Task* task, Block* block, int64_t end
 ) noexcept nogil:
     """Fill the block with the rows that have edges before `end`."""
-    cdef Indices indptr = job.matrix.indptr
     cdef int64_t first_edge = block.first_edge, first_row = block.first_row
     cdef int64_t stop = first_edge, previous = first_edge
     cdef Py_ssize_t rows = 0, most = min(<int64_t>MAX_BLOCK_ROWS, task.end_row - first_row)
 
     while rows < most:
-        stop = task.end_edge + 1 if task.is_piece else index_at(indptr, first_row + rows + 1)
+        stop = index_at(indptr, first_row + rows + 1)
         if stop > end or stop < previous:
             break
         block.stops[rows] = <int>(stop - first_edge)
         previous = stop
         rows += 1
-    if stop < previous or (stop > task.end_edge and not task.is_piece):
-        return False
     block.rows = rows
     block.is_open = stop > end > previous
     block.edges = (end if block.is_open else previous) - first_edge
-    block.stops[rows] = <int>block.edges
-    return True
+    return previous <= stop <= task.end_edge
 
 
 cdef Step next_block(
@@ -108,27 +105,19 @@ cdef Step next_block(
         return FINISHED
 
     cdef int64_t end = min(block.first_edge + block_edges, task.end_edge)
-    if not find_rows(job, task, block, end):
+    cdef bint is_sound = True
+    if task.is_piece:
+        block.is_open = True
+        block.edges = end - block.first_edge
+    elif job.matrix.indptr.wide:
+        is_sound = find_rows(Indices(job.matrix.indptr.data, True), task, block, end)
+    else:
+        is_sound = find_rows(Indices(job.matrix.indptr.data, False), task, block, end)
+    if not is_sound:
         return BROKEN
-    if min(end + job.prefetch_distance, task.end_edge) > block.window_end:
+    block.stops[block.rows] = <int>block.edges
+    if min(end + block.prefetch_distance, task.end_edge) > block.window_end:
         if not fill_window(job, task, block):
             return BROKEN
     block.y_rows = block.window + (block.first_edge - block.window_start)
     return NEXT_BLOCK
-
-
-cdef void find_x_rows(const Job* job, Block* block) noexcept nogil:
-    """Give each edge its own row's address, so that a stage can ignore where rows end."""
-    cdef Py_ssize_t stride = job.x.stride, row, stop, k, e = 0
-    cdef const char* x = job.x.data + block.first_row * stride
-    for row in range(block.rows + block.is_open):
-        stop = block.stops[row]
-        # Writing too many is cheaper than a mispredicted branch per row.
-        while True:
-            for k in range(MAX_LANES):
-                block.x_rows[e + k] = x
-            e += MAX_LANES
-            if e >= stop:
-                break
-        e = stop
-        x += stride

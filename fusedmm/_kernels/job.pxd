@@ -57,7 +57,8 @@ cdef struct Job:
     SOp sop
     MOp mop
     AOp aop
-    int prefetch_distance  # in edges; 0 is off
+    bint prefetches  # y's rows are likely to miss the cache
+    int limit_distance  # how many edges ahead the limit loop prefetches
 
 cdef struct Task:
     # Whole rows, or a piece of one long row.

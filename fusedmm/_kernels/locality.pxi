@@ -1,17 +1,56 @@
 # Choices about memory traffic. None of them changes a bit of the result.
 
 cdef enum:
+    CACHED_BYTES = 2 * 1024 * 1024
+    SAMPLES = 128
+    REUSE_THAT_PAYS = 32  # edges per column
     COPY_ITEM_BYTES = 65536
+    MAX_SPARE_BYTES = 32 * 1024 * 1024
+
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15  # spreads samples, whatever the rows' lengths
 
 
-cdef int prefetch_distance(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
-    return tune(0, 16 if job.matrix.columns * row_bytes > 1000000 else 0)
+cdef bint pays_to_prefetch(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
+    """Not if the features stay in cache, nor if columns come in runs, which the CPU follows."""
+    cdef const Matrix* matrix = &job.matrix
+    cdef int64_t sample, edge, in_runs = 0
+    if job.y.stride == 0 or matrix.columns < CACHED_BYTES // row_bytes or matrix.edges < SAMPLES:
+        return False
+    for sample in range(SAMPLES):
+        edge = (<uint64_t>sample * GOLDEN_RATIO >> 1) % (matrix.edges - 1)
+        in_runs += (
+            <uint64_t>index_at(matrix.indices, edge + 1) - index_at(matrix.indices, edge) == 1
+        )
+    return 4 * in_runs < 3 * SAMPLES
 
 
 cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
-    if row_bytes < CACHE_LINE or (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0:
+    """Loads that straddle cache lines cost more than one copy, if each row is read often."""
+    if row_bytes < CACHE_LINE or job.y.stride == 0:
         return False
-    return job.matrix.edges > tune(1, 30) * job.matrix.columns
+    if (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0:
+        return False
+    return job.matrix.edges > REUSE_THAT_PAYS * job.matrix.columns
+
+
+# The last call's copy, kept for the next. Freed together with an output of the same size, it
+# would make the C library return both to the system, and every call would fault them in again.
+cdef list spare_workspace = []
+
+
+cdef tuple borrow_workspace(size_t size, char** memory):
+    cdef tuple workspace = spare_workspace.pop() if spare_workspace else None
+    if workspace is None or workspace[0] < size:
+        owner = aligned_bytes(size, memory)
+        return size, <uintptr_t>memory[0], owner
+    memory[0] = <char*><uintptr_t>workspace[1]
+    return workspace
+
+
+cdef int return_workspace(tuple workspace) except -1:
+    if workspace[0] <= MAX_SPARE_BYTES:
+        spare_workspace[:] = [workspace]
+    return 0
 
 
 cdef struct Copy:
@@ -32,11 +71,12 @@ cdef bint copy_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
     return True
 
 
-cdef cnp.ndarray aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, int threads):
-    """Repoint `operand` at a copy whose rows start on cache lines; return the copy's owner."""
+cdef tuple aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, int threads):
+    """Repoint `operand` at a copy whose rows start on cache lines; return its workspace."""
     cdef Rows target = Rows(NULL, (row_bytes + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
-    cdef Copy copy = Copy(operand[0], target, rows, row_bytes, COPY_ITEM_BYTES // row_bytes + 1)
-    owner = aligned_bytes(rows * copy.target.stride, &copy.target.data)
+    cdef Rows source = operand[0]
+    cdef Copy copy = Copy(source, target, rows, row_bytes, COPY_ITEM_BYTES // row_bytes + 1)
+    workspace = borrow_workspace(rows * copy.target.stride, &copy.target.data)
     run_team(copy_rows, &copy, (rows + copy.item_rows - 1) // copy.item_rows, threads)
     operand[0] = copy.target
-    return owner
+    return workspace

@@ -1,5 +1,5 @@
 package = 'fusedmm/_kernels'
-py.install_sources('__init__.py', subdir: package)
+py.install_sources('__init__.py', '_driver.pyi', '_sort.pyi', '_stages.pyi', subdir: package)
 
 cython_args = [
   '-3',

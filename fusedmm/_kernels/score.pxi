@@ -1,4 +1,4 @@
-# The vector and reduce stages: one number per edge of the block, in block.scores.
+# The vector, reduce and scalar stages: one number per edge of the block, in block.scores.
 #
 # Each edge leaves a vector of partial sums. Those of LANES edges are then added up together,
 # which costs a fraction of one horizontal sum per edge.
@@ -27,8 +27,8 @@ cdef inline vec edge_lane_sums(
     return add(sums[0], sums[1]) if chains == 2 else sums[0]
 
 
-cdef inline void score_tile_as(
-    const Job* job, Block* block, Tile tile, int vop, int rop, bint by_row
+cdef inline void score_rows(
+    const Job* job, Block* block, Tile tile, int vop, int rop, bint continues, bint prefetches
 ) noexcept nogil:
     cdef vec x[MAX_TILE]
     cdef vec sums
@@ -37,75 +37,60 @@ cdef inline void score_tile_as(
         LANES if tile.narrow else <int>tile.width - (tile.vectors - 1) * LANES
     )
     cdef const char** y_rows = block.y_rows
-    cdef const char** ahead = y_rows + job.prefetch_distance
-    cdef bint prefetches = job.prefetch_distance != 0
-    cdef bint continues = tile.start != block.head_start
-    cdef const char* x_row
-    cdef Py_ssize_t group, stop, e = 0
+    cdef const char** ahead = y_rows + block.prefetch_distance
+    cdef bint prefetches_back = prefetches and not block.shares_prefetch
+    cdef Py_ssize_t row, stop, e = 0, stride = job.x.stride
+    cdef const char* x_row = job.x.data + block.first_row * stride
     cdef int k
 
-    for group in range(block.rows + block.is_open if by_row else block.edges):
-        if by_row:
-            x_row = job.x.data + (block.first_row + group) * job.x.stride
-            stop = block.stops[group]
-        else:
-            x_row = block.x_rows[group]
-            e = group
-            stop = group + 1
+    for row in range(block.rows + block.is_open):
+        stop = block.stops[row]
         for k in range(tile.vectors):
-            x[k] = read_tile(<const element*>x_row + tile.start, tile, k)
+            x[k] = read_tile(tile_of(x_row, tile), tile, k)
         while e < stop:
-            if prefetches:
-                prefetch_tile(ahead[e], tile)
-            sums = edge_lane_sums(x, <const element*>y_rows[e] + tile.start, tile, fresh, vop, rop)
-            block.lane_sums[e] = add(block.lane_sums[e], sums) if continues else sums
+            prefetch_tile(ahead[e], tile, prefetches, prefetches_back)
+            sums = edge_lane_sums(x, tile_of(y_rows[e], tile), tile, fresh, vop, rop)
+            block.lane_sums[e] = sums if likely(not continues) else add(block.lane_sums[e], sums)
             e += 1
+        x_row += stride
 
 
-cdef inline void score_tile_by_row(
+cdef inline void score_tile(
     const Job* job, Block* block, Tile tile, int vop, int rop
 ) noexcept nogil:
-    score_tile_as(job, block, tile, vop, rop, True)
+    score_rows(
+        job, block, tile, vop, rop, tile.start != block.head_start, block.prefetch_distance != 0
+    )
 
 
-cdef inline void score_tile_by_edge(
+cdef inline void score_common_tile(
     const Job* job, Block* block, Tile tile, int vop, int rop
 ) noexcept nogil:
-    score_tile_as(job, block, tile, vop, rop, False)
-
-
-cdef inline bint has_short_rows(const Block* block) noexcept nogil:
-    """Is reloading x for every edge cheaper than a mispredicted branch for every row?"""
-    return block.edges * block.head_width < tune(0, 64) * LANES * block.rows
-
-
-cdef inline void sum_lanes_of_common(const Job* job, Block* block, int vop, int rop) noexcept nogil:
-    if has_short_rows(block):
-        find_x_rows(job, block)
-        each_tile(score_tile_by_edge, MAX_TILE, job, block, vop, rop)
+    # On cached features, even branches that never change are a good part of a short loop.
+    if tile.vectors > SHORT_LOOP or tile.start != block.head_start or block.prefetch_distance:
+        score_tile(job, block, tile, vop, rop)
     else:
-        each_tile(score_tile_by_row, MAX_TILE, job, block, vop, rop)
+        score_rows(job, block, tile, vop, rop, False, False)
 
 
 cdef void sum_lanes_of_products(const Job* job, Block* block) noexcept nogil:
-    sum_lanes_of_common(job, block, V_MUL, R_SUM)
+    each_tile(score_common_tile, MAX_TILE, job, block, V_MUL, R_SUM)
 
 
 cdef void sum_lanes_of_distances(const Job* job, Block* block) noexcept nogil:
-    sum_lanes_of_common(job, block, V_SUB, R_SQNORM)
+    each_tile(score_common_tile, MAX_TILE, job, block, V_SUB, R_SQNORM)
 
 
 cdef inline void sum_lanes_after(const Job* job, Block* block, int vop) noexcept nogil:
     if job.rop == R_SUM:
-        each_tile(score_tile_by_edge, 4, job, block, vop, R_SUM)
+        each_tile(score_tile, 4, job, block, vop, R_SUM)
     elif job.rop == R_DOT:
-        each_tile(score_tile_by_edge, 4, job, block, vop, R_DOT)
+        each_tile(score_tile, 4, job, block, vop, R_DOT)
     else:
-        each_tile(score_tile_by_edge, 4, job, block, vop, R_SQNORM)
+        each_tile(score_tile, 4, job, block, vop, R_SQNORM)
 
 
 cdef void sum_lanes_of_any(const Job* job, Block* block) noexcept nogil:
-    find_x_rows(job, block)
     if job.vop == V_ROW:
         sum_lanes_after(job, block, V_ROW)
     elif job.vop == V_COL:
@@ -125,6 +110,7 @@ cdef void sum_lanes_of_any(const Job* job, Block* block) noexcept nogil:
 
 
 cdef void score_block(const Job* job, Block* block) noexcept nogil:
+    """Run the first three stages."""
     cdef Py_ssize_t k, vectors = vectors_in(block.edges)
     cdef vec* scores = <vec*>block.scores
     if (job.vop == V_MUL and job.rop == R_SUM) or (job.vop == V_COL and job.rop == R_DOT):
@@ -141,19 +127,16 @@ cdef void score_block(const Job* job, Block* block) noexcept nogil:
     if job.rop == R_NORM:
         for k in range(vectors):
             scores[k] = sqrt(scores[k])
+    map_scalar_op(job.sop, scores, vectors)
 
 
-cdef void apply_scalar_stage(const Job* job, Block* block) noexcept nogil:
-    map_scalar_op(job.sop, <vec*>block.scores, vectors_in(block.edges))
-
-
-cdef void weigh_scores(Block* block, real factor) noexcept nogil:
-    """Fold the weights and a factor of 1 or -1 into the scores, which become the weights."""
+cdef void weigh_scores(Block* block, real sign) noexcept nogil:
+    """Multiply the scores by the weights and a sign; they then serve as the weights."""
     cdef const real* weights = block.weights
     cdef vec* scores = <vec*>block.scores
     cdef Py_ssize_t k, e, whole = block.edges // LANES
     for k in range(whole):
-        scores[k] = mul(mul(scores[k], load(weights + k * LANES)), splat(factor))
+        scores[k] = mul(mul(scores[k], load(weights + k * LANES)), splat(sign))
     for e in range(whole * LANES, block.edges):
-        block.scores[e] = block.scores[e] * weights[e] * factor
+        block.scores[e] = block.scores[e] * weights[e] * sign
     block.weights = block.scores

@@ -6,6 +6,7 @@
 
 cdef enum:
     MAX_TILE = 16
+    SHORT_LOOP = 8  # vectors; up to here the common kernels get a second loop, without prefetching
 
 cdef struct Tile:
     Py_ssize_t start  # first feature
@@ -41,12 +42,22 @@ cdef inline void write_tile(element* row, Tile tile, int k, vec a) noexcept nogi
         write(row + offset_of(tile, k), a)
 
 
-cdef inline void prefetch_tile(const char* row, Tile tile) noexcept nogil:
-    cdef const char* start = row + tile.start * sizeof(element)
-    cdef int line
-    for line in range((tile.vectors * LANES * <int>sizeof(element) + CACHE_LINE - 1) // CACHE_LINE):
-        prefetch(start + line * CACHE_LINE)
-    prefetch(start + tile.width * sizeof(element) - 1)  # an unaligned row ends in one more line
+cdef inline const element* tile_of(const char* row, Tile tile) noexcept nogil:
+    return <const element*>opaque(<const element*>row + tile.start)
+
+
+cdef inline void prefetch_tile(const char* row, Tile tile, bint front, bint back) noexcept nogil:
+    """Fetch either half of the tile. Two stages that take one each keep the memory busy in both."""
+    cdef const char* start = <const char*>tile_of(row, tile)
+    cdef int line, size = tile.vectors * LANES * sizeof(element)
+    cdef int lines = (size + CACHE_LINE - 1) // CACHE_LINE
+    if likely(front):
+        for line in range((lines + 1) // 2):
+            prefetch(start + line * CACHE_LINE)
+    if likely(back):
+        for line in range((lines + 1) // 2, lines):
+            prefetch(start + line * CACHE_LINE)
+        prefetch(start + tile.width * sizeof(element) - 1)  # an unaligned row ends in one more line
 
 
 cdef inline bint run_tile_if(

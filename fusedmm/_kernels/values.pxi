@@ -73,7 +73,6 @@ cdef inline int64_t edge_id(const Job* job, int64_t edge) noexcept nogil:
 cdef void start_weights(const Job* job, const Task* task, Block* block) noexcept nogil:
     cdef Py_ssize_t e
     cdef real sign = weight_sign(job)
-    block.weights = block.staged_weights
     if job.values.data == NULL:
         for e in range(min(<int64_t>MAX_BLOCK_EDGES, task.end_edge - task.first_edge)):
             block.staged_weights[e] = sign
@@ -82,6 +81,7 @@ cdef void start_weights(const Job* job, const Task* task, Block* block) noexcept
 cdef inline void read_weights(const Job* job, Block* block) noexcept nogil:
     """One weight per edge. Where they can be, the caller's values are used in place."""
     cdef const Indices* ids = &job.matrix.edge_ids if job.matrix.edge_ids.data != NULL else NULL
+    block.weights = block.staged_weights
     if job.values.data == NULL:
         return
     if (
@@ -92,27 +92,35 @@ cdef inline void read_weights(const Job* job, Block* block) noexcept nogil:
     else:
         convert(job.values.type, job.values.data, job.values.stride, ids, block.first_edge,
                 block.edges, weight_sign(job), block.staged_weights)
-        block.weights = block.staged_weights
+
+
+cdef inline void repeat_as(
+    Py_ssize_t vectors, const real* source, Py_ssize_t count, Py_ssize_t times, real* target
+) noexcept nogil:
+    cdef Py_ssize_t item, k
+    cdef vec value
+    for item in range(count):
+        value = splat(source[item])
+        for k in range(vectors):  # the next item overwrites what this one writes too many
+            store(target + item * times + k * LANES, value)
 
 
 cdef void read_feature_weights(const Job* job, Block* block, real* room) noexcept nogil:
-    """One weight per edge and feature. `room` has a spare row and a spare vector."""
-    cdef Py_ssize_t e, head, k, width = job.width, heads = job.heads, head_width = width // heads
-    cdef real* per_head = room
-    cdef real* target = room + width
-    cdef vec weight
-    block.weights = target
-    for e in range(block.edges):
-        convert(
-            job.values.type,
-            job.values.data + edge_id(job, block.first_edge + e) * job.values.stride,
-            job.values.head_stride, NULL, 0, heads, weight_sign(job),
-            target if head_width == 1 else per_head,
-        )
-        if head_width > 1:
-            for head in range(heads):
-                # The next head overwrites what this one writes too many.
-                weight = splat(per_head[head])
-                for k in range(vectors_in(head_width)):
-                    store(target + head * head_width + k * LANES, weight)
-        target += width
+    """One weight per edge and feature. `room` holds twice that, and a spare vector."""
+    cdef const Values* values = &job.values
+    cdef Py_ssize_t e, heads = job.heads, count = block.edges * heads, times = job.width // heads
+    if job.matrix.edge_ids.data == NULL and values.stride == heads * values.head_stride:
+        convert(values.type, values.data, values.head_stride, NULL, block.first_edge * heads,
+                count, weight_sign(job), room)
+    else:
+        for e in range(block.edges):
+            convert(values.type, values.data + edge_id(job, block.first_edge + e) * values.stride,
+                    values.head_stride, NULL, 0, heads, weight_sign(job), room + e * heads)
+
+    block.weights = room if times == 1 else room + count
+    if times > 2 * LANES:
+        repeat_as(vectors_in(times), room, count, times, room + count)
+    elif times > LANES:
+        repeat_as(2, room, count, times, room + count)
+    elif times > 1:
+        repeat_as(1, room, count, times, room + count)

@@ -5,6 +5,15 @@ typedef uint64_t fm_two_words __attribute__((vector_size(16)));
 
 FM_INLINE void fm_prefetch(const void *address) { __builtin_prefetch(address, 0, 3); }
 
+/* Hides how an address was formed. Otherwise the compiler keeps each vector's offset within a
+ * tile in a register of its own, and soon on the stack. */
+FM_INLINE const void *fm_opaque(const void *address) {
+    __asm__("" : "+r"(address));
+    return address;
+}
+
+#define fm_likely(condition) __builtin_expect(!!(condition), 1)
+
 /* Makes the compiler produce a vector that nothing uses. */
 FM_INLINE void fm_consume(fm_vec a) {
 #if defined(FM_X86)
@@ -38,7 +47,7 @@ FM_INLINE fm_two_words fm_load_bytes(const void *source, int count) {
 
 /* An even count of bytes, fewer than a vector's, as two moves that may overlap. */
 FM_INLINE void fm_copy_bytes(void *target, const void *source, int count) {
-    count &= FM_VECTOR_BYTES - 2; /* changes nothing, but shows the compiler the bounds */
+    source = fm_opaque(source); /* or GCC warns of overruns on paths that no count takes */
 #define FM_COPY_ENDS(size)                                                              \
     if (size < FM_VECTOR_BYTES && count >= size) {                                      \
         memcpy(target, source, size);                                                   \
@@ -93,7 +102,11 @@ FM_INLINE float fm_from_float16(uint16_t stored) {
     return stored & 0x8000 ? -value : value;
 }
 
+#define FM_ELEMENT_AT(lane, addresses) *(const fm_element *)addresses[lane]
+
 #if !FM_HALF
+
+FM_INLINE fm_vec fm_gather(const char **addresses) { return (fm_vec){FM_EACH_LANE(FM_ELEMENT_AT, addresses)}; }
 
 #define fm_read fm_load
 #define fm_write fm_store
@@ -176,6 +189,10 @@ FM_INLINE fm_halves fm_round(fm_vec a) {
 }
 
 #endif
+
+FM_INLINE fm_vec fm_gather(const char **addresses) {
+    return fm_widen((fm_halves){FM_EACH_LANE(FM_ELEMENT_AT, addresses)});
+}
 
 FM_INLINE fm_vec fm_read(const fm_element *source) {
     fm_halves stored;

@@ -1,0 +1,100 @@
+"""The ``fusedmm`` command."""
+
+import argparse
+import platform
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import scipy
+
+from . import __version__, _kernels, _system, _threads
+from ._bench import report
+from ._bench.inputs import power_law_graph, read_matrix
+from ._bench.peers import installed_peers
+
+
+def _threads_line() -> str:
+    if not _kernels.driver.HAS_OPENMP:
+        return "1 (single-threaded: built without OpenMP)"
+    quota = _system.cpu_quota()
+    return (
+        f"{_threads.default_threads()} (OpenMP limit {_kernels.driver.openmp_limit()}, "
+        f"usable cores {_threads.usable_cores()}{f', cgroup quota {quota}' if quota else ''})"
+    )
+
+
+def _info() -> None:
+    supported = ", ".join(_kernels.driver.cpu_instruction_sets())
+    print(f"fusedmm          {__version__}")
+    print(f"instruction set  {_kernels.instruction_set} (this CPU runs {supported})")
+    print(f"threads          {_threads_line()}")
+    print(
+        f"platform         {platform.machine()}, Python {platform.python_version()}, "
+        f"NumPy {np.__version__}, SciPy {scipy.__version__}"
+    )
+
+
+def _bench(path: Path | None, widths: Sequence[int]) -> None:
+    if path is None:
+        name, matrix = "a generated power-law graph", power_law_graph(20_000, 150_000, skew=0.6)
+    else:
+        name, matrix = str(path), read_matrix(path)
+    if matrix.nnz == 0:
+        raise ValueError(f"{name} has no entries, so there is nothing to time")
+    _info()
+    rows, columns = matrix.shape
+    print(f"matrix           {name}: {rows:,} x {columns:,}, {matrix.nnz:,} edges")
+    print("inputs           float32, with random edge values and features\n")
+    for line in report.table_lines(matrix, widths, installed_peers()):
+        print(line, flush=True)
+    print(f"\n{report.LEGEND}")
+
+
+def _width(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"got {text!r}; expected a positive integer")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fusedmm", description="Fused sparse kernels.")
+    parser.add_argument("--version", action="version", version=f"fusedmm {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, dest="command")
+
+    info = commands.add_parser("info", help="print the version, instruction set and threads")
+    info.set_defaults(run=lambda _: _info())
+
+    demo = commands.add_parser("demo", help="time the kernels on a generated graph")
+    demo.set_defaults(run=lambda _: _bench(None, [64]))
+
+    bench = commands.add_parser("bench", help="time the kernels beside the installed peers")
+    bench.add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help="a SciPy .npz or Matrix Market file (default: a generated graph)",
+    )
+    bench.add_argument(
+        "--width",
+        type=_width,
+        action="append",
+        metavar="D",
+        help="features per vertex; may be repeated (default: 32 and 128)",
+    )
+    bench.set_defaults(run=lambda given: _bench(given.file, given.width or [32, 128]))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (ValueError, OSError, MemoryError, ArithmeticError) as error:
+        print(f"fusedmm: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,30 @@
+from collections.abc import Callable
+
+from .._sparse import Sparse
+from .._typing import Array, DType
+
+HAS_OPENMP: bool
+
+def cpu_instruction_sets() -> list[str]: ...
+def openmp_limit() -> int: ...
+def bound_processors() -> int: ...
+def empty(shape: tuple[int, ...], dtype: DType) -> Array: ...
+def has_plain_rows(array: Array) -> bool: ...
+def run(
+    kernel: object,
+    structure: Sparse,
+    stages: tuple[int, ...],
+    x: Array | None,
+    y: Array | None,
+    values: Array | None,
+    out: Array,
+    heads: int,
+    thread_limit: Callable[[], int],
+) -> bool: ...
+def run_limit(
+    kernel: object,
+    structure: Sparse,
+    y: Array,
+    thread_limit: Callable[[], int],
+    prefetch_distance: int,
+) -> None: ...

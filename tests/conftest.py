@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from fusedmm import _kernels, _threads
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_kernels.INSTRUCTION_SETS, scope="module")
+def isa(request):
+    """Repeat on each instruction set that the CPU has, or on the one that FUSEDMM_ISA forces."""
+    if request.param not in _kernels.driver.cpu_instruction_sets():
+        pytest.skip(f"this CPU lacks {request.param}")
+    if (os.environ.get("FUSEDMM_ISA") or request.param) != request.param:
+        pytest.skip("FUSEDMM_ISA forces another instruction set")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_kernels, "instruction_set", request.param)
+        _kernels.kernels_for.cache_clear()
+        yield request.param
+    _kernels.kernels_for.cache_clear()
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    """Let `workers` start more threads than this machine has cores."""
+    monkeypatch.setattr(_threads, "_MACHINE_CORES", 64)
+
+
+@pytest.fixture
+def real_graphs():
+    if not os.environ.get("FUSEDMM_DATA"):
+        pytest.skip("FUSEDMM_DATA names no folder of real graphs")
+    return Path(os.environ["FUSEDMM_DATA"])

@@ -1,0 +1,121 @@
+"""Inputs and comparisons that the tests share."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import fusedmm as fm
+import reference
+
+BFLOAT16 = ml_dtypes.bfloat16
+FLOATS = [np.float32, np.float64, np.float16, BFLOAT16]
+REDUCTIONS = list(reference.AOPS)
+
+each_float = pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: dtype.__name__)
+each_reduction = pytest.mark.parametrize("reduce", REDUCTIONS)
+needs_openmp = pytest.mark.skipif(not fm._kernels.driver.HAS_OPENMP, reason="built without OpenMP")
+
+# Every kernel behind one signature: ours, and the reference.
+KERNELS = {
+    "spmm": (lambda A, X, Y, **k: fm.spmm(A, Y, **k), lambda A, X, Y: reference.spmm(A, Y)),
+    "spmm_max": (
+        lambda A, X, Y, **k: fm.spmm(A, Y, reduce="max", **k),
+        lambda A, X, Y: reference.spmm(A, Y, "max"),
+    ),
+    "edge_dot": (fm.edge_dot, reference.edge_dot),
+    "sddmm": (lambda A, X, Y, **k: fm.sddmm(A, X, Y, **k).data, reference.sddmm),
+}
+for _name, _stages in {
+    "sigmoid": reference.NAMED["sigmoid"],
+    "student_t": reference.NAMED["student_t"],
+    "scalar_message": ("max", "dot", "tanh", "add_vec", "mean"),
+    "vector_message": ("add", "none", "leaky_relu", "mul_col", "min"),
+}.items():
+    KERNELS[_name] = (
+        lambda A, X, Y, stages=_stages, **k: fm.fusedmm(A, X, Y, fm.Pattern(*stages), **k),
+        lambda A, X, Y, stages=_stages: reference.fusedmm(A, X, Y, stages),
+    )
+
+each_kernel = pytest.mark.parametrize("kernel", KERNELS)
+each_kernel_with_out = pytest.mark.parametrize("kernel", [k for k in KERNELS if k != "sddmm"])
+
+
+def run(kernel, *operands, **options):
+    return KERNELS[kernel][0](*operands, **options)
+
+
+def expected(kernel, *operands):
+    return KERNELS[kernel][1](*operands)
+
+
+def matrix(lengths, columns, dtype=np.float32, seed=0):
+    """CSR with these row lengths; unsorted, with duplicates and explicit zeros."""
+    rng = np.random.default_rng(seed)
+    indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    indices = rng.integers(0, max(columns, 1), indptr[-1], dtype=np.int32)
+    data = rng.uniform(-1, 1, indptr[-1]).astype(dtype)
+    data[5::17] = 0
+    return sp.csr_array((data, indices, indptr), (len(lengths), columns))
+
+
+def small_matrix(dtype=np.float32):
+    return matrix([0, 3, 1, 0, 0, 17, 2, 40, 5, 0], 13, dtype)
+
+
+def awkward_matrix(dtype=np.float32):
+    """Runs of empty rows longer than a block, rows across blocks, and hubs that get split."""
+    lengths = [0] * 300 + [1, 255, 256, 257, 0, 16, 1030] + [0, 1, 2, 3] * 150 + [9000, 2, 0]
+    return matrix(lengths, 211, dtype)
+
+
+def features(rows, *shape, dtype=np.float32, seed=1):
+    return np.random.default_rng([seed, rows]).uniform(-1, 1, (rows, *shape)).astype(dtype)
+
+
+def operands(A, width, dtype=np.float32):
+    m, n = A.shape
+    return features(m, width, dtype=dtype), features(n, width, dtype=dtype, seed=2)
+
+
+def assert_close(actual, wanted, note=""):
+    """Allow for arithmetic at the scale of the whole result, then one rounding to its dtype."""
+    arithmetic = np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+    assert actual.shape == wanted.shape, note
+    np.testing.assert_allclose(
+        reference.exact(actual),
+        wanted,
+        rtol=float(ml_dtypes.finfo(actual.dtype).eps) / 2,
+        atol=64 * arithmetic * scale,
+        err_msg=str(note),
+    )
+
+
+def assert_same_bits(actual, wanted):
+    assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+    assert actual.tobytes() == wanted.tobytes()
+
+
+def python(*arguments, **environment):
+    """Run a new interpreter away from the checkout, whose sources could shadow the package."""
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env={**os.environ, **environment},
+        cwd=tempfile.gettempdir(),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def printed_by(code, **environment):
+    finished = python("-c", textwrap.dedent(code), **environment)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout.strip()

@@ -1,0 +1,164 @@
+import copy
+import pickle
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as linalg
+
+import fusedmm as fm
+import reference
+from support import assert_close, assert_same_bits, features, operands, small_matrix
+
+
+@pytest.fixture(params=["csr", "csc", "coo"])
+def A(request):
+    A = small_matrix(np.float64)
+    if request.param == "coo":
+        rows, columns, values = (array[::-1] for array in reference.edges(A))
+        return sp.coo_array((values, (rows, columns)), A.shape)
+    return A if request.param == "csr" else A.T
+
+
+def test_data_and_tocoo_are_in_edge_order(A):
+    P = fm.plan(A)
+    assert (P.shape, P.nnz, P.dtype) == (A.shape, A.nnz, A.dtype)
+    assert_same_bits(P.data, A.data.copy())
+    np.testing.assert_equal(reference.edges(P.tocoo()), reference.edges(A))
+
+
+def test_tocsr_keeps_duplicates(A):
+    converted = fm.plan(A).tocsr()
+    assert (type(converted), converted.nnz) == (sp.csr_array, A.nnz)
+    assert_close(converted.toarray(), A.toarray())
+
+
+def test_nothing_reaches_a_plan(A):
+    P, X = fm.plan(A), features(A.shape[1], 3)
+    before = P @ X
+    for outside in (A, P.tocsr(), P.tocoo(), fm.sddmm(P, *operands(A, 2))):
+        outside.data[:] = 9
+        (outside.col if outside.format == "coo" else outside.indices)[:] = 0
+    with pytest.raises(ValueError, match="read-only"):
+        P.data[0] = 1
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        P.data.flags.writeable = True
+    assert_same_bits(P @ X, before)
+
+
+def test_the_transpose_is_cached_and_keeps_the_edge_order(A):
+    P = fm.plan(A)
+    X, Y = operands(A, 4)
+    assert P.T is P.T is P.transpose() is P.H
+    assert P.T.T is P
+    assert_same_bits(P.T.data, P.data)
+    assert_close(P.T @ X, reference.spmm(A.T, X))
+    assert_close(fm.edge_dot(P.T, Y, X), reference.edge_dot(A, X, Y))
+
+
+def test_a_transpose_does_not_keep_its_original_alive(A):
+    P = fm.plan(A)
+    transposed, original = P.T, weakref.ref(P)
+    del P
+    assert original() is None
+    np.testing.assert_equal(reference.edges(transposed.T.tocoo()), reference.edges(A))
+
+
+def test_with_values(A):
+    P, X, w = fm.plan(A), features(A.shape[1], 3), features(A.nnz)
+    wanted = reference.spmm(A, X, values=w)
+    Q = P.with_values(w)
+    w[:] = 0
+    assert Q.dtype == np.float32
+    assert_close(Q @ X, wanted)
+    assert_close(P @ X, reference.spmm(A, X))
+    assert_same_bits(Q.T.data, Q.data)
+    assert P.with_values(w.astype(np.float16)).tocsr().dtype == np.float32
+    with pytest.raises(ValueError, match=rf"w has shape \(2,\); expected \({A.nnz},\)"):
+        P.with_values([1, 2])
+
+
+def test_sddmm_is_csr_only_in_csr_order(A):
+    X, Y = operands(A, 3)
+    S = fm.sddmm(fm.plan(A), X, Y)
+    assert S.format == ("csr" if A.format == "csr" else "coo")
+    np.testing.assert_equal(reference.edges(S)[:2], reference.edges(A)[:2])
+    assert fm.sddmm(fm.plan(A.tocsr().tocoo()), X, Y).format == "csr"
+
+
+def test_products(A):
+    P, dense = fm.plan(A), A.toarray()
+    X, Y = operands(A, 4, np.float64)
+    assert isinstance(P, linalg.LinearOperator)
+    assert_close(P @ Y[:, 0], dense @ Y[:, 0])
+    assert_close(P @ Y.reshape(-1, 2, 2), (dense @ Y).reshape(-1, 2, 2))
+    assert_close(P.matvec(Y[:, :1]), dense @ Y[:, :1])
+    assert_close(P.rmatmat(X), dense.T @ X)
+    assert_close(X.T @ P, X.T @ dense)
+    assert_close((2 * P + P) @ Y, 3 * dense @ Y)
+    assert_close((P.T @ P) @ Y, dense.T @ dense @ Y)
+    product = P @ sp.coo_matrix(Y)
+    assert type(product) is sp.csr_array
+    assert_close(product.toarray(), dense @ Y)
+    with pytest.raises(ValueError, match="B has shape"):
+        P @ sp.coo_array(X)
+
+
+def test_a_complex_adjoint_conjugates():
+    A = sp.csr_array([[1j, 2], [0, 3 - 1j]])
+    np.testing.assert_array_equal(fm.plan(A).H @ np.eye(2), A.toarray().conj().T)
+
+
+def test_scipy_solves_with_a_plan():
+    A = sp.diags([-1.0, 4.0, -1.0], [-1, 0, 1], (50, 50), "csr")
+    x, status = linalg.cg(fm.plan(A), np.ones(50), atol=0)
+    assert status == 0
+    np.testing.assert_allclose(A @ x, 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("clone", [lambda P: pickle.loads(pickle.dumps(P)), copy.deepcopy, copy.copy])
+def test_pickling_keeps_the_edge_order(A, clone):
+    P = fm.plan(A)
+    for original in (P, P.T):
+        restored, X = clone(original), features(original.shape[1], 3)
+        np.testing.assert_equal(reference.edges(restored.tocoo()), reference.edges(original.tocoo()))
+        assert_same_bits(restored @ X, original @ X)
+        assert not restored.data.flags.writeable
+
+
+def test_a_plan_pickled_in_format_1_opens():
+    P = pickle.loads((Path(__file__).parent / "stored" / "plan-v1.pickle").read_bytes())
+    np.testing.assert_equal(reference.edges(P.tocoo()), ([1, 0, 1, 1], [2, 1, 0, 2], [1, 2, 0, 4]))
+    assert_same_bits(P @ np.float32([1, 10, 100]), np.float32([20, 500]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 99}, "format version 99.*upgrade"),
+        ({"edge_ids": np.array([0, 0])}, "damaged"),
+        ({"edge_ids": np.array([1, 2])}, "damaged"),
+        ({"edge_ids": np.array([1, 0, 5])}, "damaged"),
+        ({"indices": np.array([0, 7])}, "out of range"),
+    ],
+)
+def test_a_damaged_or_newer_pickle_is_refused(change, message):
+    state = fm.plan(sp.identity(2)).__getstate__() | change
+    with pytest.raises(ValueError, match=message):
+        fm.Plan.__new__(fm.Plan).__setstate__(state)
+
+
+def test_explain():
+    text = fm.plan(small_matrix()).explain()
+    assert "10 x 13, 68 edges, float32" in text
+    assert "longest 40, 4 empty" in text
+    assert "0 x 0" in fm.plan(sp.csr_array((0, 0))).explain()
+
+
+def test_plan_arguments(A):
+    P = fm.plan(A, schedule=None)
+    assert fm.plan(P) is P
+    with pytest.raises(TypeError, match="schedule is 8; expected None"):
+        fm.plan(A, schedule=8)
