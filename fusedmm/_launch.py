@@ -39,13 +39,14 @@ def launch(
     out: Array,
     thread_limit: Callable[[], int],
 ) -> Array:
-    """Fill `out` by the ROWS or EDGES kernel. An operand that no stage reads is the other one."""
+    """Fill `out` by the ROWS or EDGES kernel. Pass X as Y, or Y as X, if no stage reads that."""
     if X.size == 0 or Y.size == 0 or A.nnz == 0:
         A.check()
         out[...] = 0
         return out
     if A.by_row is not None and kernel == "ROWS" and (values is None or values is A.data):
-        A, values = A.by_row, None if values is None else A.by_row.data
+        A = A.by_row
+        values = None if values is None else A.data
 
     y = _plain_rows(Y, element)
     x = y if X is Y else _plain_rows(X, element)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -99,7 +99,7 @@ class Plan(Snapshot, LinearOperator):
         self._adopt(_snapshot(as_sparse(A)))
 
     def _adopt(self, sparse: Sparse) -> "Plan":
-        LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)
+        LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)  # type: ignore[call-arg]
         if sparse.edge_ids is not None:
             sparse.by_row = dataclasses.replace(sparse, data=sparse.data_by_row(), edge_ids=None)
         self._sparse = sparse
@@ -118,15 +118,15 @@ class Plan(Snapshot, LinearOperator):
         return self._sparse.data
 
     @property
-    def T(self) -> "Plan":
+    def T(self) -> "Plan":  # type: ignore[override]
         """The plan of the transpose, with the same edge order. It is made once and kept."""
-        original = self._transposed_from and self._transposed_from()
+        original = None if self._transposed_from is None else self._transposed_from()
         if original is not None:
             return original
         if self._transposed is None:
             rows, columns = self._sparse.coordinates()
             flipped = from_coordinates((self.shape[1], self.shape[0]), columns, rows, self.data)
-            transposed = Plan.__new__(Plan)._adopt(_snapshot(flipped))
+            transposed = object.__new__(Plan)._adopt(_snapshot(flipped))
             transposed._transposed_from = weakref.ref(self)
             self._transposed = transposed
         return self._transposed
@@ -157,7 +157,7 @@ class Plan(Snapshot, LinearOperator):
         if values.shape != (self.nnz,):
             raise ValueError(f"w has shape {values.shape}; expected ({self.nnz},), one per edge")
         sparse = dataclasses.replace(self._sparse, data=_stored_values(values), by_row=None)
-        return Plan.__new__(Plan)._adopt(sparse)
+        return object.__new__(Plan)._adopt(sparse)
 
     def explain(self) -> str:
         """Describe the matrix, its layout and the kernels that will run on it."""
@@ -175,16 +175,15 @@ class Plan(Snapshot, LinearOperator):
         )
 
     def __matmul__(self, other: Any) -> Any:
-        if isinstance(other, LinearOperator) or np.isscalar(other):
-            return super().__matmul__(other)
-        return self._matmat(other)
+        return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
     def _matmat(self, X: Any) -> Any:
         if not scipy.sparse.issparse(X):
             return spmm(self, X)
-        if X.ndim != 2 or X.shape[0] != self.shape[1]:
-            raise ValueError(f"B has shape {X.shape}; expected ({self.shape[1]}, k)")
-        return self.tocsr() @ Plan(X).tocsr()
+        B = Plan(cast(SciPySparse, X))
+        if B.shape[0] != self.shape[1]:
+            raise ValueError(f"B has shape {B.shape}; expected ({self.shape[1]}, k)")
+        return self.tocsr() @ B.tocsr()
 
     def _matvec(self, x: Array) -> Array:
         return spmm(self, x)

@@ -1,6 +1,5 @@
 """The kernels that give one result per edge: edge_dot and sddmm."""
 
-import scipy.sparse
 from numpy.typing import ArrayLike
 
 from ._dense import as_features, check_out, check_same_width, edge_values
@@ -10,7 +9,7 @@ from ._launch import launch
 from ._pattern import Pattern
 from ._sparse import Snapshot, as_sparse
 from ._threads import thread_limit
-from ._typing import Array, SciPySparse
+from ._typing import Array, Sampled, SciPySparse
 
 _DOT = Pattern("mul", "sum", "identity", "mul_col", "sum")  # only its first two stages run
 
@@ -79,7 +78,7 @@ def sddmm(
     *,
     weighted: bool = True,
     workers: int | None = None,
-) -> scipy.sparse.csr_array | scipy.sparse.csc_array | scipy.sparse.coo_array:
+) -> Sampled:
     """The sampled product ``a_ij * (X[i] @ Y[j])``, at the entries stored in `A`.
 
     Time is O(m + nnz d).

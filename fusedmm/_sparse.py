@@ -8,7 +8,7 @@ import scipy.sparse
 
 from ._dtypes import is_number
 from ._kernels import group_by_row
-from ._typing import Array
+from ._typing import Array, Sampled
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1
@@ -54,14 +54,16 @@ class Sparse:
         ordered_columns[self.edge_ids] = self.indices
         return ordered_rows, ordered_columns
 
-    def like(self, data: Array) -> Any:
+    def like(self, data: Array) -> Sampled:
         """A sparse array with these entries in edge order, that shares only `data`."""
         source = self.source
         if source is not None and source.format == "csc":
             indices = source.indices[: self.nnz].copy()
             return scipy.sparse.csc_array((data, indices, source.indptr.copy()), self.shape)
         if source is not None and source.format == "coo":
-            return scipy.sparse.coo_array((data, (source.row.copy(), source.col.copy())), self.shape)
+            return scipy.sparse.coo_array(
+                (data, (source.row.copy(), source.col.copy())), self.shape
+            )
         if self.edge_ids is not None:
             return scipy.sparse.coo_array((data, self.coordinates()), self.shape)
         return scipy.sparse.csr_array((data, self.indices.copy(), self.indptr.copy()), self.shape)
@@ -170,7 +172,9 @@ def _data(given: Any) -> Array:
 def _expand(indptr: Array) -> Array:
     """The line of each entry."""
     lines = len(indptr) - 1
-    return np.repeat(np.arange(lines, dtype=_INT64 if lines > _INT32_MAX else _INT32), np.diff(indptr))
+    return np.repeat(
+        np.arange(lines, dtype=_INT64 if lines > _INT32_MAX else _INT32), np.diff(indptr)
+    )
 
 
 def _check_indptr(indptr: Array, name: str) -> None:

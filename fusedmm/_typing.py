@@ -9,3 +9,4 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 SciPySparse: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
+Sampled: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array | scipy.sparse.coo_array

@@ -9,10 +9,10 @@ import textwrap
 import ml_dtypes
 import numpy as np
 import pytest
+import reference
 import scipy.sparse as sp
 
 import fusedmm as fm
-import reference
 
 BFLOAT16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float64, np.float16, BFLOAT16]

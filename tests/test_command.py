@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from support import printed_by, python, small_matrix
 
 import fusedmm as fm
 from fusedmm import _cli, _kernels
 from fusedmm._bench import peers, timing
 from fusedmm._bench.inputs import power_law_graph, read_matrix
-from support import printed_by, python, small_matrix
 
 MATRIX_MARKET = "%%MatrixMarket matrix coordinate real general\n% a note\n2 3 2\n1 2 0.5\n2 3 -1\n"
 

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
-
-import fusedmm as fm
 import reference
+import scipy.sparse as sp
 from support import (
     BFLOAT16,
     assert_close,
@@ -19,6 +17,8 @@ from support import (
     run,
     small_matrix,
 )
+
+import fusedmm as fm
 
 
 def shifted(array, offset):
@@ -242,7 +242,11 @@ def bad_calls():
         (lambda: fm.spmm(A, X, reduce=max), TypeError, "reduce is .*; expected one of 'sum'"),
         (lambda: fm.spmm(A, X, weighted=w), TypeError, "weighted is of type ndarray"),
         (lambda: fm.spmm(A, X, values=w, weighted=False), ValueError, "values .* weighted=False"),
-        (lambda: fm.spmm(A, X, values=w[1:]), ValueError, r"values has shape \(8,\); expected \(9,"),
+        (
+            lambda: fm.spmm(A, X, values=w[1:]),
+            ValueError,
+            r"values has shape \(8,\); expected \(9,",
+        ),
         (lambda: fm.spmm(A, X, values=np.ones((9, 2))), ValueError, r"expected .* \(9, 3\)"),
         (lambda: fm.spmm(A, X, values=w * 1j), TypeError, "values has dtype complex128"),
         (lambda: fm.spmm(A * 1j, X, reduce="max"), TypeError, "A has dtype complex128"),

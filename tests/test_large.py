@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from support import assert_same_bits, each_kernel, features, matrix, run
 
 import fusedmm as fm
-from support import assert_same_bits, each_kernel, features, matrix, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("isa")]
 
@@ -14,7 +14,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("isa")]
 @pytest.mark.parametrize(("columns", "width"), [(2**24 + 9, 128), (2**32 + 9, 1)])
 def test_neighbours_far_into_the_features(kernel, columns, width):
     near = matrix([3, 0, 9], 6)
-    far = sp.csr_array((near.data, near.indices + np.int64([columns - 6]), near.indptr), (3, columns))
+    far = sp.csr_array(
+        (near.data, near.indices + np.int64([columns - 6]), near.indptr), (3, columns)
+    )
     if columns < 2**31:
         far.indices = far.indices.astype(np.int32)
     X, Y = features(3, width, dtype=np.float16), np.zeros((columns, width), np.float16)

@@ -2,9 +2,9 @@ import dataclasses
 import pickle
 
 import pytest
+from support import assert_same_bits, operands, small_matrix
 
 import fusedmm as fm
-from support import assert_same_bits, operands, small_matrix
 
 NAMES = ("sub", "norm", "tanh", "mul_vec", "mean")
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 import scipy.sparse as sp
 import scipy.sparse.linalg as linalg
+from support import assert_close, assert_same_bits, features, operands, small_matrix
 
 import fusedmm as fm
-import reference
-from support import assert_close, assert_same_bits, features, operands, small_matrix
 
 
 @pytest.fixture(params=["csr", "csc", "coo"])
@@ -118,12 +118,16 @@ def test_scipy_solves_with_a_plan():
     np.testing.assert_allclose(A @ x, 1, atol=1e-3)
 
 
-@pytest.mark.parametrize("clone", [lambda P: pickle.loads(pickle.dumps(P)), copy.deepcopy, copy.copy])
+@pytest.mark.parametrize(
+    "clone", [lambda P: pickle.loads(pickle.dumps(P)), copy.deepcopy, copy.copy]
+)
 def test_pickling_keeps_the_edge_order(A, clone):
     P = fm.plan(A)
     for original in (P, P.T):
         restored, X = clone(original), features(original.shape[1], 3)
-        np.testing.assert_equal(reference.edges(restored.tocoo()), reference.edges(original.tocoo()))
+        np.testing.assert_equal(
+            reference.edges(restored.tocoo()), reference.edges(original.tocoo())
+        )
         assert_same_bits(restored @ X, original @ X)
         assert not restored.data.flags.writeable
 

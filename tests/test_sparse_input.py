@@ -5,10 +5,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
-
-import fusedmm as fm
 import reference
+import scipy.sparse as sp
 from support import (
     assert_close,
     each_kernel,
@@ -20,6 +18,8 @@ from support import (
     run,
     small_matrix,
 )
+
+import fusedmm as fm
 
 FORMATS = ["csr", "csc", "coo", "bsr", "dia", "lil", "dok"]
 

@@ -12,9 +12,6 @@ import threading
 import numpy as np
 import pytest
 import threadpoolctl
-
-import fusedmm as fm
-from fusedmm import _system, _threads
 from support import (
     assert_same_bits,
     each_kernel,
@@ -24,6 +21,9 @@ from support import (
     printed_by,
     run,
 )
+
+import fusedmm as fm
+from fusedmm import _system, _threads
 
 needs_two_cores = pytest.mark.skipif(_threads.usable_cores() < 2, reason="needs two cores")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -178,7 +178,9 @@ def test_a_first_import_in_a_child_whose_parent_ran_openmp():
 @pytest.mark.parametrize("imports", ["import torch, fusedmm", "import fusedmm, torch"])
 def test_beside_pytorch_in_either_import_order(imports):
     work = "for _ in range(3): threads_started(); total = torch.ones(10**6).exp().log().sum()"
-    assert printed_by(f"{imports}\n{BIG_CALL}\n{work}\nprint(round(float(total), -2))") == "1000000.0"
+    assert (
+        printed_by(f"{imports}\n{BIG_CALL}\n{work}\nprint(round(float(total), -2))") == "1000000.0"
+    )
 
 
 def test_no_call_changes_the_thread_limits():

@@ -7,6 +7,7 @@ import io
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -16,7 +17,9 @@ from .._plan import plan
 from .._typing import Array
 
 
-def power_law_graph(vertices: int, edges: int, skew: float, seed: int = 0) -> scipy.sparse.csr_array:
+def power_law_graph(
+    vertices: int, edges: int, skew: float, seed: int = 0
+) -> scipy.sparse.csr_array:
     """Draw both ends of each edge in proportion to ``rank ** -skew``; shuffle and symmetrise."""
     rng = np.random.default_rng(seed)
     popularity = np.arange(1, vertices + 1) ** -skew
@@ -33,15 +36,15 @@ def read_matrix(path: Path) -> scipy.sparse.csr_array:
     if not name.endswith((".npz", ".mtx", ".mtx.gz")):
         raise ValueError(f"{path}: expected a .npz, .mtx or .mtx.gz file")
     content = path.read_bytes()
+    matrix: Any
     try:
         if name.endswith(".npz"):
             matrix = scipy.sparse.load_npz(io.BytesIO(content))
         else:
             text = gzip.decompress(content) if name.endswith(".gz") else content
             matrix = scipy.io.mmread(io.BytesIO(text.removeprefix(codecs.BOM_UTF8)))
-        if not scipy.sparse.issparse(matrix):
-            matrix = scipy.sparse.coo_array(matrix)
-        return plan(matrix).tocsr()
+        dense = isinstance(matrix, np.ndarray)
+        return plan(scipy.sparse.coo_array(matrix) if dense else matrix).tocsr()
     except (
         ValueError, TypeError, KeyError, OverflowError, EOFError, OSError, MemoryError,
         zipfile.BadZipFile, zlib.error,

@@ -35,7 +35,9 @@ def _scipy(inputs: Inputs) -> Ways:
         result = np.empty(A.nnz, np.float32)
         for start in range(0, A.nnz, step):
             part = slice(start, start + step)
-            np.einsum("ij,ij->i", X.take(rows[part], 0), Y.take(A.indices[part], 0), out=result[part])
+            np.einsum(
+                "ij,ij->i", X.take(rows[part], 0), Y.take(A.indices[part], 0), out=result[part]
+            )
         return result
 
     def two_step() -> object:

@@ -40,7 +40,7 @@ def limit_call(inputs: Inputs) -> Call:
 
 
 def _numbers(result: Any) -> Array:
-    return np.asarray(result.data if scipy.sparse.issparse(result) else result)
+    return np.asarray(result.data if isinstance(result, scipy.sparse.csr_array) else result)
 
 
 def check_agreement(work: str, peer: str, ours: object, theirs: object) -> None:

@@ -102,7 +102,7 @@ cdef bint run_job(kernel, const Job* job, int64_t cost, int threads) except -1:
     run.kernel = <const Kernel*>PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
     run.job = job
     run.scratch_bytes = (run.kernel.scratch_bytes(job) // CACHE_LINE + 2) * CACHE_LINE
-    owner = aligned_bytes(  # no-cython-lint: keeps the memory alive
+    owner = aligned_bytes(  # no-cython-lint
         threads * run.scratch_bytes + most_tasks(&job.matrix, cost) * sizeof(Task), &run.scratch
     )
     run.tasks = <Task*>(run.scratch + threads * run.scratch_bytes)

@@ -30,7 +30,8 @@ cdef enum:
 
 cdef inline Py_ssize_t cached_edges(const Job* job) noexcept nogil:
     cdef Py_ssize_t edges = BLOCK_BYTES // (job.width * sizeof(element))
-    return min(max(edges - edges % MAX_LANES, <Py_ssize_t>MAX_LANES), <Py_ssize_t>MAX_PREFETCH_DISTANCE)
+    edges = max(edges - edges % MAX_LANES, <Py_ssize_t>MAX_LANES)
+    return min(edges, <Py_ssize_t>MAX_PREFETCH_DISTANCE)  # a block prefetches the next one
 
 
 cdef inline Block* start_task(const Job* job, const Task* task, char* scratch) noexcept nogil:

@@ -43,7 +43,7 @@ cdef bint run_team(Work work, void* context, Py_ssize_t items, int threads) exce
         return succeeded
 
     cdef Share* shares
-    owner = aligned_bytes(threads * sizeof(Share), <char**>&shares)  # no-cython-lint: keeps it alive
+    owner = aligned_bytes(threads * sizeof(Share), <char**>&shares)  # no-cython-lint
     for thread in range(threads):
         shares[thread].next = items * thread // threads
         shares[thread].end = items * (thread + 1) // threads

@@ -5,8 +5,6 @@ import mmap
 
 import numpy as np
 import pytest
-
-import fusedmm as fm
 import reference
 from support import (
     assert_close,
@@ -19,6 +17,8 @@ from support import (
     operands,
     run,
 )
+
+import fusedmm as fm
 
 pytestmark = pytest.mark.usefixtures("isa")
 each_side = pytest.mark.parametrize("side", ["start", "end"])

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
-
-import fusedmm as fm
 import reference
+import scipy.sparse as sp
 from support import (
     BFLOAT16,
     assert_close,
@@ -20,6 +18,8 @@ from support import (
     run,
     small_matrix,
 )
+
+import fusedmm as fm
 
 pytestmark = pytest.mark.usefixtures("isa")
 each_half = pytest.mark.parametrize("dtype", [np.float16, BFLOAT16], ids=["float16", "bfloat16"])
@@ -73,7 +73,9 @@ def test_non_finite_features(kernel, dtype, special, width):
 def test_one_non_finite_neighbour_anywhere_in_a_split_row(reduce, special, place):
     X = np.ones((20_000, 2), np.float32)
     X[place, 0] = special
-    assert_close(fm.spmm(one_row(20_000), X, reduce=reduce), reference.spmm(one_row(20_000), X, reduce))
+    assert_close(
+        fm.spmm(one_row(20_000), X, reduce=reduce), reference.spmm(one_row(20_000), X, reduce)
+    )
 
 
 @each_float

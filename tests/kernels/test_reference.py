@@ -4,12 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+import reference
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import fusedmm as fm
-import reference
 from support import (
     FLOATS,
     KERNELS,
@@ -25,6 +23,8 @@ from support import (
     run,
     small_matrix,
 )
+
+import fusedmm as fm
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -134,7 +134,9 @@ def test_spmm_heads_and_values(shape, reduce, dtype):
 def test_spmm_heads_on_a_split_row_in_another_edge_order(reduce):
     A = awkward_matrix().tocsc()
     X, values = features(A.shape[1], 4, 4), features(A.nnz, 4)
-    assert_close(fm.spmm(A, X, reduce=reduce, values=values), reference.spmm(A, X, reduce, values=values))
+    assert_close(
+        fm.spmm(A, X, reduce=reduce, values=values), reference.spmm(A, X, reduce, values=values)
+    )
 
 
 @each_float
@@ -168,7 +170,13 @@ def matrices(draw):
 
 
 @settings(max_examples=120)
-@given(matrices(), st.sampled_from(list(KERNELS)), st.integers(0, 150), st.sampled_from(FLOATS), st.booleans())
+@given(
+    matrices(),
+    st.sampled_from(list(KERNELS)),
+    st.integers(0, 150),
+    st.sampled_from(FLOATS),
+    st.booleans(),
+)
 def test_random_calls(A, kernel, width, dtype, planned):
     X, Y = operands(A, width, dtype)
     assert_close(run(kernel, fm.plan(A) if planned else A, X, Y), expected(kernel, A, X, Y))
@@ -177,7 +185,10 @@ def test_random_calls(A, kernel, width, dtype, planned):
 @settings(max_examples=120)
 @given(matrices(), st.sampled_from(ALL_PATTERNS), st.integers(1, 70), st.booleans())
 def test_random_patterns(A, stages, width, weighted):
-    X, Y = sixteenths(A.shape[0], width, np.float64, 5), sixteenths(A.shape[1], width, np.float64, 6)
+    X, Y = (
+        sixteenths(A.shape[0], width, np.float64, 5),
+        sixteenths(A.shape[1], width, np.float64, 6),
+    )
     assert_close(
         fm.fusedmm(A, X, Y, fm.Pattern(*stages), weighted=weighted),
         reference.fusedmm(A, X, Y, stages, weighted=weighted),

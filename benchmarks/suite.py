@@ -1,0 +1,28 @@
+"""The graph suite: six real graphs from the folder that FUSEDMM_DATA names, and two generated."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+import scipy.sparse
+
+from fusedmm._bench.inputs import power_law_graph
+
+REAL = ("cora", "pubmed", "blogcatalog", "dblp-2010", "cnr-2000", "bcsstk32")
+GENERATED = {
+    "sparse-social": {"vertices": 1_138_499, "edges": 2_990_443, "skew": 0.66},
+    "dense-social": {"vertices": 132_534, "edges": 10_000_000, "skew": 0.35},
+}
+GRAPHS = (*REAL, *GENERATED)
+WIDTHS = (32, 128)
+
+
+@functools.cache
+def graph(name: str) -> scipy.sparse.csr_array:
+    if name in GENERATED:
+        return power_law_graph(**GENERATED[name])
+    if not os.environ.get("FUSEDMM_DATA"):
+        pytest.skip("FUSEDMM_DATA names no folder of real graphs")
+    matrix = scipy.sparse.load_npz(Path(os.environ["FUSEDMM_DATA"], f"{name}.npz"))
+    return scipy.sparse.csr_array(matrix)

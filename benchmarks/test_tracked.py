@@ -1,0 +1,45 @@
+"""The cases that regression.py tracks, each beside the limit loop. They need no data or peer."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+import pytest
+import threadpoolctl
+
+import fusedmm as fm
+from fusedmm._bench import timing
+from fusedmm._bench.inputs import power_law_graph, random_inputs
+from fusedmm._bench.works import limit_call, our_calls
+
+# Name: vertices, edges drawn, width, threads.
+GRAPHS = {"short rows": (20_000, 60_000, 32, 1), "long rows": (6_000, 150_000, 128, 2)}
+
+
+def tracked_calls(inputs):
+    A, X = inputs.A, inputs.X
+    halved, heads = X.astype(ml_dtypes.bfloat16), X.reshape(len(X), 4, -1)
+    values = np.ones((A.nnz, 4), np.float32)
+    fused = functools.partial(fm.fusedmm, A, X, X)
+    return {
+        **our_calls(inputs),
+        "spmm bfloat16": lambda: fm.spmm(A, halved),
+        "spmm heads": lambda: fm.spmm(A, heads, values=values),
+        "student_t": lambda: fused("student_t"),
+        "any message": lambda: fused(fm.Pattern("add", "dot", "relu", "add_vec", "max")),
+    }
+
+
+@pytest.fixture(scope="module", params=GRAPHS)
+def graph(request):
+    vertices, edges, width, threads = GRAPHS[request.param]
+    inputs = random_inputs(power_law_graph(vertices, edges, skew=0.5), width)
+    with threadpoolctl.threadpool_limits(threads, "openmp"):
+        yield request.param, tracked_calls(inputs), limit_call(inputs)
+
+
+@pytest.mark.parametrize("work", tracked_calls(random_inputs(power_law_graph(2, 1, 0), 4)))
+def test_beside_the_limit(race, graph, work, monkeypatch):
+    name, calls, limit = graph
+    monkeypatch.setattr(timing, "_TURN_S", 0.01)  # many short turns follow the machine's drift
+    race(work, name, calls[work], {"limit": limit}, turns=41)
