@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 TRACKED = HERE / "test_tracked.py"
 TOLERANCE = 1.25
 RETRIES = 2  # noise passes; a real slowdown shows every time
@@ -21,11 +21,9 @@ RETRIES = 2  # noise passes; a real slowdown shows every time
 
 def measure(path: Path, names: Sequence[str] = ()) -> Any:
     tests = [f"{TRACKED}::{name}" for name in names] or [str(TRACKED)]
-    # Not "python -m pytest", which would put the checkout's sources first on the path.
-    pytest = Path(sys.executable).with_name("pytest")
-    subprocess.run(
-        [pytest, "-q", "--benchmark-quiet", f"--benchmark-json={path}", *tests], check=True
-    )
+    options = ["-q", "--benchmark-quiet", f"--benchmark-json={path}"]
+    # Away from the checkout's root, whose sources could shadow the installed package.
+    subprocess.run([sys.executable, "-m", "pytest", *options, *tests], check=True, cwd=HERE)
     return json.loads(path.read_text(encoding="utf-8"))
 
 

@@ -15,6 +15,8 @@ def isa(request):
     """Repeat on each instruction set that the CPU has, or on the one that FUSEDMM_ISA forces."""
     if request.param not in _kernels.driver.cpu_instruction_sets():
         pytest.skip(f"this CPU lacks {request.param}")
+    if request.param not in _kernels.driver.BUILT_SETS:
+        pytest.skip(f"built without {request.param}")
     if (os.environ.get("FUSEDMM_ISA") or request.param) != request.param:
         pytest.skip("FUSEDMM_ISA forces another instruction set")
     with pytest.MonkeyPatch.context() as patch:

@@ -1,6 +1,7 @@
 """The fusedmm command, and the choice of instruction set at import."""
 
 import gzip
+import importlib.metadata
 import re
 
 import numpy as np
@@ -28,7 +29,8 @@ def quick(monkeypatch):
 def test_info():
     text = python("-m", "fusedmm", "info", OMP_NUM_THREADS="1", FUSEDMM_ISA="").stdout
     assert re.search(rf"fusedmm +{re.escape(fm.__version__)}", text)
-    assert re.search(f"instruction set +{_kernels.driver.cpu_instruction_sets()[0]}", text)
+    usable = filter(_kernels.driver.BUILT_SETS.__contains__, _kernels.driver.cpu_instruction_sets())
+    assert re.search(f"instruction set +{next(usable)}", text)
     assert re.search("threads +1 ", text)
     assert ("without OpenMP" in text) != _kernels.driver.HAS_OPENMP
 
@@ -45,10 +47,16 @@ def test_forcing_an_instruction_set(forced):
         print(*[name for name in sys.modules if "_stages_" in name])
     """
     printed = printed_by(code, FUSEDMM_ISA=forced)
-    if forced in _kernels.driver.cpu_instruction_sets():
-        assert printed == f"fusedmm._kernels._stages_{forced}_float64"
-    else:
+    if forced not in _kernels.driver.cpu_instruction_sets():
         assert f"FUSEDMM_ISA is '{forced}', which this CPU lacks" in printed
+    elif forced not in _kernels.driver.BUILT_SETS:
+        assert f"built without {forced}" in printed
+    else:
+        assert printed == f"fusedmm._kernels._stages_{forced}_float64"
+
+
+def test_the_version_is_the_distributions():
+    assert fm.__version__ == importlib.metadata.version("fusedmm")
 
 
 def test_an_unknown_instruction_set():

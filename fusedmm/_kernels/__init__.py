@@ -40,7 +40,11 @@ def _choose_instruction_set(forced: str) -> str:
         raise ImportError(
             f"FUSEDMM_ISA is {forced!r}, which this CPU lacks; it supports {', '.join(supported)}"
         )
-    return forced or supported[0]
+    wanted = [forced] if forced else supported
+    for name in wanted:
+        if name in driver.BUILT_SETS:
+            return name
+    raise ImportError(f"fusedmm was built without {' and '.join(wanted)}: see the x86_sets option")
 
 
 instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))

@@ -4,6 +4,7 @@ from .._sparse import Sparse
 from .._typing import Array, DType
 
 HAS_OPENMP: bool
+BUILT_SETS: list[str]
 
 def cpu_instruction_sets() -> list[str]: ...
 def openmp_limit() -> int: ...

@@ -20,6 +20,7 @@ cdef extern from "<fenv.h>" nogil:
 
 cdef extern from "cpu.h" nogil:
     bint FM_OPENMP
+    const char* FM_BUILT_SETS
     bint fm_has_avx2()
     bint fm_has_avx512()
     int fm_thread_limit()
@@ -32,6 +33,7 @@ include "team.pxi"
 include "locality.pxi"
 
 HAS_OPENMP = FM_OPENMP
+BUILT_SETS = FM_BUILT_SETS.decode("ascii").split()
 
 cdef enum:
     TASKS_PER_THREAD = 2  # with less, waking a thread costs more than it saves
@@ -133,8 +135,11 @@ def run(
     memset(&job, 0, sizeof(job))
     job.matrix = matrix_of(structure)
     # An operand that no stage reads is one valid row, repeated.
-    job.x = Rows(cnp.PyArray_BYTES(features), 0) if x is None else rows_of(x)
-    job.y = Rows(cnp.PyArray_BYTES(features), 0) if y is None else rows_of(y)
+    job.x = job.y = Rows(cnp.PyArray_BYTES(features), 0)
+    if x is not None:
+        job.x = rows_of(x)
+    if y is not None:
+        job.y = rows_of(y)
     job.out = rows_of(out)
     if values is not None:
         job.values = values_of(values)

@@ -73,9 +73,10 @@ cdef bint copy_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
 
 cdef tuple aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, int threads):
     """Repoint `operand` at a copy whose rows start on cache lines; return its workspace."""
-    cdef Rows target = Rows(NULL, (row_bytes + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
-    cdef Rows source = operand[0]
-    cdef Copy copy = Copy(source, target, rows, row_bytes, COPY_ITEM_BYTES // row_bytes + 1)
+    cdef Copy copy
+    copy.source = operand[0]
+    copy.target.stride = (row_bytes + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+    copy.rows, copy.row_bytes, copy.item_rows = rows, row_bytes, COPY_ITEM_BYTES // row_bytes + 1
     workspace = borrow_workspace(rows * copy.target.stride, &copy.target.data)
     run_team(copy_rows, &copy, (rows + copy.item_rows - 1) // copy.item_rows, threads)
     operand[0] = copy.target

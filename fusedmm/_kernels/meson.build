@@ -6,10 +6,21 @@ cython_args = [
   '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
 ]
 
+avx2 = ['-mavx2', '-mfma', '-mf16c']
+isa_args = {
+  'baseline': ['-DFM_VECTOR_BYTES=16'],
+  'avx2': ['-DFM_VECTOR_BYTES=32', avx2],
+  'avx512': ['-DFM_VECTOR_BYTES=64', avx2, '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
+}
+instruction_sets = host_machine.cpu_family() == 'x86_64' ? get_option('x86_sets') : ['baseline']
+
 py.extension_module(
   '_driver', '_driver.pyx',
   cython_args: cython_args,
-  c_args: ['-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION'],
+  c_args: [
+    '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
+    '-DFM_BUILT_SETS="@0@"'.format(' '.join(instruction_sets)),
+  ],
   dependencies: [
     dependency('numpy'),
     dependency('openmp', required: get_option('openmp')),
@@ -26,18 +37,9 @@ stages_c = custom_target(
   command: [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPUT@', '-o', '@OUTPUT@'],
 )
 
-instruction_sets = {'baseline': ['-DFM_VECTOR_BYTES=16']}
-if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma', '-mf16c']
-  instruction_sets += {
-    'avx2': ['-DFM_VECTOR_BYTES=32', avx2],
-    'avx512': ['-DFM_VECTOR_BYTES=64', avx2, '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
-  }
-endif
-
 stages_args = [
   # Kernels are specialised by inlining with constant arguments, then unrolling.
-  '-DCYTHON_INLINE=inline __attribute__((always_inline))',
+  '-DCYTHON_INLINE=inline __attribute__((always_inline, unused))',
   # Only an explicit fma fuses, so that every path through a kernel rounds alike.
   '-ffp-contract=off',
   '-fno-math-errno',
@@ -49,13 +51,13 @@ else
   stages_args += ['-mllvm', '-unroll-threshold=2000']
 endif
 
-foreach isa, isa_args : instruction_sets
+foreach isa : instruction_sets
   foreach element : ['float32', 'float64', 'float16', 'bfloat16']
     name = f'_stages_@isa@_@element@'
     py.extension_module(
       name, stages_c,
       c_args: [
-        stages_args, isa_args, '-DFM_ELEMENT=FM_' + element.to_upper(),
+        stages_args, isa_args[isa], '-DFM_ELEMENT=FM_' + element.to_upper(),
         f'-DPyInit__stages=PyInit_@name@',
       ],
       install: true, subdir: package,
