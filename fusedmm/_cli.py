@@ -47,9 +47,12 @@ def _bench(path: Path | None, widths: Sequence[int]) -> None:
     rows, columns = matrix.shape
     print(f"matrix           {name}: {rows:,} x {columns:,}, {matrix.nnz:,} edges")
     print("inputs           float32, with random edge values and features\n")
-    for line in report.table_lines(matrix, widths, installed_peers()):
+    peers = installed_peers()
+    for line in report.table_lines(matrix, widths, peers):
         print(line, flush=True)
     print(f"\n{report.LEGEND}")
+    if not {"MKL", "PyTorch"} <= peers.keys():
+        print("To compare with MKL and PyTorch too, install the extra: fusedmm[peers].")
 
 
 def _width(text: str) -> int:

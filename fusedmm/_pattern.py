@@ -11,58 +11,58 @@ from typing import Any, TypeVar
 class VOp(enum.Enum):
     """The vector stage: `t` from the row's features `x` and the neighbour's features `y`."""
 
-    ROW = "row"  #: x
-    COL = "col"  #: y
-    ADD = "add"  #: x + y
-    SUB = "sub"  #: x − y
-    RSUB = "rsub"  #: y − x
-    MUL = "mul"  #: x · y, element by element
-    MAX = "max"  #: max(x, y), element by element
-    MIN = "min"  #: min(x, y), element by element
+    ROW = "row"  # x
+    COL = "col"  # y
+    ADD = "add"  # x + y
+    SUB = "sub"  # x − y
+    RSUB = "rsub"  # y − x
+    MUL = "mul"  # x · y, element by element
+    MAX = "max"  # max(x, y), element by element
+    MIN = "min"  # min(x, y), element by element
 
 
 class ROp(enum.Enum):
     """The reduce stage: `s` from `t`."""
 
-    NONE = "none"  #: t, still a vector
-    SUM = "sum"  #: Σ t
-    SQNORM = "sqnorm"  #: Σ t²
-    NORM = "norm"  #: √Σ t²
-    DOT = "dot"  #: Σ x · t
+    NONE = "none"  # t, still a vector
+    SUM = "sum"  # Σ t
+    SQNORM = "sqnorm"  # Σ t²
+    NORM = "norm"  # √Σ t²
+    DOT = "dot"  # Σ x · t
 
 
 class SOp(enum.Enum):
     """The scalar stage: `h` from `s`, element by element if `s` is a vector."""
 
-    IDENTITY = "identity"  #: s
-    SIGMOID = "sigmoid"  #: 1 / (1 + exp(−s))
-    ONE_MINUS_SIGMOID = "one_minus_sigmoid"  #: 1 / (1 + exp(s))
-    RELU = "relu"  #: max(s, 0)
-    LEAKY_RELU = "leaky_relu"  #: max(s, 0.2 s)
-    TANH = "tanh"  #: tanh(s)
-    EXP = "exp"  #: exp(s)
-    STUDENT_T = "student_t"  #: −2 / (1 + s)
-    FR = "fr"  #: 1 + 1/s, where 1/0 counts as 0
-    LINLOG = "linlog"  #: log₂(1 + √s)
-    FORCEATLAS = "forceatlas"  #: √s + 1/s, where 1/0 counts as 0
+    IDENTITY = "identity"  # s
+    SIGMOID = "sigmoid"  # 1 / (1 + exp(−s))
+    ONE_MINUS_SIGMOID = "one_minus_sigmoid"  # 1 / (1 + exp(s))
+    RELU = "relu"  # max(s, 0)
+    LEAKY_RELU = "leaky_relu"  # max(s, 0.2 s)
+    TANH = "tanh"  # tanh(s)
+    EXP = "exp"  # exp(s)
+    STUDENT_T = "student_t"  # −2 / (1 + s)
+    FR = "fr"  # 1 + 1/s, where 1/0 counts as 0
+    LINLOG = "linlog"  # log₂(1 + √s)
+    FORCEATLAS = "forceatlas"  # √s + 1/s, where 1/0 counts as 0
 
 
 class MOp(enum.Enum):
     """The message stage: the vector `v` that the edge sends."""
 
-    NONE = "none"  #: h, which must be a vector, so the reduce stage must be ``NONE``
-    MUL_COL = "mul_col"  #: h · y
-    MUL_VEC = "mul_vec"  #: h · t
-    ADD_VEC = "add_vec"  #: h + t
+    NONE = "none"  # h, which must be a vector, so the reduce stage must be ``NONE``
+    MUL_COL = "mul_col"  # h · y
+    MUL_VEC = "mul_vec"  # h · t
+    ADD_VEC = "add_vec"  # h + t
 
 
 class AOp(enum.Enum):
     """The aggregate stage, over each edge's value times `v`. A row with no edges gives 0."""
 
-    SUM = "sum"  #: the sum
-    MEAN = "mean"  #: the sum over the row's count of edges
-    MAX = "max"  #: the maximum, element by element
-    MIN = "min"  #: the minimum, element by element
+    SUM = "sum"  # the sum
+    MEAN = "mean"  # the sum over the row's count of edges
+    MAX = "max"  # the maximum, element by element
+    MIN = "min"  # the minimum, element by element
 
 
 Stage = TypeVar("Stage", bound=enum.Enum)

@@ -71,7 +71,9 @@ def test_importing_needs_no_optional_package():
 
 def test_demo(quick, capsys):
     assert _cli.main(["demo"]) == 0
-    rows = re.findall(r"^(\w[\w ]*?) +64 +[\d.]+ ms .*[\d.]+x$", capsys.readouterr().out, re.M)
+    printed = capsys.readouterr().out
+    assert "fusedmm[peers]" in printed
+    rows = re.findall(r"^(\w[\w ]*?) +64 +[\d.]+ ms .*[\d.]+x$", printed, re.M)
     assert rows == ["spmm", "spmm max", "sddmm", "sigmoid"]
 
 
