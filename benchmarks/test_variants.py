@@ -13,15 +13,15 @@ import fusedmm as fm
 from fusedmm._bench.inputs import Inputs, random_inputs
 from fusedmm._bench.works import our_calls
 
-# The slowest combination found on each path through the kernels, and the simplest unnamed one.
+# A typical combination and one of the slowest, for each path through the kernels.
 PATTERNS = {
     "student_t": "student_t",
     "linlog": "linlog",
     "add,none,relu,none,sum": fm.Pattern("add", "none", "relu", "none", "sum"),
     "min,none,leaky_relu,add_vec,min": fm.Pattern("min", "none", "leaky_relu", "add_vec", "min"),
-    "min,norm,linlog,add_vec,min": fm.Pattern("min", "norm", "linlog", "add_vec", "min"),
+    "min,dot,linlog,mul_vec,min": fm.Pattern("min", "dot", "linlog", "mul_vec", "min"),
     "mul,none,sigmoid,mul_col,sum": fm.Pattern("mul", "none", "sigmoid", "mul_col", "sum"),
-    "max,none,linlog,add_vec,max": fm.Pattern("max", "none", "linlog", "add_vec", "max"),
+    "min,none,linlog,mul_col,min": fm.Pattern("min", "none", "linlog", "mul_col", "min"),
 }
 
 each_graph = pytest.mark.parametrize("name", suite.GRAPHS)

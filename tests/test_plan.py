@@ -94,7 +94,7 @@ def test_products(A):
     assert isinstance(P, linalg.LinearOperator)
     assert_close(P @ Y[:, 0], dense @ Y[:, 0])
     assert_close(P @ Y.reshape(-1, 2, 2), (dense @ Y).reshape(-1, 2, 2))
-    assert_close(P.matvec(Y[:, :1]), dense @ Y[:, :1])
+    assert_close(P.matvec(Y[:, 1]), dense @ Y[:, 1])
     assert_close(P.rmatmat(X), dense.T @ X)
     assert_close(X.T @ P, X.T @ dense)
     assert_close((2 * P + P) @ Y, 3 * dense @ Y)

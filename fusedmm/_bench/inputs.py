@@ -4,6 +4,7 @@ import codecs
 import dataclasses
 import gzip
 import io
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -42,7 +43,9 @@ def read_matrix(path: Path) -> scipy.sparse.csr_array:
             matrix = scipy.sparse.load_npz(io.BytesIO(content))
         else:
             text = gzip.decompress(content) if name.endswith(".gz") else content
-            matrix = scipy.io.mmread(io.BytesIO(text.removeprefix(codecs.BOM_UTF8)))
+            with warnings.catch_warnings():  # a sparse matrix or a sparse array: either will do
+                warnings.filterwarnings("ignore", "The default value for `spmatrix`")
+                matrix = scipy.io.mmread(io.BytesIO(text.removeprefix(codecs.BOM_UTF8)))
         dense = isinstance(matrix, np.ndarray)
         return plan(scipy.sparse.coo_array(matrix) if dense else matrix).tocsr()
     except (
