@@ -38,11 +38,14 @@ def launch(
     element: DType,
     out: Array,
     thread_limit: Callable[[], int],
+    indices_copy: Array | None = None,
 ) -> Array:
     """Fill `out` by the ROWS or EDGES kernel. Pass X as Y, or Y as X, if no stage reads that."""
     if X.size == 0 or Y.size == 0 or A.nnz == 0:
         A.check()
         out[...] = 0
+        if indices_copy is not None:
+            indices_copy[...] = A.indices
         return out
     if A.by_row is not None and kernel == "ROWS" and (values is None or values is A.data):
         A = A.by_row
@@ -61,6 +64,7 @@ def launch(
         target,
         heads,
         thread_limit,
+        indices_copy,
     ):
         A.check()
         raise changed_meanwhile()

@@ -125,4 +125,8 @@ def sddmm(
         ("X", "Y", "A"), x.dtype, y.dtype, None if weights is None else weights.dtype
     )
     data = driver.empty((sparse.nnz,), FLOAT32 if dtype.itemsize < 4 else dtype)
-    return sparse.like(launch("EDGES", sparse, _DOT, x, y, weights, 1, dtype, data, limit))
+    indices = None
+    if sparse.edge_ids is None:
+        indices = driver.empty((sparse.nnz,), sparse.indices.dtype)
+    launch("EDGES", sparse, _DOT, x, y, weights, 1, dtype, data, limit, indices)
+    return sparse.reordered_like(data) if indices is None else sparse.csr_like(data, indices)

@@ -8,10 +8,11 @@ import scipy.sparse
 
 from ._dtypes import is_number
 from ._kernels import group_by_row
-from ._typing import Array, Sampled
+from ._typing import Array
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1
+_CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -54,19 +55,24 @@ class Sparse:
         ordered_columns[self.edge_ids] = self.indices
         return ordered_rows, ordered_columns
 
-    def like(self, data: Array) -> Sampled:
-        """A sparse array with these entries in edge order, that shares only `data`."""
+    def csr_like(self, data: Array, indices: Array) -> scipy.sparse.csr_array:
+        """A CSR array of `data` and a copy of the indices, both of which it takes over."""
+        indptr = self.indptr.copy()
+        if type(self.source) not in _CSR_TYPES or indptr.dtype != indices.dtype:
+            return scipy.sparse.csr_array((data, indices, indptr), self.shape)
+        # As unpickling does. The constructor's checks would take longer than a small kernel.
+        result: scipy.sparse.csr_array = object.__new__(scipy.sparse.csr_array)
+        vars(result).update(vars(self.source), data=data, indices=indices, indptr=indptr)
+        return result
+
+    def reordered_like(self, data: Array) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
+        """A CSC or COO array with these entries in edge order, that shares only `data`."""
         source = self.source
         if source is not None and source.format == "csc":
             indices = source.indices[: self.nnz].copy()
             return scipy.sparse.csc_array((data, indices, source.indptr.copy()), self.shape)
-        if source is not None and source.format == "coo":
-            return scipy.sparse.coo_array(
-                (data, (source.row.copy(), source.col.copy())), self.shape
-            )
-        if self.edge_ids is not None:
-            return scipy.sparse.coo_array((data, self.coordinates()), self.shape)
-        return scipy.sparse.csr_array((data, self.indices.copy(), self.indptr.copy()), self.shape)
+        places = self.coordinates() if source is None else (source.row.copy(), source.col.copy())
+        return scipy.sparse.coo_array((data, places), self.shape)
 
 
 class Snapshot:

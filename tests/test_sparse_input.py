@@ -9,6 +9,7 @@ import reference
 import scipy.sparse as sp
 from support import (
     assert_close,
+    awkward_matrix,
     each_kernel,
     each_kernel_with_out,
     expected,
@@ -123,6 +124,19 @@ def test_sddmm_returns_the_same_entries_in_new_memory(layout):
     np.testing.assert_equal(reference.edges(S)[:2], reference.edges(A)[:2])
     if S.format == A.format:
         assert not any(np.shares_memory(a, s) for a in arrays_of(A) for s in arrays_of(S))
+
+
+@pytest.mark.parametrize("convert", [sp.csr_array, sp.csr_matrix, fm.plan])
+@pytest.mark.parametrize("width", [0, 40])
+def test_sddmm_gives_a_working_sparse_array(convert, width):
+    A = awkward_matrix()
+    X, Y = operands(A, width)
+    S = fm.sddmm(convert(A), X, Y)
+    assert type(S) is sp.csr_array
+    np.testing.assert_equal([S.indices, S.indptr], [A.indices, A.indptr])
+    S.check_format(full_check=True)
+    S.sum_duplicates()
+    assert_close(S.toarray(), reference.exact(A.toarray()) * (reference.exact(X) @ Y.T))
 
 
 @each_kernel

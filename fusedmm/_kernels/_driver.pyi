@@ -21,6 +21,7 @@ def run(
     out: Array,
     heads: int,
     thread_limit: Callable[[], int],
+    indices_copy: Array | None,
 ) -> bool: ...
 def run_limit(
     kernel: object,

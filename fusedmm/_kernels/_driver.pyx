@@ -60,11 +60,18 @@ cdef struct Run:
     Task* tasks
     char* scratch
     size_t scratch_bytes
+    char* indices_copy
 
 
-cdef bint run_task(void* context, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
+cdef bint run_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
     cdef const Run* run = <const Run*>context
-    return run.kernel.run(run.job, run.tasks + task, run.scratch + thread * run.scratch_bytes)
+    cdef const Task* task = run.tasks + item
+    cdef Indices indices = run.job.matrix.indices
+    cdef Py_ssize_t size = 8 if indices.wide else 4, start = task.first_edge * size
+    if run.indices_copy != NULL:
+        memcpy(run.indices_copy + start, <const char*>indices.data + start,
+               task.end_edge * size - start)
+    return run.kernel.run(run.job, task, run.scratch + thread * run.scratch_bytes)
 
 
 cdef object give_pieces_memory(const Run* run, Py_ssize_t count):
@@ -99,8 +106,11 @@ cdef int team_size(const Job* job, int64_t cost, thread_limit) except -1:
     return min(useful, <int64_t>thread_limit()) if useful > 1 else 1
 
 
-cdef bint run_job(kernel, const Job* job, int64_t cost, int threads) except -1:
+cdef bint run_job(
+    kernel, const Job* job, int64_t cost, int threads, cnp.ndarray indices_copy
+) except -1:
     cdef Run run
+    run.indices_copy = NULL if indices_copy is None else cnp.PyArray_BYTES(indices_copy)
     run.kernel = <const Kernel*>PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
     run.job = job
     run.scratch_bytes = (run.kernel.scratch_bytes(job) // CACHE_LINE + 2) * CACHE_LINE
@@ -123,12 +133,13 @@ cdef bint run_job(kernel, const Job* job, int64_t cost, int threads) except -1:
 
 def run(
     kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
-    cnp.ndarray out, Py_ssize_t heads, thread_limit,
+    cnp.ndarray out, Py_ssize_t heads, thread_limit, cnp.ndarray indices_copy,
 ):
     """Run `kernel` and return False if the structure is broken.
 
     The caller has checked every shape and dtype, and that no width is 0. `x`, `y` and `out` have
     contiguous rows. `thread_limit` is called only if the work is worth a second thread.
+    `indices_copy`, if given, receives the indices as each task brings them into cache.
     """
     cdef cnp.ndarray features = y if x is None else x
     cdef Job job
@@ -153,9 +164,9 @@ def run(
     cdef int threads = team_size(&job, cost, thread_limit)
     job.prefetches = pays_to_prefetch(&job, row_bytes)
     if not pays_to_align(&job, row_bytes):
-        return run_job(kernel, &job, cost, threads)
+        return run_job(kernel, &job, cost, threads, indices_copy)
     workspace = aligned_copy(&job.y, job.matrix.columns, row_bytes, threads)
-    succeeded = run_job(kernel, &job, cost, threads)
+    succeeded = run_job(kernel, &job, cost, threads, indices_copy)
     return_workspace(workspace)
     return succeeded
 
@@ -169,4 +180,4 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     job.width = row_width(y)
     job.limit_distance = prefetch_distance
     cdef int64_t cost = task_cost(&job.matrix, job.width)
-    run_job(kernel, &job, cost, team_size(&job, cost, thread_limit))
+    run_job(kernel, &job, cost, team_size(&job, cost, thread_limit), None)
