@@ -51,7 +51,9 @@ TARGETS = [
 
 def read_run(path: Path) -> dict[str, Any]:
     """What the manual needs, without the host's name or paths."""
-    run = json.loads(path.read_text(encoding="utf-8"), parse_float=lambda x: float(f"{float(x):.4g}"))
+    run = json.loads(
+        path.read_text(encoding="utf-8"), parse_float=lambda x: float(f"{float(x):.4g}")
+    )
     cases = [case["extra_info"] for case in run["benchmarks"]]
     for case in cases:
         case.pop("paired_ratios", None)
@@ -87,12 +89,17 @@ def target_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
         verdict = "none"
         if target.goal is not None:
             met = mean <= target.goal if target.is_cost else mean >= target.goal
-            verdict = f"{'≤' if target.is_cost else '≥'} {target.goal}{'' if met else ', **missed**'}"
-        yield [target.text, f"{mean:.2f}", f"{figures[worst]:.2f} ({worst})", verdict]
+            verdict = (
+                f"{'≤' if target.is_cost else '≥'} {target.goal}{'' if met else ', **missed**'}"
+            )
+        digits = 3 if target.goal and abs(mean - target.goal) < 0.005 else 2
+        yield [target.text, f"{mean:.{digits}f}", f"{figures[worst]:.2f} ({worst})", verdict]
 
 
 def case_rows(runs: Sequence[Any], work: str) -> Iterator[list[str]]:
-    others = {name: ratios(runs, work, name) for name in ("SciPy", "MKL", "PyTorch", "DGL", "limit")}
+    others = {
+        name: ratios(runs, work, name) for name in ("SciPy", "MKL", "PyTorch", "DGL", "limit")
+    }
     others = {name: found for name, found in others.items() if found}
     yield ["Graph, d", "fusedmm, ms", *others]
     for case in runs[0]["cases"]:
