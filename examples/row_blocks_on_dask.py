@@ -63,9 +63,7 @@ def main(address: str | None = None) -> None:
 
     np.testing.assert_allclose(forces, fm.fusedmm(A, Z, Z, "student_t"), atol=1e-6)
     most = max(len(block.columns) for block in blocks)
-    print(
-        f"{len(blocks)} blocks agree with one machine; none needed over {most:,} of {vertices:,} rows"
-    )
+    print(f"{len(blocks)} blocks agree; none needed over {most:,} of {vertices:,} rows")
 
 
 if __name__ == "__main__":

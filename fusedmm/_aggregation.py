@@ -58,7 +58,7 @@ def spmm(
 
     See Also
     --------
-    fusedmm : Aggregate a function of both ends of each edge.
+    fusedmm.fusedmm : Aggregate a function of both ends of each edge.
 
     Examples
     --------

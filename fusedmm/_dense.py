@@ -13,8 +13,8 @@ def as_dense(given: object, name: str) -> Array:
         array = given
     elif scipy.sparse.issparse(given) or isinstance(given, Snapshot):
         raise TypeError(
-            f"{name} is sparse ({type(given).__name__}); expected a dense array. Call .toarray() "
-            "on the matrix, or use spgemm (plan(A) @ B) for a product of two sparse matrices"
+            f"{name} is sparse ({type(given).__name__}); expected a dense array, such as a SciPy "
+            "matrix's .toarray() or .data. For spgemm, a product of two of them, use plan(A) @ B"
         )
     else:
         try:
@@ -23,7 +23,7 @@ def as_dense(given: object, name: str) -> Array:
             raise ValueError(f"{name} cannot be read as an array: {error}") from error
     if not is_number(array.dtype):
         what = "is None" if given is None else f"has dtype {array.dtype}"
-        raise TypeError(f"{name} {what}; expected an array of numbers")
+        raise TypeError(f"{name} {what}; expected an array of NumPy numbers or bfloat16")
     return array
 
 

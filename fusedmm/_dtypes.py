@@ -16,7 +16,10 @@ def is_half(dtype: DType) -> bool:
 
 @functools.cache
 def is_number(dtype: DType) -> bool:
-    return dtype.kind in "biufc" or is_half(dtype)
+    # Not by kind alone: ml_dtypes' float8_e5m2 claims "f", and no kernel can read it.
+    return (dtype.kind in "biufc" and issubclass(dtype.type, np.number | np.bool_)) or is_half(
+        dtype
+    )
 
 
 @functools.cache

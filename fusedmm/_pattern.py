@@ -81,7 +81,7 @@ def member_of(stage: type[Stage], given: object, argument: str) -> Stage:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Pattern:
-    """A choice for each of the five stages of `fusedmm`.
+    """A choice for each of the five stages of :func:`~fusedmm.fusedmm`.
 
     Each argument is a member of its enum, or that member's name in lower case.
 

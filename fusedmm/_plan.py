@@ -1,6 +1,7 @@
 """Plans: validated snapshots of a sparse matrix."""
 
 import dataclasses
+import re
 import weakref
 from typing import Any, cast
 
@@ -115,7 +116,7 @@ class Plan(Snapshot, LinearOperator):
     @property
     def data(self) -> Array:
         """The stored values in edge order, read-only."""
-        return self._sparse.data
+        return self._sparse.data.view()  # or setting its shape would reach the plan
 
     @property
     def T(self) -> "Plan":  # type: ignore[override]
@@ -177,10 +178,22 @@ class Plan(Snapshot, LinearOperator):
     def __matmul__(self, other: Any) -> Any:
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
+    # LinearOperator would take a sparse row or column for a vector.
+    def dot(self, x: Any) -> Any:
+        return self._matmat(x) if scipy.sparse.issparse(x) else super().dot(x)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        if scipy.sparse.issparse(other):
+            return Plan(cast(SciPySparse, other)) @ self.tocsr()
+        return super().__rmatmul__(other)
+
     def _matmat(self, X: Any) -> Any:
         if not scipy.sparse.issparse(X):
             return spmm(self, X)
-        B = Plan(cast(SciPySparse, X))
+        try:
+            B = Plan(cast(SciPySparse, X))
+        except ValueError as error:  # the checks call every matrix A
+            raise ValueError(re.sub(r"\bA\b", "B", str(error))) from None
         if B.shape[0] != self.shape[1]:
             raise ValueError(f"B has shape {B.shape}; expected ({self.shape[1]}, k)")
         return self.tocsr() @ B.tocsr()

@@ -12,6 +12,7 @@ from ._typing import Array
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1
+_CSR_STATE = frozenset(vars(scipy.sparse.csr_array(np.ones((1, 1)))))
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
 
 
@@ -25,11 +26,11 @@ class Sparse:
     indices: Array
     data: Array  # in the caller's edge order
     edge_ids: Array | None = None  # where in `data` each of `indices` is; None for the same place
-    source: Any = None  # the caller's CSR, CSC or COO matrix
+    source: Any = None  # the caller's SciPy matrix
     by_row: "Sparse | None" = None  # a plan's twin with `data` in CSR's order
 
     def check(self) -> None:
-        _check_indptr(self.indptr, "A.indptr")
+        _check_indptr(self.indptr)
         _check_range(self.indices, self.shape[1], "column")
 
     def callers_arrays(self) -> list[Array]:
@@ -38,7 +39,9 @@ class Sparse:
             return [self.data, self.indices, self.indptr]
         if source.format == "coo":
             return [source.data, source.row, source.col]
-        return [source.data, source.indices, source.indptr]
+        if source.format in ("csr", "csc", "bsr"):
+            return [source.data, source.indices, source.indptr]
+        return [source.data] if source.format == "dia" else []
 
     def data_by_row(self) -> Array:
         if self.by_row is not None:
@@ -62,7 +65,8 @@ class Sparse:
             return scipy.sparse.csr_array((data, indices, indptr), self.shape)
         # As unpickling does. The constructor's checks would take longer than a small kernel.
         result: scipy.sparse.csr_array = object.__new__(scipy.sparse.csr_array)
-        vars(result).update(vars(self.source), data=data, indices=indices, indptr=indptr)
+        state = {key: value for key, value in vars(self.source).items() if key in _CSR_STATE}
+        vars(result).update(state, data=data, indices=indices, indptr=indptr)
         return result
 
     def reordered_like(self, data: Array) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
@@ -81,13 +85,12 @@ class Snapshot:
     _sparse: Sparse
 
 
-def as_sparse(A: Any, name: str = "A") -> Sparse:
+def as_sparse(A: Any) -> Sparse:
     if isinstance(A, Snapshot):
         return A._sparse
     if not scipy.sparse.issparse(A):
         raise TypeError(
-            f"{name} is of type {type(A).__name__}; expected a SciPy sparse array or matrix, "
-            "or a Plan"
+            f"A is of type {type(A).__name__}; expected a SciPy sparse array or matrix, or a Plan"
         )
     return _from_scipy(A)
 
@@ -101,7 +104,7 @@ def _from_scipy(A: Any) -> Sparse:
         return Sparse(shape, len(data), indptr, indices, data, None, A)
     if layout == "csc":
         indptr, rows, data = compressed(A.indptr, A.indices, A.data, shape[1])
-        _check_indptr(indptr, "A.indptr")
+        _check_indptr(indptr)
         sparse = from_coordinates(shape, rows, _expand(indptr), data)
     elif layout == "coo":
         rows, columns, data = as_indices(A.row, "A.row"), as_indices(A.col, "A.col"), _data(A.data)
@@ -113,7 +116,7 @@ def _from_scipy(A: Any) -> Sparse:
         sparse = from_coordinates(shape, rows, columns, data)
     else:
         _check_convertible(A)
-        return _from_scipy(A.tocsr())
+        sparse = _from_scipy(A.tocsr())
     sparse.source = A
     return sparse
 
@@ -183,12 +186,12 @@ def _expand(indptr: Array) -> Array:
     )
 
 
-def _check_indptr(indptr: Array, name: str) -> None:
+def _check_indptr(indptr: Array) -> None:
     falls = indptr[1:] < indptr[:-1]
     if falls.any():
         at = int(falls.argmax())
         raise ValueError(
-            f"{name} falls from {indptr[at]} to {indptr[at + 1]} at position {at + 1}; "
+            f"A.indptr falls from {indptr[at]} to {indptr[at + 1]} at position {at + 1}; "
             "expected it never to decrease"
         )
 
@@ -209,11 +212,13 @@ def _check_convertible(A: Any) -> None:
         block_rows, block_columns = A.blocksize
         blocks = np.broadcast_to(0, len(A.data))
         indptr, indices, _ = compressed(A.indptr, A.indices, blocks, A.shape[0] // block_rows)
-        _check_indptr(indptr, "A.indptr")
+        _check_indptr(indptr)
         _check_range(indices, A.shape[1] // block_columns, "block column")
     elif A.format == "lil":
         if len(A.rows) != A.shape[0] or list(map(len, A.rows)) != list(map(len, A.data)):
             raise ValueError("A.rows and A.data differ in length; expected a value for each index")
+        ends = [end(row) for row in A.rows if row for end in (min, max)]
+        _check_range(np.array(ends, object), A.shape[1], "column")
     elif A.format == "dia" and (A.data.ndim != 2 or A.offsets.shape != A.data.shape[:1]):
         raise ValueError(
             f"A.data has shape {A.data.shape}; expected a row for each of {A.offsets.size} offsets"

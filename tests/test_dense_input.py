@@ -190,6 +190,19 @@ def test_other_dtypes_without_a_kernel_raise(kernel, dtype):
         run(kernel, A, X, Y.astype(dtype))
 
 
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn", "int4", "timedelta64[s]"])
+def test_dtypes_that_no_kernel_reads_are_refused(name):
+    A, X = sp.identity(4, format="csr"), np.ones((4, 2))
+    odd = np.ones(4, np.dtype(name))
+    for argument, call in {
+        "values": lambda: fm.spmm(A, X, values=odd),
+        "X": lambda: fm.spmm(A, odd),
+        "w": lambda: fm.plan(A).with_values(odd),
+    }.items():
+        with pytest.raises(TypeError, match=f"{argument} has dtype"):
+            call()
+
+
 @each_kernel_with_out
 @each_layout
 def test_out_is_overwritten_and_returned(kernel, layout):
@@ -228,6 +241,7 @@ def test_out_may_interleave_with_an_input():
 def bad_calls():
     A, X, w = sp.csr_array(np.ones((3, 3))), np.ones((3, 3)), np.ones(9)
     C, frozen = A.tocoo(), np.ones((3, 3))
+    B, D = A.tobsr((3, 3)), A.todia()
     frozen.flags.writeable = False
     repeated = np.lib.stride_tricks.as_strided(np.ones(5), (3, 3), (8, 8))
     return [
@@ -258,6 +272,8 @@ def bad_calls():
         (lambda: fm.spmm(A, X, out=X.T), ValueError, "out overlaps X"),
         (lambda: fm.spmm(A, X, values=w, out=w.reshape(3, 3)), ValueError, "out overlaps values"),
         (lambda: fm.edge_dot(A, X, X, out=A.data), ValueError, "out overlaps A"),
+        (lambda: fm.spmm(D, X, out=D.data[:3]), ValueError, "out overlaps A"),
+        (lambda: fm.spmm(B, X, out=B.data[0]), ValueError, "out overlaps A"),
         (lambda: fm.edge_dot(C, X, X, out=C.data), ValueError, "out overlaps A"),
         (lambda: fm.edge_dot(A, X, X[:, :2]), ValueError, r"Y has shape \(3, 2\); expected \(3, 3"),
         (lambda: fm.sddmm(A, X[:, None], X[:, None]), ValueError, r"expected \(3, d\)"),

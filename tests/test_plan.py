@@ -45,6 +45,7 @@ def test_nothing_reaches_a_plan(A):
         P.data[0] = 1
     with pytest.raises(ValueError, match="WRITEABLE"):
         P.data.flags.writeable = True
+    assert P.data is not P.data  # so that setting a shape or dtype on it changes nothing
     assert_same_bits(P @ X, before)
 
 
@@ -104,6 +105,14 @@ def test_products(A):
     assert_close(product.toarray(), dense @ Y)
     with pytest.raises(ValueError, match="B has shape"):
         P @ sp.coo_array(X)
+
+
+def test_sparse_rows_and_columns_stay_sparse(A):
+    P, (m, n) = fm.plan(A), A.shape
+    assert_close(P.dot(sp.csr_array(np.ones((n, 1)))).toarray(), A.toarray().sum(1, keepdims=True))
+    assert_close((sp.csr_array(np.ones((1, m))) @ P).toarray(), A.toarray().sum(0, keepdims=True))
+    with pytest.raises(ValueError, match="B has column index 7"):
+        P @ sp.csr_array(([1.0], [7], [0] + [1] * n), (n, 2))
 
 
 def test_a_complex_adjoint_conjugates():

@@ -131,8 +131,11 @@ def test_sddmm_returns_the_same_entries_in_new_memory(layout):
 def test_sddmm_gives_a_working_sparse_array(convert, width):
     A = awkward_matrix()
     X, Y = operands(A, width)
-    S = fm.sddmm(convert(A), X, Y)
+    given = convert(A)
+    given.users_own = A.data
+    S = fm.sddmm(given, X, Y)
     assert type(S) is sp.csr_array
+    assert not hasattr(S, "users_own")
     np.testing.assert_equal([S.indices, S.indptr], [A.indices, A.indptr])
     S.check_format(full_check=True)
     S.sum_duplicates()
@@ -235,6 +238,7 @@ def broken_matrices():
     yield spoiled("bsr", "indptr", put(1, 10**6)), "indptr falls from"
     yield spoiled("bsr", "indices", put(0, 2**30)), "out of range"
     yield spoiled("lil", "rows", put(0, [0, 1, 2, 9])), "column index 9"
+    yield spoiled("lil", "rows", put(0, [0, 1, 2, 2**70])), "column index 1180"
     yield spoiled("lil", "data", put(0, [1.0] * 99)), "differ in length"
     yield spoiled("dia", "offsets", lambda a: a[:-1]), "offsets"
     claims_entries = sp.csr_array((3, 0))
