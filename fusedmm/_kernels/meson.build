@@ -43,8 +43,10 @@ stages_args = [
   # Only an explicit fma fuses, so that every path through a kernel rounds alike.
   '-ffp-contract=off',
   '-fno-math-errno',
-  '-O3',
 ]
+if get_option('optimization') == '3'
+  stages_args += '-O3'  # again, to come after a distribution's CFLAGS
+endif
 if cc.get_id() == 'gcc'
   stages_args += ['--param=max-completely-peeled-insns=2000', '-fno-unswitch-loops']
 else

@@ -142,7 +142,8 @@ def test_every_16_bit_number_is_read_exactly(dtype):
     stored = np.arange(2**16, dtype=np.uint16).view(dtype)
     identity = sp.csr_array(sp.identity(2**16, np.float32))
     ones = np.ones((2**16, 1), dtype)
-    wanted = stored.astype(np.float32)
+    with np.errstate(invalid="ignore"):  # ARM flags the signalling NaNs
+        wanted = stored.astype(np.float32)
     np.testing.assert_array_equal(fm.sddmm(identity, ones, stored[:, None]).data, wanted)
     np.testing.assert_array_equal(fm.spmm(identity, np.ones(2**16, "f"), values=stored), wanted)
 
