@@ -12,6 +12,7 @@ need() {
 new_environment() {
     "${2:-${PYTHON:-python3}}" -m venv --clear "$root/build/environments/$1"
     source "$root/build/environments/$1/bin/activate"
+    pip install --quiet "pip>=23.1"  # for -C
 }
 
 # install_checkout NAME [PIP OPTIONS]: build and install this checkout, with the tests' needs.
