@@ -164,5 +164,5 @@ def test_16_bit_results_round_to_nearest_even(dtype):
 def test_subnormals_survive(dtype):
     tiny = np.finfo(dtype).smallest_subnormal
     assert fm.spmm(one_row(50_000), np.full((50_000, 9), tiny))[0, 0] / tiny == 50_000
-    assert scalar_stage("exp", np.log([tiny * 1024])) / tiny == 1024
+    assert scalar_stage("exp", np.log(dtype([tiny * 1024]))) / tiny == 1024
     assert (tiny * dtype(2)).view(f"u{tiny.itemsize}") == 2  # nor are they flushed afterwards
