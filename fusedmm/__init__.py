@@ -2,6 +2,7 @@
 
 from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
 from ._aggregation import fusedmm, spmm
+from ._attention import additive_attention, attention, edge_softmax
 from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._plan import Plan, plan
 from ._sampling import edge_dot, sddmm
@@ -16,7 +17,10 @@ __all__ = [
     "ROp",
     "SOp",
     "VOp",
+    "additive_attention",
+    "attention",
     "edge_dot",
+    "edge_softmax",
     "fusedmm",
     "plan",
     "sddmm",

@@ -5,16 +5,14 @@ import math
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from ._dense import as_features, check_out, check_same_width, edge_values
+from ._dense import as_features, check_out, check_same_width, edge_values, heads_of
 from ._dtypes import has_kernel, kernel_dtype, result_dtype
 from ._kernels import driver
 from ._launch import launch
-from ._pattern import AOp, Pattern, as_pattern, member_of
+from ._pattern import AOp, Pattern, as_pattern, spmm_pattern
 from ._sparse import Snapshot, Sparse, as_sparse
 from ._threads import thread_limit
 from ._typing import Array, SciPySparse
-
-_SPMM_PATTERNS = {aop.value: Pattern("col", "none", "identity", "none", aop) for aop in AOp}
 
 
 def spmm(
@@ -72,9 +70,7 @@ def spmm(
     array([[5., 4.],
            [0., 0.]])
     """
-    pattern = _SPMM_PATTERNS.get(reduce) if isinstance(reduce, str) else None
-    if pattern is None:
-        pattern = _SPMM_PATTERNS[member_of(AOp, reduce, "reduce").value]
+    pattern = spmm_pattern(reduce)
     limit = thread_limit(workers)
     sparse = as_sparse(A)
     x = as_features(X, "X", sparse, 1, (1, 2, 3))
@@ -98,8 +94,8 @@ def spmm(
         check_out(out, shape, dtype, sparse, X=x, values=None if values is None else weights)
     if uses_scipy:
         return _product_by_scipy(sparse, x, out)
-    heads = weights.shape[1] if weights is not None and weights.ndim == 2 else 1
-    return launch("ROWS", sparse, pattern, x, x, weights, heads, dtype, out, limit)
+    launch("ROWS", sparse, pattern, x, x, weights, heads_of(weights), dtype, out, limit)
+    return out
 
 
 def _product_by_scipy(A: Sparse, X: Array, out: Array) -> Array:
@@ -188,4 +184,5 @@ def fusedmm(
         out = driver.empty(shape, dtype)
     else:
         check_out(out, shape, dtype, sparse, X=x, Y=y, values=None if values is None else weights)
-    return launch("ROWS", sparse, stages, read_x, read_y, weights, 1, dtype, out, limit)
+    launch("ROWS", sparse, stages, read_x, read_y, weights, 1, dtype, out, limit)
+    return out

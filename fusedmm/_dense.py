@@ -5,6 +5,7 @@ import scipy.sparse
 
 from ._dtypes import is_number
 from ._sparse import Snapshot, Sparse
+from ._tensors import refuse_gradient
 from ._typing import Array, DType
 
 
@@ -17,6 +18,7 @@ def as_dense(given: object, name: str) -> Array:
             "matrix's .toarray() or .data. For spgemm, a product of two of them, use plan(A) @ B"
         )
     else:
+        refuse_gradient(given, name)
         try:
             array = np.asarray(given)
         except ValueError as error:
@@ -46,24 +48,42 @@ def check_same_width(X: Array, Y: Array) -> None:
         )
 
 
+def check_weighted(weighted: object) -> None:
+    if weighted is not True and not isinstance(weighted, bool | int | np.bool_):
+        raise TypeError(f"weighted is of type {type(weighted).__name__}; expected True or False")
+
+
 def edge_values(
     A: Sparse, weighted: bool, values: object = None, heads: int | None = None
 ) -> Array | None:
     """The values that a call multiplies by, in edge order; `heads` allows a second axis."""
-    if weighted is not True and not isinstance(weighted, bool | int | np.bool_):
-        raise TypeError(f"weighted is of type {type(weighted).__name__}; expected True or False")
+    check_weighted(weighted)
     if values is None:
         return A.data if weighted else None
     if not weighted:
         raise ValueError("values was given with weighted=False; expected only one of the two")
-    array = as_dense(values, "values")
+    return per_edge(values, "values", A, heads)
+
+
+def per_edge(given: object, name: str, A: Sparse, heads: int | None) -> Array:
+    array = as_dense(given, name)
     shapes = [(A.nnz,)] if heads is None else [(A.nnz,), (A.nnz, heads)]
     if array.shape not in shapes:
         raise ValueError(
-            f"values has shape {array.shape}; expected {' or '.join(map(str, shapes))}, "
+            f"{name} has shape {array.shape}; expected {' or '.join(map(str, shapes))}, "
             "one for each stored entry of A"
         )
     return array
+
+
+def heads_of(values: Array | None) -> int:
+    return values.shape[1] if values is not None and values.ndim == 2 else 1
+
+
+def as_number(given: object, name: str) -> float:
+    if not isinstance(given, int | float | np.integer | np.floating):
+        raise TypeError(f"{name} is of type {type(given).__name__}; expected a real number")
+    return float(given)
 
 
 def check_out(

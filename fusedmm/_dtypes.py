@@ -7,11 +7,18 @@ import numpy as np
 from ._typing import DType
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+# Carries PyTorch's bfloat16 tensors to the kernels, with no need for ml_dtypes.
+BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
 
 
 def is_half(dtype: DType) -> bool:
     # By name, so that ml_dtypes stays optional.
-    return dtype.itemsize == 2 and dtype.name in ("float16", "bfloat16")
+    return dtype.itemsize == 2 and (dtype.name in ("float16", "bfloat16") or dtype == BFLOAT16_BITS)
+
+
+def real_dtype(element: DType) -> DType:
+    """What the kernels compute in, for features of this dtype."""
+    return FLOAT32 if element.itemsize < 4 else element
 
 
 @functools.cache
@@ -37,19 +44,19 @@ def _promote(dtypes: tuple[DType, ...]) -> DType:
 
 
 @functools.cache
-def result_dtype(features: tuple[DType, ...], values: DType | None) -> DType:
+def result_dtype(features: tuple[DType, ...], *values: DType) -> DType:
     """What the operands that are read promote to. Real values never widen 16-bit features."""
     promoted = _promote(features)
-    if values is None or (is_half(promoted) and values.kind != "c"):
+    if is_half(promoted) and all(dtype.kind != "c" for dtype in values):
         return promoted
-    return _promote((promoted, values))
+    return _promote((promoted, *values))
 
 
 @functools.cache
-def kernel_dtype(names: tuple[str, ...], *dtypes: DType | None) -> DType:
-    """The dtype that kernels read features in, given each feature's dtype and then the values'."""
-    *features, values = dtypes
-    result = result_dtype(tuple(dtype for dtype in features if dtype is not None), values)
+def kernel_dtype(names: tuple[str, ...], *dtypes: DType | None, values: int = 1) -> DType:
+    """The dtype that kernels read features in. The last `values` of the dtypes are no features."""
+    features = tuple(dtype for dtype in dtypes[:-values] if dtype is not None)
+    result = result_dtype(features, *(dtype for dtype in dtypes[-values:] if dtype is not None))
     if has_kernel(result):
         return result
     if result.kind in "biu":

@@ -150,6 +150,8 @@ class Pattern:
         return self.vop is not VOp.ROW or self.mop is MOp.MUL_COL
 
 
+DOT = Pattern("mul", "sum", "identity", "mul_col", "sum")  # for kernels that run only its scoring
+SPMM_PATTERNS = {aop.value: Pattern("col", "none", "identity", "none", aop) for aop in AOp}
 NAMED_PATTERNS = {
     "sigmoid": Pattern("mul", "sum", "sigmoid", "mul_col", "sum"),
     "one_minus_sigmoid": Pattern("mul", "sum", "one_minus_sigmoid", "mul_col", "sum"),
@@ -157,8 +159,13 @@ NAMED_PATTERNS = {
     "fr": Pattern("rsub", "sqnorm", "fr", "mul_vec", "sum"),
     "linlog": Pattern("rsub", "sqnorm", "linlog", "mul_vec", "sum"),
     "forceatlas": Pattern("rsub", "sqnorm", "forceatlas", "mul_vec", "sum"),
-    "gcn": Pattern("col", "none", "identity", "none", "sum"),
+    "gcn": SPMM_PATTERNS["sum"],
 }
+
+
+def spmm_pattern(reduce: object) -> Pattern:
+    pattern = SPMM_PATTERNS.get(reduce) if isinstance(reduce, str) else None
+    return pattern or SPMM_PATTERNS[member_of(AOp, reduce, "reduce").value]
 
 
 def as_pattern(given: object) -> Pattern:

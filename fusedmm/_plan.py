@@ -1,6 +1,5 @@
 """Plans: validated snapshots of a sparse matrix."""
 
-import dataclasses
 import re
 import weakref
 from typing import Any, cast
@@ -13,8 +12,8 @@ from scipy.sparse.linalg import LinearOperator
 from . import _kernels
 from ._aggregation import spmm
 from ._dense import as_dense
-from ._dtypes import FLOAT32, is_half
-from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed, from_coordinates
+from ._graph import Graph
+from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
 from ._typing import Array, SciPySparse
 
 _PICKLE_VERSION = 1
@@ -28,7 +27,7 @@ def plan(A: SciPySparse | Snapshot, *, schedule: None = None) -> "Plan":
 
     Parameters
     ----------
-    A : sparse array, sparse matrix or Plan
+    A : sparse array, sparse matrix, PyTorch CSR or COO tensor, or Plan
         It is copied, so later changes to it do not reach the plan.
     schedule : None
         The layout is always plain CSR, so there is nothing to choose.
@@ -51,37 +50,6 @@ def plan(A: SciPySparse | Snapshot, *, schedule: None = None) -> "Plan":
     return A if isinstance(A, Plan) else Plan(A)
 
 
-def _frozen(array: Array) -> Array:
-    """A view of an array that we own, whose writeable flag cannot be set again."""
-    owner = array if array.base is None else array.copy()
-    owner.flags.writeable = False
-    return owner.view()
-
-
-def _stored_values(data: Array) -> Array:
-    """A copy in a dtype that SciPy's matrices can hold."""
-    return _frozen(data.astype(FLOAT32 if is_half(data.dtype) else data.dtype.newbyteorder("=")))
-
-
-def _narrowest(indices: Array, highest: int) -> Array:
-    return _frozen(indices.astype(np.int32 if highest < 2**31 else np.int64))
-
-
-def _snapshot(A: Sparse) -> Sparse:
-    A.check()
-    highest = max(A.nnz, *A.shape)
-    edge_ids = A.edge_ids
-    in_order = edge_ids is None or bool((edge_ids[1:] > edge_ids[:-1]).all())
-    return Sparse(
-        A.shape,
-        A.nnz,
-        _narrowest(A.indptr, highest),
-        _narrowest(A.indices, highest),
-        _stored_values(A.data),
-        None if edge_ids is None or in_order else _narrowest(edge_ids, highest),
-    )
-
-
 class Plan(Snapshot, LinearOperator):
     """A validated snapshot of a sparse matrix, made by `plan`.
 
@@ -97,13 +65,17 @@ class Plan(Snapshot, LinearOperator):
     """
 
     def __init__(self, A: SciPySparse | Snapshot) -> None:
-        self._adopt(_snapshot(as_sparse(A)))
+        self._adopt(Graph.copy_of(as_sparse(A)))
 
-    def _adopt(self, sparse: Sparse) -> "Plan":
+    @staticmethod
+    def _of(graph: Graph) -> "Plan":
+        return object.__new__(Plan)._adopt(graph)
+
+    def _adopt(self, graph: Graph) -> "Plan":
+        sparse = graph.sparse
         LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)  # type: ignore[call-arg]
-        if sparse.edge_ids is not None:
-            sparse.by_row = dataclasses.replace(sparse, data=sparse.data_by_row(), edge_ids=None)
-        self._sparse = sparse
+        self._graph, self._sparse = graph, sparse
+        self._handle = graph.new_handle()  # made now, as torch.compile could not make it later
         self._transposed: Plan | None = None
         self._transposed_from: weakref.ref[Plan] | None = None  # weak: a cycle would hold memory
         return self
@@ -125,9 +97,7 @@ class Plan(Snapshot, LinearOperator):
         if original is not None:
             return original
         if self._transposed is None:
-            rows, columns = self._sparse.coordinates()
-            flipped = from_coordinates((self.shape[1], self.shape[0]), columns, rows, self.data)
-            transposed = object.__new__(Plan)._adopt(_snapshot(flipped))
+            transposed = Plan._of(self._graph.transposed())
             transposed._transposed_from = weakref.ref(self)
             self._transposed = transposed
         return self._transposed
@@ -157,8 +127,7 @@ class Plan(Snapshot, LinearOperator):
         values = as_dense(w, "w")
         if values.shape != (self.nnz,):
             raise ValueError(f"w has shape {values.shape}; expected ({self.nnz},), one per edge")
-        sparse = dataclasses.replace(self._sparse, data=_stored_values(values), by_row=None)
-        return object.__new__(Plan)._adopt(sparse)
+        return Plan._of(self._graph.with_values(values))
 
     def explain(self) -> str:
         """Describe the matrix, its layout and the kernels that will run on it."""
@@ -231,7 +200,7 @@ class Plan(Snapshot, LinearOperator):
         if edge_ids is not None:
             edge_ids = as_indices(edge_ids, "the edge order")
             _check_permutation(edge_ids, len(data))
-        self._adopt(_snapshot(Sparse(shape, len(data), indptr, indices, data, edge_ids)))
+        self._adopt(Graph.copy_of(Sparse(shape, len(data), indptr, indices, data, edge_ids)))
 
 
 def _check_permutation(edge_ids: Array, nnz: int) -> None:

@@ -3,15 +3,13 @@
 from numpy.typing import ArrayLike
 
 from ._dense import as_features, check_out, check_same_width, edge_values
-from ._dtypes import FLOAT32, kernel_dtype
+from ._dtypes import kernel_dtype, real_dtype
 from ._kernels import driver
 from ._launch import launch
-from ._pattern import Pattern
+from ._pattern import DOT
 from ._sparse import Snapshot, as_sparse
 from ._threads import thread_limit
 from ._typing import Array, Sampled, SciPySparse
-
-_DOT = Pattern("mul", "sum", "identity", "mul_col", "sum")  # only its first two stages run
 
 
 def edge_dot(
@@ -68,7 +66,8 @@ def edge_dot(
     else:
         check_out(out, shape, dtype, sparse, X=x, Y=y)
     heads = x.shape[1] if x.ndim == 3 else 1
-    return launch("EDGES", sparse, _DOT, x, y, None, heads, dtype, out, limit)
+    launch("EDGES", sparse, DOT, x, y, None, heads, dtype, out, limit)
+    return out
 
 
 def sddmm(
@@ -124,9 +123,9 @@ def sddmm(
     dtype = kernel_dtype(
         ("X", "Y", "A"), x.dtype, y.dtype, None if weights is None else weights.dtype
     )
-    data = driver.empty((sparse.nnz,), FLOAT32 if dtype.itemsize < 4 else dtype)
+    data = driver.empty((sparse.nnz,), real_dtype(dtype))
     indices = None
     if sparse.edge_ids is None:
         indices = driver.empty((sparse.nnz,), sparse.indices.dtype)
-    launch("EDGES", sparse, _DOT, x, y, weights, 1, dtype, data, limit, indices)
+    launch("EDGES", sparse, DOT, x, y, weights, 1, dtype, data, limit, indices)
     return sparse.reordered_like(data) if indices is None else sparse.csr_like(data, indices)

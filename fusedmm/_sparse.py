@@ -8,6 +8,7 @@ import scipy.sparse
 
 from ._dtypes import is_number
 from ._kernels import group_by_row
+from ._tensors import constant_array, index_arrays, is_sparse_tensor, refuse_gradient, stored_values
 from ._typing import Array
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -88,11 +89,27 @@ class Snapshot:
 def as_sparse(A: Any) -> Sparse:
     if isinstance(A, Snapshot):
         return A._sparse
-    if not scipy.sparse.issparse(A):
-        raise TypeError(
-            f"A is of type {type(A).__name__}; expected a SciPy sparse array or matrix, or a Plan"
+    if scipy.sparse.issparse(A):
+        return _from_scipy(A)
+    if is_sparse_tensor(A):
+        refuse_gradient(A, "A")
+        return from_tensor(A, constant_array(stored_values(A)))
+    raise TypeError(
+        f"A is of type {type(A).__name__}; expected a SciPy sparse array or matrix, a PyTorch "
+        "sparse tensor, or a Plan"
+    )
+
+
+def from_tensor(A: Any, data: Array) -> Sparse:
+    """The structure of a PyTorch sparse tensor, with these values."""
+    lines, columns = index_arrays(A)
+    shape = A.shape[0], A.shape[1]
+    if A.is_sparse:
+        return from_coordinates(
+            shape, as_indices(lines, "A"), as_indices(columns, "A"), _data(data)
         )
-    return _from_scipy(A)
+    indptr, indices, data = compressed(lines, columns, data, shape[0])
+    return Sparse(shape, len(data), indptr, indices, data)
 
 
 def _from_scipy(A: Any) -> Sparse:

@@ -106,3 +106,32 @@ def fusedmm(A, X, Y, pattern, **weights):
     with np.errstate(all="ignore"):
         t = VOPS[vop](x, y)
         return aggregate(A, MOPS[mop](SOPS[sop](ROPS[rop](x, t)), t, y), aop, **weights)
+
+
+def edge_softmax(A, scores):
+    rows, scores = edges(A)[0], exact(scores)
+    top = np.full((A.shape[0], *scores.shape[1:]), -np.inf)
+    total = np.zeros_like(top)
+    with np.errstate(all="ignore"):
+        np.maximum.at(top, rows, scores)
+        powers = np.exp(scores - np.where(top == -np.inf, 0, top)[rows])
+        np.add.at(total, rows, powers)
+        return powers * _reciprocal(total)[rows]
+
+
+def _attend(A, scores, V, bias):
+    if bias is not None:
+        scores = (scores.T + exact(bias).T).T
+    return spmm(A, V, values=edge_softmax(A, scores))
+
+
+def attention(A, Q, K, V, scale=None, bias=None):
+    scale = max(np.shape(Q)[-1], 1) ** -0.5 if scale is None else scale
+    return _attend(A, scale * edge_dot(A, Q, K), V, bias)
+
+
+def additive_attention(A, Q, K, V, att=None, negative_slope=0.2, bias=None):
+    rows, columns, _ = edges(A)
+    sums = exact(Q)[rows] + exact(K)[columns]
+    scores = np.where(sums > 0, sums, negative_slope * sums)
+    return _attend(A, scores if att is None else (scores * exact(att)).sum(-1), V, bias)

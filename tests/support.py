@@ -31,6 +31,10 @@ KERNELS = {
     ),
     "edge_dot": (fm.edge_dot, reference.edge_dot),
     "sddmm": (lambda A, X, Y, **k: fm.sddmm(A, X, Y, **k).data, reference.sddmm),
+    "attention": (
+        lambda A, X, Y, **k: fm.attention(A, X, Y, Y, **k),
+        lambda A, X, Y: reference.attention(A, X, Y, Y),
+    ),
 }
 for _name, _stages in {
     "sigmoid": reference.NAMED["sigmoid"],

@@ -118,7 +118,7 @@ def test_result_dtype(kernel, values, feature, result):
     A = small_matrix()
     A.data = (A.data * 3).astype(values)
     X, Y = ((3 * array).astype(feature) for array in operands(A, 4))
-    if kernel == "edge_dot":  # it does not read the values
+    if kernel in ("edge_dot", "attention"):  # they do not read the values
         result = np.float64 if X.dtype.kind == "i" else feature
     if kernel == "sddmm" and np.dtype(result).itemsize == 2:
         result = np.float32

@@ -3,7 +3,9 @@
 ``_driver`` cuts the matrix into tasks (schedule.pxi) and hands them to threads (team.pxi). It is
 the only code with OpenMP in it, and it knows no arithmetic. ``_stages`` holds the kernels, and
 knows no threads. job.pxd is the contract between the two. A kernel walks its task in blocks of
-edges (block.pxi), and runs the stages on each block: score.pxi, then aggregate.pxi.
+edges (block.pxi), and runs the stages on each block: score.pxi, then aggregate.pxi. With several
+heads, the stages pass tables (tables.pxi) and are head_scores.pxi and head_sums.pxi. Attention and
+the gradients run the same stages on two sets of operands (frame.pxi).
 
 ``_stages`` is built once per instruction set and element type, over the primitives of vector.h.
 This module chooses the instruction set, and loads each element type on first use.
@@ -53,4 +55,5 @@ instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
 @functools.cache
 def kernels_for(element: np.dtype[np.generic]) -> ModuleType:
     """The kernels that read features of this dtype."""
-    return importlib.import_module(f"._stages_{instruction_set}_{element.name}", __name__)
+    name = "bfloat16" if element.kind == "V" else element.name
+    return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)

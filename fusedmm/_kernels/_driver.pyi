@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from .._launch import Extras
 from .._sparse import Sparse
 from .._typing import Array, DType
 
@@ -18,10 +19,11 @@ def run(
     x: Array | None,
     y: Array | None,
     values: Array | None,
-    out: Array,
+    out: Array | None,
     heads: int,
     thread_limit: Callable[[], int],
     indices_copy: Array | None,
+    extras: Extras | None,
 ) -> bool: ...
 def run_limit(
     kernel: object,

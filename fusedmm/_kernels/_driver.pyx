@@ -131,43 +131,68 @@ cdef bint run_job(
     return True
 
 
-def run(
-    kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
-    cnp.ndarray out, Py_ssize_t heads, thread_limit, cnp.ndarray indices_copy,
-):
-    """Run `kernel` and return False if the structure is broken.
-
-    The caller has checked every shape and dtype, and that no width is 0. `x`, `y` and `out` have
-    contiguous rows. `thread_limit` is called only if the work is worth a second thread.
-    `indices_copy`, if given, receives the indices as each task brings them into cache.
-    """
+cdef int set_operands(
+    Job* job, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values, cnp.ndarray out
+) except -1:
     cdef cnp.ndarray features = y if x is None else x
-    cdef Job job
-    memset(&job, 0, sizeof(job))
-    job.matrix = matrix_of(structure)
     # An operand that no stage reads is one valid row, repeated.
-    job.x = job.y = Rows(cnp.PyArray_BYTES(features), 0)
+    job.x = job.y = Rows(rows_of(features).data, 0)
+    job.width = job.heads if features is None else row_width(features)
     if x is not None:
         job.x = rows_of(x)
     if y is not None:
         job.y = rows_of(y)
+    job.values = values_of(values)
     job.out = rows_of(out)
-    if values is not None:
-        job.values = values_of(values)
-    job.width = row_width(features)
-    job.heads = heads
-    job.out_is_real = cnp.PyArray_ITEMSIZE(out) > 2
-    job.vop, job.rop, job.sop, job.mop, job.aop = stages
+    job.out_is_real = out is not None and cnp.PyArray_ITEMSIZE(out) > 2
+    job.prefetches = y is not None and pays_to_prefetch(job, job.width * cnp.PyArray_ITEMSIZE(y))
+    return 0
 
-    cdef Py_ssize_t row_bytes = job.width * cnp.PyArray_ITEMSIZE(features)
-    cdef int64_t cost = task_cost(&job.matrix, job.width)
+
+cdef int set_extras(Job* job, Job* second, extras) except -1:
+    job.is_transposed = extras.is_transposed
+    job.notes, job.edge_out = rows_of(extras.notes), rows_of(extras.edge_out)
+    job.score, job.att = extras.score, rows_of(extras.att).data
+    job.scale, job.slope = extras.scale, extras.slope
+    job.dropout, job.seed = extras.dropout, extras.seed
+    second[0] = job[0]
+    job.second = second
+    return set_operands(second, extras.x, extras.y, extras.values, extras.out)
+
+
+def run(
+    kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
+    cnp.ndarray out, Py_ssize_t heads, thread_limit, cnp.ndarray indices_copy, extras,
+):
+    """Run `kernel` and return False if the structure is broken.
+
+    The caller has checked every shape and dtype, and that no width is 0. All arrays but values have
+    contiguous rows. `thread_limit` is called only if the work is worth a second thread.
+    `indices_copy`, if given, receives the indices as each task brings them into cache.
+    """
+    cdef Job job, second
+    memset(&job, 0, sizeof(job))
+    job.matrix = matrix_of(structure)
+    job.heads = heads
+    job.vop, job.rop, job.sop, job.mop, job.aop = stages
+    set_operands(&job, x, y, values, out)
+    cdef Py_ssize_t width = job.width
+    if extras is not None:
+        set_extras(&job, &second, extras)
+        width = max(width, second.width)
+
+    cdef int64_t cost = task_cost(&job.matrix, width)
     cdef int threads = team_size(&job, cost, thread_limit)
-    job.prefetches = pays_to_prefetch(&job, row_bytes)
-    if not pays_to_align(&job, row_bytes):
-        return run_job(kernel, &job, cost, threads, indices_copy)
-    workspace = aligned_copy(&job.y, job.matrix.columns, row_bytes, threads)
+    cdef bint shares_y = extras is not None and reads_same_y(&job, &second)
+    workspace = align_y(&job, y, threads)
+    second_workspace = None
+    if shares_y:
+        second.y = job.y
+    elif extras is not None:
+        second_workspace = align_y(&second, extras.y, threads)
     succeeded = run_job(kernel, &job, cost, threads, indices_copy)
     return_workspace(workspace)
+    return_workspace(second_workspace)
     return succeeded
 
 

@@ -2,4 +2,11 @@
 
 ROWS: object
 EDGES: object
+ATTENTION: object
+ATTENTION_GRADIENT: object
+SOFTMAX: object
+SOFTMAX_GRADIENT: object
+WINNERS: object
+WINNERS_GRADIENT: object
+PATTERN_GRADIENT: object
 LIMIT: object

@@ -1,11 +1,33 @@
 # The message and aggregate stages. A tile of the output row stays in registers while its edges
 # pass, and is written once.
 
-cdef enum Message:
-    WEIGHTED_COL  # weight * y
-    WEIGHTED_DIFFERENCE  # weight * (y - x)
-    FEATURE_WEIGHTED_COL  # a weight for each feature of y
-    ANY_MESSAGE  # weight * whatever the job's stages give
+# An edge's term is a weight times a message.
+cdef enum Weighting:
+    PER_EDGE
+    PER_HEAD  # heads are whole vectors
+    PER_HALF_VECTOR  # heads are half a vector
+    PER_FEATURE
+
+# Fills `v` with a tile of edge e's message. It reaches the kernels as a constant pointer, not as an
+# enum member, so that the compiler need not copy every message's code into every kernel.
+ctypedef void (*Message)(
+    const Job* job, const Block* block, Py_ssize_t e, const element* x, const element* y, Tile tile,
+    vec* v,
+) noexcept nogil
+
+
+cdef inline void col(
+    const Job* job, const Block* block, Py_ssize_t e, const element* x, const element* y, Tile tile,
+    vec* v,
+) noexcept nogil:
+    vector_op_as(V_COL, x, y, tile, v)
+
+
+cdef inline void difference(
+    const Job* job, const Block* block, Py_ssize_t e, const element* x, const element* y, Tile tile,
+    vec* v,
+) noexcept nogil:
+    vector_op_as(V_RSUB, x, y, tile, v)
 
 
 cdef inline void vector_op_as(
@@ -25,7 +47,8 @@ cdef inline void message_op_as(
 
 
 cdef inline void any_message(
-    const Job* job, const element* x, const element* y, const real* score, Tile tile, vec* h
+    const Job* job, const Block* block, Py_ssize_t e, const element* x, const element* y, Tile tile,
+    vec* h,
 ) noexcept nogil:
     """Choose each stage per edge and tile. The branches never change, so they are cheap."""
     cdef vec t[MAX_TILE]
@@ -53,7 +76,7 @@ cdef inline void any_message(
         map_scalar_op(job.sop, h, tile.vectors)
     else:
         for k in range(tile.vectors):
-            h[k] = splat(score[0])
+            h[k] = splat(block.scores[e])
 
     if job.mop == M_MUL_COL:
         message_op_as(M_MUL_COL, t, y, tile, h)
@@ -69,24 +92,30 @@ cdef inline vec finish(AOp aop, bint extreme, vec total, int64_t edges) noexcept
     return div(total, splat(<real>max(edges, <int64_t>1))) if aop == A_MEAN else total
 
 
-cdef inline void add_edge(
-    const Job* job, const Block* block, Tile tile, int message, bint extreme,
-    const element* x, const element* y, const real* weights, Py_ssize_t e, vec* total,
+cdef inline vec weight_at(
+    const real* weights, int weighting, const Py_ssize_t* heads, Tile tile, int k
 ) noexcept nogil:
-    cdef vec v[MAX_TILE]
+    """The weights of a tile's vector, out of one edge's. `heads` has each vector's head."""
+    if weighting == PER_HEAD:
+        return splat(weights[heads[k]])
+    if weighting == PER_HALF_VECTOR:
+        weights += <size_t>(tile.start + offset_of(tile, k)) // (LANES // 2)
+        return select(first_lanes(LANES // 2), splat(weights[0]), splat(weights[1]))
+    if weighting == PER_FEATURE:
+        return load_tile(weights + tile.start, tile, k)
+    return splat(weights[0])
+
+
+cdef inline void add_terms(
+    const real* weights, int weighting, const Py_ssize_t* heads, Tile tile, bint extreme,
+    const vec* v, vec* total,
+) noexcept nogil:
     cdef vec weight
     cdef int k
-    if message == ANY_MESSAGE:
-        any_message(job, x, y, block.scores + e, tile, v)
-    if message != FEATURE_WEIGHTED_COL:
-        weight = splat(weights[e])
+    if weighting != PER_EDGE:
+        weights = <const real*>opaque(weights)
     for k in range(tile.vectors):
-        if message != ANY_MESSAGE:
-            v[k] = read_tile(y, tile, k)
-        if message == WEIGHTED_DIFFERENCE:
-            v[k] = sub(v[k], read_tile(x, tile, k))
-        if message == FEATURE_WEIGHTED_COL:
-            weight = load_tile(weights + e * job.width + tile.start, tile, k)
+        weight = weight_at(weights, weighting, heads, tile, k)
         if extreme:
             total[k] = maximum(total[k], mul(weight, v[k]))
         else:
@@ -94,10 +123,16 @@ cdef inline void add_edge(
 
 
 cdef inline void aggregate_rows(
-    const Job* job, Block* block, Tile tile, int message, bint extreme, bint prefetches
+    const Job* job, Block* block, Tile tile, Message message, int weighting, bint extreme,
+    bint prefetches,
 ) noexcept nogil:
     # Few vectors would wait for each other's additions, so alternate edges get sums of their own.
-    cdef bint alternates = tile.vectors <= 2 and not extreme and message != ANY_MESSAGE
+    cdef bint alternates = (
+        tile.vectors <= 2 and not extreme and (message == col or message == difference)
+    )
+    cdef Py_ssize_t weight_stride = 1 if weighting == PER_EDGE else block.weight_stride
+    cdef vec v[MAX_TILE]
+    cdef Py_ssize_t heads[MAX_TILE]
     cdef vec total[MAX_TILE]
     cdef vec other[MAX_TILE]
     cdef vec empty = splat(-INFINITY if extreme else 0)
@@ -116,6 +151,7 @@ cdef inline void aggregate_rows(
 
     for k in range(tile.vectors):
         total[k] = load(carry + offset_of(tile, k)) if block.earlier_edges else empty
+        heads[k] = <Py_ssize_t>((tile.start + k * LANES + 0.5) * (<double>job.heads / job.width))
     for row in range(rows + block.is_open):
         stop = block.stops[row]
         x = <const char*>opaque(x)
@@ -124,15 +160,15 @@ cdef inline void aggregate_rows(
             other[k] = empty
         while e < stop:
             prefetch_tile(ahead[e], tile, prefetches_front, prefetches)
-            add_edge(job, block, tile, message, extreme, <const element*>x,
-                     tile_of(y_rows[e], tile), weights, e, total)
+            message(job, block, e, <const element*>x, tile_of(y_rows[e], tile), tile, v)
+            add_terms(weights + e * weight_stride, weighting, heads, tile, extreme, v, total)
             e += 1
             if alternates:
                 if e == stop:
                     break
                 prefetch_tile(ahead[e], tile, prefetches_front, prefetches)
-                add_edge(job, block, tile, message, extreme, <const element*>x,
-                         tile_of(y_rows[e], tile), weights, e, other)
+                message(job, block, e, <const element*>x, tile_of(y_rows[e], tile), tile, v)
+                add_terms(weights + e * weight_stride, weighting, heads, tile, extreme, v, other)
                 e += 1
         if alternates:
             for k in range(tile.vectors):
@@ -152,19 +188,26 @@ cdef inline void aggregate_rows(
         out += out_stride
 
 
-cdef inline void aggregate_tile(
-    const Job* job, Block* block, Tile tile, int message, int extreme
+cdef inline void col_tile(
+    const Job* job, Block* block, Tile tile, int weighting, int extreme
 ) noexcept nogil:
-    aggregate_rows(job, block, tile, message, extreme, block.prefetch_distance != 0)
+    aggregate_rows(job, block, tile, col, weighting, extreme, block.prefetch_distance != 0)
 
 
-cdef inline void aggregate_common_tile(
-    const Job* job, Block* block, Tile tile, int message, int extreme
+cdef inline void any_tile(
+    const Job* job, Block* block, Tile tile, int weighting, int extreme
 ) noexcept nogil:
+    aggregate_rows(job, block, tile, any_message, weighting, extreme, block.prefetch_distance != 0)
+
+
+cdef inline void common_tile(
+    const Job* job, Block* block, Tile tile, int vop, int unused
+) noexcept nogil:
+    cdef Message message = col if vop == V_COL else difference
     if tile.vectors <= SHORT_LOOP and not block.prefetch_distance:
-        aggregate_rows(job, block, tile, message, extreme, False)
+        aggregate_rows(job, block, tile, message, PER_EDGE, False, False)
     else:
-        aggregate_tile(job, block, tile, message, extreme)
+        aggregate_rows(job, block, tile, message, PER_EDGE, False, block.prefetch_distance != 0)
 
 
 cdef inline bint is_extreme(const Job* job) noexcept nogil:
@@ -216,11 +259,11 @@ cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
 
 
 cdef void sum_weighted_cols(const Job* job, Block* block) noexcept nogil:
-    each_tile(aggregate_common_tile, MAX_TILE, job, block, WEIGHTED_COL, False)
+    each_tile(common_tile, MAX_TILE, job, block, V_COL, 0)
 
 
 cdef void max_weighted_cols(const Job* job, Block* block) noexcept nogil:
-    each_tile(aggregate_tile, 8, job, block, WEIGHTED_COL, True)
+    each_tile(col_tile, 8, job, block, PER_EDGE, True)
 
 
 cdef inline void aggregate_weighted_cols(const Job* job, Block* block) noexcept nogil:
@@ -233,39 +276,45 @@ cdef inline void aggregate_weighted_cols(const Job* job, Block* block) noexcept 
 
 
 cdef void sum_weighted_differences(const Job* job, Block* block) noexcept nogil:
-    each_tile(aggregate_common_tile, 8, job, block, WEIGHTED_DIFFERENCE, False)
-
-
-cdef void aggregate_feature_weighted_cols(const Job* job, Block* block) noexcept nogil:
-    if is_extreme(job):
-        each_tile(aggregate_tile, 4, job, block, FEATURE_WEIGHTED_COL, True)
-    else:
-        each_tile(aggregate_tile, 8, job, block, FEATURE_WEIGHTED_COL, False)
+    each_tile(common_tile, 8, job, block, V_RSUB, 0)
 
 
 cdef void aggregate_any_message(const Job* job, Block* block) noexcept nogil:
     if is_extreme(job):
-        each_tile(aggregate_tile, 4, job, block, ANY_MESSAGE, True)
+        each_tile(any_tile, 4, job, block, PER_EDGE, True)
     else:
-        each_tile(aggregate_tile, 4, job, block, ANY_MESSAGE, False)
+        each_tile(any_tile, 4, job, block, PER_EDGE, False)
 
 
 cdef size_t row_bytes(const Job* job) noexcept nogil:
-    """Room for a row of reals and a spare vector, in whole cache lines."""
-    return (job.width * sizeof(real) // CACHE_LINE + 2) * CACHE_LINE
+    return room_for(job.width)
 
 
-cdef void combine_pieces(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:
-    cdef element* out = <element*>(job.out.data + pieces[0].first_row * job.out.stride)
+cdef inline real* partial_of(const Task* piece, size_t offset) noexcept nogil:
+    return <real*>(<char*>piece.partial + offset)
+
+
+cdef void combine_rows_at(
+    size_t offset, const Job* job, const Task* pieces, Py_ssize_t count
+) noexcept nogil:
+    """Finish a split row whose parts lie `offset` bytes into each piece's memory."""
+    cdef char* out = job.out.data + pieces[0].first_row * job.out.stride
     cdef int64_t edges = pieces[count - 1].end_edge - pieces[0].first_edge
-    cdef Py_ssize_t start, piece, k
+    cdef Py_ssize_t piece, k
     cdef Tile tile
     cdef vec total, part
     for k in range(vectors_in(job.width)):
-        start = k * LANES
-        tile = Tile(start, min(job.width - start, <Py_ssize_t>LANES), 1, job.width - start < LANES)
-        total = load_tile(<const real*>pieces[0].partial + start, tile, 0)
+        tile = vector_at(k * LANES, job.width)
+        total = load_tile(partial_of(pieces, offset) + tile.start, tile, 0)
         for piece in range(1, count):
-            part = load_tile(<const real*>pieces[piece].partial + start, tile, 0)
+            part = load_tile(partial_of(pieces + piece, offset) + tile.start, tile, 0)
             total = maximum(total, part) if is_extreme(job) else add(total, part)
-        write_tile(out + start, tile, 0, finish(job.aop, is_extreme(job), total, edges))
+        total = finish(job.aop, is_extreme(job), total, edges)
+        if job.out_is_real:
+            store_tile(<real*>out + tile.start, tile, 0, total)
+        else:
+            write_tile(<element*>out + tile.start, tile, 0, total)
+
+
+cdef void combine_pieces(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:
+    combine_rows_at(0, job, pieces, count)

@@ -46,6 +46,8 @@ cdef inline Py_ssize_t row_width(cnp.ndarray array) noexcept:
 
 
 cdef inline Rows rows_of(cnp.ndarray array) noexcept:
+    if array is None:
+        return Rows(NULL, 0)
     return Rows(cnp.PyArray_BYTES(array), array.strides[0])
 
 
@@ -66,6 +68,8 @@ cdef Matrix matrix_of(structure) except *:
 
 
 cdef Values values_of(cnp.ndarray array) noexcept:
+    if array is None:
+        return Values(NULL, 0, 0, FLOAT32)
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
     cdef int doublings = (size >= 2) + (size >= 4) + (size >= 8)
     cdef ValueType type

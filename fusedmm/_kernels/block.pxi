@@ -7,6 +7,10 @@ cdef enum:
     MAX_LANES = 16
     MAX_PREFETCH_DISTANCE = 128
     WINDOW_EDGES = 1024
+    WINDOW_ROOM = WINDOW_EDGES + MAX_PREFETCH_DISTANCE + MAX_LANES
+    # What a block's neighbour rows may take of the level 1 cache, when two stages read them.
+    BLOCK_BYTES = 12288
+    PREFETCH_BYTES = 4096  # how far ahead a single stage prefetches
 
 cdef enum Step:
     NEXT_BLOCK, FINISHED, BROKEN
@@ -26,15 +30,34 @@ cdef struct Block:
     Py_ssize_t prefetch_distance  # in edges; 0 is off
     bint shares_prefetch  # between the scoring and the aggregating stage
     const char** y_rows  # per edge, then spare ones: a vector's worth and the prefetch distance
-    const real* weights  # per edge, or per edge and feature
+    const char** note_rows  # the same for the job's notes
+    const real* weights  # per edge, and perhaps per head or feature
+    Py_ssize_t weight_stride  # from one edge's weights to the next's, if it has several
+    real slope  # the job's, rounded
     real* carry  # the open row's accumulators
-    Py_ssize_t head_start, head_width  # the features that the next stage works on
 
     int64_t window_start, window_end
-    const char* window[WINDOW_EDGES + MAX_PREFETCH_DISTANCE + MAX_LANES]
+    const char* window[WINDOW_ROOM]
 
 
-cdef inline void start_walk(const Task* task, Block* block) noexcept nogil:
+cdef inline Py_ssize_t cached_edges(Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t edges = BLOCK_BYTES // (width * sizeof(element))
+    edges = max(edges - edges % MAX_LANES, <Py_ssize_t>MAX_LANES)
+    return min(edges, <Py_ssize_t>MAX_PREFETCH_DISTANCE)  # a block prefetches the next one
+
+
+cdef inline Py_ssize_t edges_ahead(Py_ssize_t width) noexcept nogil:
+    return min(max(PREFETCH_BYTES // (width * sizeof(element)), 8), 48)
+
+
+cdef inline size_t room_for(Py_ssize_t reals) noexcept nogil:
+    """Bytes for that many and a spare vector, in whole cache lines."""
+    return (reals * sizeof(real) // CACHE_LINE + 2) * CACHE_LINE
+
+
+cdef inline void start_walk(const Job* job, const Task* task, Block* block) noexcept nogil:
+    block.shares_prefetch = False
+    block.prefetch_distance = edges_ahead(job.width) if job.prefetches else 0
     block.first_edge = block.window_start = block.window_end = task.first_edge
     block.first_row = task.first_row
     block.edges = block.rows = block.earlier_edges = 0
@@ -121,3 +144,22 @@ cdef Step next_block(
             return BROKEN
     block.y_rows = block.window + (block.first_edge - block.window_start)
     return NEXT_BLOCK
+
+
+cdef inline int64_t edge_id(const Job* job, int64_t edge) noexcept nogil:
+    return edge if job.matrix.edge_ids.data == NULL else index_at(job.matrix.edge_ids, edge)
+
+
+cdef void find_own_rows(const Block* block, Rows operand, const char** addresses) noexcept nogil:
+    """Each edge's row of a row-side operand. Writes up to MAX_LANES addresses too many."""
+    cdef Py_ssize_t row, k, e = 0
+    cdef const char* address
+    for row in range(block.rows + block.is_open):
+        address = operand.data + (block.first_row + row) * operand.stride
+        while True:
+            for k in range(8):  # in runs, so that short rows cost no mispredicted branch
+                addresses[e + k] = address
+            e += 8
+            if e >= block.stops[row]:
+                break
+        e = block.stops[row]

@@ -22,6 +22,10 @@ cdef inline vec reciprocal_or_zero(vec s) noexcept nogil:
     return keep(nonzero(s), div(splat(1), s))
 
 
+cdef inline vec leaky_slope(vec s, vec slope) noexcept nogil:
+    return select(positive(s), splat(1), slope)
+
+
 cdef inline vec scalar_op(int sop, vec s) noexcept nogil:
     if sop == S_IDENTITY:
         return s

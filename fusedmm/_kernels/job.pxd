@@ -1,6 +1,6 @@
 # The contract between the driver and the serial kernels. Strides are in bytes.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 # The five stages, in the order of the members in _pattern.py.
 cdef enum VOp:
@@ -18,6 +18,10 @@ cdef enum MOp:
 
 cdef enum AOp:
     A_SUM, A_MEAN, A_MAX, A_MIN
+
+# What attention adds to the bias, in the order of the members in _launch.py.
+cdef enum Score:
+    NO_SCORE, SCALED_DOT, LEAKY_SUM, LEAKY_DOT
 
 cdef enum ValueType:
     FLOAT32, FLOAT64, FLOAT16, BFLOAT16, BOOL
@@ -47,11 +51,11 @@ cdef struct Values:
 
 cdef struct Job:
     Matrix matrix
-    Rows x, y, out
+    Rows x, y, out  # x and out have a row for each of the matrix's rows, y for each column
     Values values
     Py_ssize_t width  # elements in a row of x and y, all heads together
     Py_ssize_t heads  # values, or results, per edge
-    bint out_is_real  # per-edge results are stored as computed, not rounded to 16 bits
+    bint out_is_real  # results are stored as computed, not rounded to 16 bits
     VOp vop
     ROp rop
     SOp sop
@@ -59,6 +63,16 @@ cdef struct Job:
     AOp aop
     bint prefetches  # y's rows are likely to miss the cache
     int limit_distance  # how many edges ahead the limit loop prefetches
+
+    # For attention and the gradients. Outputs with NULL data are not wanted.
+    const Job* second  # more operands, of a width of their own, on the same matrix
+    bint is_transposed  # the matrix is the transpose of the forward pass's
+    Rows notes  # reals that the forward pass leaves for each of its rows
+    Rows edge_out
+    Score score
+    const char* att  # reals
+    double scale, slope, dropout
+    uint64_t seed
 
 cdef struct Task:
     # Whole rows, or a piece of one long row.
@@ -80,3 +94,9 @@ cdef inline int64_t index_at(Indices indices, int64_t position) noexcept nogil:
     if indices.wide:
         return (<const int64_t*>indices.data)[position]
     return (<const int32_t*>indices.data)[position]
+
+
+cdef inline bint reads_same_y(const Job* job, const Job* other) noexcept nogil:
+    return (
+        job.y.data == other.y.data and job.y.stride == other.y.stride and job.width == other.width
+    )

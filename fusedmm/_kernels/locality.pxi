@@ -48,7 +48,7 @@ cdef tuple borrow_workspace(size_t size, char** memory):
 
 
 cdef int return_workspace(tuple workspace) except -1:
-    if workspace[0] <= MAX_SPARE_BYTES:
+    if workspace is not None and workspace[0] <= MAX_SPARE_BYTES:
         spare_workspace[:] = [workspace]
     return 0
 
@@ -81,3 +81,10 @@ cdef tuple aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, in
     run_team(copy_rows, &copy, (rows + copy.item_rows - 1) // copy.item_rows, threads)
     operand[0] = copy.target
     return workspace
+
+
+cdef tuple align_y(Job* job, cnp.ndarray y, int threads):
+    """Give the job an aligned copy of y if that pays, and return its workspace."""
+    if y is None or not pays_to_align(job, job.width * cnp.PyArray_ITEMSIZE(y)):
+        return None
+    return aligned_copy(&job.y, job.matrix.columns, job.width * cnp.PyArray_ITEMSIZE(y), threads)

@@ -58,16 +58,14 @@ cdef inline void score_rows(
 cdef inline void score_tile(
     const Job* job, Block* block, Tile tile, int vop, int rop
 ) noexcept nogil:
-    score_rows(
-        job, block, tile, vop, rop, tile.start != block.head_start, block.prefetch_distance != 0
-    )
+    score_rows(job, block, tile, vop, rop, tile.start != 0, block.prefetch_distance != 0)
 
 
 cdef inline void score_common_tile(
     const Job* job, Block* block, Tile tile, int vop, int rop
 ) noexcept nogil:
     # On cached features, even branches that never change are a good part of a short loop.
-    if tile.vectors > SHORT_LOOP or tile.start != block.head_start or block.prefetch_distance:
+    if tile.vectors > SHORT_LOOP or tile.start != 0 or block.prefetch_distance:
         score_tile(job, block, tile, vop, rop)
     else:
         score_rows(job, block, tile, vop, rop, False, False)
@@ -109,10 +107,10 @@ cdef void sum_lanes_of_any(const Job* job, Block* block) noexcept nogil:
         sum_lanes_after(job, block, V_MIN)
 
 
-cdef void score_block(const Job* job, Block* block) noexcept nogil:
-    """Run the first three stages."""
+cdef void reduce_block(const Job* job, Block* block, real* target) noexcept nogil:
+    """Run the first two stages."""
     cdef Py_ssize_t k, vectors = vectors_in(block.edges)
-    cdef vec* scores = <vec*>block.scores
+    cdef vec* scores = <vec*>target
     if (job.vop == V_MUL and job.rop == R_SUM) or (job.vop == V_COL and job.rop == R_DOT):
         sum_lanes_of_products(job, block)
     elif job.vop in (V_SUB, V_RSUB) and job.rop in (R_SQNORM, R_NORM):
@@ -127,7 +125,12 @@ cdef void score_block(const Job* job, Block* block) noexcept nogil:
     if job.rop == R_NORM:
         for k in range(vectors):
             scores[k] = sqrt(scores[k])
-    map_scalar_op(job.sop, scores, vectors)
+
+
+cdef void score_block(const Job* job, Block* block) noexcept nogil:
+    """Run the first three stages."""
+    reduce_block(job, block, block.scores)
+    map_scalar_op(job.sop, <vec*>block.scores, vectors_in(block.edges))
 
 
 cdef void weigh_scores(Block* block, real sign) noexcept nogil:

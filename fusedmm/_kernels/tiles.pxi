@@ -35,6 +35,18 @@ cdef inline vec load_tile(const real* row, Tile tile, int k) noexcept nogil:
     return load(row + offset_of(tile, k))
 
 
+cdef inline void store_tile(real* row, Tile tile, int k, vec a) noexcept nogil:
+    if tile.narrow:
+        store_first(row, a, <int>tile.width)
+    else:
+        store(row + offset_of(tile, k), a)
+
+
+cdef inline Tile vector_at(Py_ssize_t start, Py_ssize_t width) noexcept nogil:
+    """A tile of one vector, which is narrow at the end of a row."""
+    return Tile(start, min(width - start, <Py_ssize_t>LANES), 1, width - start < LANES)
+
+
 cdef inline void write_tile(element* row, Tile tile, int k, vec a) noexcept nogil:
     if tile.narrow:
         write_first(row, a, <int>tile.width)
@@ -83,20 +95,19 @@ cdef inline bint run_tile_among_four(
 cdef inline void each_tile(
     TileKernel kernel, int most, const Job* job, Block* block, int a, int b
 ) noexcept nogil:
-    """Run `kernel` over the block's head, in tiles of at most `most` vectors (3 to MAX_TILE).
+    """Run `kernel` over the features, in tiles of at most `most` vectors (3 to MAX_TILE).
 
     `kernel`, `most` and the kernel's own options `a` and `b` must be constants.
     """
-    cdef Py_ssize_t end = block.head_start + block.head_width
-    cdef Py_ssize_t left = vectors_in(block.head_width)
-    cdef Tile tile = Tile(block.head_start, block.head_width, 1, False)
-    if block.head_width < LANES:
+    cdef Py_ssize_t left = vectors_in(job.width)
+    cdef Tile tile = Tile(0, job.width, 1, False)
+    if job.width < LANES:
         kernel(job, block, Tile(tile.start, tile.width, 1, True), a, b)
         return
     while left:
         # Halving the last two tiles keeps an overlapping vector in its neighbour's tile.
         tile.vectors = <int>(left if left <= most else left // 2 if left < 2 * most else most)
-        tile.width = min(<Py_ssize_t>tile.vectors * LANES, end - tile.start)
+        tile.width = min(<Py_ssize_t>tile.vectors * LANES, job.width - tile.start)
         if tile.vectors <= 4:
             run_tile_among_four(1, kernel, most, job, block, tile, a, b)
         elif tile.vectors <= 8:

@@ -66,8 +66,9 @@ cdef inline real weight_sign(const Job* job) noexcept nogil:
     return -1 if job.aop == A_MIN else 1
 
 
-cdef inline int64_t edge_id(const Job* job, int64_t edge) noexcept nogil:
-    return edge if job.matrix.edge_ids.data == NULL else index_at(job.matrix.edge_ids, edge)
+cdef inline bint has_real_values(const Job* job) noexcept nogil:
+    """Can the kernels use them as they are?"""
+    return job.values.type == (FLOAT32 if sizeof(real) == 4 else FLOAT64) and job.aop != A_MIN
 
 
 cdef void start_weights(const Job* job, const Task* task, Block* block) noexcept nogil:
@@ -84,43 +85,8 @@ cdef inline void read_weights(const Job* job, Block* block) noexcept nogil:
     block.weights = block.staged_weights
     if job.values.data == NULL:
         return
-    if (
-        job.values.type == (FLOAT32 if sizeof(real) == 4 else FLOAT64)
-        and job.values.stride == sizeof(real) and ids == NULL and job.aop != A_MIN
-    ):
+    if has_real_values(job) and job.values.stride == sizeof(real) and ids == NULL:
         block.weights = <const real*>job.values.data + block.first_edge
     else:
         convert(job.values.type, job.values.data, job.values.stride, ids, block.first_edge,
                 block.edges, weight_sign(job), block.staged_weights)
-
-
-cdef inline void repeat_as(
-    Py_ssize_t vectors, const real* source, Py_ssize_t count, Py_ssize_t times, real* target
-) noexcept nogil:
-    cdef Py_ssize_t item, k
-    cdef vec value
-    for item in range(count):
-        value = splat(source[item])
-        for k in range(vectors):  # the next item overwrites what this one writes too many
-            store(target + item * times + k * LANES, value)
-
-
-cdef void read_feature_weights(const Job* job, Block* block, real* room) noexcept nogil:
-    """One weight per edge and feature. `room` holds twice that, and a spare vector."""
-    cdef const Values* values = &job.values
-    cdef Py_ssize_t e, heads = job.heads, count = block.edges * heads, times = job.width // heads
-    if job.matrix.edge_ids.data == NULL and values.stride == heads * values.head_stride:
-        convert(values.type, values.data, values.head_stride, NULL, block.first_edge * heads,
-                count, weight_sign(job), room)
-    else:
-        for e in range(block.edges):
-            convert(values.type, values.data + edge_id(job, block.first_edge + e) * values.stride,
-                    values.head_stride, NULL, 0, heads, weight_sign(job), room + e * heads)
-
-    block.weights = room if times == 1 else room + count
-    if times > 2 * LANES:
-        repeat_as(vectors_in(times), room, count, times, room + count)
-    elif times > LANES:
-        repeat_as(2, room, count, times, room + count)
-    elif times > 1:
-        repeat_as(1, room, count, times, room + count)

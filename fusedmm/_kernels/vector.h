@@ -8,6 +8,7 @@
 #ifndef FUSEDMM_VECTOR_H
 #define FUSEDMM_VECTOR_H
 
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -38,6 +39,8 @@ typedef uint16_t fm_element;
 #else
 typedef fm_real fm_element;
 #endif
+
+#define FM_LOWEST FM_BY_PRECISION(-FLT_MAX, -DBL_MAX)
 
 #define FM_LANES (FM_VECTOR_BYTES / FM_REAL_BYTES)
 typedef fm_real fm_vec __attribute__((vector_size(FM_VECTOR_BYTES)));
@@ -109,13 +112,21 @@ FM_INLINE fm_vec fm_sqrt(fm_vec a) {
 /* Masks: each lane is all ones or all zeros. */
 
 FM_INLINE fm_bits fm_nonzero(fm_vec a) { return (fm_bits)(a != 0); }
+FM_INLINE fm_bits fm_positive(fm_vec a) { return (fm_bits)(a > 0); }
+FM_INLINE fm_bits fm_same_bits(fm_vec a, fm_vec b) { return (fm_bits)((fm_bits)a == (fm_bits)b); }
+/* Is a above b, or NaN where b is not? */
+FM_INLINE fm_bits fm_beats(fm_vec a, fm_vec b) { return ~(fm_bits)(a <= b) & (fm_bits)(b == b); }
 FM_INLINE fm_bits fm_first_lanes(int count) {
     return (fm_bits)((fm_vec){FM_EACH_LANE(FM_LANE_NUMBER, 0)} < (fm_real)count);
 }
 FM_INLINE fm_bits fm_last_lanes(int count) { return ~fm_first_lanes(FM_LANES - count); }
 FM_INLINE fm_vec fm_keep(fm_bits mask, fm_vec a) { return (fm_vec)(mask & (fm_bits)a); }
 FM_INLINE fm_vec fm_select(fm_bits mask, fm_vec a, fm_vec b) {
+#ifdef FM_AVX2
+    return FM_X86(blendv)(b, a, (fm_vec)mask);
+#else
     return (fm_vec)((mask & (fm_bits)a) | (~mask & (fm_bits)b));
+#endif
 }
 
 /* a > b ? a : b, and a < b ? a : b. A tie, or a NaN on either side, gives b. */
@@ -168,6 +179,28 @@ FM_INLINE fm_vec fm_totals(const fm_vec *v) {
     if (FM_LANES == 4) return fm_fold4(v);
     if (FM_LANES == 8) return fm_fold8(v);
     return fm_fold(fm_fold8(v), fm_fold8(v + 8), 8);
+}
+
+#define FM_INTERLEAVED_GROUPS(i, unused) \
+    ((i) / (2 * FM_GROUP) * 2 * FM_GROUP + (i) % 2 * FM_GROUP + (i) % (2 * FM_GROUP) / 2)
+
+/* Lanes 2k and 2k + 1 of the result are the sums of v[k]'s halves, for FM_LANES / 2 vectors. */
+FM_INLINE fm_vec fm_half_totals(const fm_vec *v) {
+    fm_vec sums = FM_LANES == 2 ? v[0] : FM_LANES == 4 ? fm_fold2(v) : FM_LANES == 8 ? fm_fold4(v) : fm_fold8(v);
+#if FM_VECTOR_BYTES > 16
+    sums = FM_SHUFFLE(sums, sums, FM_INTERLEAVED_GROUPS, 0);
+#endif
+    return sums;
+}
+
+#define FM_PARTNER(i, distance) (((i) ^ distance) % FM_LANES)
+
+/* Exchanges the lanes that lie 1, 2, 4 or 8 apart. */
+FM_INLINE fm_vec fm_swap(fm_vec a, int distance) {
+    if (distance == 1) return FM_SHUFFLE(a, a, FM_PARTNER, 1);
+    if (distance == 2) return FM_SHUFFLE(a, a, FM_PARTNER, 2);
+    if (distance == 4) return FM_SHUFFLE(a, a, FM_PARTNER, 4);
+    return FM_SHUFFLE(a, a, FM_PARTNER, 8);
 }
 
 #include "vector_memory.h"

@@ -4,6 +4,7 @@ from libc.stdint cimport uint16_t
 
 cdef extern from "vector.h" nogil:
     ctypedef float real "fm_real"
+    ctypedef unsigned int word "fm_word"
     ctypedef struct element "fm_element":
         pass
     ctypedef struct vec "fm_vec":
@@ -14,6 +15,8 @@ cdef extern from "vector.h" nogil:
     enum:
         LANES "FM_LANES"
         VECTOR_BYTES "FM_VECTOR_BYTES"
+    const real LOWEST "FM_LOWEST"
+    const real LOG2_E "(fm_real)FM_LOG2_E"
 
     vec splat "fm_splat" (real value)
     vec add "fm_add" (vec a, vec b)
@@ -27,11 +30,17 @@ cdef extern from "vector.h" nogil:
     vec minimum "fm_min" (vec a, vec b)
     vec if_above "fm_if_above" (vec a, vec b)
     vec totals "fm_totals" (const vec* vectors)
+    vec half_totals "fm_half_totals" (const vec* vectors)
+    vec swap "fm_swap" (vec a, int distance)
 
+    mask positive "fm_positive" (vec a)
+    mask same_bits "fm_same_bits" (vec a, vec b)
+    mask beats "fm_beats" (vec a, vec b)
     mask nonzero "fm_nonzero" (vec a)
     mask first_lanes "fm_first_lanes" (int count)
     mask last_lanes "fm_last_lanes" (int count)
     vec keep "fm_keep" (mask lanes, vec a)
+    vec select "fm_select" (mask lanes, vec a, vec b)
 
     void prefetch "fm_prefetch" (const void* address)
     bint likely "fm_likely" (bint condition)
@@ -50,6 +59,7 @@ cdef extern from "vector.h" nogil:
     float from_bfloat16 "fm_from_bfloat16" (uint16_t stored)
 
     vec exp "fm_exp" (vec a)
+    vec exp_of_negative "fm_exp_of_negative" (vec a)
     vec tanh "fm_tanh" (vec a)
     vec sigmoid_of_minus "fm_sigmoid_of_minus" (vec a)
     vec log2_one_plus "fm_log2_one_plus" (vec a)

@@ -16,7 +16,7 @@ FM_INLINE fm_vec fm_nearest_product(fm_vec a, fm_real factor) {
     return fm_fma(a, fm_splat(factor), fm_splat(FM_ROUNDER)) - FM_ROUNDER;
 }
 
-/* 2^n for a whole n in the normal range; one more than the largest gives infinity. */
+/* 2^n for a whole n in the normal range. One step past either end gives 0 or infinity. */
 FM_INLINE fm_vec fm_power_of_two(fm_vec n) {
     return (fm_vec)((fm_bits)(n + (FM_ROUNDER + FM_EXPONENT_BIAS)) << FM_MANTISSA_BITS);
 }
@@ -49,6 +49,12 @@ FM_INLINE fm_vec fm_exp(fm_vec a) {
     /* Two factors, so that subnormal results and overflow both come out right. */
     fm_vec half = fm_nearest_product(n, 0.5);
     return fm_fma(fm_exp_slope(r), r, fm_splat(1)) * fm_power_of_two(half) * fm_power_of_two(n - half);
+}
+
+/* exp(a) for a <= 0. A subnormal result may come out as 0. */
+FM_INLINE fm_vec fm_exp_of_negative(fm_vec a) {
+    fm_vec n, r = fm_reduce_by_ln2(fm_if_above(fm_splat(-FM_EXPONENT_BIAS / FM_LOG2_E), a), &n);
+    return fm_fma(fm_exp_slope(r), r, fm_splat(1)) * fm_power_of_two(n);
 }
 
 /* 1 / (1 + exp(a)), which is sigmoid(-a). A subnormal result may come out as 0. */

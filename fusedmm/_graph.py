@@ -1,0 +1,102 @@
+"""A checked matrix that never changes, with the matrices derived from it: the inside of a plan."""
+
+import dataclasses
+import secrets
+import weakref
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from ._dtypes import FLOAT32, is_half
+from ._sparse import Sparse, from_coordinates
+from ._typing import Array
+
+_by_number: "weakref.WeakValueDictionary[int, Graph]" = weakref.WeakValueDictionary()
+
+
+def _frozen(array: Array) -> Array:
+    """A view of an array that we own, whose writeable flag cannot be set again."""
+    owner = array if array.base is None else array.copy()
+    owner.flags.writeable = False
+    return owner.view()
+
+
+def _stored_values(data: Array) -> Array:
+    """A copy in a dtype that SciPy's matrices can hold."""
+    return _frozen(data.astype(FLOAT32 if is_half(data.dtype) else data.dtype.newbyteorder("=")))
+
+
+def _narrowest(indices: Array, highest: int) -> Array:
+    return _frozen(indices.astype(np.int32 if highest < 2**31 else np.int64))
+
+
+def _snapshot(A: Sparse, data: Array) -> Sparse:
+    A.check()
+    highest = max(A.nnz, *A.shape)
+    edge_ids = A.edge_ids
+    in_order = edge_ids is None or bool((edge_ids[1:] > edge_ids[:-1]).all())
+    return Sparse(
+        A.shape,
+        A.nnz,
+        _narrowest(A.indptr, highest),
+        _narrowest(A.indices, highest),
+        data,
+        None if edge_ids is None or in_order else _narrowest(edge_ids, highest),
+    )
+
+
+class _Owner(bytearray):
+    graph: "Graph"
+
+
+class Graph:
+    """Nothing that a graph holds refers back to it, so it is freed as soon as it is dropped."""
+
+    def __init__(self, sparse: Sparse, transposes: list[Sparse]) -> None:
+        if sparse.edge_ids is not None:
+            sparse.by_row = dataclasses.replace(sparse, data=sparse.data_by_row(), edge_ids=None)
+        self.sparse = sparse
+        self._transposes = transposes  # one or none, shared by the graphs of this structure
+        self._derived: dict[Hashable, Graph] = {}
+        self._number = secrets.randbits(63)  # so that one from another process finds nothing
+        _by_number[self._number] = self
+
+    @classmethod
+    def copy_of(cls, A: Sparse) -> "Graph":
+        return cls(_snapshot(A, _stored_values(A.data)), [])
+
+    def with_values(self, values: Array) -> "Graph":
+        sparse = dataclasses.replace(self.sparse, data=_stored_values(values), by_row=None)
+        return Graph(sparse, self._transposes)
+
+    def derived(self, key: Hashable, derive: Callable[["Graph"], "Graph"]) -> "Graph":
+        if key not in self._derived:
+            self._derived.setdefault(key, derive(self))  # the first of several threads counts
+        return self._derived[key]
+
+    def transposed(self) -> "Graph":
+        """With the same edge order."""
+        return self.derived("transposed", Graph._transpose)
+
+    def _transpose(self) -> "Graph":
+        (m, n), data = self.sparse.shape, self.sparse.data
+        if not self._transposes:
+            rows, columns = self.sparse.coordinates()
+            flipped = from_coordinates((n, m), columns, rows, data)
+            self._transposes.append(_snapshot(flipped, np.empty(0)))
+        return Graph(dataclasses.replace(self._transposes[0], data=data), [])
+
+    def new_handle(self) -> Array:
+        """An array that names this graph and keeps it alive, for code that passes only arrays."""
+        owner = _Owner(np.int64(self._number).tobytes())
+        owner.graph = self
+        return np.frombuffer(owner, np.int64)
+
+
+def graph_named(number: int) -> Graph:
+    graph = _by_number.get(number)
+    if graph is None:
+        raise ValueError(
+            "the plan that this operation was recorded with no longer exists in this process"
+        )
+    return graph

@@ -1,0 +1,41 @@
+# The softmax of given scores, and its gradient. No weight can be written before its whole row has
+# been seen, and a row may be split among threads, so each takes two runs.
+
+cdef bint run_softmax(const Job* job, const Task* task, char* scratch) noexcept nogil:
+    """edge_out = softmax(values), as elements, by the notes of the attention kernel."""
+    cdef Frame* frame = start_frame(job, task, scratch)
+    cdef Block* block = &frame.block
+    cdef real* weights = frame.tables[0]
+    while advance(frame):
+        read_table(job, block, weights)
+        recall_weights(job, block, note_rows(frame), weights, frame.tables[1])
+        write_table(job, block, weights, job.edge_out, False)
+    return frame.is_sound
+
+
+cdef bint run_softmax_gradient(const Job* job, const Task* task, char* scratch) noexcept nogil:
+    """values are the weights, and second.values their gradients.
+
+    The first run gives out, each row's mean gradient. With that as the notes, the second gives
+    edge_out, the gradient of the scores, as elements.
+    """
+    cdef Frame* frame = start_frame(job, task, scratch)
+    cdef Block* block = &frame.block
+    cdef real* weights = frame.tables[0]
+    cdef vec* gradients = <vec*>frame.tables[1]
+    cdef vec* means = <vec*>frame.tables[2]
+    cdef Py_ssize_t k, vectors
+    while advance(frame):
+        vectors = table_vectors(job, block)
+        read_table(job, block, weights)
+        read_table(job.second, block, <real*>gradients)
+        if job.out.data != NULL:
+            multiply_tables(weights, <real*>gradients, vectors)
+            sum_table_by_row(job, turn_to(frame, FIRST, False), weights)
+            continue
+        gather_table(job, block, note_rows(frame), 0, True, <real*>means)
+        for k in range(vectors):
+            gradients[k] = sub(gradients[k], means[k])
+        multiply_tables(weights, <real*>gradients, vectors)
+        write_table(job, block, weights, job.edge_out, False)
+    return frame.is_sound

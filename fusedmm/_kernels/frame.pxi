@@ -1,0 +1,130 @@
+# The scratch of the kernels that read several operands: attention and the gradients. The block
+# walks column numbers, and each column-side operand gets a window of addresses made from them.
+# The stages serve either the job or its second, after `turn_to` has pointed the block at it.
+
+cdef enum:
+    TABLES = 5
+
+cdef enum Side:
+    FIRST, SECOND, NOTES
+
+cdef struct Frame:
+    Block block
+    Job walker
+    const Job* job
+    const Task* task
+    Py_ssize_t block_edges, prefetch_distance
+    bint is_sound
+    const char* windows[3][WINDOW_ROOM]
+    const char* own_rows[MAX_BLOCK_EDGES + MAX_LANES]
+    char* carries  # of the open row: one for each side
+    real* tables[TABLES]
+    real* spread
+
+
+cdef inline Py_ssize_t widest(const Job* job) noexcept nogil:
+    return max(job.width, job.second.width)
+
+
+cdef inline Py_ssize_t frame_edges(const Job* job) noexcept nogil:
+    return cached_edges(widest(job))
+
+
+cdef inline size_t carry_offset(const Job* job, Side side) noexcept nogil:
+    return <size_t>side * vectors_in(widest(job)) * VECTOR_BYTES
+
+
+cdef inline size_t state_bytes(const Job* job) noexcept nogil:
+    return vectors_in(job.heads) * VECTOR_BYTES
+
+
+cdef size_t carry_bytes(const Job* job) noexcept nogil:
+    cdef size_t size = carry_offset(job, NOTES) + 3 * state_bytes(job)
+    return (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+
+
+cdef size_t frame_bytes(const Job* job) noexcept nogil:
+    cdef Py_ssize_t edges = frame_edges(job)
+    return (
+        sizeof(Frame) + carry_bytes(job) + TABLES * table_bytes(job, edges)
+        + table_bytes(job, edges) + room_for(edges * widest(job))
+    )
+
+
+cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcept nogil:
+    cdef Frame* frame = <Frame*>scratch
+    cdef char* room = scratch + sizeof(Frame)
+    cdef int table
+    frame.job, frame.task, frame.walker = job, task, job[0]
+    frame.walker.y = Rows(NULL, 1)
+    frame.block_edges = frame_edges(job)
+    frame.prefetch_distance = frame.block_edges if job.prefetches or job.second.prefetches else 0
+    frame.carries = room if task.partial == NULL else <char*>task.partial
+    room += carry_bytes(job)
+    memset(room, 0, TABLES * table_bytes(job, frame.block_edges))  # subnormal padding is slow
+    for table in range(TABLES):
+        frame.tables[table] = <real*>room
+        room += table_bytes(job, frame.block_edges)
+    frame.spread = <real*>room
+    start_walk(job, task, &frame.block)
+    return frame
+
+
+cdef void locate(Frame* frame, Side side, Rows operand) noexcept nogil:
+    cdef const Block* block = &frame.block
+    cdef Py_ssize_t e, count = block.window_end - block.window_start
+    cdef const uintptr_t* columns = <const uintptr_t*>block.window
+    cdef uintptr_t* window = <uintptr_t*>frame.windows[<int>side]
+    cdef uintptr_t base = <uintptr_t>operand.data, stride = operand.stride
+    if operand.data != NULL and count:
+        for e in range(count + frame.prefetch_distance + LANES):
+            window[e] = base + columns[e] * stride
+
+
+cdef bint advance(Frame* frame) noexcept nogil:
+    """Go to the next block, if there is one and it is sound."""
+    cdef const Job* job = frame.job
+    cdef Block* block = &frame.block
+    block.prefetch_distance = frame.prefetch_distance
+    cdef Step step = next_block(&frame.walker, frame.task, block, frame.block_edges)
+    frame.is_sound = step != BROKEN
+    if step == NEXT_BLOCK and block.window_start == block.first_edge:
+        locate(frame, FIRST, job.y)
+        if not reads_same_y(job, job.second):
+            locate(frame, SECOND, job.second.y)
+        if job.is_transposed:
+            locate(frame, NOTES, job.notes)
+    return step == NEXT_BLOCK
+
+
+cdef inline const char** neighbours(Frame* frame, Side side) noexcept nogil:
+    if side == SECOND and reads_same_y(frame.job, frame.job.second):
+        side = FIRST
+    return frame.windows[<int>side] + (frame.block.first_edge - frame.block.window_start)
+
+
+cdef inline Block* turn_to(Frame* frame, Side side, bint prefetches) noexcept nogil:
+    cdef Block* block = &frame.block
+    cdef const Job* job = frame.job if side == FIRST else frame.job.second
+    block.y_rows = neighbours(frame, side)
+    block.carry = <real*>(frame.carries + carry_offset(frame.job, side))
+    block.prefetch_distance = frame.prefetch_distance if prefetches and job.prefetches else 0
+    return block
+
+
+cdef inline const char** own_rows(Frame* frame, Rows operand) noexcept nogil:
+    find_own_rows(&frame.block, operand, frame.own_rows)
+    return frame.own_rows
+
+
+cdef inline const char** note_rows(Frame* frame) noexcept nogil:
+    if frame.job.is_transposed:
+        return neighbours(frame, NOTES)
+    return own_rows(frame, frame.job.notes)
+
+
+cdef void combine_sums(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:
+    if job.out.data != NULL:
+        combine_rows_at(carry_offset(job, FIRST), job, pieces, count)
+    if job.second.out.data != NULL:
+        combine_rows_at(carry_offset(job, SECOND), job.second, pieces, count)
