@@ -2,7 +2,9 @@ install_subdir(
   '.',
   install_dir: py.get_install_dir() / 'fusedmm',
   install_tag: 'python-runtime',
-  exclude_directories: ['_kernels', '__pycache__', '_bench/__pycache__'],
+  exclude_directories: [
+    '_kernels', '__pycache__', '_bench/__pycache__', 'pyg/__pycache__', 'torch/__pycache__',
+  ],
   exclude_files: ['meson.build'],
 )
 

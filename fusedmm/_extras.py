@@ -1,0 +1,14 @@
+"""Optional dependencies."""
+
+import importlib
+from types import ModuleType
+
+
+def require(module: str, feature: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{feature} needs {error.name}, which is not installed: pip install 'fusedmm[{extra}]'",
+            name=error.name,
+        ) from error

@@ -1,0 +1,123 @@
+"""The layers that aggregate with spmm."""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+
+from ..torch._arrays import real_dtype
+from ..torch._functions import aggregate_cols
+from ..torch._handles import derive
+from ..torch._loops import loop_recipe, normalised, values_with_loops
+from ._graphs import (
+    Features,
+    Fusable,
+    Size,
+    as_pair,
+    for_pyg,
+    is_edge_list,
+    size_for_pyg,
+    weights_for_pyg,
+)
+
+_EVERY_REDUCTION = ("sum", "mean", "max", "min")
+
+
+def _add_bias(fresh: Tensor, bias: Tensor) -> Tensor:
+    """In place where it can be: on a large sparse graph, new memory costs more than the sum."""
+    return fresh.add_(bias) if fresh.dtype == bias.dtype else fresh + bias
+
+
+class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
+    """PyG's `GCNConv`. A plan's values are the edge weights, unless `edge_weight` is given."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._first_graph: tuple[Any, Tensor | None] | None = None
+
+    def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        graph, weights = edge_index, edge_weight
+        is_cached = self.cached and self.normalize
+        if is_cached and self._first_graph is not None:
+            graph, weights = self._first_graph
+        if not isinstance(x, Tensor) or not self._can_fuse(x, graph):
+            weights = weights_for_pyg(graph, x) if weights is None else weights
+            result: Tensor = super().forward(x, for_pyg(graph, x), weights)
+            return result
+        if is_cached and self._first_graph is None:
+            graph = graph.clone() if isinstance(graph, Tensor) else graph
+            self._first_graph = graph, None if weights is None else weights.clone()
+
+        matrix, values = self._plan(x, graph, reads_values=True)
+        if weights is not None and is_edge_list(graph):
+            if weights.shape not in ((matrix.edges,), (matrix.edges, 1)):
+                raise ValueError(
+                    f"edge_weight has shape {tuple(weights.shape)}; expected ({matrix.edges},)"
+                )
+            values = weights.flatten()
+        handle = matrix.handle
+        if self.normalize:
+            handle, values = self._normalise(handle, values, x, replaces=is_edge_list(graph))
+        out = aggregate_cols(handle, matrix.rows, self.lin(x), values, True, "sum")
+        return out if self.bias is None else _add_bias(out, self.bias)
+
+    def _normalise(
+        self, handle: Tensor, values: Tensor | None, x: Tensor, replaces: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        nodes, dtype = x.shape[0], real_dtype(x.dtype)
+        values = None if values is None else values.to(dtype)
+        if self.add_self_loops:
+            if values is not None:
+                values = values_with_loops(handle, values, nodes, replaces, self.improved)
+            handle = derive(handle, loop_recipe(replaces, self.improved))
+        if values is None:
+            return derive(handle, "normalised", dtype), None
+        return handle, normalised(handle, values, nodes)
+
+
+class _Aggregating(Fusable):
+    def _on_pyg(self, x: Features, graph: Any, size: Size) -> Tensor:
+        if weights_for_pyg(graph, as_pair(x)[0]) is not None:
+            raise ValueError(
+                f"this call of {type(self).__name__} runs on PyG's own code, which would ignore the "
+                "plan's values; expected a plan of ones"
+            )
+        out: Tensor = super().forward(x, for_pyg(graph, x), size_for_pyg(graph, size))
+        return out
+
+    def _aggregate(self, x: Features, graph: Any, size: Size) -> Tensor:
+        matrix, values = self._plan(x, graph, size, reads_values=True)
+        is_weighted = not (isinstance(graph, Tensor) and is_edge_list(graph))
+        reduce = self._reduction() or "sum"
+        return aggregate_cols(
+            matrix.handle, matrix.rows, as_pair(x)[0], values, is_weighted, reduce
+        )
+
+
+class SAGEConv(_Aggregating, torch_geometric.nn.SAGEConv):  # type: ignore[misc]
+    """PyG's `SAGEConv`. The values of an adjacency or a plan multiply the messages."""
+
+    def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
+        if not self._can_fuse(x, edge_index, _EVERY_REDUCTION):
+            return self._on_pyg(x, edge_index, size)
+        sources, targets = as_pair(x)
+        if self.project:
+            sources = self.lin(sources).relu()
+        out: Tensor = self.lin_l(self._aggregate((sources, targets), edge_index, size))
+        if self.root_weight and targets is not None:
+            out = out + self.lin_r(targets)
+        return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
+
+
+class GINConv(_Aggregating, torch_geometric.nn.GINConv):  # type: ignore[misc]
+    """PyG's `GINConv`. The values of an adjacency or a plan multiply the messages."""
+
+    def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
+        if not self._can_fuse(x, edge_index, _EVERY_REDUCTION):
+            return self._on_pyg(x, edge_index, size)
+        gathered, targets = self._aggregate(x, edge_index, size), as_pair(x)[1]
+        if targets is not None:
+            gathered = torch.addcmul(gathered, targets, 1 + self.eps)
+        out: Tensor = self.nn(gathered)
+        return out

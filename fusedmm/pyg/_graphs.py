@@ -1,0 +1,140 @@
+"""Decides whether a layer's call can be fused, and plans its graph."""
+
+import functools
+import inspect
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing, aggr
+
+from .._plan import Plan
+from ..torch._arrays import FEATURE_DTYPES
+from ..torch._handles import Matrix, derive
+from ..torch._matrices import as_matrix, plan_edges
+
+Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
+Size: TypeAlias = tuple[int | None, int | None] | None
+
+_REDUCTIONS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+_HOOKED_STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in _HOOKED_STEPS for when in ("_pre", ""))
+_STEPS = (*_HOOKED_STEPS, "update", "edge_updater")
+_source_of = functools.cache(inspect.getsource)
+
+
+class Fusable(MessagePassing):  # type: ignore[misc]
+    """A layer that skips PyG's message passing whenever nothing would notice."""
+
+    # Not those that PyG generates for the parent class: inherited, they would ignore `explain`.
+    propagate, edge_updater = MessagePassing.propagate, MessagePassing.edge_updater
+    _keeps_steps = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # PyG attaches generated steps to each class later, so only now do users' own stand out.
+        mixins = [base for base in cls.__mro__ if not issubclass(base, MessagePassing)]
+        if any(step in vars(base) for base in (cls, *mixins) for step in _STEPS):
+            cls._keeps_steps = False
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        # PyG generates its steps from the source of `forward`, which it finds by the class's name.
+        for base in type(self).__mro__:
+            if base.__module__.startswith("torch_geometric.") and base is not MessagePassing:
+                self.inspector._source_dict[base.__name__] = _source_of(base)
+        super()._set_jittable_templates(raise_on_error)
+
+    def _reduction(self) -> str | None:
+        return _REDUCTIONS.get(type(self.aggr_module))
+
+    def _can_fuse(self, x: Features, graph: Any, reductions: tuple[str, ...] = ("sum",)) -> bool:
+        sides = [side for side in as_pair(x) if side is not None]
+        return (
+            self._keeps_steps
+            and not self.explain
+            and not any([getattr(self, hooks) for hooks in _HOOKS])  # noqa: C419
+            and self._reduction() in reductions
+            and (self.flow == "source_to_target" or _is_reversible(x, graph))
+            and self.node_dim in (0, -2)
+            and all([_is_plain(side) for side in sides])  # noqa: C419
+            and _can_plan(graph)
+        )
+
+    def _plan(
+        self, x: Features, graph: Any, size: Size = None, reads_values: bool = False
+    ) -> tuple[Matrix, Tensor | None]:
+        """The matrix whose rows receive the messages, and its values if they are no constants."""
+        counts = [None if side is None else side.shape[0] for side in as_pair(x)]
+        if isinstance(graph, EdgeIndex):
+            size, graph = graph.sparse_size(), graph.as_tensor()
+        if is_edge_list(graph) and isinstance(graph, Tensor):
+            stated = size or (None, None)
+            sources: Any = counts[0] if stated[0] is None else stated[0]
+            targets = counts[1] if stated[1] is None else stated[1]
+            targets = sources if targets is None else targets
+            handle = plan_edges(graph, sources, targets)
+            matrix, values = Matrix(handle, targets, sources, graph.shape[1]), None
+        else:
+            matrix, values = as_matrix(graph, reads_values)
+        for count, expected, role in zip(counts, matrix[2:0:-1], ("source", "target"), strict=True):
+            if count is not None and count != expected:
+                raise ValueError(f"x has {count} {role} nodes; expected the graph's {expected}")
+        if self.flow == "target_to_source":
+            matrix = matrix._replace(handle=derive(matrix.handle, "transposed"))
+        return matrix, values
+
+
+def _can_plan(graph: Any) -> bool:
+    if isinstance(graph, Plan):
+        return True
+    if not isinstance(graph, Tensor) or graph.device.type != "cpu" or graph.ndim != 2:
+        return False
+    if graph.layout == torch.strided:
+        return True
+    if graph.dense_dim():
+        return False
+    if graph.layout == torch.sparse_coo:  # PyG merges duplicates in some layers, but not in all
+        return graph.is_coalesced() or graph.detach().coalesce()._nnz() == graph._nnz()
+    return graph.layout == torch.sparse_csr
+
+
+def _is_reversible(x: Features, graph: Any) -> bool:
+    return isinstance(x, Tensor) and isinstance(graph, Plan | Tensor) and is_edge_list(graph)
+
+
+def _is_plain(features: Tensor) -> bool:
+    return features.ndim == 2 and features.device.type == "cpu" and features.dtype in FEATURE_DTYPES
+
+
+def as_pair(x: Features) -> tuple[Tensor, Tensor | None]:
+    return (x, x) if isinstance(x, Tensor) else (x[0], x[1])
+
+
+def is_edge_list(graph: Any) -> bool:
+    """As against an adjacency, for which PyG has other rules. A plan counts as one."""
+    return isinstance(graph, Plan) or graph.layout == torch.strided
+
+
+def for_pyg(graph: Any, x: Features) -> Any:
+    """The graph in a form that PyG's own code takes."""
+    if not isinstance(graph, Plan):
+        return graph
+    rows, columns = graph._sparse.coordinates()
+    return torch.from_numpy(np.stack([columns, rows])).to(as_pair(x)[0].device, torch.int64)
+
+
+def weights_for_pyg(graph: Any, x: Tensor) -> Tensor | None:
+    if not isinstance(graph, Plan) or (graph.data == 1).all():
+        return None
+    return torch.tensor(graph.data, dtype=x.dtype, device=x.device)
+
+
+def size_for_pyg(graph: Any, size: Size) -> Size:
+    return (graph.shape[1], graph.shape[0]) if isinstance(graph, Plan) and size is None else size

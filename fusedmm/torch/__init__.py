@@ -1,0 +1,29 @@
+"""fusedmm's kernels on PyTorch tensors, with gradients.
+
+Each function takes the arguments of its namesake in `fusedmm`, less `out` and `workers`, and runs on
+``torch.get_num_threads()`` threads. `A` may also be a PyTorch CSR or COO tensor.
+"""
+
+from .._extras import require
+
+require("torch", "fusedmm.torch", extra="torch")
+
+from ._functions import (  # noqa: E402
+    additive_attention,
+    attention,
+    edge_dot,
+    edge_softmax,
+    fusedmm,
+    spmm,
+)
+from ._matrices import from_edge_index  # noqa: E402
+
+__all__ = [
+    "additive_attention",
+    "attention",
+    "edge_dot",
+    "edge_softmax",
+    "from_edge_index",
+    "fusedmm",
+    "spmm",
+]

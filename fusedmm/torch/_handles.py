@@ -1,0 +1,76 @@
+"""How a plan reaches an operator, which takes only tensors and numbers.
+
+A handle is a tensor that names a graph and keeps it alive. To torch.compile it is an input like any
+other, so one compiled model serves every plan. Operators also derive graphs, such as the transpose,
+from handles; each is made on first use and kept with the graph that it comes from.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._graph import Graph, graph_named
+from .._plan import Plan
+from .._typing import Array
+
+Recipe = Callable[[Graph, torch.dtype], Graph]
+
+RECIPES: dict[str, Recipe] = {}
+
+
+class Matrix(NamedTuple):
+    """A handle, with the sizes that tracing cannot read from it."""
+
+    handle: Tensor
+    rows: int
+    columns: int
+    edges: int
+
+
+def matrix_of(plan: Plan) -> Matrix:
+    return Matrix(torch.from_numpy(plan._handle), plan.shape[0], plan.shape[1], plan.nnz)
+
+
+def graph_of(handle: Tensor) -> Graph:
+    return graph_named(int(handle.item()))
+
+
+def handle_of(graph: Graph) -> Tensor:
+    return torch.from_numpy(graph.new_handle())
+
+
+@torch.library.custom_op("fusedmm::derive", mutates_args=())
+def derive(handle: Tensor, recipe: str, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`dtype` is for the values, where the recipe computes any."""
+    graph = graph_of(handle)
+    if recipe == "transposed":
+        return handle_of(graph.transposed())
+    return handle_of(graph.derived((recipe, dtype), lambda source: RECIPES[recipe](source, dtype)))
+
+
+@derive.register_fake
+def _(handle: Tensor, *rest: Any) -> Tensor:
+    return torch.empty_like(handle)
+
+
+@torch.library.custom_op("fusedmm::stored_values", mutates_args=())
+def stored_values(handle: Tensor, edges: int, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(graph_of(handle).sparse.data, dtype=dtype)
+
+
+@stored_values.register_fake
+def _(handle: Tensor, edges: int, dtype: torch.dtype) -> Tensor:
+    return handle.new_empty(edges, dtype=dtype)
+
+
+def _over_row_lengths(graph: Graph, values: Array | float, dtype: torch.dtype) -> Graph:
+    lengths = np.diff(graph.sparse.indptr)[graph.sparse.coordinates()[0]]
+    return graph.with_values((values / lengths).astype("f8" if dtype == torch.float64 else "f4"))
+
+
+# A mean is a sum over one of these.
+RECIPES["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, g.sparse.data, dtype)
+RECIPES["ones over row lengths"] = lambda g, dtype: _over_row_lengths(g, 1.0, dtype)

@@ -1,0 +1,90 @@
+"""Self-loops and GCN's normalisation, as PyG defines them.
+
+For constant values they are recipes, which run once for each plan. For values that come with the
+call they are tensor operations, which have gradients.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._graph import Graph
+from .._sparse import from_coordinates
+from ._arrays import array
+from ._handles import RECIPES, graph_of, handle_of, stored_values
+from ._product_ops import edge_dot, spmm
+
+
+def _with_loops(graph: Graph, dtype: torch.dtype, replaces: bool, fill: float) -> Graph:
+    """The edges, then a loop on each node. One that replaces a loop keeps that one's value."""
+    A = graph.sparse
+    rows, columns = A.coordinates()
+    data, nodes = A.data, np.arange(min(A.shape), dtype=rows.dtype)
+    if replaces and (data == 1).all():
+        fill = 1  # PyG ignores `improved` for an edge_index without weights
+    loops = np.full(len(nodes), fill, np.result_type(data, np.float32))
+    is_loop = rows == columns
+    if replaces and is_loop.any():
+        loops[rows[is_loop]] = data[is_loop]
+        rows, columns, data = rows[~is_loop], columns[~is_loop], data[~is_loop]
+    parts = (rows, nodes), (columns, nodes), (data, loops)
+    return Graph.copy_of(from_coordinates(A.shape, *map(np.concatenate, parts)))
+
+
+def loop_recipe(replaces: bool, improved: bool = False) -> str:
+    return ("loops replaced" if replaces else "loops added") + (", improved" if improved else "")
+
+
+for _replaces in (False, True):
+    for _improved in (False, True):
+        RECIPES[loop_recipe(_replaces, _improved)] = functools.partial(
+            _with_loops, replaces=_replaces, fill=1 + _improved
+        )
+
+
+@torch.library.custom_op("fusedmm::find_loops", mutates_args=())
+def _find_loops(handle: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The edges that are no loops, those that are, and the nodes of those."""
+    rows, columns = graph_of(handle).sparse.coordinates()
+    loops = np.flatnonzero(rows == columns)
+    found = np.flatnonzero(rows != columns), loops, rows[loops].astype(np.int64)
+    return torch.from_numpy(found[0]), torch.from_numpy(found[1]), torch.from_numpy(found[2])
+
+
+@_find_loops.register_fake
+def _(handle: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    context: Any = torch.library.get_ctx()
+    others, loops = context.new_dynamic_size(), context.new_dynamic_size()
+    return handle.new_empty(others), handle.new_empty(loops), handle.new_empty(loops)
+
+
+def values_with_loops(
+    handle: Tensor, values: Tensor, nodes: int, replaces: bool, improved: bool
+) -> Tensor:
+    """The values for the graph that the recipe of these options derives from the handle's."""
+    filled = values.new_full((nodes,), 2 if improved else 1)
+    if not replaces:
+        return torch.cat([values, filled])
+    others, loops, looped_nodes = _find_loops(handle)
+    filled = filled.index_put((looped_nodes,), values.index_select(0, loops))
+    return torch.cat([values.index_select(0, others), filled])
+
+
+def normalised(handle: Tensor, values: Tensor, nodes: int) -> Tensor:
+    """Each value over the square roots of its two ends' weighted in-degrees."""
+    scales = spmm(handle, values.new_ones(nodes, 1), values, True, "sum", nodes).pow(-0.5)
+    scales = scales.masked_fill(scales == float("inf"), 0)
+    result: Tensor = values * edge_dot(handle, scales, scales, values.shape[0])
+    return result
+
+
+def _normalised_graph(graph: Graph, dtype: torch.dtype) -> Graph:
+    handle, A = handle_of(graph), graph.sparse
+    values = normalised(handle, stored_values(handle, A.nnz, dtype), A.shape[0])
+    return graph.with_values(array(values))
+
+
+RECIPES["normalised"] = _normalised_graph

@@ -1,0 +1,170 @@
+"""Plans for the forms in which a PyTorch program holds a graph, kept while those don't change."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .._graph import Graph
+from .._plan import Plan
+from .._sparse import as_sparse, from_coordinates, from_tensor
+from .._tensors import constant_array, index_arrays, is_sparse_tensor, stored_values
+from .._typing import Array
+from ._arrays import wants_gradient
+from ._handles import Matrix, handle_of, matrix_of
+
+_MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
+_remembered = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+
+
+def _recall(
+    owner: object, arrays: Sequence[Array], key: Hashable, build: Callable[[], Graph]
+) -> Graph:
+    """Reuse a graph while its owner lives and holds the same arrays.
+
+    Version counters would be cheaper than a comparison, but they miss writes through NumPy or
+    `.data`, and tensors made in inference mode have none.
+    """
+    copies, graphs = _remembered.get(owner, ((), {}))
+    if len(copies) != len(arrays) or not all(map(np.array_equal, copies, arrays)):
+        copies, graphs = [array.copy() for array in arrays], {}
+    graph: Graph = graphs.get(key) or build()
+    others = list(graphs.items())[1 - _MOST_SIZES :]
+    _remembered[owner] = copies, {**dict(others), key: graph}
+    return graph
+
+
+def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = None) -> Plan:
+    """A plan of ones for a graph in PyG's convention.
+
+    Messages flow from ``edge_index[0]`` to ``edge_index[1]``, so the latter is the row. Edges keep
+    their order, and duplicates stay. Time is linear in the nodes plus the edges.
+
+    Parameters
+    ----------
+    edge_index : Tensor of integers, shape (2, nnz)
+        Each edge's source and target.
+    size : int or (int, int), optional
+        The number of nodes, or of sources and of targets. By default, the largest index plus 1.
+
+    Returns
+    -------
+    Plan, shape (targets, sources)
+
+    Examples
+    --------
+    >>> import torch, fusedmm.torch as ft
+    >>> P = ft.from_edge_index(torch.tensor([[0, 1], [2, 2]]))
+    >>> ft.spmm(P, torch.tensor([1.0, 2.0, 4.0]))
+    tensor([0., 0., 3.])
+    """
+    ends = _edge_array(edge_index)
+    sizes: Any = int(ends.max()) + 1 if size is None and ends.size else 0 if size is None else size
+    try:
+        sources, targets = map(operator.index, sizes if np.ndim(sizes) else (sizes, sizes))
+    except (TypeError, ValueError):
+        raise TypeError(f"size is {size!r}; expected an integer or (sources, targets)") from None
+    if size is not None and min(sources, targets) < 0:
+        raise ValueError(f"size is {size!r}; expected no negative number")
+    return Plan._of(_graph_of_edges(ends, sources, targets))
+
+
+def _edge_array(edge_index: object) -> Array:
+    if isinstance(edge_index, Tensor):
+        if edge_index.layout != torch.strided:
+            raise TypeError("edge_index is a sparse tensor; expected a dense one, or use plan(A)")
+        if edge_index.device.type != "cpu":
+            raise ValueError(f"edge_index is on {edge_index.device}; expected the CPU")
+        edge_index = constant_array(edge_index)
+    ends = np.asarray(edge_index)
+    if ends.dtype.kind not in "iu":
+        raise TypeError(f"edge_index has dtype {ends.dtype}; expected integers")
+    if ends.ndim != 2 or len(ends) != 2:
+        raise ValueError(f"edge_index has shape {ends.shape}; expected (2, edges)")
+    return ends
+
+
+def _graph_of_edges(ends: Array, sources: int, targets: int) -> Graph:
+    for nodes, count, role in zip(ends, (sources, targets), ("source", "target"), strict=True):
+        for node in (nodes.min(), nodes.max()) if len(nodes) else ():
+            if not 0 <= node < count:
+                raise ValueError(
+                    f"edge_index has {role} {node}, which is out of range; "
+                    f"expected 0 <= index < {max(count, 0)}"
+                )
+    columns, rows = ends.astype(np.int32 if max(sources, targets) < 2**31 else np.int64, order="C")
+    return Graph.copy_of(from_coordinates((targets, sources), rows, columns, _ones(len(rows))))
+
+
+def _ones(edges: int) -> Array:
+    return np.broadcast_to(np.float32(1), edges)
+
+
+@torch.library.custom_op("fusedmm::plan_edges", mutates_args=())
+def plan_edges(edge_index: Tensor, sources: int, targets: int) -> Tensor:
+    ends = _edge_array(edge_index)
+    size = sources, targets
+    return handle_of(_recall(edge_index, [ends], size, lambda: _graph_of_edges(ends, *size)))
+
+
+@plan_edges.register_fake
+def _(edge_index: Tensor, *size: int) -> Tensor:
+    return edge_index.new_empty(1, dtype=torch.int64)
+
+
+def _tensor_graph(owner: Tensor, A: Tensor) -> Graph:
+    arrays, stored = [*index_arrays(A)], stored_values(A)
+    if not A.requires_grad:  # values that are trained change at each step, so they stay out
+        arrays.append(constant_array(stored))
+    data = _ones(len(stored)) if A.requires_grad else arrays[2]
+    key = A.shape, data.dtype
+    return _recall(owner, arrays, key, lambda: Graph.copy_of(from_tensor(A, data)))
+
+
+def _other_graph(A: Any) -> Graph:
+    def build() -> Graph:
+        return Graph.copy_of(as_sparse(A))
+
+    if not scipy.sparse.issparse(A) or A.format not in ("csr", "csc", "coo") or A.ndim != 2:  # type: ignore[attr-defined]
+        return build()
+    source: Any = A
+    places = (source.row, source.col) if source.format == "coo" else (source.indptr, source.indices)
+    arrays = [np.asarray(part) for part in (*places, source.data)]
+    return _recall(A, arrays, (source.shape, arrays[2].dtype), build)
+
+
+def _described(graph: Graph) -> Matrix:
+    return Matrix(handle_of(graph), *graph.sparse.shape, graph.sparse.nnz)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _planned(A: Any, reads_values: bool, is_sum: bool) -> tuple[Matrix, Tensor | None]:
+    if not is_sparse_tensor(A):
+        return _described(_other_graph(A)), None
+    stored = stored_values(A)
+    if not (reads_values and A.requires_grad):
+        return _described(_tensor_graph(A, A)), None
+    if not wants_gradient(A):
+        return _described(_tensor_graph(A, A)), stored
+    merged = A.coalesce() if A.is_sparse else A  # PyTorch has no gradient for the stored entries
+    if len(merged.values()) != len(stored) and not is_sum:
+        raise ValueError(
+            "A requires grad and has duplicate entries, whose gradients PyTorch cannot keep apart; "
+            "expected A.coalesce(), or a plan and values="
+        )
+    return _described(_tensor_graph(A, merged)), merged.values()
+
+
+def as_matrix(
+    A: Any, reads_values: bool = False, is_sum: bool = False
+) -> tuple[Matrix, Tensor | None]:
+    """Also returns the values, if they are read and the plan doesn't hold them."""
+    if isinstance(A, Plan):
+        return matrix_of(A), None
+    planned: tuple[Matrix, Tensor | None] = _planned(A, reads_values, is_sum)
+    return planned
