@@ -43,7 +43,7 @@ def race(benchmark):
 
 def pytest_benchmark_update_machine_info(config, machine_info):
     versions = {}
-    for package in ("numpy", "scipy", "mkl", "torch", "dgl"):
+    for package in ("numpy", "scipy", "mkl", "torch", "torch-geometric", "dgl"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     machine_info["fusedmm"] = {

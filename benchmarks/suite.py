@@ -18,11 +18,14 @@ GRAPHS = (*REAL, *GENERATED)
 WIDTHS = (32, 128)
 
 
+def data_file(name: str) -> Path:
+    if not os.environ.get("FUSEDMM_DATA"):
+        pytest.skip("FUSEDMM_DATA names no folder of real graphs")
+    return Path(os.environ["FUSEDMM_DATA"], name)
+
+
 @functools.cache
 def graph(name: str) -> scipy.sparse.csr_array:
     if name in GENERATED:
         return power_law_graph(**GENERATED[name])
-    if not os.environ.get("FUSEDMM_DATA"):
-        pytest.skip("FUSEDMM_DATA names no folder of real graphs")
-    matrix = scipy.sparse.load_npz(Path(os.environ["FUSEDMM_DATA"], f"{name}.npz"))
-    return scipy.sparse.csr_array(matrix)
+    return scipy.sparse.csr_array(scipy.sparse.load_npz(data_file(f"{name}.npz")))

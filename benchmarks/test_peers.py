@@ -29,7 +29,7 @@ def case(request, peers):
     return f"{name}, {width}", our_calls(inputs), ways, limit_call(inputs)
 
 
-@pytest.mark.parametrize("work", ["spmm", "spmm max", "sddmm", "sigmoid"])
+@pytest.mark.parametrize("work", ["spmm", "spmm max", "sddmm", "sigmoid", "attention"])
 def test_beside_peers(race, case, work):
     label, ours, ways, limit = case
     others = agreeing_peers(work, ours[work], ways)

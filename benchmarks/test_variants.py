@@ -37,6 +37,20 @@ def test_patterns(race, name, width):
     race("patterns", f"{name}, {width}", functools.partial(call, "sigmoid"), others)
 
 
+@each_width
+@each_graph
+def test_attention(race, name, width):
+    inputs = random_inputs(suite.graph(name), width)
+    A, X, V, calls = inputs.A, inputs.X, inputs.Y.copy(), our_calls(inputs)
+    X8, V8 = X.reshape(len(X), 8, -1), V.reshape(len(V), 8, -1)
+    others = {
+        "one head": calls["attention"],
+        "one head, V apart": lambda: fm.attention(A, X, X, V),
+        "eight heads, V apart": lambda: fm.attention(A, X8, X8, V8),
+    }
+    race("attention variants", f"{name}, {width}", calls["sigmoid"], others)
+
+
 @pytest.mark.parametrize("work", ["spmm", "sddmm", "sigmoid"])
 @each_graph
 def test_width_100(race, name, work):

@@ -74,7 +74,7 @@ def test_demo(quick, capsys):
     printed = capsys.readouterr().out
     assert "fusedmm[peers]" in printed
     rows = re.findall(r"^(\w[\w ]*?) +64 +[\d.]+ ms .*[\d.]+x$", printed, re.M)
-    assert rows == ["spmm", "spmm max", "sddmm", "sigmoid"]
+    assert rows == ["spmm", "spmm max", "sddmm", "sigmoid", "attention"]
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])

@@ -95,7 +95,12 @@ def _dgl(inputs: Inputs) -> Ways:
     def sigmoid() -> object:
         return dgl.ops.u_mul_e_sum(graph, Y, dgl.ops.u_dot_v(graph, Y, X).sigmoid_().mul_(values))
 
+    def attention() -> object:
+        scores = dgl.ops.u_dot_v(graph, Y, X).mul_(X.shape[1] ** -0.5)
+        return dgl.ops.u_mul_e_sum(graph, Y, dgl.ops.edge_softmax(graph, scores))
+
     return {
+        "attention": [attention],
         "spmm": [lambda: dgl.ops.u_mul_e_sum(graph, Y, values)],
         "sddmm": [lambda: dgl.ops.u_dot_v(graph, Y, X)],
         "sigmoid": [sigmoid],

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from .._aggregation import fusedmm, spmm
+from .._attention import attention
 from .._kernels import driver, kernels_for
 from .._sampling import sddmm
 from .._sparse import as_sparse
@@ -26,6 +27,7 @@ def our_calls(inputs: Inputs) -> dict[str, Call]:
         "spmm max": lambda: spmm(A, Y, reduce="max"),
         "sddmm": lambda: sddmm(A, X, Y, weighted=False),
         "sigmoid": lambda: fusedmm(A, X, Y, "sigmoid"),
+        "attention": lambda: attention(A, X, Y, Y),
     }
 
 

@@ -46,7 +46,6 @@ cdef bint run_attention(const Job* job, const Task* task, char* scratch) noexcep
     cdef real* weights = frame.tables[1]
     cdef real* room = frame.tables[2]
     cdef bint rereads = reads_same_y(job, job.second)
-    block.shares_prefetch = rereads and job.heads == 1 and job.score == SCALED_DOT
     while advance(frame):
         score_attention(frame, scores, weights, room)
         softmax_block(job, block, scores, weights, running)

@@ -40,8 +40,8 @@ cdef struct Block:
     const char* window[WINDOW_ROOM]
 
 
-cdef inline Py_ssize_t cached_edges(Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t edges = BLOCK_BYTES // (width * sizeof(element))
+cdef inline Py_ssize_t edges_within(Py_ssize_t size, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t edges = size // (width * sizeof(element))
     edges = max(edges - edges % MAX_LANES, <Py_ssize_t>MAX_LANES)
     return min(edges, <Py_ssize_t>MAX_PREFETCH_DISTANCE)  # a block prefetches the next one
 

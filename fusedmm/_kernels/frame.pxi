@@ -4,6 +4,8 @@
 
 cdef enum:
     TABLES = 5
+    # With this many stages, long blocks pay even though their rows come back from level 2.
+    FRAME_BYTES = 65536
 
 cdef enum Side:
     FIRST, SECOND, NOTES
@@ -26,8 +28,16 @@ cdef inline Py_ssize_t widest(const Job* job) noexcept nogil:
     return max(job.width, job.second.width)
 
 
+cdef inline bint shares_prefetch(const Job* job) noexcept nogil:
+    """One head that aggregates the rows it scores is the five stages' own case."""
+    return (
+        job.score == SCALED_DOT and job.heads == 1 and job.second.out.data != NULL
+        and not job.is_transposed and reads_same_y(job, job.second)
+    )
+
+
 cdef inline Py_ssize_t frame_edges(const Job* job) noexcept nogil:
-    return cached_edges(widest(job))
+    return edges_within(BLOCK_BYTES if shares_prefetch(job) else FRAME_BYTES, widest(job))
 
 
 cdef inline size_t carry_offset(const Job* job, Side side) noexcept nogil:
@@ -58,7 +68,9 @@ cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcep
     frame.job, frame.task, frame.walker = job, task, job[0]
     frame.walker.y = Rows(NULL, 1)
     frame.block_edges = frame_edges(job)
-    frame.prefetch_distance = frame.block_edges if job.prefetches or job.second.prefetches else 0
+    frame.prefetch_distance = 0
+    if job.prefetches or job.second.prefetches:
+        frame.prefetch_distance = frame.block_edges // (1 if shares_prefetch(job) else 4)
     frame.carries = room if task.partial == NULL else <char*>task.partial
     room += carry_bytes(job)
     memset(room, 0, TABLES * table_bytes(job, frame.block_edges))  # subnormal padding is slow
@@ -67,6 +79,7 @@ cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcep
         room += table_bytes(job, frame.block_edges)
     frame.spread = <real*>room
     start_walk(job, task, &frame.block)
+    frame.block.shares_prefetch = shares_prefetch(job)
     return frame
 
 

@@ -36,10 +36,6 @@ cdef inline vec add_term(int term, const Ends* ends, Tile tile, const vec* total
     return mul(left, right) if total == NULL else fma(left, right, total[0])
 
 
-cdef inline Tile whole_vector(Py_ssize_t start) noexcept nogil:
-    return Tile(start, LANES, 1, False)
-
-
 cdef inline vec head_lane_sums(
     int term, int size, const Ends* ends, Py_ssize_t head, Py_ssize_t width, mask fresh
 ) noexcept nogil:
@@ -60,14 +56,6 @@ cdef inline vec head_lane_sums(
     if start < last:
         other = add_term(term, ends, whole_vector(start), &other)
     return add(total, other)
-
-
-cdef inline void prefetch_row(const char* row, Py_ssize_t size) noexcept nogil:
-    cdef const char* last = row + size - 1
-    while row < last:
-        prefetch(row)
-        row += CACHE_LINE
-    prefetch(last)
 
 
 cdef inline vec fold(int size, const vec* sums) noexcept nogil:
@@ -91,23 +79,29 @@ cdef inline void score_heads_as(
     cdef vec in_registers[MAX_LANES]
     cdef Ends ends
     ends.third, ends.constant = job.att, splat(<real>job.slope)
-    for k in range(full):
+    cdef bint is_regular = size != ANY_WIDE and size != ANY_NARROW and heads % full == 0
+    cdef Py_ssize_t unspread = 1 if is_regular else y_bytes  # to prefetch before the sums begin
+    cdef const char* ahead
+    for k in range(0 if is_regular else full):
         sums[k] = splat(0)  # stale lanes could hold subnormals, which are slow
 
     for row in range(block.rows + block.is_open):
         ends.x = job.x.data + (block.first_row + row) * job.x.stride
         stop = block.stops[row]
         while e < stop:
+            ahead = y_rows[e + distance]
             if distance:
-                prefetch_row(y_rows[e + distance], y_bytes)
+                prefetch_row(ahead + y_bytes - unspread, unspread)
             ends.y = y_rows[e]
             if term == WON_PRODUCT:
                 ends.constant = splat(block.scores[e])
             if term == WON_PRODUCT or term == PROJECTION:
                 ends.third = thirds[e]
             first = 0
-            while size != ANY_WIDE and size != ANY_NARROW and first + full <= heads:
+            while is_regular and first < heads:
                 for k in range(full):
+                    if k * width * sizeof(element) % CACHE_LINE == 0:  # a burst of them would stall
+                        prefetch(ahead + (first + k) * width * sizeof(element))
                     in_registers[k] = head_lane_sums(term, size, &ends, first + k, width, fresh)
                 store(table, fold(size, in_registers))
                 table += LANES

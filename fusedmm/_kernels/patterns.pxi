@@ -8,9 +8,13 @@ cdef inline Block* start_task(const Job* job, const Task* task, char* scratch) n
     return block
 
 
+cdef inline Py_ssize_t pattern_edges(const Job* job) noexcept nogil:
+    return edges_within(BLOCK_BYTES, job.width)
+
+
 cdef size_t pattern_scratch_bytes(const Job* job) noexcept nogil:
     cdef size_t size = sizeof(Block) + row_bytes(job)
-    return size + weights_bytes(job, cached_edges(job.width)) if job.heads > 1 else size
+    return size + weights_bytes(job, pattern_edges(job)) if job.heads > 1 else size
 
 
 cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
@@ -41,7 +45,7 @@ cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nog
     cdef Py_ssize_t block_edges = MAX_BLOCK_EDGES
     cdef Step step
     if job.rop != R_NONE or job.heads > 1:
-        block_edges = cached_edges(job.width)
+        block_edges = pattern_edges(job)
     if job.rop != R_NONE and job.prefetches:
         block.shares_prefetch = True
         block.prefetch_distance = block_edges
@@ -61,7 +65,7 @@ cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nog
 cdef bint run_edges(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """out[edge, head] = weight * score of that head's features. With heads, there is no weight."""
     cdef Block* block = start_task(job, task, scratch)
-    cdef Py_ssize_t block_edges = cached_edges(job.width) if job.heads > 1 else MAX_BLOCK_EDGES
+    cdef Py_ssize_t block_edges = pattern_edges(job) if job.heads > 1 else MAX_BLOCK_EDGES
     cdef real* table = block.scores
     cdef Step step
     if job.heads > 1:

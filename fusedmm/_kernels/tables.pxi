@@ -35,13 +35,17 @@ cdef void gather_table(
 ) noexcept nogil:
     """Copy each edge's heads from `offset` bytes into its row of reals or elements."""
     cdef Py_ssize_t e, k, heads = job.heads, slots = slots_for(heads), edges = block.edges
-    cdef Tile tile
+    cdef Tile tile = vector_at(heads - heads % LANES, heads)
     if heads == 1 and (is_real or sizeof(element) == sizeof(real)):
         for e in range(edges):
             table[e] = (<const real*>(rows[e] + offset))[0]
         return
-    for k in range(vectors_in(heads)):
-        tile = vector_at(k * LANES, heads)
+    for k in range(heads // LANES):
+        for e in range(edges):
+            store(table + e * slots + k * LANES,
+                  read_vector(rows[e] + offset, whole_vector(k * LANES), is_real))
+    if tile.width:
+        tile.narrow = True
         for e in range(edges):  # the next edge overwrites what this one writes too many
             store(table + e * slots + tile.start, read_vector(rows[e] + offset, tile, is_real))
 

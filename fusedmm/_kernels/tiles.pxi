@@ -42,6 +42,10 @@ cdef inline void store_tile(real* row, Tile tile, int k, vec a) noexcept nogil:
         store(row + offset_of(tile, k), a)
 
 
+cdef inline Tile whole_vector(Py_ssize_t start) noexcept nogil:
+    return Tile(start, LANES, 1, False)
+
+
 cdef inline Tile vector_at(Py_ssize_t start, Py_ssize_t width) noexcept nogil:
     """A tile of one vector, which is narrow at the end of a row."""
     return Tile(start, min(width - start, <Py_ssize_t>LANES), 1, width - start < LANES)
@@ -70,6 +74,14 @@ cdef inline void prefetch_tile(const char* row, Tile tile, bint front, bint back
         for line in range((lines + 1) // 2, lines):
             prefetch(start + line * CACHE_LINE)
         prefetch(start + tile.width * sizeof(element) - 1)  # an unaligned row ends in one more line
+
+
+cdef inline void prefetch_row(const char* row, Py_ssize_t size) noexcept nogil:
+    cdef const char* last = row + size - 1
+    while row < last:
+        prefetch(row)
+        row += CACHE_LINE
+    prefetch(last)
 
 
 cdef inline bint run_tile_if(
