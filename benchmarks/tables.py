@@ -1,0 +1,179 @@
+"""The manual's tables, from the runs in results.json."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+
+class Target(NamedTuple):
+    text: str
+    work: str
+    other: str
+    goal: float | None = None
+    is_cost: bool = False  # the figure is a time that should be small, not a speed-up
+    inverted: bool = False  # the figure is our time over the other's
+    without: str | None = None
+
+
+def pattern(label: str, goal: float | None) -> Target:
+    return Target(f'``{label}``: time over "sigmoid"', "patterns", label, goal, is_cost=True)
+
+
+TARGETS = [
+    Target("``spmm`` over MKL, cora left out", "spmm", "MKL", 1.15, without="cora"),
+    Target("``spmm`` over SciPy", "spmm", "SciPy", 5),
+    Target("``spmm`` over PyTorch", "spmm", "PyTorch"),
+    Target("``spmm`` over DGL", "spmm", "DGL"),
+    Target('``spmm(reduce="max")`` over PyTorch', "spmm max", "PyTorch", 2.5),
+    Target("``sddmm`` over PyTorch", "sddmm", "PyTorch", 2),
+    Target('"sigmoid" over PyTorch\'s two steps', "sigmoid", "PyTorch", 4),
+    Target('"sigmoid" over DGL', "sigmoid", "DGL", 15),
+    Target('"sigmoid": time over the limit', "sigmoid", "limit", 2.5, is_cost=True, inverted=True),
+    pattern("student_t", 1.2),
+    pattern("linlog", 2),
+    pattern("add,none,relu,none,sum", 2),
+    pattern("min,none,leaky_relu,add_vec,min", 2),
+    pattern("min,dot,linlog,mul_vec,min", 2),
+    pattern("mul,none,sigmoid,mul_col,sum", None),
+    pattern("min,none,linlog,mul_col,min", None),
+    Target("d = 100: time over d = 128", "d = 100", "d = 128", 1, is_cost=True, inverted=True),
+    Target("bfloat16 ``spmm`` over float32", "bfloat16 spmm", "float32", 1.4),
+    Target('bfloat16 "sigmoid" over float32', "bfloat16 sigmoid", "float32", 1.4),
+    Target("two threads over one", "two threads", "one thread", 1.7),
+    Target("the same, one row with 90% of the edges", "two threads, hub", "one thread", 1.7),
+]
+ATTENTION_TARGETS = [
+    Target("one head over DGL's three steps", "attention", "DGL", 12),
+    *(
+        Target(f'{label}: time over "sigmoid"', "attention variants", label, goal, is_cost=True)
+        for label, goal in {
+            "one head": 1.4, "one head, V apart": None, "eight heads, V apart": None
+        }.items()
+    ),
+]
+
+
+def cases(runs: Sequence[Any], work: str) -> list[Any]:
+    """Each case from the first run that has it."""
+    found: dict[str, Any] = {}
+    for case in (case for run in runs for case in run["cases"]):
+        if case["work"] == work:
+            found.setdefault(case["case"], case)
+    return list(found.values())
+
+
+def ratios(runs: Sequence[Any], work: str, other: str) -> dict[str, float]:
+    """The other's time over ours in each case, from the first run that timed both."""
+    found: dict[str, float] = {}
+    for case in (case for run in runs for case in run["cases"]):
+        if case["work"] == work and other in case.get("ratios", ()):
+            found.setdefault(case["case"], case["ratios"][other])
+    return found
+
+
+def verdict(figure: float, goal: float | None, is_cost: bool = False) -> str:
+    if goal is None:
+        return "none"
+    met = figure <= goal if is_cost else figure >= goal
+    return f"{'≤' if is_cost else '≥'} {goal}{'' if met else ', **missed**'}"
+
+
+def table(lazy_rows: Iterable[Sequence[str]]) -> str:
+    rows = list(lazy_rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["=" * width for width in widths]
+    lines = [rule, rows[0], rule, *rows[1:], rule]
+    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def target_rows(runs: Sequence[Any], targets: Sequence[Target]) -> Iterator[list[str]]:
+    yield ["Figure", "Mean", "Worst case", "Target"]
+    for target in targets:
+        figures = {
+            case: 1 / ratio if target.inverted else ratio
+            for case, ratio in ratios(runs, target.work, target.other).items()
+            if case.split(",")[0] != target.without
+        }
+        mean = statistics.geometric_mean(figures.values())
+        worst = (max if target.is_cost else min)(figures, key=figures.__getitem__)
+        digits = 3 if target.goal and abs(mean - target.goal) < 0.005 else 2
+        yield [target.text, f"{mean:.{digits}f}", f"{figures[worst]:.2f} ({worst})", verdict(mean, target.goal, target.is_cost)]
+
+
+def case_rows(runs: Sequence[Any], work: str) -> Iterator[list[str]]:
+    others = {
+        name: ratios(runs, work, name) for name in ("SciPy", "MKL", "PyTorch", "DGL", "limit")
+    }
+    others = {name: found for name, found in others.items() if found}
+    yield ["Graph, d", "fusedmm, ms", *others]
+    for case in cases(runs, work):
+        figures = (f"{found[case['case']]:.2f}" for found in others.values())
+        yield [case["case"], f"{case['seconds'] * 1e3:.3g}", *figures]
+
+
+def overhead_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Figure", "Measured", "Beside"]
+    for case in cases(runs, "100 edges") + cases(runs, "memory"):
+        if case["work"] == "100 edges":
+            microseconds = case["seconds"] * 1e6
+            scipy = f"SciPy's ``@``: {microseconds * case['ratios']['SciPy']:.1f} µs"
+            yield [f"{case['case']} on a 100-edge plan", f"{microseconds:.1f} µs", scipy]
+        else:
+            yield [
+                f"extra memory, ``{case['case']}``, dense-social, 128",
+                f"{case['extra_bytes'] / 1e6:,.0f} MB",
+                f"its messages: {case['message_bytes'] / 1e6:,.0f} MB",
+            ]
+
+
+def layer_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Layer, graph", "fusedmm, ms", "PyG on ``edge_index``", "PyG on CSR"]
+    for case in cases(runs, "layer"):
+        layer, graph = case["case"].split(", ")
+        goals = {"blogcatalog": (12, 2.5)}.get(graph, (1, 1))
+        if not layer.startswith(("GCN", "SAGE")):
+            goals = {"blogcatalog": 15, "dblp-2010": 3}.get(graph, 1), None
+        found = (case["ratios"].get(peer) for peer in ("PyG", "PyG on CSR"))
+        figures = (
+            "" if ratio is None else f"{ratio:.1f} ({verdict(ratio, goal)})"
+            for ratio, goal in zip(found, goals, strict=True)
+        )
+        yield [case["case"], f"{case['seconds'] * 1e3:,.0f}", *figures]
+
+
+def layer_memory_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Extra memory", "fusedmm, MB", "PyG, MB", "Ratio"]
+    for case in cases(runs, "layer memory"):
+        ours, theirs = (case["extra_bytes"][name] / 1e6 for name in ("fusedmm", "PyG"))
+        ratio = f"{theirs / ours:.1f} ({verdict(theirs / ours, 10)})"
+        yield [case["case"], f"{ours:,.0f}", f"{theirs:,.0f}", ratio]
+
+
+def training_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Model", "Mean accuracy", "Range", "Epoch, ms", "Inference, ms"]
+    for case in cases(runs, "training"):
+        for library, found in case["outcomes"].items():
+            accuracies = found["accuracies"]
+            yield [
+                f"{case['case']}, {library}",
+                f"{statistics.mean(accuracies):.3f}",
+                f"{min(accuracies):.3f} to {max(accuracies):.3f}",
+                *(f"{found[part] * 1e3:.1f}" for part in ("epoch", "inference")),
+            ]
+
+
+def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
+    """The sections of each file that the manual includes."""
+    return {
+        "targets": [table(target_rows(runs, TARGETS)), table(overhead_rows(runs))],
+        "cases": [
+            f".. rubric:: {work}\n\n{table(case_rows(runs, work))}"
+            for work in ("spmm", "spmm max", "sddmm", "sigmoid")
+        ],
+        "layers": [table(layer_rows(runs)), table(layer_memory_rows(runs))],
+        "training": [table(training_rows(runs))],
+        "attention": [
+            table(target_rows(runs, ATTENTION_TARGETS)),
+            table(case_rows(runs, "attention")),
+        ],
+    }
