@@ -13,9 +13,10 @@ def race(benchmark):
     """Time `ours` under pytest-benchmark, with a turn of every other contender before each round.
 
     A round repeats a short call, so read seconds per call from `extra_info`, not from the stats.
+    One call of `ours` may do the work of several calls of the others: that many `shares`.
     """
 
-    def run(work, case, ours, others, turns=5):
+    def run(work, case, ours, others, turns=5, shares=1):
         contenders = {name: Contender(call) for name, call in others.items()}
         mine = Contender(ours)
 
@@ -28,11 +29,14 @@ def race(benchmark):
         benchmark.extra_info.update(
             work=work,
             case=case,
-            seconds=mine.median,
-            ratios={name: other.median / mine.median for name, other in contenders.items()},
+            seconds=mine.median / shares,
+            ratios={
+                name: other.median * shares / mine.median for name, other in contenders.items()
+            },
             paired_ratios={
                 name: statistics.median(
-                    theirs / own for theirs, own in zip(other.seconds, mine.seconds, strict=True)
+                    theirs * shares / own
+                    for theirs, own in zip(other.seconds, mine.seconds, strict=True)
                 )
                 for name, other in contenders.items()
             },
@@ -43,7 +47,7 @@ def race(benchmark):
 
 def pytest_benchmark_update_machine_info(config, machine_info):
     versions = {}
-    for package in ("numpy", "scipy", "mkl", "torch", "torch-geometric", "dgl"):
+    for package in ("numpy", "scipy", "mkl", "torch", "torch-geometric", "dgl", "pandas"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     machine_info["fusedmm"] = {

@@ -47,7 +47,9 @@ ATTENTION_TARGETS = [
     *(
         Target(f'{label}: time over "sigmoid"', "attention variants", label, goal, is_cost=True)
         for label, goal in {
-            "one head": 1.4, "one head, V apart": None, "eight heads, V apart": None
+            "one head": 1.4,
+            "one head, V apart": None,
+            "eight heads, V apart": None,
         }.items()
     ),
 ]
@@ -97,7 +99,12 @@ def target_rows(runs: Sequence[Any], targets: Sequence[Target]) -> Iterator[list
         mean = statistics.geometric_mean(figures.values())
         worst = (max if target.is_cost else min)(figures, key=figures.__getitem__)
         digits = 3 if target.goal and abs(mean - target.goal) < 0.005 else 2
-        yield [target.text, f"{mean:.{digits}f}", f"{figures[worst]:.2f} ({worst})", verdict(mean, target.goal, target.is_cost)]
+        yield [
+            target.text,
+            f"{mean:.{digits}f}",
+            f"{figures[worst]:.2f} ({worst})",
+            verdict(mean, target.goal, target.is_cost),
+        ]
 
 
 def case_rows(runs: Sequence[Any], work: str) -> Iterator[list[str]]:

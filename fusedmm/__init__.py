@@ -3,6 +3,8 @@
 from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
 from ._aggregation import fusedmm, spmm
 from ._attention import additive_attention, attention, edge_softmax
+from ._graphs.embedding import embed, layout
+from ._graphs.reading import read_graph
 from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._plan import Plan, plan
 from ._sampling import edge_dot, sddmm
@@ -21,8 +23,11 @@ __all__ = [
     "attention",
     "edge_dot",
     "edge_softmax",
+    "embed",
     "fusedmm",
+    "layout",
     "plan",
+    "read_graph",
     "sddmm",
     "spmm",
 ]

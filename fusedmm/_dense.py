@@ -86,6 +86,14 @@ def as_number(given: object, name: str) -> float:
     return float(given)
 
 
+def as_count(given: object, name: str, least: int) -> int:
+    if not isinstance(given, int | np.integer) or isinstance(given, bool):
+        raise TypeError(f"{name} is {given!r}; expected an integer")
+    if not least <= int(given) < 2**63:
+        raise ValueError(f"{name} is {given}; expected at least {least}, and under 2**63")
+    return int(given)
+
+
 def check_out(
     out: object, shape: tuple[int, ...], dtype: DType, A: Sparse, **inputs: Array | None
 ) -> None:

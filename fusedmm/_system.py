@@ -1,4 +1,4 @@
-"""What the operating system allows this process: a CPU quota, and threads after a fork."""
+"""What the operating system allows this process: a CPU quota, memory, and threads after a fork."""
 
 import math
 import os
@@ -16,19 +16,19 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _cpu_groups(process: Path) -> Iterator[Path]:
-    """The folder of each cgroup that can limit the process's CPU time, ancestors included."""
+def _groups(process: Path, resource: str) -> Iterator[Path]:
+    """The folder of each cgroup that can limit the process's use of that, ancestors included."""
     groups = {}
     for line in _read(process / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
             groups["cgroup2"] = PurePosixPath(group)
-        elif "cpu" in controllers.split(","):
+        elif resource in controllers.split(","):
             groups["cgroup"] = PurePosixPath(group)
     for line in _read(process / "mountinfo").splitlines():
         mount, _, filesystem = line.partition(" - ")
         kind, *_, options = filesystem.split(" ")
-        if kind in groups and (kind == "cgroup2" or "cpu" in options.split(",")):
+        if kind in groups and (kind == "cgroup2" or resource in options.split(",")):
             root, mount_point = mount.split(" ")[3:5]
             # A container may see only its own group, mounted as the root.
             below = groups[kind].relative_to(root if groups[kind].is_relative_to(root) else "/")
@@ -39,7 +39,7 @@ def _cpu_groups(process: Path) -> Iterator[Path]:
 def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
     """The cores' worth of time that cgroups (v1 or v2) allow, rounded up; None for no limit."""
     quotas = []
-    for group in _cpu_groups(process):
+    for group in _groups(process, "cpu"):
         limit = _read(group / "cpu.max").split() or [
             _read(group / "cpu.cfs_quota_us").strip(),
             _read(group / "cpu.cfs_period_us").strip(),
@@ -47,6 +47,17 @@ def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
         if len(limit) == 2 and all(part.isdecimal() for part in limit):
             quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
     return min(quotas, default=None)
+
+
+def memory_bytes(process: Path = Path("/proc/self")) -> int:
+    """The machine's memory, or less if a cgroup says so."""
+    limits = [
+        _read(group / name).strip()
+        for group in _groups(process, "memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+    ]
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([machine, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def _forked_with_openmp_loaded() -> bool:

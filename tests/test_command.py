@@ -1,6 +1,5 @@
 """The fusedmm command, and the choice of instruction set at import."""
 
-import gzip
 import importlib.metadata
 import re
 
@@ -13,7 +12,7 @@ from support import printed_by, python, small_matrix
 import fusedmm as fm
 from fusedmm import _cli, _kernels
 from fusedmm._bench import peers, timing
-from fusedmm._bench.inputs import power_law_graph, read_matrix
+from fusedmm._bench.inputs import power_law_graph
 
 MATRIX_MARKET = "%%MatrixMarket matrix coordinate real general\n% a note\n2 3 2\n1 2 0.5\n2 3 -1\n"
 
@@ -65,7 +64,7 @@ def test_an_unknown_instruction_set():
 
 
 def test_importing_needs_no_optional_package():
-    code = "import sys, fusedmm; print({'torch', 'ml_dtypes', 'dask'} & set(sys.modules))"
+    code = "import sys, fusedmm; print({'torch', 'ml_dtypes', 'pandas', 'tqdm'} & set(sys.modules))"
     assert printed_by(code) == "set()"
 
 
@@ -87,25 +86,10 @@ def test_bench_on_a_rectangular_file(quick, capsys, tmp_path, layout):
 
 
 def test_bench_on_published_files(quick, real_graphs):
-    paths = sorted((real_graphs / "files").glob("*.mtx"))
+    paths = sorted((real_graphs / "files").iterdir())
     assert paths
     for path in paths:
         assert _cli.main(["bench", str(path), "--width", "2"]) == 0
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("plain.mtx", MATRIX_MARKET.encode()),
-        ("WINDOWS.MTX", MATRIX_MARKET.replace("\n", "\r\n").encode()),
-        ("marked.mtx", MATRIX_MARKET.encode("utf-8-sig")),
-        ("packed.mtx.gz", gzip.compress(MATRIX_MARKET.encode())),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_matrix_market_as_people_save_it(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    np.testing.assert_array_equal(read_matrix(tmp_path / name).toarray(), [[0, 0.5, 0], [0, 0, -1]])
 
 
 def write_broken_npz(path):
@@ -119,7 +103,7 @@ def write_broken_npz(path):
     [
         ("absent.npz", lambda path: None, "No such file"),
         ("folder.mtx", lambda path: path.mkdir(), "Is a directory"),
-        ("edges.txt", lambda path: path.write_text("1 2"), "expected a .npz, .mtx"),
+        ("edges.txt", lambda path: path.write_text("1 2\n3"), "line 2"),
         ("blank.npz", lambda path: path.touch(), "cannot be read as a sparse matrix"),
         ("text.npz", lambda path: path.write_text("1 2"), "cannot be read as a sparse matrix"),
         ("dense.npz", lambda path: np.savez(path, a=[1]), "does not contain a sparse"),

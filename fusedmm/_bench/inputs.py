@@ -1,20 +1,10 @@
 """Matrices and features to time the kernels on."""
 
-import codecs
 import dataclasses
-import gzip
-import io
-import warnings
-import zipfile
-import zlib
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
-from .._plan import plan
 from .._typing import Array
 
 
@@ -29,30 +19,6 @@ def power_law_graph(
     coordinates = ends.ravel(), ends[::-1].ravel()
     entries = np.ones(2 * edges, np.float32), coordinates
     return scipy.sparse.coo_array(entries, (vertices, vertices)).tocsr()
-
-
-def read_matrix(path: Path) -> scipy.sparse.csr_array:
-    """A SciPy .npz or Matrix Market file as a checked CSR array."""
-    name = path.name.lower()
-    if not name.endswith((".npz", ".mtx", ".mtx.gz")):
-        raise ValueError(f"{path}: expected a .npz, .mtx or .mtx.gz file")
-    content = path.read_bytes()
-    matrix: Any
-    try:
-        if name.endswith(".npz"):
-            matrix = scipy.sparse.load_npz(io.BytesIO(content))
-        else:
-            text = gzip.decompress(content) if name.endswith(".gz") else content
-            with warnings.catch_warnings():  # a sparse matrix or a sparse array: either will do
-                warnings.filterwarnings("ignore", "The default value for `spmatrix`")
-                matrix = scipy.io.mmread(io.BytesIO(text.removeprefix(codecs.BOM_UTF8)))
-        dense = isinstance(matrix, np.ndarray)
-        return plan(scipy.sparse.coo_array(matrix) if dense else matrix).tocsr()
-    except (
-        ValueError, TypeError, KeyError, OverflowError, EOFError, OSError, MemoryError,
-        zipfile.BadZipFile, zlib.error,
-    ) as error:  # fmt: skip
-        raise ValueError(f"{path} cannot be read as a sparse matrix: {error}") from error
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,7 @@
 from collections.abc import Callable
+from types import ModuleType
 
+from .._graphs.training import Settings
 from .._launch import Extras
 from .._sparse import Sparse
 from .._typing import Array, DType
@@ -12,6 +14,7 @@ def openmp_limit() -> int: ...
 def bound_processors() -> int: ...
 def empty(shape: tuple[int, ...], dtype: DType) -> Array: ...
 def has_plain_rows(array: Array) -> bool: ...
+def fingerprint(array: Array, thread_limit: Callable[[], int]) -> object: ...
 def run(
     kernel: object,
     structure: Sparse,
@@ -32,3 +35,19 @@ def run_limit(
     thread_limit: Callable[[], int],
     prefetch_distance: int,
 ) -> None: ...
+
+class Training:
+    def __init__(
+        self,
+        kernels: ModuleType,
+        structure: Sparse,
+        walk_starts: Array | None,
+        stages: tuple[int, ...],
+        Z: Array,
+        settings: Settings,
+        seed: int,
+        thread_limit: Callable[[], int],
+    ) -> None: ...
+    @property
+    def epoch(self) -> int: ...
+    def advance(self, epochs: int, seconds: float) -> bool: ...

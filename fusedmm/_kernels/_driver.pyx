@@ -5,7 +5,9 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from .draws cimport below, split_mix
 from .job cimport *
 
 import numpy as np
@@ -31,6 +33,7 @@ include "arrays.pxi"
 include "schedule.pxi"
 include "team.pxi"
 include "locality.pxi"
+include "fingerprint.pxi"
 
 HAS_OPENMP = FM_OPENMP
 BUILT_SETS = FM_BUILT_SETS.decode("ascii").split()
@@ -74,19 +77,37 @@ cdef bint run_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept n
     return run.kernel.run(run.job, task, run.scratch + thread * run.scratch_bytes)
 
 
-cdef object give_pieces_memory(const Run* run, Py_ssize_t count):
+cdef Py_ssize_t share_out_partials(
+    Task* tasks, Py_ssize_t count, char* memory, size_t size
+) noexcept nogil:
+    """Give each piece `size` bytes, unless `memory` is NULL. Return the number of pieces."""
     cdef Py_ssize_t task, pieces = 0
-    cdef char* memory
     for task in range(count):
-        pieces += run.tasks[task].is_piece
+        if tasks[task].is_piece:
+            tasks[task].partial = NULL if memory == NULL else memory + pieces * size
+            pieces += 1
+    return pieces
+
+
+cdef object give_pieces_memory(const Run* run, Py_ssize_t count):
+    cdef Py_ssize_t pieces = share_out_partials(run.tasks, count, NULL, 0)
+    cdef char* memory
     if pieces == 0 or run.kernel.combine == NULL:
         return None
     cdef size_t size = run.kernel.partial_bytes(run.job)
     owner = aligned_bytes(pieces * size, &memory)
-    for task in range(count):
-        if run.tasks[task].is_piece:
-            run.tasks[task].partial = memory
-            memory += size
+    share_out_partials(run.tasks, count, memory, size)
+    return owner
+
+
+cdef object start_run(Run* run, kernel, const Job* job, int threads, Py_ssize_t tasks):
+    """Return the owner of the run's scratch and of its room for tasks."""
+    run.indices_copy = NULL
+    run.kernel = <const Kernel*>PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
+    run.job = job
+    run.scratch_bytes = (run.kernel.scratch_bytes(job) // CACHE_LINE + 2) * CACHE_LINE
+    owner = aligned_bytes(threads * run.scratch_bytes + tasks * sizeof(Task), &run.scratch)
+    run.tasks = <Task*>(run.scratch + threads * run.scratch_bytes)
     return owner
 
 
@@ -110,16 +131,11 @@ cdef bint run_job(
     kernel, const Job* job, int64_t cost, int threads, cnp.ndarray indices_copy
 ) except -1:
     cdef Run run
-    run.indices_copy = NULL if indices_copy is None else cnp.PyArray_BYTES(indices_copy)
-    run.kernel = <const Kernel*>PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
-    run.job = job
-    run.scratch_bytes = (run.kernel.scratch_bytes(job) // CACHE_LINE + 2) * CACHE_LINE
-    owner = aligned_bytes(  # no-cython-lint
-        threads * run.scratch_bytes + most_tasks(&job.matrix, cost) * sizeof(Task), &run.scratch
-    )
-    run.tasks = <Task*>(run.scratch + threads * run.scratch_bytes)
-
-    cdef Py_ssize_t count = cut_tasks(&job.matrix, cost, run.tasks)
+    cdef Py_ssize_t room = most_tasks(total_cost(&job.matrix), cost)
+    owner = start_run(&run, kernel, job, threads, room)  # no-cython-lint
+    if indices_copy is not None:
+        run.indices_copy = cnp.PyArray_BYTES(indices_copy)
+    cdef Py_ssize_t count = cut_tasks(&job.matrix, 0, 0, cost, run.tasks, room)
     if count < 0:
         return False
     partials = give_pieces_memory(&run, count)
@@ -206,3 +222,6 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     job.limit_distance = prefetch_distance
     cdef int64_t cost = task_cost(&job.matrix, job.width)
     run_job(kernel, &job, cost, team_size(&job, cost, thread_limit), None)
+
+
+include "epochs.pxi"

@@ -9,4 +9,5 @@ SOFTMAX_GRADIENT: object
 WINNERS: object
 WINNERS_GRADIENT: object
 PATTERN_GRADIENT: object
+STEP: object
 LIMIT: object

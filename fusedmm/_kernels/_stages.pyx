@@ -11,6 +11,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy, memset
 
+from .draws cimport mix_word, split_mix
 from .job cimport *
 from .vector cimport *
 
@@ -30,9 +31,10 @@ include "attention.pxi"
 include "edge_softmax.pxi"
 include "winners.pxi"
 include "pattern_gradient.pxi"
+include "step.pxi"
 include "limit.pxi"
 
-cdef Kernel kernels[10]
+cdef Kernel kernels[11]
 
 
 cdef object export(int slot, Kernel kernel):
@@ -51,4 +53,5 @@ SOFTMAX_GRADIENT = export(5, Kernel(frame_bytes, run_softmax_gradient, carry_byt
 WINNERS = export(6, Kernel(frame_bytes, run_winners, carry_bytes, combine_winners))
 WINNERS_GRADIENT = export(7, Kernel(frame_bytes, run_winners_gradient, carry_bytes, combine_sums))
 PATTERN_GRADIENT = export(8, Kernel(frame_bytes, run_pattern_gradient, carry_bytes, combine_sums))
-LIMIT = export(9, Kernel(no_scratch, run_limit, NULL, NULL))
+STEP = export(9, Kernel(step_bytes, run_step, NULL, NULL))
+LIMIT = export(10, Kernel(no_scratch, run_limit, NULL, NULL))

@@ -54,7 +54,7 @@ cdef bint run_attention(const Job* job, const Task* task, char* scratch) noexcep
         if job.dropout:
             draw_dropout(job, block, room)
             multiply_tables(weights, room, table_vectors(job, block))
-        turn_to(frame, SECOND, block.shares_prefetch or not rereads)
+        turn_to(frame, SECOND, not rereads)
         if block.earlier_edges:
             shrink(job.second, block.carry, running.share)
         use_table(job, block, weights)

@@ -10,6 +10,8 @@ cdef enum:
     WINDOW_ROOM = WINDOW_EDGES + MAX_PREFETCH_DISTANCE + MAX_LANES
     # What a block's neighbour rows may take of the level 1 cache, when two stages read them.
     BLOCK_BYTES = 12288
+    # With heads or more stages, long blocks pay even though their rows come back from level 2.
+    LONG_BLOCK_BYTES = 65536
     PREFETCH_BYTES = 4096  # how far ahead a single stage prefetches
 
 cdef enum Step:

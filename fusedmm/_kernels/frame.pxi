@@ -4,8 +4,6 @@
 
 cdef enum:
     TABLES = 5
-    # With this many stages, long blocks pay even though their rows come back from level 2.
-    FRAME_BYTES = 65536
 
 cdef enum Side:
     FIRST, SECOND, NOTES
@@ -28,16 +26,8 @@ cdef inline Py_ssize_t widest(const Job* job) noexcept nogil:
     return max(job.width, job.second.width)
 
 
-cdef inline bint shares_prefetch(const Job* job) noexcept nogil:
-    """One head that aggregates the rows it scores is the five stages' own case."""
-    return (
-        job.score == SCALED_DOT and job.heads == 1 and job.second.out.data != NULL
-        and not job.is_transposed and reads_same_y(job, job.second)
-    )
-
-
 cdef inline Py_ssize_t frame_edges(const Job* job) noexcept nogil:
-    return edges_within(BLOCK_BYTES if shares_prefetch(job) else FRAME_BYTES, widest(job))
+    return edges_within(LONG_BLOCK_BYTES, widest(job))
 
 
 cdef inline size_t carry_offset(const Job* job, Side side) noexcept nogil:
@@ -70,7 +60,7 @@ cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcep
     frame.block_edges = frame_edges(job)
     frame.prefetch_distance = 0
     if job.prefetches or job.second.prefetches:
-        frame.prefetch_distance = frame.block_edges // (1 if shares_prefetch(job) else 4)
+        frame.prefetch_distance = frame.block_edges // 4
     frame.carries = room if task.partial == NULL else <char*>task.partial
     room += carry_bytes(job)
     memset(room, 0, TABLES * table_bytes(job, frame.block_edges))  # subnormal padding is slow
@@ -79,7 +69,6 @@ cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcep
         room += table_bytes(job, frame.block_edges)
     frame.spread = <real*>room
     start_walk(job, task, &frame.block)
-    frame.block.shares_prefetch = shares_prefetch(job)
     return frame
 
 

@@ -74,6 +74,11 @@ cdef struct Job:
     double scale, slope, dropout
     uint64_t seed
 
+    Py_ssize_t negatives  # for embedding: y has only these rows, and every vertex meets them all
+    double repulsion  # the weight of each; at most 1 for student_t
+    bint has_set_steps  # a vertex moves by scale along its force, however strong that is
+    double full_force  # but a force under this moves it by that much less
+
 cdef struct Task:
     # Whole rows, or a piece of one long row.
     int64_t first_row, end_row, first_edge, end_edge

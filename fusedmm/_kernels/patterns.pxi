@@ -9,7 +9,7 @@ cdef inline Block* start_task(const Job* job, const Task* task, char* scratch) n
 
 
 cdef inline Py_ssize_t pattern_edges(const Job* job) noexcept nogil:
-    return edges_within(BLOCK_BYTES, job.width)
+    return edges_within(BLOCK_BYTES if job.heads == 1 else LONG_BLOCK_BYTES, job.width)
 
 
 cdef size_t pattern_scratch_bytes(const Job* job) noexcept nogil:

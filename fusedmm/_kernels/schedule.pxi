@@ -12,14 +12,17 @@ cdef inline int64_t total_cost(const Matrix* matrix) noexcept nogil:
     return matrix.edges + ROW_COST * matrix.rows
 
 
+cdef inline int64_t smallest_cost(Py_ssize_t width) noexcept nogil:
+    return max(MIN_TASK_ELEMENTS // max(width, 16), <Py_ssize_t>MIN_TASK_COST)
+
+
 cdef inline int64_t task_cost(const Matrix* matrix, Py_ssize_t width) noexcept nogil:
-    cdef int64_t smallest = max(MIN_TASK_ELEMENTS // max(width, 16), <Py_ssize_t>MIN_TASK_COST)
-    return max(smallest, total_cost(matrix) // TARGET_TASKS)
+    return max(smallest_cost(width), total_cost(matrix) // TARGET_TASKS)
 
 
-cdef inline Py_ssize_t most_tasks(const Matrix* matrix, int64_t cost) noexcept nogil:
+cdef inline Py_ssize_t most_tasks(int64_t total, int64_t cost) noexcept nogil:
     # Any two neighbouring tasks together cost more than `cost`, but for a few next to pieces.
-    return 3 * (total_cost(matrix) // cost) + 3
+    return 3 * (total // cost) + 3
 
 
 cdef inline int64_t last_row_within(const Matrix* matrix, int64_t row, int64_t goal) noexcept nogil:
@@ -34,10 +37,12 @@ cdef inline int64_t last_row_within(const Matrix* matrix, int64_t row, int64_t g
     return low
 
 
-cdef Py_ssize_t cut_tasks(const Matrix* matrix, int64_t cost, Task* tasks) noexcept nogil:
-    """Return the number of tasks, or -1 if indptr is broken."""
-    cdef Py_ssize_t count = 0, room = most_tasks(matrix, cost)
-    cdef int64_t row = 0, edge = 0, end_row, end_edge, pieces, piece, length
+cdef Py_ssize_t cut_tasks(
+    const Matrix* matrix, int64_t row, int64_t edge, int64_t cost, Task* tasks, Py_ssize_t room
+) noexcept nogil:
+    """Cut from that row and its first edge on. Return the count, or -1 if indptr is broken."""
+    cdef Py_ssize_t count = 0
+    cdef int64_t end_row, end_edge, pieces, piece, length
     while row < matrix.rows:
         end_row = last_row_within(matrix, row, edge + ROW_COST * row + cost)
         end_edge = index_at(matrix.indptr, end_row)

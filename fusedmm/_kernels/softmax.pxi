@@ -145,21 +145,6 @@ cdef void recall_weights(
         weights[k] = mul(weights[k], noted[k])
 
 
-cdef inline uint64_t split_mix(uint64_t seed, uint64_t counter) noexcept nogil:
-    """That output of the SplitMix64 generator."""
-    cdef uint64_t z = seed + (counter + 1) * 0x9E3779B97F4A7C15ULL
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL
-    z = (z ^ z >> 27) * 0x94D049BB133111EBULL
-    return z ^ z >> 31
-
-
-cdef inline uint32_t mix_word(uint32_t z) noexcept nogil:
-    """MurmurHash3's finaliser, which vectorises."""
-    z = (z ^ z >> 16) * 0x85EBCA6BU
-    z = (z ^ z >> 13) * 0xC2B2AE35U
-    return z ^ z >> 16
-
-
 cdef void draw_dropout(const Job* job, const Block* block, real* table) noexcept nogil:
     """0 or 1 / (1 - dropout). A draw depends on the seed, the edge's id and the head alone."""
     cdef Py_ssize_t e, group, slots = slots_for(job.heads)

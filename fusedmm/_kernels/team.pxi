@@ -31,26 +31,33 @@ cdef void work_through(
     fesetenv(&own)
 
 
-cdef bint run_team(Work work, void* context, Py_ssize_t items, int threads) except -1:
-    """Do every item once, without the GIL. Return whether all succeeded."""
+cdef bint work_together(
+    Work work, void* context, Py_ssize_t items, int threads, Share* shares
+) noexcept nogil:
+    """Do every item once. Return whether all succeeded. `shares` has room for each thread."""
     cdef Py_ssize_t item, thread
     cdef bint succeeded = True
     cdef fenv_t callers
     if threads == 1:  # must not touch OpenMP: this may be a forked child
-        with nogil:
-            for item in range(items):
-                succeeded = succeeded and work(context, item, 0)
+        for item in range(items):
+            succeeded = succeeded and work(context, item, 0)
         return succeeded
 
-    cdef Share* shares
-    owner = aligned_bytes(threads * sizeof(Share), <char**>&shares)  # no-cython-lint
     for thread in range(threads):
         shares[thread].next = items * thread // threads
         shares[thread].end = items * (thread + 1) // threads
         shares[thread].failed = False
     fegetenv(&callers)
-    for thread in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+    for thread in prange(threads, num_threads=threads, schedule="static"):
         work_through(work, context, shares, threads, thread, &callers)
     for thread in range(threads):
         succeeded = succeeded and not shares[thread].failed
     return succeeded
+
+
+cdef bint run_team(Work work, void* context, Py_ssize_t items, int threads) except -1:
+    cdef Share* shares = NULL
+    if threads > 1:
+        owner = aligned_bytes(threads * sizeof(Share), <char**>&shares)  # no-cython-lint
+    with nogil:
+        return work_together(work, context, items, threads, shares)

@@ -29,6 +29,7 @@ cdef extern from "vector.h" nogil:
     vec maximum "fm_max" (vec a, vec b)
     vec minimum "fm_min" (vec a, vec b)
     vec if_above "fm_if_above" (vec a, vec b)
+    vec clamp "fm_clamp" (vec a, real low, real high)
     vec totals "fm_totals" (const vec* vectors)
     vec half_totals "fm_half_totals" (const vec* vectors)
     vec swap "fm_swap" (vec a, int distance)

@@ -130,7 +130,7 @@ cdef bint run_winners_gradient(const Job* job, const Task* task, char* scratch) 
             write_table(job, block, frame.tables[0], job.edge_out, True)
         elif job.heads == 1:
             read_weights(job, block)
-            each_tile(won_tile, 4, job, block, PER_EDGE, 0)
+            each_tile(won_tile, 8, job, block, PER_EDGE, 0)
         else:
             read_feature_weights(job, block, frame.spread)
             each_tile(won_tile, 3, job, block, PER_FEATURE, 0)

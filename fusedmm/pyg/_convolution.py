@@ -29,6 +29,27 @@ def _add_bias(fresh: Tensor, bias: Tensor) -> Tensor:
     return fresh.add_(bias) if fresh.dtype == bias.dtype else fresh + bias
 
 
+def _is_bare(linear: torch.nn.Module) -> bool:
+    """Is it PyG's own Linear, with nothing watching it? Lazy sizes are a hook too."""
+    return type(linear) is torch_geometric.nn.Linear and not (
+        linear._forward_hooks or linear._forward_pre_hooks
+        or linear._backward_hooks or linear._backward_pre_hooks
+    )  # fmt: skip
+
+
+def _add_linear(out: Tensor, maker: torch.nn.Module, linear: Any, x: Tensor) -> Tensor:
+    """out + linear(x), inside the product and in place if no hook could tell."""
+    if (
+        _is_bare(maker)
+        and _is_bare(linear)
+        and linear.bias is None
+        and out.dtype == x.dtype == linear.weight.dtype
+    ):
+        return out.addmm_(x, linear.weight.T)
+    total: Tensor = out + linear(x)
+    return total
+
+
 class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
     """PyG's `GCNConv`. A plan's values are the edge weights, unless `edge_weight` is given."""
 
@@ -106,7 +127,7 @@ class SAGEConv(_Aggregating, torch_geometric.nn.SAGEConv):  # type: ignore[misc]
             sources = self.lin(sources).relu()
         out: Tensor = self.lin_l(self._aggregate((sources, targets), edge_index, size))
         if self.root_weight and targets is not None:
-            out = out + self.lin_r(targets)
+            out = _add_linear(out, self.lin_l, self.lin_r, targets)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._graph import Graph
+from .._kernels import driver
 from .._plan import Plan
 from .._sparse import as_sparse, from_coordinates, from_tensor
 from .._tensors import constant_array, index_arrays, is_sparse_tensor, stored_values
 from .._typing import Array
-from ._arrays import wants_gradient
+from ._arrays import threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of
 
 _MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
@@ -27,15 +28,16 @@ def _recall(
 ) -> Graph:
     """Reuse a graph while its owner lives and holds the same arrays.
 
-    Version counters would be cheaper than a comparison, but they miss writes through NumPy or
+    Version counters would be cheaper than a hash, but they miss writes through NumPy or
     `.data`, and tensors made in inference mode have none.
     """
-    copies, graphs = _remembered.get(owner, ((), {}))
-    if len(copies) != len(arrays) or not all(map(np.array_equal, copies, arrays)):
-        copies, graphs = [array.copy() for array in arrays], {}
+    fingerprints = [driver.fingerprint(array, threads()) for array in arrays]
+    earlier, graphs = _remembered.get(owner, (None, {}))
+    if earlier != fingerprints:
+        graphs = {}
     graph: Graph = graphs.get(key) or build()
     others = list(graphs.items())[1 - _MOST_SIZES :]
-    _remembered[owner] = copies, {**dict(others), key: graph}
+    _remembered[owner] = fingerprints, {**dict(others), key: graph}
     return graph
 
 
@@ -122,8 +124,7 @@ def _tensor_graph(owner: Tensor, A: Tensor) -> Graph:
     if not A.requires_grad:  # values that are trained change at each step, so they stay out
         arrays.append(constant_array(stored))
     data = _ones(len(stored)) if A.requires_grad else arrays[2]
-    key = A.shape, data.dtype
-    return _recall(owner, arrays, key, lambda: Graph.copy_of(from_tensor(A, data)))
+    return _recall(owner, arrays, A.shape, lambda: Graph.copy_of(from_tensor(A, data)))
 
 
 def _other_graph(A: Any) -> Graph:
@@ -135,7 +136,7 @@ def _other_graph(A: Any) -> Graph:
     source: Any = A
     places = (source.row, source.col) if source.format == "coo" else (source.indptr, source.indices)
     arrays = [np.asarray(part) for part in (*places, source.data)]
-    return _recall(A, arrays, (source.shape, arrays[2].dtype), build)
+    return _recall(A, arrays, source.shape, build)
 
 
 def _described(graph: Graph) -> Matrix:

@@ -205,6 +205,15 @@ def test_hooks_and_explanations_are_not_skipped(name):
         check(layers, leaf(9, 5), graph, is_fused=False)
 
 
+def test_hooks_on_the_dense_layers_see_their_own_results():
+    x, graph, seen = leaf(9, 5), edges(), []
+    for part in ("lin_l", "lin_r"):
+        for layer in pair("SAGEConv"):
+            getattr(layer, part).register_forward_hook(lambda module, inputs, out: seen.append(out))
+            layer(x, graph)
+        assert_close(seen.pop(), seen.pop())
+
+
 class Doubled(fused.SAGEConv):
     def message(self, x_j):
         return 2 * x_j

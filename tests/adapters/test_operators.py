@@ -250,6 +250,23 @@ def test_a_matrix_that_changes_between_calls_and_before_backward(kind):
     assert X.grad.tolist() == [1, 2]
 
 
+def test_a_fingerprint_notices_any_change():
+    def fingerprint(array, threads=1):
+        return fm._kernels.driver.fingerprint(array, lambda: threads)
+
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(9, size=300_003, dtype=np.int32)
+    original = fingerprint(numbers)
+    assert fingerprint(numbers.copy(), 2) == original
+    for place in [0, -1, -4, *rng.integers(len(numbers), size=50)]:
+        changed = numbers.copy()
+        changed[place] ^= 1 << rng.integers(31)
+        assert fingerprint(changed) != original
+    assert fingerprint(np.roll(numbers, 16)) != original
+    square = numbers[:100].reshape(10, 10)
+    assert fingerprint(square.T) != fingerprint(square)
+
+
 def test_from_edge_index():
     edge_index = torch.tensor([[1, 0, 1, 1], [3, 0, 2, 3]])
     plan = ft.from_edge_index(edge_index, (2, 4))

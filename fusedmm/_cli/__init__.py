@@ -5,14 +5,17 @@ import platform
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import scipy
 
-from . import __version__, _kernels, _system, _threads
-from ._bench import report
-from ._bench.inputs import power_law_graph, read_matrix
-from ._bench.peers import installed_peers
+from .. import __version__, _kernels, _system, _threads
+from .._bench import report
+from .._bench.inputs import power_law_graph
+from .._bench.peers import installed_peers
+from . import graphs
+from .reading import add_reading_options, read
 
 
 def _threads_line() -> str:
@@ -36,11 +39,12 @@ def _info() -> None:
     )
 
 
-def _bench(path: Path | None, widths: Sequence[int]) -> None:
+def _bench(given: argparse.Namespace) -> None:
+    path = given.file
     if path is None:
         name, matrix = "a generated power-law graph", power_law_graph(20_000, 150_000, skew=0.6)
     else:
-        name, matrix = str(path), read_matrix(path)
+        name, matrix = str(path), read(path, given, is_graph=False)[0]
     if matrix.nnz == 0:
         raise ValueError(f"{name} has no entries, so there is nothing to time")
     _info()
@@ -48,7 +52,7 @@ def _bench(path: Path | None, widths: Sequence[int]) -> None:
     print(f"matrix           {name}: {rows:,} x {columns:,}, {matrix.nnz:,} edges")
     print("inputs           float32, with random edge values and features\n")
     peers = installed_peers()
-    for line in report.table_lines(matrix, widths, peers):
+    for line in report.table_lines(matrix, given.width or [32, 128], peers):
         print(line, flush=True)
     print(f"\n{report.LEGEND}")
     if not {"MKL", "PyTorch"} <= peers.keys():
@@ -61,8 +65,13 @@ def _width(text: str) -> int:
     return int(text)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fusedmm", description="Fused sparse kernels.")
+    parser = _Parser(prog="fusedmm", description="Fused sparse kernels.")
     parser.add_argument("--version", action="version", version=f"fusedmm {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, dest="command")
 
@@ -70,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     info.set_defaults(run=lambda _: _info())
 
     demo = commands.add_parser("demo", help="time the kernels on a generated graph")
-    demo.set_defaults(run=lambda _: _bench(None, [64]))
+    demo.set_defaults(run=_bench, file=None, width=[64])
 
     bench = commands.add_parser("bench", help="time the kernels beside the installed peers")
     bench.add_argument(
@@ -78,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="a SciPy .npz or Matrix Market file (default: a generated graph)",
+        help="an edge list, Matrix Market or SciPy .npz file (default: a generated graph)",
     )
     bench.add_argument(
         "--width",
@@ -87,7 +96,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="D",
         help="features per vertex; may be repeated (default: 32 and 128)",
     )
-    bench.set_defaults(run=lambda given: _bench(given.file, given.width or [32, 128]))
+    add_reading_options(bench)
+    bench.set_defaults(run=_bench)
+
+    graphs.add_commands(commands)
     return parser
 
 
@@ -95,8 +107,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         arguments.run(arguments)
-    except (ValueError, OSError, MemoryError, ArithmeticError) as error:
-        print(f"fusedmm: error: {error}", file=sys.stderr)
+    except (ValueError, OSError, MemoryError, ArithmeticError, ModuleNotFoundError) as error:
+        print("fusedmm: error:", *str(error).splitlines() or ["out of memory"], file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

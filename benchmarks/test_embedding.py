@@ -1,0 +1,105 @@
+"""embed's speed, memory and quality, and read_graph's speed."""
+
+import functools
+import importlib
+import tracemalloc
+
+import numpy as np
+import pytest
+import suite
+
+import fusedmm as fm
+from fusedmm._bench.inputs import power_law_graph
+from fusedmm._bench.peers import installed_peers
+from fusedmm._bench.timing import fastest
+from fusedmm._graphs.classes import f1_scores, read_classes
+
+SETTINGS = {
+    "defaults": {},
+    "walks": {"walk_length": 3, "negatives": 10, "learning_rate": 0.01, "epochs": 2200},
+    "sigmoid": {"model": "sigmoid"},
+}
+
+
+def timed_epochs(A):
+    """A call of enough epochs that drawing the start, which is timed too, weighs little."""
+    epochs = max(50, 5_000_000 // A.nnz)
+    return functools.partial(fm.embed, A, epochs=epochs, rng=0), epochs
+
+
+@pytest.mark.parametrize("peer", ["PyTorch", "DGL"])
+@pytest.mark.parametrize("name", ["cora", "pubmed"])
+def test_an_epoch_beside_a_loop(race, request, name, peer):
+    if peer not in installed_peers() or peer not in (request.config.getoption("--peers") or [peer]):
+        pytest.skip(f"{peer} is not installed, or not chosen")
+    force2vec, A = importlib.import_module("force2vec"), suite.graph(name)
+    start, ways = fm.embed(A, epochs=0, rng=0), force2vec.WAYS[peer]
+    for way in ways:  # the draws differ, so compare the attraction
+        loop = force2vec.Loop(way, A, start, negatives=0)
+        loop.epoch()
+        np.testing.assert_allclose(loop.Z, fm.embed(A, epochs=1, negatives=0, rng=0), atol=1e-5)
+    theirs = fastest({way.__name__: force2vec.Loop(way, A, start).epoch for way in ways})
+    ours, epochs = timed_epochs(A)
+    race("epoch", name, ours, {peer: theirs}, turns=9, shares=epochs)
+
+
+@pytest.mark.parametrize("name", ["pubmed", "blogcatalog"])
+def test_a_pair_beside_the_kernel(race, benchmark, name):
+    A = suite.graph(name)
+    (ours, epochs), Z = timed_epochs(A), fm.embed(A, epochs=20, rng=0)
+    kernels_worth = epochs * (A.nnz + 5 * len(Z)) / A.nnz
+    kernel = functools.partial(fm.fusedmm, A, Z, Z, "student_t")
+    race("pair", name, ours, {"kernel": kernel}, turns=9, shares=kernels_worth)
+    benchmark.extra_info["seconds"] /= A.nnz
+
+
+@pytest.mark.parametrize("part", [8, 4, 2, 1])
+def test_growth(benchmark, part):
+    full = suite.GENERATED["sparse-social"]
+    A = power_law_graph(full["vertices"] // part, full["edges"] // part, full["skew"])
+    tracemalloc.start()  # the kernels take all their memory from NumPy, which reports it
+    embedding_bytes = fm.embed(A, epochs=1, rng=0).nbytes
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    benchmark.pedantic(fm.embed, (A,), {"epochs": 20, "rng": 0}, rounds=3)
+    graph_bytes = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
+    benchmark.extra_info.update(
+        work="growth",
+        case=f"{A.shape[0]:,}",
+        seconds=benchmark.stats["median"] / 20,
+        pairs=A.nnz + 5 * A.shape[0],
+        memory=(peak + graph_bytes) / (embedding_bytes + graph_bytes),
+    )
+
+
+@pytest.mark.parametrize("name", ["cora", "citeseer", "pubmed", "blogcatalog"])
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_quality(benchmark, setting, name):
+    A = suite.graph(name)
+    nodes = list(map(str, range(A.shape[0])))
+    classes = read_classes(suite.data_file(f"{name}.labels.npy"), nodes, "utf-8")
+    Z = benchmark.pedantic(fm.embed, (A,), {**SETTINGS[setting], "rng": 0})
+    benchmark.extra_info.update(
+        work="quality",
+        case=f"{setting}, {name}",
+        seconds=benchmark.stats["median"],
+        f1=f1_scores(Z, classes),
+    )
+
+
+@pytest.mark.parametrize("kind", ["integers", "weighted CSV", "names"])
+def test_reading_ten_million_edges(race, tmp_path, kind):
+    pandas, rng = importlib.import_module("pandas"), np.random.default_rng(0)
+    ends = rng.integers(1_000_000, size=(10_000_000, 2))
+    line = {"integers": "%d\t%d\n", "weighted CSV": "%d,%d,0.%d\n", "names": "user_%d user_%d\n"}[
+        kind
+    ]
+    fields = np.column_stack([ends, ends.sum(1) % 1000])[:, : line.count("%")]
+    path = tmp_path / "edges.txt"
+    with path.open("w", encoding="utf-8") as file:
+        for part in np.split(fields, 100):
+            file.write(line * len(part) % tuple(part.ravel().tolist()))
+    separator = {"integers": "\t", "weighted CSV": ",", "names": " "}[kind]
+    theirs = functools.partial(pandas.read_csv, path, sep=separator, header=None)
+    race("reading", kind, functools.partial(fm.read_graph, path), {"pandas": theirs})
+    path.unlink()

@@ -1,0 +1,1 @@
+"""Graphs from files to vectors and pictures."""

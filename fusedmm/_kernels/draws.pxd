@@ -1,0 +1,23 @@
+# Counter-based random numbers: a draw depends on its seed and its number, not on who makes it.
+
+from libc.stdint cimport uint32_t, uint64_t
+
+
+cdef inline uint64_t split_mix(uint64_t seed, uint64_t counter) noexcept nogil:
+    """That output of the SplitMix64 generator."""
+    cdef uint64_t z = seed + (counter + 1) * 0x9E3779B97F4A7C15ULL
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ z >> 27) * 0x94D049BB133111EBULL
+    return z ^ z >> 31
+
+
+cdef inline uint32_t mix_word(uint32_t z) noexcept nogil:
+    """MurmurHash3's finaliser, which vectorises."""
+    z = (z ^ z >> 16) * 0x85EBCA6BU
+    z = (z ^ z >> 13) * 0xC2B2AE35U
+    return z ^ z >> 16
+
+
+cdef inline uint64_t below(uint64_t limit, uint64_t drawn) noexcept nogil:
+    """A number under `limit`, or 0 if that is 0, without a division."""
+    return <uint64_t>((drawn >> 11) * 1.1102230246251565e-16 * limit)  # 2 ** -53

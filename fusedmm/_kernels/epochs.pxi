@@ -1,0 +1,182 @@
+# Force2Vec's loop over batches of consecutive vertices. Each batch takes two runs of the team.
+# First the ROWS kernel sums the attraction into a buffer, while nothing moves. Then the STEP kernel
+# adds the repulsion from a copy of the negatives, and moves each vertex.
+
+from libc.math cimport pow
+
+cdef enum:
+    BATCH_TASKS = 64
+    STEP_TASK_ELEMENTS = 16384
+    BATCH_ELEMENTS_PER_THREAD = 65536
+
+cdef struct Walks:
+    Run run
+    Matrix graph
+    int64_t* visits  # the batch's part of the walks' indices
+    int64_t first_edge, length
+    uint64_t seed
+
+
+cdef bint walk_then_run(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    """All of a task's walks advance together, so that their cache misses overlap."""
+    cdef const Walks* walks = <const Walks*>context
+    cdef const Task* task = walks.run.tasks + item
+    cdef Matrix graph = walks.graph
+    cdef Indices starts = walks.run.job.matrix.indptr
+    cdef int64_t step, row, edge, at, first, degree
+    for step in range(walks.length):
+        for row in range(task.first_row, task.end_row):
+            edge = index_at(starts, row) + step
+            if edge >= index_at(starts, row + 1):
+                continue
+            at = walks.visits[edge - walks.first_edge - 1] if step else row
+            if index_at(graph.indptr, at) == index_at(graph.indptr, at + 1):
+                at = row  # a dead end: start again
+            first = index_at(graph.indptr, at)
+            degree = index_at(graph.indptr, at + 1) - first
+            if first < 0 or degree <= 0 or degree > graph.edges - first:
+                return False
+            at = index_at(graph.indices, first + below(degree, split_mix(walks.seed, edge)))
+            if not 0 <= at < graph.rows:
+                return False
+            walks.visits[edge - walks.first_edge] = at
+    return run_task(<void*>&walks.run, item, thread)
+
+
+cdef inline double seconds_now() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef inline char* shifted_back(const void* address, int64_t size) noexcept nogil:
+    """Lets a batch's buffer be indexed as if it were the whole graph's."""
+    return <char*>(<uintptr_t>address - size)
+
+
+cdef class Training:
+    """Trains the float32 array Z in place, a while at a time.
+
+    The caller has checked everything. With `walk_starts`, an indptr whose rows are empty or equally
+    long, those rows are filled with random walks in each epoch, and take the graph's place.
+    """
+
+    cdef readonly int64_t epoch
+    cdef int64_t row, batch_size, step_rows
+    cdef double step, decay
+    cdef uint64_t seed
+    cdef int threads
+    cdef Py_ssize_t room
+    cdef Job attraction, motion
+    cdef Walks walks
+    cdef Run moving
+    cdef Share* shares
+    cdef char* forces
+    cdef char* partials
+    cdef list owners
+
+    def __init__(
+        self, kernels, structure, cnp.ndarray walk_starts, tuple stages, cnp.ndarray Z, settings,
+        uint64_t seed, thread_limit,
+    ):
+        cdef Job* job = &self.attraction
+        cdef int64_t batch_size = min(settings.batch_size, len(Z))
+        negatives = settings.negatives
+        self.batch_size, self.seed = batch_size, seed
+        self.step, self.decay = settings.step, settings.decay
+        self.owners = [structure, walk_starts, Z]
+        self.walks.graph = job.matrix = matrix_of(structure)
+        job.heads = 1
+        job.vop, job.rop, job.sop, job.mop, job.aop = stages
+        set_operands(job, Z, Z, None, Z)
+        if walk_starts is not None:
+            job.matrix.indptr, job.matrix.edges = indices_of(walk_starts), walk_starts[len(Z)]
+            job.matrix.indices.wide = True
+            self.walks.length = np.diff(walk_starts).max()
+            self.walks.visits = <int64_t*>self.new_array(batch_size * <object>self.walks.length, 8)
+        self.motion = job[0]
+        self.motion.negatives, self.motion.prefetches = negatives, False
+        self.motion.repulsion, self.motion.has_set_steps = settings.repulsion, settings.has_set_steps
+        self.motion.full_force = settings.full_force
+        self.motion.y.data = self.new_array(negatives, job.y.stride)
+        self.forces = self.new_array(batch_size, job.out.stride)
+
+        pairs = batch_size * (job.matrix.edges / <double>len(Z) + negatives + ROW_COST)
+        useful = int(pairs * max(job.width, 16) / BATCH_ELEMENTS_PER_THREAD)
+        self.threads = min(useful, thread_limit()) if useful > 1 else 1
+        self.shares = <Share*>self.new_array(self.threads, sizeof(Share))
+        self.room = most_tasks(BATCH_TASKS, 1)
+        self.step_rows = max(
+            STEP_TASK_ELEMENTS // (max(job.width, 16) * (negatives + 1)) + 1,
+            batch_size // self.room + 1,
+        )
+        self.owners += [
+            start_run(&self.walks.run, kernels.ROWS, job, self.threads, self.room),
+            start_run(&self.moving, kernels.STEP, &self.motion, self.threads, self.room),
+        ]
+        self.partials = self.new_array(self.room, self.walks.run.kernel.partial_bytes(job))
+
+    cdef char* new_array(self, items, size) except NULL:
+        cdef char* memory
+        if items * size >= 2**62:
+            raise MemoryError(f"cannot allocate {items * size} bytes")
+        self.owners.append(aligned_bytes(items * size, &memory))
+        return memory
+
+    cdef bint attract(self, int64_t end, uint64_t seed) noexcept nogil:
+        cdef Job* job = &self.attraction
+        cdef Run* run = &self.walks.run
+        cdef Matrix batch = job.matrix
+        cdef int64_t first_edge = index_at(batch.indptr, self.row)
+        batch.rows, batch.edges = end, index_at(batch.indptr, end)
+        if not 0 <= first_edge <= batch.edges <= job.matrix.edges:
+            return False
+        cdef int64_t total = batch.edges - first_edge + ROW_COST * (end - self.row)
+        cdef int64_t cost = max(smallest_cost(2 * job.width), total // BATCH_TASKS + 1)
+        cost = max(cost, self.walks.length)  # a walk is never split
+        cdef Py_ssize_t count = cut_tasks(&batch, self.row, first_edge, cost, run.tasks, self.room)
+        if count < 0:
+            return False
+        share_out_partials(run.tasks, count, self.partials, run.kernel.partial_bytes(job))
+        job.out.data = shifted_back(self.forces, self.row * job.out.stride)
+        if self.walks.visits != NULL:
+            self.walks.first_edge, self.walks.seed = first_edge, seed
+            job.matrix.indices.data = shifted_back(self.walks.visits, 8 * first_edge)
+            return work_together(walk_then_run, &self.walks, count, self.threads, self.shares)
+        if not work_together(run_task, run, count, self.threads, self.shares):
+            return False
+        combine_split_rows(run, count)
+        return True
+
+    cdef void move(self, int64_t end, uint64_t seed) noexcept nogil:
+        cdef Job* job = &self.motion
+        cdef Py_ssize_t k, count = 0, size = job.x.stride
+        cdef int64_t row = self.row
+        for k in range(job.negatives):
+            memcpy(job.y.data + k * size,
+                   job.x.data + below(job.matrix.rows, split_mix(seed, k)) * size, size)
+        while row < end:
+            self.moving.tasks[count] = Task(row, min(row + self.step_rows, end), 0, 0, False, NULL)
+            row += self.step_rows
+            count += 1
+        job.out = self.attraction.out
+        job.scale = self.step * pow(self.decay, <double>self.epoch)
+        work_together(run_task, &self.moving, count, self.threads, self.shares)
+
+    def advance(self, int64_t epochs, double seconds):
+        """Train until that many epochs are done, or the time is up. False if the graph is broken."""
+        cdef int64_t end, vertices = self.attraction.matrix.rows
+        cdef double deadline = seconds_now() + seconds
+        cdef bint is_sound = True
+        cdef uint64_t seed
+        with nogil:
+            while self.epoch < epochs and seconds_now() < deadline:
+                end = min(self.row + self.batch_size, vertices)
+                seed = split_mix(split_mix(self.seed, self.epoch), self.row)
+                is_sound = self.attract(end, split_mix(seed, 0))
+                if not is_sound:
+                    break
+                self.move(end, split_mix(seed, 1))
+                self.row = end % vertices
+                self.epoch += end == vertices
+        return is_sound

@@ -1,0 +1,237 @@
+"""embed and layout."""
+
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+import reference
+import scipy.sparse as sp
+from support import assert_same_bits, matrix
+
+import fusedmm as fm
+from fusedmm._graphs.classes import f1_scores, read_classes
+from fusedmm._graphs.embedding import MODELS
+
+each_model = pytest.mark.parametrize("model", MODELS)
+
+
+def communities(count=4, size=100, inside=0.15, across=0.003):
+    rng = np.random.default_rng(0)
+    groups = rng.permutation(np.arange(count * size) % count)
+    drawn = rng.random((len(groups),) * 2) < np.where(groups[:, None] == groups, inside, across)
+    upper = np.triu(drawn, 1)
+    return sp.csr_array(upper | upper.T), groups
+
+
+def agreement_with_nearest(Z, groups):
+    distances = np.linalg.norm(Z[:, None] - Z, axis=2) + np.diag(np.full(len(Z), np.inf))
+    return (groups[distances.argmin(1)] == groups).mean()
+
+
+def split_mix(seed, counter):
+    z = (seed + (counter + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+def below(limit, drawn):
+    return int((drawn >> 11) * 2.0**-53 * limit)
+
+
+def walked(A, length, seed, rows):
+    """Each of those vertices' walk, with the draws that the kernel makes."""
+    degrees = np.diff(A.indptr)
+    for row in rows:
+        at, visits = row, []
+        for step in range(length if degrees[row] else 0):
+            at = at if degrees[at] else row
+            edge = int(np.count_nonzero(degrees[:row])) * length + step
+            at = A.indices[A.indptr[at] + below(degrees[at], split_mix(seed, edge))]
+            visits.append(at)
+        yield visits
+
+
+def force2vec(A, dim, model, epochs, batch_size, negatives, walk_length=0, learning_rate=0.3):
+    """The algorithm as the manual states it, one vertex at a time, in float64."""
+    generator = np.random.default_rng(0)
+    Z = fm.embed(A, dim, model=model, epochs=0, rng=0).astype(np.float64)
+    generator.random(Z.size, np.float32)
+    seed = int(generator.integers(2**63))
+    for epoch in range(epochs):
+        for first in range(0, len(Z), batch_size):
+            draws, before = split_mix(split_mix(seed, epoch), first), Z.copy()
+            far = before[
+                [below(len(Z), split_mix(split_mix(draws, 1), k)) for k in range(negatives)]
+            ]
+            rows = range(first, min(first + batch_size, len(Z)))
+            lists = (A.indices[A.indptr[i] : A.indptr[i + 1]] for i in rows)
+            if walk_length:
+                lists = walked(A, walk_length, split_mix(draws, 0), rows)
+            for i, neighbours in zip(rows, lists, strict=True):
+                Z[i] += update(model, before[i], before[neighbours], far, epoch, learning_rate)
+    return Z
+
+
+def update(model, z, near, far, epoch, learning_rate):
+    if model == "sigmoid":
+        sigmoid = reference.SOPS["sigmoid"]
+        pull = (1 - sigmoid(near @ z)) @ near / (len(near) + 1)
+        return learning_rate * (pull - sigmoid(far @ z) @ far)
+    near, far = (others[(others != z).any(1)] - z for others in (near, far))
+    s, t = (np.square(toward).sum(1, keepdims=True) for toward in (near, far))
+    if model == "student_t":
+        push = np.clip(-2 * far / (t * (1 + t)), -5, 5).sum(0)
+        return learning_rate * ((2 * near / (1 + s)).sum(0) + push)
+    force = (reference.SOPS[model](s) * near).sum(0) - (far / t).sum(0)
+    return 0.999**epoch * force / (np.linalg.norm(force) or 1)
+
+
+@pytest.mark.usefixtures("isa")
+@each_model
+@pytest.mark.parametrize(
+    ("dim", "batch_size", "negatives", "walk_length"),
+    [(2, 500, 5, 0), (5, 7, 0, 0), (16, 1, 1, 3), (43, 16, 70, 0), (128, 20, 5, 700)],
+)
+def test_epochs_follow_the_algorithm(model, dim, batch_size, negatives, walk_length):
+    A = matrix([3, 0, 1, 1500, 0, 2] + [4, 1, 0] * 8, 30)
+    A.indices[4:1504:2] = 3  # so that the hub's step stays stable
+    settings = {"batch_size": batch_size, "negatives": negatives, "walk_length": walk_length}
+    settings |= {
+        "epochs": 1 if dim == 2 else 2,
+        "learning_rate": 0.3 if model == "sigmoid" else 0.001,
+    }
+    Z, wanted = (
+        fm.embed(A, dim, model=model, rng=0, **settings),
+        force2vec(A, dim, model, **settings),
+    )
+    assert (Z.dtype, Z.flags.c_contiguous) == (np.float32, True)
+    np.testing.assert_allclose(Z, wanted, atol=2e-5 * np.abs(wanted).max())
+
+
+@each_model
+@pytest.mark.parametrize("walk_length", [0, 4])
+@pytest.mark.usefixtures("many_cores")
+def test_the_bits_depend_on_the_seed_alone(model, walk_length):
+    A = matrix([5] * 700 + [9000] + [2] * 299, 1000)
+    options = {"model": model, "epochs": 3, "walk_length": walk_length}
+    alone = fm.embed(A, rng=1, workers=1, **options)
+    assert_same_bits(fm.embed(A, rng=1, workers=5, **options), alone)
+    assert_same_bits(fm.embed(fm.plan(A * 3), rng=np.random.default_rng(1), **options), alone)
+    assert not np.array_equal(fm.embed(A, rng=2, **options), alone)
+    assert_same_bits(*(fm.layout(A, model=model, epochs=3, rng=1, workers=k) for k in (1, 5)))
+
+
+@each_model
+@pytest.mark.parametrize(
+    "dense",
+    [np.zeros((0, 0)), [[0]], [[1]], np.zeros((5, 5)), np.eye(4), np.ones((3, 3)), np.eye(4, k=1)],
+    ids=["empty", "one vertex", "one loop", "no edges", "loops", "clique", "dead end"],
+)
+def test_degenerate_graphs_stay_finite(model, dense):
+    A = sp.csr_array(np.array(dense))
+    for options in ({}, {"negatives": 0}, {"walk_length": 3}):  # without negatives, points coincide
+        for dim in (1, 8):
+            Z = fm.embed(A, dim, model=model, epochs=3000, rng=0, **options)
+            assert Z.shape == (A.shape[0], dim)
+            assert np.isfinite(Z).all()
+    xy = fm.layout(A, model=model, rng=0)
+    assert (xy.shape, xy.dtype) == ((A.shape[0], 2), np.float32)
+    assert np.isfinite(xy).all()
+
+
+@each_model
+def test_communities_separate(model):
+    A, groups = communities()
+    assert agreement_with_nearest(fm.embed(A, 16, model=model, rng=0), groups) > 0.97
+    floor = 0.6 if model == "sigmoid" else 0.97  # two dimensions hold few unlike directions
+    assert agreement_with_nearest(fm.layout(A, model=model, rng=0), groups) > floor
+
+
+def test_a_layout_keeps_components_close_and_apart():
+    A = sp.block_diag([communities(1)[0], np.ones((6, 6)), np.zeros((3, 3))])
+    xy = fm.layout(A, rng=0)
+    parts = np.split(xy, [100, 106, 107, 108])
+    assert np.ptp(xy) < 3 * np.ptp(parts[0], axis=0).max()
+    for k, part in enumerate(parts):
+        others = np.vstack(parts[:k] + parts[k + 1 :])
+        assert not ((others >= part.min(0)) & (others <= part.max(0))).all(1).any()
+
+
+def test_a_layout_ignores_direction():
+    A = communities()[0]
+    assert_same_bits(*(fm.layout(B, epochs=5, rng=0) for B in (sp.triu(A), A)))
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "floor"),
+    [("cora", "student_t", 0.78), ("citeseer", "student_t", 0.51), ("cora", "sigmoid", 0.78)],
+)
+def test_f1_on_real_graphs(real_graphs, name, model, floor):
+    A, nodes = fm.read_graph(real_graphs / f"{name}.npz")
+    classes = read_classes(real_graphs / f"{name}.labels.npy", nodes, "utf-8")
+    assert f1_scores(fm.embed(A, model=model, rng=0), classes)[0] >= floor
+
+
+def test_memory_is_the_embedding_and_little_else():
+    A = matrix([5] * 50_000, 50_000)
+    tracemalloc.start()
+    Z = fm.embed(A, epochs=1, walk_length=5, workers=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.25 * Z.nbytes
+
+
+def test_ctrl_c_stops_endless_training():
+    code = """if True:
+        import signal, scipy.sparse as sp, fusedmm as fm
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        print(flush=True)
+        fm.embed(sp.random(2000, 2000, 0.01), epochs=10**12)
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": tempfile.gettempdir()}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+        child.stdout.readline()
+        time.sleep(0.5)
+        child.send_signal(signal.SIGINT)
+        try:
+            assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
+        finally:
+            child.kill()
+
+
+def test_progress(capsys):
+    A = communities()[0]
+    quiet = fm.embed(A, epochs=7, rng=0)
+    assert capsys.readouterr() == ("", "")
+    assert_same_bits(fm.embed(A, epochs=7, rng=0, progress=True), quiet)
+    assert "7/7" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"A": sp.csr_array((2, 3))}, ValueError, "expected a square matrix"),
+        ({"A": sp.csr_array(([1.0], [7], [0, 1]), (1, 1))}, ValueError, "column index 7"),
+        ({"dim": 0}, ValueError, "dim is 0"),
+        ({"dim": 2.0}, TypeError, "dim is 2.0"),
+        ({"model": "tsne"}, ValueError, "model is 'tsne'"),
+        ({"epochs": -1}, ValueError, "epochs is -1"),
+        ({"batch_size": 0}, ValueError, "batch_size is 0"),
+        ({"negatives": -1}, ValueError, "negatives is -1"),
+        ({"negatives": 2**60}, MemoryError, "allocate"),
+        ({"walk_length": 2**62}, ValueError, "walk_length is"),
+        ({"learning_rate": float("nan")}, ValueError, "learning_rate is nan"),
+        ({"learning_rate": 1e30, "model": "sigmoid"}, ValueError, "diverged"),
+        ({"rng": -1}, ValueError, "rng is -1"),
+        ({"workers": 0}, ValueError, "workers is 0"),
+    ],
+)
+def test_errors_name_the_argument(options, error, message):
+    with pytest.raises(error, match=message):
+        fm.embed(**{"A": sp.csr_array(np.ones((3, 3)))} | options)

@@ -1,0 +1,170 @@
+"""fusedmm embed and fusedmm layout."""
+
+import csv
+import os
+import re
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import fusedmm as fm
+from fusedmm import _cli
+from fusedmm._graphs import vector_files
+from fusedmm._graphs.classes import read_classes
+
+ODD = ["007", "NA", "=1+1", "-5", 'a "b", c', "Zoë", "<b>&$x^$", "_x"]
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    """Two cliques of ten in graph.txt, with labels.txt; and a ring of odd names in odd.csv."""
+    monkeypatch.chdir(tmp_path)
+    pairs = [(i, j) for i in range(20) for j in range(i) if i // 10 == j // 10]
+    Path("graph.txt").write_text("".join(f"n{i} n{j}\n" for i, j in pairs))
+    Path("labels.txt").write_text("".join(f"n{i} {'ab'[i // 10]}\n" for i in range(20)))
+    with open("odd.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(zip(ODD, ODD[1:] + ODD[:1], strict=True))
+
+
+def command(line):
+    try:
+        return _cli.main(line.split())
+    except SystemExit as stop:
+        return stop.code
+
+
+def read_csv(name):
+    with open(name, encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
+def test_every_format_holds_the_same_vectors(capsys):
+    for name in ("z.emb", "z.csv", "z.npz"):
+        assert command(f"embed odd.csv -o {name} --dim 3 --epochs 9 --seed 4 --walk-length 2") == 0
+    assert capsys.readouterr().err.count("\n") == 1  # about the spaces; no bar without a terminal
+    Z = fm.embed(fm.read_graph("odd.csv")[0], 3, epochs=9, rng=4, walk_length=2)
+
+    with np.load("z.npz") as stored:
+        assert (stored["nodes"].tolist(), stored["version"]) == (ODD, 1)
+        np.testing.assert_array_equal(stored["embedding"], Z)
+    size, *lines = (line.split(" ") for line in Path("z.emb").read_text("utf-8").splitlines())
+    assert (size, [line[0] for line in lines]) == (["8", "3"], [n.replace(" ", "_") for n in ODD])
+    header, *rows = read_csv("z.csv")
+    assert header == ["node", "z0", "z1", "z2"]
+    assert [row[0] for row in rows] == [n.replace("=", "'=") for n in ODD]
+    for table in (lines, rows):
+        np.testing.assert_array_equal(np.float32([row[1:] for row in table]), Z)
+
+
+def test_labels_are_scored(capsys):
+    pytest.importorskip("sklearn")
+    assert command("embed graph.txt -o z.npz --labels labels.txt") == 0
+    assert "micro-F1 1.000, macro-F1 1.000" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [
+        ("1 x\n2 y\n", ["x", "y", ""]),
+        ("\ufeffnode;class\r\n2;y y\r\n1;x\r\n9;z\r\n", ["x", "y y", ""]),
+        ("class,id\nx,1\ny,3\n", ["x", "", "y"]),
+        ("id,age,group\n1,30,x\n3,40,y\n", ["x", "", "y"]),
+        ("# several\n1 x y\n3 y\n3 x\n", ["x;y", "", "y;x"]),
+        ("x\ny\nx\n", ["x", "y", "x"]),
+        (np.array([9, 5, -1, 7]), ["5", "", "7"]),
+        (np.array([[1, 1], [0, 0], [0, 1]], bool), ["0;1", "", "1"]),
+    ],
+    ids=repr,
+)
+def test_label_files(content, wanted):
+    path = Path("labels.npy" if isinstance(content, np.ndarray) else "labels.txt")
+    np.save(path, content) if path.suffix == ".npy" else path.write_bytes(content.encode())
+    assert read_classes(path, ["3", "1", "2"], "utf-8").joined(3) == wanted[2:] + wanted[:2]
+
+
+def test_layout_files():
+    pytest.importorskip("matplotlib")
+    with open("odd.labels", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows((node, f"{node}!") for node in ODD)
+    for name in ("p.png", "p.svg", "p.csv"):
+        assert command(f"layout odd.csv -o {name} --labels odd.labels") == 0
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+    texts = {element.text for element in ElementTree.parse("p.svg").findall(".//{*}text")}
+    assert texts == {*ODD, *(f"{node}!" for node in ODD)}
+    header, *rows = read_csv("p.csv")
+    assert (header, rows[2][:2]) == (["node", "class", "x", "y"], ["'=1+1", "'=1+1!"])
+    xy = fm.layout(fm.read_graph("odd.csv")[0], rng=0)
+    np.testing.assert_array_equal(np.float32([row[2:] for row in rows]), xy)
+
+
+def test_a_bar_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert command("embed graph.txt -o z.npz --epochs 5") == 0
+    assert "5/5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("embed absent.txt -o z.csv", "No such file"),
+        ("embed graph.txt -o absent/z.csv", "absent/z.csv cannot be written"),
+        ("embed graph.txt -o .", "no regular file"),
+        ("embed graph.txt -o graph.txt", "also an input"),
+        ("embed graph.txt -o z.png", "extension '.png'"),
+        ("layout graph.txt -o z.npz", "extension '.npz'"),
+        ("embed graph.txt", "required: -o"),
+        ("embed graph.txt -o z.csv --dim x", "invalid int"),
+        ("embed graph.txt -o z.csv --dim 0", "dim is 0"),
+        ("embed graph.txt -o z.csv --dim 99999999999999", "allocate"),
+        ("embed graph.txt -o z.csv --seed -1", "--seed is -1"),
+        ("embed graph.txt -o z.csv --encoding x", "encoding is 'x'"),
+        ("embed graph.txt -o z.csv --columns 0,5", "no column 5"),
+        ("layout graph.txt -o z.csv --model x", "model is 'x'"),
+        ("layout graph.txt -o z.csv --labels odd.csv", "odd.csv: it gives no node"),
+        ("embed twins.csv -o z.txt", "'a b' and 'a_b' would become one"),
+    ],
+)
+def test_user_errors_are_one_line_and_come_before_the_work(capsys, line, cause):
+    Path("twins.csv").write_text("a b,a_b\n")
+    before = sorted(os.listdir())
+    assert command(f"{line} --epochs 999999999999") in (1, 2)
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
+    assert sorted(os.listdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "module", "extra"),
+    [
+        ("embed -o z.csv --labels labels.txt", "sklearn", "score"),
+        ("layout -o p.png", "matplotlib", "plot"),
+    ],
+)
+def test_a_missing_extra_is_named(capsys, monkeypatch, line, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert command(f"{line} graph.txt --epochs 999999999999") == 1
+    assert f"fusedmm[{extra}]" in capsys.readouterr().err
+
+
+def test_an_interrupted_write_keeps_the_old_file(monkeypatch):
+    def interrupted(file, *arguments):
+        file.write(b"part")
+        raise KeyboardInterrupt
+
+    Path("z.npz").write_text("old")
+    before = sorted(os.listdir())
+    monkeypatch.setattr(vector_files, "write_npz", interrupted)
+    assert command("embed graph.txt -o z.npz --epochs 1") == 130
+    assert (Path("z.npz").read_text(), sorted(os.listdir())) == ("old", before)
+
+
+def test_published_files(real_graphs, capsys):
+    refused = {"lp_afiro.mtx": "27 x 51; expected a square", "young1c.mtx": "complex"}
+    for path in (real_graphs / "files").iterdir():
+        for name in ("embed", "layout"):
+            status = _cli.main([name, str(path), "-o", "z.csv", "--epochs", "2"])
+            assert status == (path.name in refused)
+            assert re.search(refused.get(path.name, "^$"), capsys.readouterr().err)
