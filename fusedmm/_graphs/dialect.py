@@ -12,6 +12,7 @@ SPACES = " "  # as a delimiter: any run of spaces and tabs
 _SAMPLE_LINES = 200
 _COMMENT = re.compile(r"\n[ \t]*[#%][^\n]*")
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:[#%][^\n]*)?\n)*")
+_VISIBLE = re.compile(r"\S")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 # A header's names, without case or punctuation, the likeliest first.
@@ -75,8 +76,8 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[st
 
 
 def sample(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    start = len(text) - len(text.lstrip("\n")) if text.startswith("\n") else 0
-    end = text.find("\n", start + 2**16)
+    first = _VISIBLE.search(text)
+    end = text.find("\n", (first.start() if first else 0) + 2**16)
     lines = io.StringIO(text if end < 0 else text[:end])
     return list(itertools.islice(records(lines, delimiter), _SAMPLE_LINES))
 
@@ -140,6 +141,8 @@ def _is_header(number: int, first: list[str], rest: list[list[str]]) -> bool:
         if recurs and len(first) == 2 and not first[0][-1].isdigit():
             raise ValueError(ambiguous)
         return not recurs or len(first) > 2
+    if place_of(_WEIGHTS[:1], first) is not None and not recurs and not any(map(is_number, first)):
+        return True
     if not rest or recurs or any(map(is_number, first)) or len(first) < 2:
         return False
     if len(first) > 2:  # words over a column of numbers

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 
-from .._typing import Array
+from .._kernels._edges import last_edges_by_row
+from .._threads import default_threads
 from . import dialect
 from .files import as_text, errors_naming, read_content
 from .matrix_files import is_matrix_file, read_matrix_file
@@ -157,29 +159,9 @@ def _read_edge_list(
     ends, weights, nodes = parse_edges(text, separator, found, decimal)
     if not nodes:
         raise ValueError("it has no edges")
-    return _matrix_of(ends[:, 0], ends[:, 1], weights, len(nodes), directed), nodes
-
-
-def _matrix_of(
-    rows: Array, columns: Array, weights: Array | None, size: int, directed: bool
-) -> scipy.sparse.csr_array:
-    """Each edge once, with its last weight, and with sorted indices."""
-    keys = np.maximum(rows, columns) if not directed else columns.copy()
-    keys |= (rows if directed else np.minimum(rows, columns)) << 32
-    order = None if weights is None else keys.argsort()
-    keys.sort()
-    is_first = np.append(True, keys[1:] != keys[:-1])
-    keys = keys[is_first]
-    if weights is None or order is None:
-        data = np.ones(len(keys), np.float32)
-    else:
-        data = weights[np.maximum.reduceat(order, np.flatnonzero(is_first))]
-    rows, columns = (keys >> 32).astype(np.int32), keys.astype(np.int32)
-    if not directed:  # mirrors first: then each row's columns already rise
-        off = rows != columns
-        data = np.concatenate([data[off], data])
-        rows, columns = np.concatenate([columns[off], rows]), np.concatenate([rows[off], columns])
-    return scipy.sparse.coo_array((data, (rows, columns)), (size, size)).tocsr()
+    with ThreadPoolExecutor(default_threads()) as pool:
+        arrays = last_edges_by_row(ends, weights, len(nodes), directed, pool)
+    return scipy.sparse.csr_array(arrays, (len(nodes), len(nodes))), nodes
 
 
 def _with_mirrors(A: scipy.sparse.csr_array) -> scipy.sparse.csr_array:

@@ -1,5 +1,7 @@
 package = 'fusedmm/_kernels'
-py.install_sources('__init__.py', '_driver.pyi', '_sort.pyi', '_stages.pyi', subdir: package)
+py.install_sources(
+  '__init__.py', '_driver.pyi', '_edges.pyi', '_sort.pyi', '_stages.pyi', subdir: package,
+)
 
 cython_args = [
   '-3',
@@ -28,7 +30,9 @@ py.extension_module(
   ],
   install: true, subdir: package,
 )
-py.extension_module('_sort', '_sort.pyx', cython_args: cython_args, install: true, subdir: package)
+foreach name : ['_edges', '_sort']
+  py.extension_module(name, name + '.pyx', cython_args: cython_args, install: true, subdir: package)
+endforeach
 
 # One source becomes a module per instruction set and element type. Only a module that the
 # processor can run is ever loaded, so even its initialisation may use the wide instructions.

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from hypothesis import strategies as st
 
 import fusedmm as fm
-from fusedmm._graphs import edge_lists
+from fusedmm._graphs import tables
 
 PLAIN = {("a", "b"): 1, ("b", "c"): 1}
 WEIGHTED = {("a", "b"): 1.5, ("b", "c"): 2}
@@ -50,6 +50,7 @@ def edges_of(A, nodes):
         ("\ufeffa,b\r\nb,c\r\n\r\n", PLAIN),
         ("a b\rb c\r", PLAIN),
         (gzip.compress(b"a b\nb c\n"), PLAIN),
+        ("a,b,,,\nb,c,", PLAIN),
         ('"a","b"\n"b",c\n', PLAIN),
         ("Source,Target\na,b\nb,c\n", PLAIN),
         ("to from\nb a\nc b\n", PLAIN),
@@ -102,9 +103,16 @@ def test_ids_come_back_as_typed(read, longest, padding):
     assert A.nnz == 2 * len(ids) - 1
 
 
-def test_long_ids_that_share_a_key_stay_apart(read, monkeypatch):
-    monkeypatch.setattr(edge_lists, "_ODD_MULTIPLIER", np.uint64(0))
-    assert read("aaaaaaaaZ bbbbbbbbZ\n")[1] == ["aaaaaaaaZ", "bbbbbbbbZ"]
+@pytest.mark.parametrize("quoted", [False, True])
+def test_a_file_of_many_pieces(read, monkeypatch, quoted):
+    monkeypatch.setattr(tables, "_PIECE_CHARACTERS", 2000)
+    rng = np.random.default_rng(0)
+    lines = [(f"n{u}", f"n{v}", w) for u, v, w in rng.integers(700, size=(3000, 3))]
+    lines += [("a name that needs more bytes", "n1", 5), *((v, u, 0) for u, v, _ in lines[:99])]
+    note = '"two' + "\n" * 40 + 'lines"' if quoted else ""
+    A, nodes = read("from;to;weight;note\n" + "".join(f"{u};{v};{w};{note}\n" for u, v, w in lines))
+    assert edges_of(A, nodes) == {edge: w for u, v, w in lines for edge in ((u, v), (v, u))}
+    assert nodes == list(dict.fromkeys(node for line in lines for node in line[:2]))
 
 
 @pytest.mark.parametrize(
@@ -177,6 +185,7 @@ def test_an_option_settles_what_is_ambiguous(read, content, options, wanted):
         ("# nothing\n\n", "no edges"),
         ("source,target\n", "no edges"),
         ("source,target", "no edges"),
+        ("target,weight\na,1\n", "no names that mark the two nodes"),
         ("# note\nlonely\na b\n", "line 2 has one field"),
         ("# note\n\na b\n% more\nc\n", "line 5 lacks a node"),
         ("source,target\r\na,b\r\n,c\r\n", "line 3 lacks a node"),
