@@ -135,7 +135,7 @@ def overhead_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
 
 def layer_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
     yield ["Layer, graph", "fusedmm, ms", "PyG on ``edge_index``", "PyG on CSR"]
-    for case in cases(runs, "layer"):
+    for case in sorted(cases(runs, "layer"), key=lambda case: case["case"].split(", ")[::-1]):
         layer, graph = case["case"].split(", ")
         goals = {"blogcatalog": (12, 2.5)}.get(graph, (1, 1))
         if not layer.startswith(("GCN", "SAGE")):
@@ -169,6 +169,41 @@ def training_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
             ]
 
 
+def epoch_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Figure", "fusedmm", "Ratio", "Target"]
+    for case in cases(runs, "epoch"):
+        for peer in ("PyTorch", "DGL"):
+            ratio = ratios(runs, "epoch", peer)[case["case"]]
+            text = f"an epoch of {case['case']}: the {peer} loop's time over ours"
+            yield [text, f"{case['seconds'] * 1e3:.2f} ms", f"{ratio:.1f}", verdict(ratio, 30)]
+    for case in cases(runs, "pair"):
+        text = f'a pair of {case["case"]}: time over an edge of "student_t"'
+        ratio = 1 / case["ratios"]["kernel"]
+        yield [text, f"{case['seconds'] * 1e9:.0f} ns", f"{ratio:.2f}", verdict(ratio, 1.2, True)]
+    for case in cases(runs, "reading"):
+        text, ratio = f"reading {case['case']}: time over pandas", 1 / case["ratios"]["pandas"]
+        yield [text, f"{case['seconds']:.1f} s", f"{ratio:.2f}", verdict(ratio, 3, True)]
+
+
+def growth_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Vertices", "Epoch, ms", "Pair, ns", "Memory"]
+    for case in cases(runs, "growth"):
+        times = f"{case['seconds'] * 1e3:.0f}", f"{case['seconds'] / case['pairs'] * 1e9:.0f}"
+        yield [case["case"], *times, f"{case['memory']:.2f}"]
+
+
+def quality_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    goals = {
+        "defaults": {"cora": 0.78, "citeseer": 0.51, "pubmed": 0.79},
+        "walks": {"cora": 0.8, "citeseer": 0.55, "pubmed": 0.8, "blogcatalog": 0.35},
+    }
+    yield ["Setting, graph", "Seconds", "Macro-F1", "Micro-F1", "Target"]
+    for case in cases(runs, "quality"):
+        (micro, macro), (setting, graph) = case["f1"], case["case"].split(", ")
+        goal = verdict(micro, goals.get(setting, {}).get(graph))
+        yield [case["case"], f"{case['seconds']:.1f}", f"{macro:.3f}", f"{micro:.3f}", goal]
+
+
 def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
     """The sections of each file that the manual includes."""
     return {
@@ -179,6 +214,9 @@ def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
         ],
         "layers": [table(layer_rows(runs)), table(layer_memory_rows(runs))],
         "training": [table(training_rows(runs))],
+        "epochs": [table(epoch_rows(runs))],
+        "growth": [table(growth_rows(runs))],
+        "quality": [table(quality_rows(runs))],
         "attention": [
             table(target_rows(runs, ATTENTION_TARGETS)),
             table(case_rows(runs, "attention")),

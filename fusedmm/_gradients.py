@@ -112,7 +112,7 @@ def softmax_gradient(A: Sparse, G: Array, weights: Array, limit: Limit) -> Array
 
 
 class AttentionGradients(NamedTuple):
-    """With att, those of Q and K lack that factor. For GAT they are reals, as that of the bias is."""
+    """With att, those of Q and K lack that factor. For GAT they are reals, like the bias's."""
 
     Q: Array | None
     K: Array | None

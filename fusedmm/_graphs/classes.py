@@ -52,7 +52,8 @@ def _grouped(pairs: list[tuple[int, str]], strangers: int = 0) -> Classes:
     names = sorted({name for _, name in pairs}, key=lambda n: (len(n) * n.isdecimal(), n))
     numbers = {name: number for number, name in enumerate(names)}
     table = np.array([(node, numbers[name]) for node, name in dict.fromkeys(pairs)], np.int64)
-    return Classes(names, *table.reshape(-1, 2).T, strangers)
+    nodes, classes = table.reshape(-1, 2).T
+    return Classes(names, nodes, classes, strangers)
 
 
 def _rows_by_id(count: int, nodes: list[str]) -> list[int]:

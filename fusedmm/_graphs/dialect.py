@@ -24,9 +24,8 @@ _DECORATIONS = ("{}", "{}id", "{}node", "{}nodeid", "{}name", "{}vertex", "node{
 _NUMBERED = ("node", "vertex", "id", "nodeid", "protein", "gene", "user", "name")
 _SOURCES = [form.format(name) for form in _DECORATIONS for name in _END_NAMES]
 _SOURCES += [name + end for name in _NUMBERED for end in "1a"]
-_TARGETS = [
-    form.format(name) for form in _DECORATIONS for name in (*_END_NAMES.values(), "dest", "tgt", "recipient")
-]  # fmt: skip
+_TARGET_NAMES = (*_END_NAMES.values(), "dest", "tgt", "recipient")
+_TARGETS = [form.format(name) for form in _DECORATIONS for name in _TARGET_NAMES]
 _TARGETS += [name + end for name in _NUMBERED for end in "2b"]
 _WEIGHTS = (
     "weight", "weights", "edgeweight", "w", "wt", "value", "strength", "score", "rating", "count",
@@ -57,7 +56,7 @@ def split_comments(text: str) -> tuple[list[str], str]:
 
 
 def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record that is not blank, with its first line's number and no empty fields at its end."""
+    """Each record that is not blank, with its line's number and no empty fields at its end."""
     if delimiter == SPACES:
         lines = (line.replace("\t", " ").lstrip(" ") for line in lines)
     reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1

@@ -58,7 +58,10 @@ def _parse(
         _refuse(is_edge & (is_empty[:, 0] | is_empty[:, 1]), "lacks a node; expected two")
     if "\n" in "".join(nodes):
         is_broken = np.array(["\n" in node for node in nodes])
-        _refuse(is_broken[ends].any(1), "has a quote that stays open past its end")
+        _refuse(
+            is_broken[ends[:, 0]] | is_broken[ends[:, 1]],
+            "has a quote that stays open past its end",
+        )
     weights = None if table.weights is None else _weights(table.weights, is_edge, decimal)
     if is_edge is not None:
         empty = nodes.index("")

@@ -47,7 +47,7 @@ def _check_memory(nodes: int, entries: int) -> None:
     needed, available = nodes * _BYTES_PER_NODE + entries * _BYTES_PER_ENTRY, _system.memory_bytes()
     if needed > available:
         raise ValueError(
-            f"it claims {nodes:,} nodes and {entries:,} entries, which need {needed / 1e9:,.0f} GB; "
+            f"it claims {nodes:,} nodes and {entries:,} entries, needing {needed / 1e9:,.0f} GB; "
             f"the memory is {available / 1e9:,.0f} GB"
         )
 
@@ -66,10 +66,8 @@ def _matrix_market(content: bytes) -> Any:
     if form == "array":
         entries = rows * columns
     stored = entries if form != "array" or symmetry == "general" else (entries - rows) // 2
-    if stored > lines.count(b"\n"):
-        raise ValueError(
-            f"its header claims {stored:,} entries, but it has only {len(lines.splitlines()):,} lines"
-        )
+    if stored > (count := lines.count(b"\n")):
+        raise ValueError(f"its header claims {stored:,} entries, but it has only {count:,} lines")
     if symmetry != "general" and rows != columns:
         raise ValueError(f"its header claims a {symmetry} matrix of {rows} x {columns}")
     _check_memory(max(rows, columns), entries)

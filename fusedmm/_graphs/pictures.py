@@ -64,7 +64,9 @@ def draw(A: scipy.sparse.csr_array, xy: Array, nodes: list[str], classes: Classe
 
     colours, legend = _colours(len(nodes), classes)
     area = float(np.clip(30_000 / max(len(nodes), 1), 0.3, 120))
-    axes.scatter(*xy.T, s=area, c=colours, linewidths=0, rasterized=len(nodes) > _MOST_SHAPES)
+    axes.scatter(
+        xy[:, 0], xy[:, 1], s=area, c=colours, linewidths=0, rasterized=len(nodes) > _MOST_SHAPES
+    )
     for node, place in zip(nodes, xy, strict=True) if len(nodes) <= _MOST_NAMED_NODES else ():
         label = axes.annotate(
             _printable(node), place, (6, 4), textcoords="offset points", fontsize=8

@@ -107,7 +107,8 @@ def last_edges_by_row(const int32_t[:, ::1] ends, weights, int64_t size, bint di
     cdef uint64_t key, row, column
     cdef Py_ssize_t e, side, bucket, count = 0, sides = 1 if directed else 2
 
-    stops = np.zeros((size >> row_bits) + 2, np.int64)
+    buckets = (size >> row_bits) + 1
+    stops = np.zeros(buckets + 1, np.int64)
     cdef int64_t[::1] stop = stops
     keys = np.empty(ends.shape[0] * sides, np.uint64)
     cdef uint64_t[::1] dealt = keys
@@ -132,7 +133,7 @@ def last_edges_by_row(const int32_t[:, ::1] ends, weights, int64_t size, bint di
     cdef int32_t[::1] columns = indices
     cdef int64_t[::1] length = lengths
     cdef int64_t start = 0, end
-    for bucket, _ in enumerate(pool.map(np.ndarray.sort, np.split(keys, stops[: len(stops) - 1])[: len(stops) - 1])):
+    for bucket, _ in enumerate(pool.map(np.ndarray.sort, np.split(keys, stops)[:buckets])):
         end = stop[bucket]
         with nogil:
             for e in range(start, end):

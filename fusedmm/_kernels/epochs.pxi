@@ -96,7 +96,8 @@ cdef class Training:
             self.walks.visits = <int64_t*>self.new_array(batch_size * <object>self.walks.length, 8)
         self.motion = job[0]
         self.motion.negatives, self.motion.prefetches = negatives, False
-        self.motion.repulsion, self.motion.has_set_steps = settings.repulsion, settings.has_set_steps
+        self.motion.repulsion = settings.repulsion
+        self.motion.has_set_steps = settings.has_set_steps
         self.motion.full_force = settings.full_force
         self.motion.y.data = self.new_array(negatives, job.y.stride)
         self.forces = self.new_array(batch_size, job.out.stride)
@@ -164,7 +165,7 @@ cdef class Training:
         work_together(run_task, &self.moving, count, self.threads, self.shares)
 
     def advance(self, int64_t epochs, double seconds):
-        """Train until that many epochs are done, or the time is up. False if the graph is broken."""
+        """Train until that many epochs are done, or time is up. False if the graph is broken."""
         cdef int64_t end, vertices = self.attraction.matrix.rows
         cdef double deadline = seconds_now() + seconds
         cdef bint is_sound = True

@@ -54,7 +54,8 @@ cdef inline void repel_tile(
                 other = mul(factor, sub(own[k], other))
                 total[k] = add(total[k], clamp(other, -CLIP, CLIP))
             else:
-                total[k] = fma(factor, other if repulsion == BY_COL else sub(own[k], other), total[k])
+                other = other if repulsion == BY_COL else sub(own[k], other)
+                total[k] = fma(factor, other, total[k])
     for k in range(tile.vectors):
         if vertex.step:
             store_tile(vertex.place + start, tile, k, fma(splat(vertex.step), total[k], own[k]))

@@ -80,7 +80,7 @@ def _head_dots(features: Tensor, *atts: Tensor) -> tuple[Tensor, ...]:
     heads = atts[0].shape[1]
     one_hot = torch.eye(heads, dtype=atts[0].dtype, device=features.device)[:, :, None]
     weights = torch.cat([(one_hot * att).flatten(1) for att in atts])
-    return torch.nn.functional.linear(features, weights).split(heads, dim=1)
+    return torch.split(torch.nn.functional.linear(features, weights), heads, dim=1)
 
 
 class GATv2Conv(_Attending, torch_geometric.nn.GATv2Conv):  # type: ignore[misc]

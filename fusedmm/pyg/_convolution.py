@@ -101,7 +101,7 @@ class _Aggregating(Fusable):
     def _on_pyg(self, x: Features, graph: Any, size: Size) -> Tensor:
         if weights_for_pyg(graph, as_pair(x)[0]) is not None:
             raise ValueError(
-                f"this call of {type(self).__name__} runs on PyG's own code, which would ignore the "
+                f"this call of {type(self).__name__} runs on PyG's code, which would ignore the "
                 "plan's values; expected a plan of ones"
             )
         out: Tensor = super().forward(x, for_pyg(graph, x), size_for_pyg(graph, size))

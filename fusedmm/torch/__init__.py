@@ -1,7 +1,7 @@
 """fusedmm's kernels on PyTorch tensors, with gradients.
 
-Each function takes the arguments of its namesake in `fusedmm`, less `out` and `workers`, and runs on
-``torch.get_num_threads()`` threads. `A` may also be a PyTorch CSR or COO tensor.
+Each function takes the arguments of its namesake in `fusedmm`, less `out` and `workers`, and runs
+on ``torch.get_num_threads()`` threads. `A` may also be a PyTorch CSR or COO tensor.
 """
 
 from .._extras import require

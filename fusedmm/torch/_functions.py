@@ -78,8 +78,8 @@ def spmm(
 ) -> Tensor:
     """`fusedmm.spmm`, differentiable in `X` and the edge values.
 
-    ``"sum"`` and ``"mean"`` have derivatives of every order. Under ``"max"`` and ``"min"``, the first
-    stored edge wins a tie and takes the whole gradient.
+    ``"sum"`` and ``"mean"`` have derivatives of every order. Under ``"max"`` and ``"min"``, the
+    first stored edge wins a tie and takes the whole gradient.
 
     Examples
     --------

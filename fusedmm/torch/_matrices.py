@@ -20,7 +20,7 @@ from ._arrays import threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of
 
 _MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
-_remembered = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_remembered: Any = WeakIdKeyDictionary()
 
 
 def _recall(

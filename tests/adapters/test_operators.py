@@ -45,11 +45,13 @@ CALLS = {
     "gcn": (lambda P, Y, w: ft.fusedmm(P, None, Y, "gcn", values=w), (3, 2), (8,)),
     "edge_softmax": (ft.edge_softmax, (8, 2)),
     "attention": (
-        lambda P, Q, K, V, b: ft.attention(P, Q, K, V, bias=b), (4, 2, 3), (3, 2, 3), (3, 2, 2), (8,)
+        lambda P, Q, K, V, b: ft.attention(P, Q, K, V, bias=b),
+        (4, 2, 3), (3, 2, 3), (3, 2, 2), (8,)
     ),
     "gat": (ft.additive_attention, (4, 2), (3, 2), (3, 2, 2)),
     "gatv2": (
-        lambda P, Q, K, att: ft.additive_attention(P, Q, K, K, att=att), (4, 2, 3), (3, 2, 3), (2, 3)
+        lambda P, Q, K, att: ft.additive_attention(P, Q, K, K, att=att),
+        (4, 2, 3), (3, 2, 3), (2, 3)
     ),
     "dropout": (dropped, (4, 3), (3, 3), (3, 2)),
 }  # fmt: skip

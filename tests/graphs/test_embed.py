@@ -173,6 +173,7 @@ def test_a_layout_ignores_direction():
     [("cora", "student_t", 0.78), ("citeseer", "student_t", 0.51), ("cora", "sigmoid", 0.78)],
 )
 def test_f1_on_real_graphs(real_graphs, name, model, floor):
+    pytest.importorskip("sklearn")
     A, nodes = fm.read_graph(real_graphs / f"{name}.npz")
     classes = read_classes(real_graphs / f"{name}.labels.npy", nodes, "utf-8")
     assert f1_scores(fm.embed(A, model=model, rng=0), classes)[0] >= floor

@@ -266,7 +266,7 @@ def test_published_files(real_graphs):
     for path in set(files.glob("*.mtx")) - {files / "lp_afiro.mtx"}:
         wanted = sp.csr_array(scipy.io.mmread(path))
         A, nodes = fm.read_graph(path)
-        assert ((A != wanted).nnz, A.dtype, nodes[0]) == (0, wanted.dtype, "1")
+        assert ((wanted != A).nnz, A.dtype, nodes[0]) == (0, wanted.dtype, "1")
     A, nodes = fm.read_graph(files / "alphabet.edgelist")
     assert (nodes, A.nnz, A[0, 1]) == (list("abcde"), 8, 3)
     A, _ = fm.read_graph(files / "foodweb-baydry.konect")

@@ -75,6 +75,22 @@ def test_heads_at_every_tail_width(dtype, side):
 
 @each_side
 @each_float
+def test_attention_with_any_number_of_heads(dtype, side):
+    A = guarded_matrix(5, side)
+    for heads, width in zip(range(1, 20), [8, 4, 16, 3, 2, 21, 1] * 3, strict=False):
+        Q, K = (guarded(features(rows, heads, width, dtype=dtype), side) for rows in A.shape)
+        q, k = guarded(Q[..., 0], side), guarded(K[..., 0], side)
+        bias = guarded(features(A.nnz, heads, dtype=dtype), side)
+        out, weights = guarded(np.zeros_like(Q), side), guarded(np.zeros_like(bias), side)
+        assert_close(fm.edge_softmax(A, bias, out=weights), reference.edge_softmax(A, bias))
+        assert_close(fm.attention(A, Q, K, K, out=out), reference.attention(A, Q, K, K))
+        for arrays, options in [((q, k, K), {"bias": bias}), ((Q, K, K), {"att": K[-1]})]:
+            wanted = reference.additive_attention(A, *arrays, **options)
+            assert_close(fm.additive_attention(A, *arrays, **options, out=out), wanted)
+
+
+@each_side
+@each_float
 def test_split_rows_and_aligned_copies(dtype, side):
     A = guarded_matrix(9000, side)
     for width in (1, 3, 17, 33):
