@@ -11,6 +11,7 @@ SPACES = " "  # as a delimiter: any run of spaces and tabs
 
 _SAMPLE_LINES = 200
 _COMMENT = re.compile(r"\n[ \t]*[#%][^\n]*")
+_TRAILING_COMMENT = re.compile(r'[ \t]#[ \t][^\n"]*$', re.MULTILINE)
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:[#%][^\n]*)?\n)*")
 _VISIBLE = re.compile(r"\S")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
@@ -53,6 +54,11 @@ def split_comments(text: str) -> tuple[list[str], str]:
         body = _COMMENT.sub("\n", "\n" + body)[1:]
     comments = [line.strip().lstrip("#%").strip() for line in head.split("\n") if line.strip()]
     return comments, "\n" * head.count("\n") + body
+
+
+def without_trailing_comments(text: str, delimiter: str) -> str:
+    """Under any other delimiter, a # between spaces may be part of a name."""
+    return _TRAILING_COMMENT.sub("", text) if delimiter == SPACES and "#" in text else text
 
 
 def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

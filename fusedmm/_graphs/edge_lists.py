@@ -3,17 +3,14 @@
 import csv
 import io
 import itertools
-import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._typing import Array
-from .dialect import SPACES, Columns, records, sample
+from .dialect import Columns, records, sample
 from .tables import read_table
-
-_TRAILING_COMMENT = re.compile(r'[ \t]#[ \t][^\n"]*$', re.MULTILINE)
 
 
 class Edges(NamedTuple):
@@ -27,9 +24,7 @@ class _BadRow(Exception):
 
 
 def parse_edges(text: str, delimiter: str, columns: Columns, decimal: str | None) -> Edges:
-    """`text` has its comment lines emptied."""
-    if delimiter == SPACES and "#" in text:
-        text = _TRAILING_COMMENT.sub("", text)
+    """`text` has no comments left."""
     first_line = columns.header_line + 1 if columns.header_line else sample(text, delimiter)[0][0]
     try:
         return _parse(text, delimiter, columns, decimal, first_line)

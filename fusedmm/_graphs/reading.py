@@ -153,6 +153,7 @@ def _read_edge_list(
     separator = (
         dialect.find_delimiter(text) if delimiter is None else dialect.checked_delimiter(delimiter)
     )
+    text = dialect.without_trailing_comments(text, separator)
     if not dialect.sample(text, separator):
         raise ValueError("it has no edges")
     found = dialect.find_columns(text, comments, separator, header, columns, konect is not None)

@@ -49,6 +49,7 @@ def edges_of(A, nodes):
         ("\n\n# note, with; all\tsorts\n% more\na b\n\n  # one more\n \nb c # why\n#", PLAIN),
         ("\ufeffa,b\r\nb,c\r\n\r\n", PLAIN),
         ("a b\rb c\r", PLAIN),
+        ("a b # the first\nb c\n", PLAIN),
         (gzip.compress(b"a b\nb c\n"), PLAIN),
         ("a,b,,,\nb,c,", PLAIN),
         ('"a","b"\n"b",c\n', PLAIN),
