@@ -45,10 +45,10 @@ cdef size_t carry_bytes(const Job* job) noexcept nogil:
 
 cdef size_t frame_bytes(const Job* job) noexcept nogil:
     cdef Py_ssize_t edges = frame_edges(job)
-    return (
-        sizeof(Frame) + carry_bytes(job) + TABLES * table_bytes(job, edges)
-        + table_bytes(job, edges) + room_for(edges * widest(job))
-    )
+    cdef size_t size = sizeof(Frame) + carry_bytes(job) + TABLES * table_bytes(job, edges)
+    if job.heads == 1 and job.score != LEAKY_DOT:  # no weights are spread over the features
+        return size
+    return size + table_bytes(job, edges) + room_for(edges * widest(job))
 
 
 cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcept nogil:
