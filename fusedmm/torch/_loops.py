@@ -46,19 +46,22 @@ for _replaces in (False, True):
 
 
 @torch.library.custom_op("fusedmm::find_loops", mutates_args=())
-def _find_loops(handle: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The edges that are no loops, those that are, and the nodes of those."""
-    rows, columns = graph_of(handle).sparse.coordinates()
+def _find_loops(handle: Tensor) -> list[Tensor]:
+    """The edges that are no loops; those that are; their nodes; and those nodes' last loops."""
+    A = graph_of(handle).sparse
+    rows, columns = A.coordinates()
     loops = np.flatnonzero(rows == columns)
-    found = np.flatnonzero(rows != columns), loops, rows[loops].astype(np.int64)
-    return torch.from_numpy(found[0]), torch.from_numpy(found[1]), torch.from_numpy(found[2])
+    nodes, last = rows[loops].astype(np.int64), np.zeros(A.shape[0], np.int64)
+    np.maximum.at(last, nodes, loops)
+    found = np.flatnonzero(rows != columns), loops, nodes, last[nodes]
+    return [torch.from_numpy(numbers) for numbers in found]
 
 
 @_find_loops.register_fake
-def _(handle: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _(handle: Tensor) -> list[Tensor]:
     context: Any = torch.library.get_ctx()
     others, loops = context.new_dynamic_size(), context.new_dynamic_size()
-    return handle.new_empty(others), handle.new_empty(loops), handle.new_empty(loops)
+    return [handle.new_empty(size) for size in (others, loops, loops, loops)]
 
 
 def values_with_loops(
@@ -68,8 +71,12 @@ def values_with_loops(
     filled = values.new_full((nodes,), 2 if improved else 1)
     if not replaces:
         return torch.cat([values, filled])
-    others, loops, looped_nodes = _find_loops(handle)
-    filled = filled.index_put((looped_nodes,), values.index_select(0, loops))
+    others, loops, looped_nodes, last_loops = _find_loops(handle)
+    # index_put takes duplicates in no set order, so each brings the value of its node's last loop.
+    # As in PyG, all of them get the gradient.
+    own = values.index_select(0, loops)
+    kept = values.detach().index_select(0, last_loops) + (own - own.detach())
+    filled = filled.index_put((looped_nodes,), kept)
     return torch.cat([values.index_select(0, others), filled])
 
 
