@@ -42,7 +42,7 @@ requirements:
     - numpy >=1.26.4
     - scipy >=1.12.0
     - threadpoolctl >=3.1
-    - pandas >=2.2
+    - pandas >=2.2.2
     - tqdm >=4.66
 
 tests:
