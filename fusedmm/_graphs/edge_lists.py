@@ -41,7 +41,7 @@ def _parse(
     start = 0
     for _ in range(first_line - 1):
         start = text.find("\n", start) + 1 or len(text)
-    table = read_table(text, start, delimiter, columns)
+    table = read_table(text, start, delimiter, columns, decimal)
     ends, nodes = _strip(table.ends, table.nodes)
     _refuse(table.is_too_long, _too_long(columns))
     is_edge = None
@@ -89,6 +89,8 @@ def _weights(column: Array, is_edge: Array | None, decimal: str | None) -> Array
                     f"has the weight {words[row]!r}, whose comma could mark decimals or thousands; "
                     "set decimal (--decimal) to ',' or '.'",
                 )
+        if decimal == ",":
+            words = words.str.replace(r"(?<=\d)\.(?=\d{3}(?:[.,]|$))", "", regex=True)  # thousands
         words = words.str.replace(",", "" if decimal == "." else ".", regex=False)
         numbers = pd.to_numeric(words, errors="coerce").to_numpy(np.float64)
     with np.errstate(over="ignore"):

@@ -36,9 +36,11 @@ class _Piece(NamedTuple):
     is_too_long: Array
 
 
-def read_table(text: str, start: int, delimiter: str, columns: Columns) -> Table:
+def read_table(
+    text: str, start: int, delimiter: str, columns: Columns, decimal: str | None
+) -> Table:
     """The lines from that character on."""
-    reader = _Reader(text, delimiter, columns)
+    reader = _Reader(text, delimiter, columns, decimal)
     try:
         return reader.read(list(_cuts(text, start)))
     except pd.errors.ParserError:
@@ -57,7 +59,8 @@ def _cuts(text: str, start: int) -> Iterator[slice]:
 
 
 class _Reader:
-    def __init__(self, text: str, delimiter: str, columns: Columns) -> None:
+    def __init__(self, text: str, delimiter: str, columns: Columns, decimal: str | None) -> None:
+        self.weight_dtype = object if decimal == "," else np.float64
         self.text, self.delimiter, self.columns = text, delimiter, columns
         self.count = columns.width or max(columns.source, columns.target, columns.weight or 0) + 1
 
@@ -117,7 +120,7 @@ class _Reader:
             return [frame[place].to_numpy()[1:] for place in range(count)]
 
         try:
-            fields = read(np.float64)
+            fields = read(self.weight_dtype)
         except ValueError:
             fields = read(object)
         is_too_long = np.zeros(len(fields[0]), bool)

@@ -252,6 +252,11 @@ def test_bad_matrix_market(read, content, message):
         read(content, "graph.mtx")
 
 
+@pytest.mark.parametrize(("weight", "wanted"), [("1.250", 1250), ("1.000.250,5", 1000250.5)])
+def test_points_mark_thousands_where_commas_mark_decimals(read, weight, wanted):
+    assert read(f"a;b;{weight}\n", decimal=",")[0][0, 1] == wanted
+
+
 def test_npz_and_absent_mirrors(tmp_path):
     A = sp.coo_matrix(([2, 0, 5, 7], ([0, 1, 0, 2], [1, 0, 2, 2])), dtype=np.int16)
     sp.save_npz(tmp_path / "a.npz", A)
