@@ -3,11 +3,13 @@
 from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
 from ._aggregation import fusedmm, spmm
 from ._attention import additive_attention, attention, edge_softmax
+from ._edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
 from ._graphs.embedding import embed, layout
 from ._graphs.reading import read_graph
 from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._plan import Plan, plan
 from ._sampling import edge_dot, sddmm
+from ._schedule import Schedule
 
 __version__ = "0.1.0"
 
@@ -18,21 +20,28 @@ __all__ = [
     "Plan",
     "ROp",
     "SOp",
+    "Schedule",
     "VOp",
     "additive_attention",
+    "aggregate",
     "attention",
+    "cols",
     "edge_dot",
     "edge_softmax",
+    "edges",
+    "edgewise",
     "embed",
     "fusedmm",
+    "generated_source",
     "layout",
     "plan",
     "read_graph",
+    "rows",
     "sddmm",
     "spmm",
 ]
 
 # Pickles name these classes; the public path lets the private modules move.
-for _public in (AOp, MOp, Pattern, Plan, ROp, SOp, VOp):
+for _public in (AOp, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
     _public.__module__ = __name__
 del _public

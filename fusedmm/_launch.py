@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from ._pattern import Pattern
 from ._sparse import Sparse, changed_meanwhile
 from ._typing import Array, DType
 
+_Maybe = TypeVar("_Maybe", Array, Array | None)
 
-def _plain_rows(features: Array | None, dtype: DType) -> Array | None:
+
+def plain_rows(features: _Maybe, dtype: DType) -> _Maybe:
     if features is None or (features.dtype == dtype and driver.has_plain_rows(features)):
         return features
     copy = driver.empty(features.shape, dtype)
@@ -35,11 +38,11 @@ def _readable(values: Array | None) -> Array | None:
     return values.astype(values.dtype.newbyteorder("="))
 
 
-def _writable(out: Array | None) -> Array | None:
+def writable(out: _Maybe) -> _Maybe:
     return out if out is None or driver.has_plain_rows(out) else driver.empty(out.shape, out.dtype)
 
 
-def _deliver(written: Array | None, out: Array | None) -> None:
+def deliver(written: Array | None, out: Array | None) -> None:
     if written is not out and out is not None:
         out[...] = written
 
@@ -100,18 +103,18 @@ def launch(
         A = A.by_row
         values = None if values is None else A.data
 
-    y = _plain_rows(Y, element)
-    x = y if X is Y else _plain_rows(X, element)
-    target = _writable(out)
+    y = plain_rows(Y, element)
+    x = y if X is Y else plain_rows(X, element)
+    target = writable(out)
     prepared = None
     if extras is not None:
         prepared = dataclasses.replace(
             extras,
-            x=x if extras.x is X else _plain_rows(extras.x, element),
-            y=y if extras.y is Y else _plain_rows(extras.y, element),
+            x=x if extras.x is X else plain_rows(extras.x, element),
+            y=y if extras.y is Y else plain_rows(extras.y, element),
             values=_readable(extras.values),
-            out=_writable(extras.out),
-            edge_out=_writable(extras.edge_out),
+            out=writable(extras.out),
+            edge_out=writable(extras.edge_out),
             att=_flat_reals(extras.att, element),
         )
     if not driver.run(
@@ -129,7 +132,7 @@ def launch(
     ):
         A.check()
         raise changed_meanwhile()
-    _deliver(target, out)
+    deliver(target, out)
     if extras is not None and prepared is not None:
-        _deliver(prepared.out, extras.out)
-        _deliver(prepared.edge_out, extras.edge_out)
+        deliver(prepared.out, extras.out)
+        deliver(prepared.edge_out, extras.edge_out)

@@ -1,5 +1,6 @@
 """Plans: validated snapshots of a sparse matrix."""
 
+import dataclasses
 import re
 import weakref
 from typing import Any, cast
@@ -13,13 +14,14 @@ from . import _kernels
 from ._aggregation import spmm
 from ._dense import as_dense
 from ._graph import Graph
+from ._schedule import Schedule, as_schedule
 from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
 from ._typing import Array, SciPySparse
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2  # 1 had no schedule
 
 
-def plan(A: SciPySparse | Snapshot, *, schedule: None = None) -> "Plan":
+def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Plan":
     """Check a matrix once and keep a snapshot that every function takes in its place.
 
     A plan saves converting CSC, COO and other formats at each call, and fixes the order of the
@@ -29,8 +31,8 @@ def plan(A: SciPySparse | Snapshot, *, schedule: None = None) -> "Plan":
     ----------
     A : sparse array, sparse matrix, PyTorch CSR or COO tensor, or Plan
         It is copied, so later changes to it do not reach the plan.
-    schedule : None
-        The layout is always plain CSR, so there is nothing to choose.
+    schedule : Schedule, optional
+        For `aggregate` and `edgewise`, unless the call gives its own.
 
     Returns
     -------
@@ -45,9 +47,10 @@ def plan(A: SciPySparse | Snapshot, *, schedule: None = None) -> "Plan":
     >>> P.T @ np.array([1.0, 10.0])
     array([20.,  3.])
     """
-    if schedule is not None:
-        raise TypeError(f"schedule is {schedule!r}; expected None")
-    return A if isinstance(A, Plan) else Plan(A)
+    chosen = as_schedule(schedule)
+    if not isinstance(A, Plan):
+        return Plan._of(Graph.copy_of(as_sparse(A)), chosen)
+    return A if chosen is None else Plan._of(A._graph, chosen)
 
 
 class Plan(Snapshot, LinearOperator):
@@ -68,13 +71,13 @@ class Plan(Snapshot, LinearOperator):
         self._adopt(Graph.copy_of(as_sparse(A)))
 
     @staticmethod
-    def _of(graph: Graph) -> "Plan":
-        return object.__new__(Plan)._adopt(graph)
+    def _of(graph: Graph, schedule: Schedule | None = None) -> "Plan":
+        return object.__new__(Plan)._adopt(graph, schedule)
 
-    def _adopt(self, graph: Graph) -> "Plan":
+    def _adopt(self, graph: Graph, schedule: Schedule | None = None) -> "Plan":
         sparse = graph.sparse
         LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)  # type: ignore[call-arg]
-        self._graph, self._sparse = graph, sparse
+        self._graph, self._sparse, self._schedule = graph, sparse, schedule
         self._handle = graph.new_handle()  # made now, as torch.compile could not make it later
         self._transposed: Plan | None = None
         self._transposed_from: weakref.ref[Plan] | None = None  # weak: a cycle would hold memory
@@ -97,7 +100,7 @@ class Plan(Snapshot, LinearOperator):
         if original is not None:
             return original
         if self._transposed is None:
-            transposed = Plan._of(self._graph.transposed())
+            transposed = Plan._of(self._graph.transposed(), self._schedule)
             transposed._transposed_from = weakref.ref(self)
             self._transposed = transposed
         return self._transposed
@@ -127,7 +130,7 @@ class Plan(Snapshot, LinearOperator):
         values = as_dense(w, "w")
         if values.shape != (self.nnz,):
             raise ValueError(f"w has shape {values.shape}; expected ({self.nnz},), one per edge")
-        return Plan._of(self._graph.with_values(values))
+        return Plan._of(self._graph.with_values(values), self._schedule)
 
     def explain(self) -> str:
         """Describe the matrix, its layout and the kernels that will run on it."""
@@ -185,13 +188,14 @@ class Plan(Snapshot, LinearOperator):
             "indices": sparse.indices,
             "edge_ids": sparse.edge_ids,
             "data": sparse.data,
+            "schedule": self._schedule and dataclasses.asdict(self._schedule),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") != _PICKLE_VERSION:
+        if state.get("version") not in range(1, _PICKLE_VERSION + 1):
             raise ValueError(
                 f"the pickled plan has format version {state.get('version')!r}; this release reads "
-                f"version {_PICKLE_VERSION}, so upgrade fusedmm"
+                f"up to version {_PICKLE_VERSION}, so upgrade fusedmm"
             )
         shape, edge_ids = state["shape"], state["edge_ids"]
         indptr, indices, data = compressed(
@@ -200,7 +204,8 @@ class Plan(Snapshot, LinearOperator):
         if edge_ids is not None:
             edge_ids = as_indices(edge_ids, "the edge order")
             _check_permutation(edge_ids, len(data))
-        self._adopt(Graph.copy_of(Sparse(shape, len(data), indptr, indices, data, edge_ids)))
+        graph = Graph.copy_of(Sparse(shape, len(data), indptr, indices, data, edge_ids))
+        self._adopt(graph, Schedule(**state["schedule"]) if state.get("schedule") else None)
 
 
 def _check_permutation(edge_ids: Array, nnz: int) -> None:

@@ -81,9 +81,10 @@ class Sparse:
 
 
 class Snapshot:
-    """What `as_sparse` needs to know of a plan."""
+    """What the functions need to know of a plan."""
 
     _sparse: Sparse
+    _schedule: Any
 
 
 def as_sparse(A: Any) -> Sparse:

@@ -3,8 +3,8 @@ install_subdir(
   install_dir: py.get_install_dir() / 'fusedmm',
   install_tag: 'python-runtime',
   exclude_directories: [
-    '_kernels', '__pycache__', '_bench/__pycache__', '_cli/__pycache__', '_graphs/__pycache__',
-    'pyg/__pycache__', 'torch/__pycache__',
+    '_kernels', '__pycache__', '_bench/__pycache__', '_cli/__pycache__', '_codegen/__pycache__',
+    '_graphs/__pycache__', 'pyg/__pycache__', 'torch/__pycache__',
   ],
   exclude_files: ['meson.build'],
 )

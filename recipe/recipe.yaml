@@ -43,6 +43,7 @@ requirements:
     - scipy >=1.12.0
     - threadpoolctl >=3.1
     - pandas >=2.2.2
+    - platformdirs >=3.0
     - tqdm >=4.66
 
 tests:

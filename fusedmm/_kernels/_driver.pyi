@@ -28,6 +28,14 @@ def run(
     indices_copy: Array | None,
     extras: Extras | None,
 ) -> bool: ...
+def run_generated(
+    kernel: object,
+    structure: Sparse,
+    stages: int,
+    arrays: list[Array],
+    notes: Array | None,
+    thread_limit: Callable[[], int],
+) -> Array | None: ...
 def run_limit(
     kernel: object,
     structure: Sparse,

@@ -8,6 +8,7 @@ from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from .draws cimport below, split_mix
+from .edge_stages cimport *
 from .job cimport *
 
 import numpy as np
@@ -127,9 +128,10 @@ cdef int team_size(const Job* job, int64_t cost, thread_limit) except -1:
     return min(useful, <int64_t>thread_limit()) if useful > 1 else 1
 
 
-cdef bint run_job(
+cdef Py_ssize_t run_job(
     kernel, const Job* job, int64_t cost, int threads, cnp.ndarray indices_copy
 ) except -1:
+    """Return the number of tasks, or 0 if one failed."""
     cdef Run run
     cdef Py_ssize_t room = most_tasks(total_cost(&job.matrix), cost)
     owner = start_run(&run, kernel, job, threads, room)  # no-cython-lint
@@ -137,14 +139,14 @@ cdef bint run_job(
         run.indices_copy = cnp.PyArray_BYTES(indices_copy)
     cdef Py_ssize_t count = cut_tasks(&job.matrix, 0, 0, cost, run.tasks, room)
     if count < 0:
-        return False
+        return 0
     partials = give_pieces_memory(&run, count)
     if not run_team(run_task, &run, count, threads):
-        return False
+        return 0
     if partials is not None:
         with nogil:
             combine_split_rows(&run, count)
-    return True
+    return count
 
 
 cdef int set_operands(
@@ -206,7 +208,7 @@ def run(
         second.y = job.y
     elif extras is not None:
         second_workspace = align_y(&second, extras.y, threads)
-    succeeded = run_job(kernel, &job, cost, threads, indices_copy)
+    succeeded = run_job(kernel, &job, cost, threads, indices_copy) > 0
     return_workspace(workspace)
     return_workspace(second_workspace)
     return succeeded
@@ -224,4 +226,5 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     run_job(kernel, &job, cost, team_size(&job, cost, thread_limit), None)
 
 
+include "generated_run.pxi"
 include "epochs.pxi"

@@ -11,3 +11,4 @@ WINNERS_GRADIENT: object
 PATTERN_GRADIENT: object
 STEP: object
 LIMIT: object
+GENERATED: object

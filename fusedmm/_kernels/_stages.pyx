@@ -12,6 +12,7 @@ from libc.stdint cimport (
 from libc.string cimport memcpy, memset
 
 from .draws cimport mix_word, split_mix
+from .edge_stages cimport *
 from .job cimport *
 from .vector cimport *
 
@@ -31,10 +32,11 @@ include "attention.pxi"
 include "edge_softmax.pxi"
 include "winners.pxi"
 include "pattern_gradient.pxi"
+include "generated.pxi"
 include "step.pxi"
 include "limit.pxi"
 
-cdef Kernel kernels[11]
+cdef Kernel kernels[12]
 
 
 cdef object export(int slot, Kernel kernel):
@@ -55,3 +57,4 @@ WINNERS_GRADIENT = export(7, Kernel(frame_bytes, run_winners_gradient, carry_byt
 PATTERN_GRADIENT = export(8, Kernel(frame_bytes, run_pattern_gradient, carry_bytes, combine_sums))
 STEP = export(9, Kernel(step_bytes, run_step, NULL, NULL))
 LIMIT = export(10, Kernel(no_scratch, run_limit, NULL, NULL))
+GENERATED = export(11, Kernel(host_bytes, run_generated, carry_bytes, combine_generated))

@@ -157,7 +157,9 @@ cdef class Training:
             memcpy(job.y.data + k * size,
                    job.x.data + below(job.matrix.rows, split_mix(seed, k)) * size, size)
         while row < end:
-            self.moving.tasks[count] = Task(row, min(row + self.step_rows, end), 0, 0, False, NULL)
+            self.moving.tasks[count] = Task(
+                row, min(row + self.step_rows, end), 0, 0, False, NULL, count
+            )
             row += self.step_rows
             count += 1
         job.out = self.attraction.out

@@ -2,6 +2,8 @@
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
+from .edge_stages cimport fm_rows, fm_stages
+
 # The five stages, in the order of the members in _pattern.py.
 cdef enum VOp:
     V_ROW, V_COL, V_ADD, V_SUB, V_RSUB, V_MUL, V_MAX, V_MIN
@@ -79,11 +81,16 @@ cdef struct Job:
     bint has_set_steps  # a vertex moves by scale along its force, however strong that is
     double full_force  # but a force under this moves it by that much less
 
+    const fm_stages* stages  # for an edge function
+    const fm_rows* operands
+    char* totals  # one row for each task
+
 cdef struct Task:
     # Whole rows, or a piece of one long row.
     int64_t first_row, end_row, first_edge, end_edge
     bint is_piece
     void* partial  # where a piece leaves its unfinished row
+    Py_ssize_t number
 
 cdef struct Kernel:
     # Bytes of scratch, aligned to a cache line, that `run` needs on each thread.

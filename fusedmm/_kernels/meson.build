@@ -2,6 +2,8 @@ package = 'fusedmm/_kernels'
 py.install_sources(
   '__init__.py', '_driver.pyi', '_edges.pyi', '_sort.pyi', '_stages.pyi', subdir: package,
 )
+# Generated stages include these.
+py.install_sources('edge_stages.h', 'vector.h', 'vector_math.h', 'vector_memory.h', subdir: package)
 
 cython_args = [
   '-3',

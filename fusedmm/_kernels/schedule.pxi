@@ -55,7 +55,7 @@ cdef Py_ssize_t cut_tasks(
         for piece in range(pieces):
             tasks[count] = Task(
                 row, end_row, edge + length * piece // pieces,
-                edge + length * (piece + 1) // pieces, pieces > 1, NULL,
+                edge + length * (piece + 1) // pieces, pieces > 1, NULL, count,
             )
             count += 1
         row = end_row

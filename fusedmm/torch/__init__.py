@@ -8,6 +8,7 @@ from .._extras import require
 
 require("torch", "fusedmm.torch", extra="torch")
 
+from ._edge_functions import aggregate, edgewise  # noqa: E402
 from ._functions import (  # noqa: E402
     additive_attention,
     attention,
@@ -20,9 +21,11 @@ from ._matrices import from_edge_index  # noqa: E402
 
 __all__ = [
     "additive_attention",
+    "aggregate",
     "attention",
     "edge_dot",
     "edge_softmax",
+    "edgewise",
     "from_edge_index",
     "fusedmm",
     "spmm",

@@ -13,6 +13,16 @@ from .._typing import Array
 FEATURE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
+def dense_tensor(given: object, name: str) -> Tensor:
+    if not isinstance(given, Tensor):
+        raise TypeError(f"{name} is of type {type(given).__name__}; expected a tensor")
+    if given.layout != torch.strided:
+        raise TypeError(f"{name} has layout {given.layout}; expected a dense tensor")
+    if given.device.type != "cpu":
+        raise ValueError(f"{name} is on {given.device}; expected the CPU")
+    return given
+
+
 @overload
 def array(tensor: Tensor) -> Array: ...
 @overload
@@ -59,11 +69,15 @@ def in_their_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor 
     return [next(remaining) if wants else None for wants in wanted]
 
 
+def second_derivative_error(function: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"fusedmm.torch.{function} has no second derivative; only spmm with reduce='sum' or "
+        "'mean', and edge_dot, have one"
+    )
+
+
 def refuse_second_derivative(gradient_operator: Any, function: str) -> None:
     def refuse(ctx: Any, *gradients: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"fusedmm.torch.{function} has no second derivative; only spmm with reduce='sum' or "
-            "'mean', and edge_dot, have one"
-        )
+        raise second_derivative_error(function)
 
     gradient_operator.register_autograd(refuse)

@@ -11,24 +11,14 @@ from torch import Tensor
 from .._dense import as_number, check_weighted
 from .._pattern import AOp, MOp, Pattern, ROp, SOp, VOp, as_pattern, spmm_pattern
 from . import _attention_ops, _pattern_ops, _product_ops
-from ._arrays import FEATURE_DTYPES, wants_gradient
+from ._arrays import FEATURE_DTYPES, dense_tensor, wants_gradient
 from ._handles import Matrix
 from ._matrices import as_matrix
 
 
-def _dense(given: object, name: str) -> Tensor:
-    if not isinstance(given, Tensor):
-        raise TypeError(f"{name} is of type {type(given).__name__}; expected a tensor")
-    if given.layout != torch.strided:
-        raise TypeError(f"{name} has layout {given.layout}; expected a dense tensor")
-    if given.device.type != "cpu":
-        raise ValueError(f"{name} is on {given.device}; expected the CPU")
-    return given
-
-
 def _features(**named: object) -> list[Tensor]:
     """In the one dtype that they promote to."""
-    tensors = [_dense(given, name) for name, given in named.items()]
+    tensors = [dense_tensor(given, name) for name, given in named.items()]
     dtype = tensors[0].dtype
     for name, given in zip(named, tensors, strict=True):
         if given.dtype not in FEATURE_DTYPES:
@@ -43,7 +33,7 @@ def _reals(given: object, name: str) -> Tensor | None:
     """An optional operand that the kernels convert as they read it."""
     if given is None:
         return None
-    values = _dense(given, name)
+    values = dense_tensor(given, name)
     if values.is_complex() or (values.is_floating_point() and values.dtype not in FEATURE_DTYPES):
         raise TypeError(f"{name} has dtype {values.dtype}; expected real numbers of 16 to 64 bits")
     return values
@@ -114,8 +104,8 @@ def fusedmm(
 ) -> Tensor:
     """`fusedmm.fusedmm`, differentiable in `X`, `Y` and the edge values.
 
-    The named patterns have gradients, and so do those that `spmm` runs. For any other, the backward
-    pass raises `NotImplementedError`.
+    The named patterns have prebuilt gradients, and so do those that `spmm` runs. That of any other
+    is generated and compiled, as for `aggregate`.
     """
     stages = as_pattern(pattern)
     matrix, values = _weighted_matrix(A, weighted, values, stages.aop)
@@ -124,7 +114,7 @@ def fusedmm(
         X, Y = _features(X=X, Y=Y)
     else:
         (Y,) = _features(Y=Y)
-        if X is not None and _dense(X, "X").shape != (matrix.rows, *Y.shape[1:]):
+        if X is not None and dense_tensor(X, "X").shape != (matrix.rows, *Y.shape[1:]):
             expected = (matrix.rows, *Y.shape[1:])
             raise ValueError(f"X has shape {tuple(X.shape)}; expected {expected} or None")
         X = None

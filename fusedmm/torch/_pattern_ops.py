@@ -11,6 +11,7 @@ from .._gradients import pattern_gradients
 from .._kernels import driver
 from .._launch import launch
 from .._pattern import NAMED_PATTERNS, Pattern
+from .._pattern_functions import any_pattern_gradients
 from ._arrays import (
     array,
     fake_gradients,
@@ -52,14 +53,19 @@ def _(
 
 @torch.library.custom_op("fusedmm::fusedmm_backward", mutates_args=())
 def fusedmm_backward(
-    handle: Tensor, G: Tensor, X: Tensor, Y: Tensor, values: Tensor | None, weighted: bool,
+    handle: Tensor, G: Tensor, X: Tensor | None, Y: Tensor, values: Tensor | None, weighted: bool,
     stages: str, wanted: list[bool],
 ) -> list[Tensor]:  # fmt: skip
-    graph = graph_of(handle)
+    graph, pattern = graph_of(handle), _parse(stages)
     weights = weights_for(graph.sparse, weighted, values)
+    if X is None or pattern not in NAMED_PATTERNS.values():
+        operands = array(X), array(Y), weights
+        arrays = any_pattern_gradients(graph, pattern, array(G), operands, wanted, threads())
+        dtypes = [t.dtype for t, wants in zip((X, Y, values), wanted, strict=True) if wants and t is not None]
+        return [tensor(found).to(dtype) for found, dtype in zip(arrays, dtypes, strict=True)]
     wants_x, wants_y, wants_values = wanted
     parts = pattern_gradients(
-        graph, _parse(stages), array(G), array(X), array(Y), weights,
+        graph, pattern, array(G), array(X), array(Y), weights,
         wants_x, wants_y, wants_values, threads(),
     )  # fmt: skip
     found = [
@@ -74,7 +80,7 @@ def fusedmm_backward(
 
 @fusedmm_backward.register_fake
 def _(
-    handle: Tensor, G: Tensor, X: Tensor, Y: Tensor, values: Tensor | None, weighted: bool,
+    handle: Tensor, G: Tensor, X: Tensor | None, Y: Tensor, values: Tensor | None, weighted: bool,
     stages: str, wanted: list[bool],
 ) -> list[Tensor]:  # fmt: skip
     return fake_gradients((X, Y, values), wanted)
@@ -86,12 +92,6 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 
 def _backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
-    pattern = _parse(ctx.stages)
-    if pattern not in NAMED_PATTERNS.values() or not pattern._reads_x:
-        raise NotImplementedError(
-            f"{pattern} has no gradient; the patterns that have one are those of spmm and "
-            f"{', '.join(map(repr, NAMED_PATTERNS))}"
-        )
     wanted = list(ctx.needs_input_grad[1:4])
     found = fusedmm_backward(ctx.handle, G, *ctx.saved_tensors, ctx.weighted, ctx.stages, wanted)
     return None, *in_their_places(found, wanted), None, None, None

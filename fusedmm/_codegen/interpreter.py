@@ -1,0 +1,77 @@
+"""Evaluates nodes with NumPy. Every array has a leading axis: the edges, or 1 if it is shared."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from .._typing import Array, DType
+from . import graph as g
+from .graph import Kind, Node
+from .layouts import Layout
+
+_BY_ANOTHER_NAME: dict[str, Callable[..., Any]] = {"root": np.sqrt, "expit": scipy.special.expit}
+
+
+def _laid_out(whole: Array, layout: Layout) -> Array:
+    """A view of a contiguous array."""
+    size = whole.itemsize
+    strides = (whole[0].size * size, *(stride * size for stride in layout.strides))
+    return np.ndarray((len(whole), *layout.shape), whole.dtype, whole, layout.offset * size, strides)
+
+
+def _compute(node: Node, args: list[Array], real: DType) -> Any:
+    op, dtype = node.op, (np.dtype(bool), np.dtype(np.int64), real)[node.kind]
+    if op == "constant":
+        return np.broadcast_to(dtype.type(node.detail), (1, *node.shape))
+    if op == "counting":
+        return np.arange(node.size)[None]
+    if op == "cast":
+        return args[0].astype(dtype)
+    if op == "packed":
+        return np.ascontiguousarray(args[0])
+    if op == "view":
+        return _laid_out(np.ascontiguousarray(args[0]), node.detail)
+    if op in ("sum", "max"):
+        return getattr(args[0], op)(tuple(axis + 1 for axis in node.detail))
+    if op == "product":  # not by BLAS, whose threads are not the caller's to limit
+        return np.einsum("...k,kn->...n", args[0], args[1][0])
+    if op == "assemble":
+        whole = np.zeros((max(map(len, args)), *node.shape), dtype)
+        for part, layout in zip(args, node.detail, strict=True):
+            _laid_out(whole, layout)[...] = part
+        return whole
+    if op == "index":
+        return np.where(args[0] < 0, args[0] + node.detail, args[0]).clip(0, node.detail - 1)
+    if op == "take":
+        return args[0][np.arange(len(args[0])), args[1]]
+    if op == "same_bits":
+        return args[0].view(f"i{real.itemsize}") == args[1].view(f"i{real.itemsize}")
+    return (_BY_ANOTHER_NAME.get(op) or getattr(np, op))(*args)
+
+
+def evaluate(root: Node, known: dict[Node, Array], real: DType) -> Array:
+    """`known` has the leaves, and gains the nodes that are computed."""
+    if root not in known:
+        with np.errstate(all="ignore"):
+            for node in g.in_order([root], known):
+                if node not in known:
+                    known[node] = _compute(node, [known[arg] for arg in node.args], real)
+    return known[root]
+
+
+def widened(array: Array, kind: Kind, real: DType) -> Array:
+    """Stored values as they are computed with."""
+    if array.dtype.names:  # PyTorch's bfloat16, as bits
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.int64 if kind is Kind.INTEGER else real, copy=False)
+
+
+def narrowed(array: Array, element: DType) -> Array:
+    if not element.names:
+        with np.errstate(all="ignore"):
+            return array.astype(element, copy=False)
+    bits = np.ascontiguousarray(array, np.float32).view(np.uint32)
+    rounded: Array = np.where(array != array, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    return rounded.astype(np.uint16).view(element)

@@ -1,0 +1,186 @@
+"""Users' own edge functions: aggregate, edgewise, and the marks on their operands."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ._codegen.call import MARKS, Call
+from ._codegen.graph import COLUMN, EDGE, ROW, SHARED
+from ._codegen.passes import ROW_REDUCTIONS
+from ._codegen.requests import Request, forward
+from ._dense import as_dense, check_out
+from ._kernels import driver
+from ._pattern import AOp
+from ._schedule import Schedule, as_schedule
+from ._sparse import Snapshot, as_sparse
+from ._threads import thread_limit
+from ._typing import Array, SciPySparse
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Operand:
+    side: int
+    given: Any
+
+    def __repr__(self) -> str:
+        return f"{MARKS[self.side]}({self.given!r})"
+
+
+def rows(X: Any) -> Operand:
+    """Mark an operand of shape ``(m, ...)``: on an edge in row `i`, the function gets ``X[i]``."""
+    return Operand(ROW, X)
+
+
+def cols(Y: Any) -> Operand:
+    """Mark an operand of shape ``(n, ...)``: on an edge in column `j`, the function gets ``Y[j]``."""
+    return Operand(COLUMN, Y)
+
+
+def edges(E: Any) -> Operand:
+    """Mark an operand of shape ``(nnz, ...)``, in edge order: the function gets the edge's own."""
+    return Operand(EDGE, E)
+
+
+def as_reduction(reduce: object) -> str:
+    name = reduce.value if isinstance(reduce, AOp) else reduce
+    if isinstance(name, str) and name in ROW_REDUCTIONS:
+        return name
+    raise (ValueError if isinstance(name, str) else TypeError)(
+        f"reduce is {reduce!r}; expected one of {', '.join(map(repr, ROW_REDUCTIONS))}"
+    )
+
+
+def with_sides(operands: Sequence[object]) -> list[tuple[int, object]]:
+    return [(o.side, o.given) if isinstance(o, Operand) else (SHARED, o) for o in operands]
+
+
+def feature_tile_for(A: object, schedule: object) -> int:
+    chosen = as_schedule(schedule, A._schedule if isinstance(A, Snapshot) else None)
+    return (chosen.feature_tile or 0) if chosen else 0
+
+
+def _prepare(
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object
+) -> tuple[Call, Request]:
+    feature_tile = feature_tile_for(A, schedule)
+    call = Call(as_sparse(A), fn, with_sides(operands), how, as_dense)
+    return call, call.request(call.dtype(), feature_tile)
+
+
+def _run(call: Call, request: Request, out: Array | None, workers: int | None) -> Array:
+    limit = thread_limit(workers)
+    if out is None:
+        out = driver.empty(call.shape, request.element)
+    else:
+        inputs = {f"operand {k}": array for k, array in enumerate(call.trace.arrays.values())}
+        check_out(out, call.shape, request.element, call.A, **inputs)
+    forward(request, call.A, call.arrays, out, limit)
+    return out
+
+
+def aggregate(
+    A: SciPySparse | Snapshot,
+    fn: Callable[..., Any],
+    *operands: Any,
+    reduce: str | AOp = "sum",
+    schedule: Schedule | None = None,
+    out: Array | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Compute a NumPy function on each edge and aggregate it by row, without storing the messages.
+
+    The function is compiled into the fused loop, once for each set of shapes and dtypes.
+
+    Parameters
+    ----------
+    A : sparse array, sparse matrix or Plan, shape (m, n)
+        Every stored entry is an edge. Its value counts only if passed, as ``edges(A.data)``.
+    fn : callable
+        Takes one edge's part of each operand and returns an array or a number. It may use the
+        operations that :doc:`/edge-functions` lists; any other raises `TypeError`.
+    *operands
+        Arrays marked by `rows`, `cols` or `edges`. A bare array or number is handed whole.
+    reduce : {"sum", "mean", "max", "min", "softmax"}
+        For ``"softmax"``, `fn` returns ``(score, value)``, where the score's shape is the leading
+        part of the value's. A row with no edges gives 0.
+    schedule : Schedule, optional
+        Overrides the plan's.
+    out : ndarray, optional
+        Is overwritten and returned. It must have the result's shape and dtype, and overlap no
+        input.
+    workers : int, optional
+        The most threads to use. By default, the OpenMP limit. The result does not depend on it.
+
+    Returns
+    -------
+    ndarray, shape (m, ...)
+        Its dtype is ``np.result_type`` of the floating arrays that `fn` uses, or float64 if there
+        are none. Numbers never widen it.
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
+    >>> A = sp.csr_array([[0, 1, 1], [1, 0, 0], [0, 0, 0]])
+    >>> X = np.array([[0.0, 0.0], [3.0, -4.0], [1.0, 2.0]])
+    >>> fm.aggregate(A, lambda x, y: abs(y - x), fm.rows(X), fm.cols(X), reduce="max")
+    array([[3., 4.],
+           [3., 4.],
+           [0., 0.]])
+    """
+    return _run(*_prepare(A, fn, operands, as_reduction(reduce), schedule), out, workers)
+
+
+def edgewise(
+    A: SciPySparse | Snapshot,
+    fn: Callable[..., Any],
+    *operands: Any,
+    schedule: Schedule | None = None,
+    out: Array | None = None,
+    workers: int | None = None,
+) -> Array:
+    """Compute a NumPy function on each edge, and return the results in edge order.
+
+    Parameters
+    ----------
+    A, fn, *operands, schedule, out, workers
+        As for `aggregate`.
+
+    Returns
+    -------
+    ndarray, shape (nnz, ...)
+        In the order of ``A.data``, with the dtype that `aggregate` would give.
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
+    >>> A = sp.csr_array([[0, 1, 1], [1, 0, 0], [0, 0, 0]])
+    >>> X = np.array([[0.0, 0.0], [3.0, -4.0], [0.0, 2.0]])
+    >>> fm.edgewise(A, lambda x, y: np.linalg.norm(y - x), fm.rows(X), fm.cols(X))
+    array([5., 2., 5.])
+    """
+    return _run(*_prepare(A, fn, operands, "edges", schedule), out, workers)
+
+
+def generated_source(
+    A: SciPySparse | Snapshot,
+    fn: Callable[..., Any],
+    *operands: Any,
+    reduce: str | AOp | None = "sum",
+    schedule: Schedule | None = None,
+) -> str:
+    """The C that `aggregate` compiles for these arguments. It needs no compiler.
+
+    Parameters
+    ----------
+    A, fn, *operands, schedule
+        As for `aggregate`.
+    reduce : str or None
+        As for `aggregate`, or None for the C of `edgewise`.
+
+    Returns
+    -------
+    str
+        For reading: its form may change in any release.
+    """
+    how = "edges" if reduce is None else as_reduction(reduce)
+    return _prepare(A, fn, operands, how, schedule)[1].source()

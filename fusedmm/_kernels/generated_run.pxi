@@ -1,0 +1,69 @@
+# Runs the stages that are generated for an edge function, inside generated.pxi's kernel.
+
+cdef enum:
+    # Each task keeps sums of its own for a shared operand's gradient, so large ones get few tasks.
+    TOTALS_BYTES = 2 * 1024 * 1024
+    MOST_TOTALS_BYTES = 256 * 1024 * 1024
+    FEWEST_TASKS = 16
+
+
+cdef int64_t generated_task_cost(const Job* job) noexcept:
+    cdef int64_t size = job.stages.total_bytes, cost = task_cost(&job.matrix, job.stages.work)
+    if size == 0:
+        return cost
+    cdef int64_t tasks = max(TOTALS_BYTES // size, <int64_t>FEWEST_TASKS)
+    tasks = max(min(tasks, MOST_TOTALS_BYTES // size), <int64_t>1)
+    return max(cost, total_cost(&job.matrix) // tasks + 1)
+
+
+cdef list place_operands(Job* job, fm_rows* operands, list arrays, int threads):
+    """Decide on prefetching and aligned copies. Return the copies' workspaces."""
+    cdef Py_ssize_t k, row_bytes, gathered_bytes = 0, gathered = 0
+    cdef fm_table table
+    cdef cnp.ndarray array
+    cdef list workspaces = []
+    for k, array in enumerate(arrays):
+        operands[k] = fm_rows(cnp.PyArray_BYTES(array), array.strides[0])
+    for k in range(job.stages.table_count):
+        table = job.stages.tables[k]
+        array = arrays[table.operand]
+        row_bytes = row_width(array) * cnp.PyArray_ITEMSIZE(array)
+        if table.kind == FM_EDGE_TABLE and row_bytes >= CACHE_LINE:
+            job.prefetches |= job.matrix.edges > CACHED_BYTES // row_bytes
+        elif table.kind == FM_COLUMN_TABLE:
+            job.y = rows_of(array)
+            gathered, gathered_bytes = gathered + 1, gathered_bytes + row_bytes
+            job.prefetches |= pays_to_prefetch(job, gathered_bytes)
+            if pays_to_align(job, row_bytes):
+                workspaces.append(aligned_copy(&job.y, job.matrix.columns, row_bytes, threads))
+                operands[table.operand] = fm_rows(job.y.data, job.y.stride)
+    if gathered != 1:
+        job.y = Rows(NULL, 1)
+    return workspaces
+
+
+def run_generated(kernel, structure, uintptr_t stages, list arrays, cnp.ndarray notes, thread_limit):
+    """Return each task's totals as a row of bytes, or None if an index is out of range.
+
+    `stages` is the address of an fm_stages. `arrays` are its operands, all with contiguous rows.
+    """
+    cdef Job job
+    cdef fm_rows* operands
+    memset(&job, 0, sizeof(job))
+    job.matrix = matrix_of(structure)
+    job.stages, job.second = <const fm_stages*>stages, &job
+    job.width, job.heads = max(job.stages.carry_width, 1), max(job.stages.heads, 1)
+    job.aop, job.out_is_real = <AOp>job.stages.aop, job.stages.out_is_real
+    job.notes = rows_of(notes)
+
+    cdef int64_t cost = generated_task_cost(&job)
+    cdef int threads = team_size(&job, cost, thread_limit)
+    totals = np.empty((most_tasks(total_cost(&job.matrix), cost), job.stages.total_bytes), np.uint8)
+    job.totals = cnp.PyArray_BYTES(totals)
+    owner = aligned_bytes(len(arrays) * sizeof(fm_rows), <char**>&operands)  # no-cython-lint
+    job.operands = operands
+    workspaces = place_operands(&job, operands, arrays, threads)
+    cdef Py_ssize_t tasks = run_job(kernel, &job, cost, threads, None)
+    for workspace in workspaces:
+        return_workspace(workspace)
+    return totals[:tasks] if tasks else None

@@ -1,0 +1,90 @@
+"""The five stages as an edge function, from which any pattern gets its gradient."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from ._codegen.call import Call
+from ._codegen.graph import COLUMN, EDGE, ROW
+from ._codegen.requests import backward
+from ._dense import as_dense
+from ._graph import Graph
+from ._pattern import MOp, Pattern, ROp, SOp, VOp
+from ._typing import Array
+
+
+def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:
+    """0 at 0, and so is its derivative."""
+    return np.where(s != 0, function(np.where(s != 0, s, 1)), 0)
+
+
+_VECTOR: dict[VOp, Callable[[Any, Any], Any]] = {
+    VOp.ROW: lambda x, y: x,
+    VOp.COL: lambda x, y: y,
+    VOp.ADD: np.add,
+    VOp.SUB: np.subtract,
+    VOp.RSUB: lambda x, y: y - x,
+    VOp.MUL: np.multiply,
+    VOp.MAX: np.maximum,
+    VOp.MIN: np.minimum,
+}
+_REDUCE: dict[ROp, Callable[[Any, Any], Any]] = {
+    ROp.NONE: lambda t, x: t,
+    ROp.SUM: lambda t, x: t.sum(),
+    ROp.SQNORM: lambda t, x: t @ t,
+    ROp.NORM: lambda t, x: np.linalg.norm(t),
+    ROp.DOT: lambda t, x: x @ t,
+}
+_SCALAR: dict[SOp, Callable[[Any], Any]] = {
+    SOp.IDENTITY: lambda s: s,
+    SOp.SIGMOID: expit,
+    SOp.ONE_MINUS_SIGMOID: lambda s: expit(-s),
+    SOp.RELU: lambda s: np.maximum(s, 0),
+    SOp.LEAKY_RELU: lambda s: np.where(s > 0, s, 0.2 * s),
+    SOp.TANH: np.tanh,
+    SOp.EXP: np.exp,
+    SOp.STUDENT_T: lambda s: -2 / (1 + s),
+    SOp.FR: lambda s: 1 + _unless_zero(np.reciprocal, s),
+    SOp.LINLOG: lambda s: np.log1p(_unless_zero(np.sqrt, s)) / math.log(2),
+    SOp.FORCEATLAS: lambda s: _unless_zero(lambda s: np.sqrt(s) + 1 / s, s),
+}
+_MESSAGE: dict[MOp, Callable[[Any, Any, Any], Any]] = {
+    MOp.NONE: lambda h, t, y: h,
+    MOp.MUL_COL: lambda h, t, y: h * y,
+    MOp.MUL_VEC: lambda h, t, y: h * t,
+    MOp.ADD_VEC: lambda h, t, y: h + t,
+}
+
+
+def any_pattern_gradients(
+    graph: Graph, pattern: Pattern, G: Array, operands: tuple[Array | None, Array, Array | None],
+    wanted: list[bool], limit: Callable[[], int],
+) -> list[Array]:  # fmt: skip
+    """The wanted gradients of X, Y and the values."""
+    given = [
+        (side, array)
+        for side, array in zip((ROW, COLUMN, EDGE), operands, strict=True)
+        if array is not None
+    ]
+
+    def message(*stand_ins: Any) -> Any:
+        by_side = {side: value for (side, _), value in zip(given, stand_ins, strict=True)}
+        x, y = by_side.get(ROW), by_side[COLUMN]
+        t = _VECTOR[pattern.vop](x, y)
+        h = _SCALAR[pattern.sop](_REDUCE[pattern.rop](t, x))
+        return by_side.get(EDGE, 1) * _MESSAGE[pattern.mop](h, t, y)
+
+    call = Call(graph.sparse, message, given, pattern.aop.value, as_dense)
+    leaves = [
+        leaf for leaf in call.trace.arrays if leaf.side and wanted[(ROW, COLUMN, EDGE).index(leaf.side)]
+    ]
+    found = backward(
+        call.request(G.dtype, takes_notes=True), call.A, lambda: graph.transposed().sparse,
+        call.arrays, None, G, frozenset(leaves), limit,
+    )  # fmt: skip
+    return [
+        found[leaf] if leaf in found else np.zeros(call.trace.arrays[leaf].shape) for leaf in leaves
+    ]

@@ -1,0 +1,42 @@
+"""How a call is cut up to fit the caches."""
+
+import dataclasses
+
+from ._dense import as_count
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Tile sizes for `aggregate` and `edgewise`. 0 is off, and None leaves the choice to fusedmm.
+
+    A schedule can change a result only by rounding.
+
+    Parameters
+    ----------
+    feature_tile : int, optional
+        Walk the graph once for each this many features, so that the neighbours' features that are
+        in use fit the cache. It applies where each part of the result needs only its own part of
+        the features.
+    column_block : int, optional
+        Columns in a block. It is checked and kept, but no kernel cuts the columns into blocks.
+
+    Examples
+    --------
+    >>> import fusedmm as fm
+    >>> fm.Schedule(feature_tile=32)
+    Schedule(feature_tile=32, column_block=None)
+    """
+
+    feature_tile: int | None = None
+    column_block: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if given is not None:
+                vars(self)[name] = as_count(given, name, 0)
+
+
+def as_schedule(given: object, otherwise: Schedule | None = None) -> Schedule | None:
+    if given is not None and not isinstance(given, Schedule):
+        raise TypeError(f"schedule is {given!r}; expected None or a fusedmm.Schedule")
+    return otherwise if given is None else given
