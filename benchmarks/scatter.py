@@ -1,4 +1,4 @@
-"""Three of the gallery's functions as PyTorch's gather, compute and scatter, each in several ways."""
+"""Three of the gallery's functions as PyTorch's gather, compute and scatter, in several ways."""
 
 import functools
 
@@ -22,7 +22,9 @@ def _highest(rows, messages, size):
 
 
 def _mlp_on_edges(rows, columns, X, W):
-    return _highest(rows, ((X.index_select(0, rows) + X.index_select(0, columns)) @ W).relu(), len(X))
+    return _highest(
+        rows, ((X.index_select(0, rows) + X.index_select(0, columns)) @ W).relu(), len(X)
+    )
 
 
 def _mlp_on_vertices(rows, columns, X, W):

@@ -132,7 +132,13 @@ def test_the_gallery(benchmark, name, tmp_path):
         result_bytes = entry(A).nbytes
         extra = tracemalloc.get_traced_memory()[1] - result_bytes
         tracemalloc.stop()
-        return {"first": first, "later": later, "call": call, "seconds": seconds, "extra_bytes": extra}
+        return {
+            "first": first,
+            "later": later,
+            "call": call,
+            "seconds": seconds,
+            "extra_bytes": extra,
+        }
 
     benchmark.extra_info.update(work="gallery", case=name, **benchmark.pedantic(measure))
 

@@ -27,12 +27,12 @@ class Operand:
 
 
 def rows(X: Any) -> Operand:
-    """Mark an operand of shape ``(m, ...)``: on an edge in row `i`, the function gets ``X[i]``."""
+    """Mark an operand of shape ``(m, ...)``: in row `i`, the function gets ``X[i]``."""
     return Operand(ROW, X)
 
 
 def cols(Y: Any) -> Operand:
-    """Mark an operand of shape ``(n, ...)``: on an edge in column `j`, the function gets ``Y[j]``."""
+    """Mark an operand of shape ``(n, ...)``: in column `j`, the function gets ``Y[j]``."""
     return Operand(COLUMN, Y)
 
 

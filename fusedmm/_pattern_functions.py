@@ -79,7 +79,9 @@ def any_pattern_gradients(
 
     call = Call(graph.sparse, message, given, pattern.aop.value, as_dense)
     leaves = [
-        leaf for leaf in call.trace.arrays if leaf.side and wanted[(ROW, COLUMN, EDGE).index(leaf.side)]
+        leaf
+        for leaf in call.trace.arrays
+        if leaf.side and wanted[(ROW, COLUMN, EDGE).index(leaf.side)]
     ]
     found = backward(
         call.request(G.dtype, takes_notes=True), call.A, lambda: graph.transposed().sparse,

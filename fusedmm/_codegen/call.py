@@ -104,7 +104,9 @@ class Call:
 
 def _checked(array: Array, name: str) -> Array:
     dtype = array.dtype
-    if dtype.kind not in "biu" and not has_kernel(dtype if dtype.isnative else dtype.newbyteorder()):
+    if dtype.kind not in "biu" and not has_kernel(
+        dtype if dtype.isnative else dtype.newbyteorder()
+    ):
         raise TypeError(
             f"{name} has dtype {dtype}; expected float16, bfloat16, float32, float64, an integer "
             "or bool"

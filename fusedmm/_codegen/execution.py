@@ -11,8 +11,9 @@ from .._launch import deliver, plain_rows, writable
 from .._sparse import Sparse, changed_meanwhile
 from .._typing import Array
 from . import blockwise, compiler, library
-from .graph import Node
-from .interpreter import evaluate
+from . import graph as g
+from .graph import SHARED, Node
+from .interpreter import compute_each
 from .passes import Pass
 from .program import Over, Step
 from .target import Target
@@ -36,6 +37,8 @@ class Executable:
         self._tiles = tiles_of(steps[-1].work, feature_tile) if steps and target else []
         passes = [step.work for step in (steps[:-1] if self._tiles else steps)]
         self._passes = list(dict.fromkeys([*passes, *(tile.work for tile in self._tiles)]))
+        shared = g.in_order(node for step in steps for node in step.inputs if node.side == SHARED)
+        self._shared = [node for node in shared if node.op != "input"]
         self._addresses: dict[int, int] = {}  # by the pass's id, as hashing one takes long
 
     def source(self) -> str:
@@ -45,7 +48,7 @@ class Executable:
     def compile(self) -> None:
         if self._target is not None and self._passes:
             loaded = compiler.load(self.source(), self._target.flags)
-            for work in (part.work for part in (*self.steps, *self._tiles)):
+            for work in [step.work for step in self.steps] + [tile.work for tile in self._tiles]:
                 if work in self._passes:
                     stages = ctypes.c_char.in_dll(loaded, library.symbol(self._passes.index(work)))
                     self._addresses[id(work)] = ctypes.addressof(stages)
@@ -71,7 +74,9 @@ class Executable:
                     out[...] = sums[start : start + out.size].reshape(out.shape)
                     start += out.size
 
-    def _launch_tile(self, tile: Tile, A: Sparse, inputs: list[Array], out: Array, limit: Limit) -> None:
+    def _launch_tile(
+        self, tile: Tile, A: Sparse, inputs: list[Array], out: Array, limit: Limit
+    ) -> None:
         def part(array: Array) -> Array:
             rows = array.reshape(len(array), -1)
             step = rows.shape[1] // tile.groups
@@ -92,14 +97,21 @@ class Executable:
         With `transpose`, these are gradients, and a vertex without edges takes no part.
         """
         earlier: tuple[Pass, list[Array], list[Array]] | None = None
+        if self._shared:
+            compute_each(self._shared, known, real_dtype(self.steps[0].work.element))
         for step in self.steps:
             work, real = step.work, real_dtype(step.work.element)
             inputs = [
-                plain_rows(evaluate(node, known, real), leaf.detail.dtype)
+                plain_rows(known[node], leaf.detail.dtype)
                 for node, leaf in zip(step.inputs, work.inputs, strict=True)
             ]
             matrix, is_partial = _matrix_for(step.over, A, transpose)
-            if earlier and step.over is Over.COLUMNS and not transpose and _repeats(earlier, work, inputs):
+            if (
+                earlier
+                and step.over is Over.COLUMNS
+                and not transpose
+                and _repeats(earlier, work, inputs)
+            ):
                 known.update(zip(step.outputs, earlier[2], strict=True))
                 continue
             lengths = (1, *A.shape, A.nnz)
@@ -112,18 +124,24 @@ class Executable:
             for tile in self._tiles if step is self.steps[-1] else ():
                 self._launch_tile(tile, matrix, inputs, written[0], limit)
             if step is not self.steps[-1] or not self._tiles:
-                self._launch(work, matrix, inputs, written, notes if work.takes_notes else None, limit)
+                self._launch(
+                    work, matrix, inputs, written, notes if work.takes_notes else None, limit
+                )
             for target, out in zip(written, outputs, strict=True):
                 deliver(target, out)
             earlier = work, inputs, outputs
 
 
-def _repeats(earlier: tuple[Pass, list[Array], list[Array]], work: Pass, inputs: list[Array]) -> bool:
+def _repeats(
+    earlier: tuple[Pass, list[Array], list[Array]], work: Pass, inputs: list[Array]
+) -> bool:
     """Did the rows' pass compute the same, from the same arrays?"""
     return earlier[0] == work and all(a is b for a, b in zip(earlier[1], inputs, strict=True))
 
 
-def _matrix_for(over: Over, A: Sparse, transpose: Callable[[], Sparse] | None) -> tuple[Sparse, bool]:
+def _matrix_for(
+    over: Over, A: Sparse, transpose: Callable[[], Sparse] | None
+) -> tuple[Sparse, bool]:
     """What a pass walks, and whether that leaves out some vertices."""
     if over is Over.EDGES:
         return A, False

@@ -60,7 +60,9 @@ def _buffered_nodes(order: list[Node], results: tuple[Result, ...]) -> set[Node]
             buffered.add(node)
         is_inline = node.op in g.COSTS and node not in buffered
         for k, arg in enumerate(node.args):
-            users[arg] |= users[node] if is_inline else {(node, k) if node.op == "assemble" else node}
+            users[arg] |= (
+                users[node] if is_inline else {(node, k) if node.op == "assemble" else node}
+            )
             if node.op in ("view", "take") or is_on_integers(arg) != is_on_integers(node):
                 buffered.add(arg)
     return {node for node in buffered if node.op in g.COSTS or node.op == "constant"}
@@ -117,7 +119,9 @@ class Fusion:
         stage = Stage(sink, nodes, reads, output)
         if reduction is not None:
             kept = iter(output.layout.strides)
-            strides = tuple(0 if k in reduction.detail else next(kept) for k in range(len(root.shape)))
+            strides = tuple(
+                0 if k in reduction.detail else next(kept) for k in range(len(root.shape))
+            )
             output = output._replace(layout=Layout(root.shape, strides))
             stage = Stage(sink, nodes, reads, output, reduction.op, reduction.detail)
         return with_fewest_axes(stage)
@@ -169,7 +173,9 @@ class Fusion:
         if node.op == "take":
             inner, position = (self._places[arg] for arg in node.args)
             moves = (*inner.moves, (position, inner.layout.strides[0]))
-            return inner._replace(layout=inner.layout.only(range(1, len(inner.layout.shape))), moves=moves)
+            return inner._replace(
+                layout=inner.layout.only(range(1, len(inner.layout.shape))), moves=moves
+            )
         if node.op == "assemble":
             return self._assembled(node)
         if node.op == "softmax":
@@ -200,8 +206,12 @@ class Fusion:
             self._add_into("store", result.node, Place("edge", operand, self.work.written, layout))
         elif result.how == "total":
             layout = strided(layout.shape, layout.strides, self.total_reals)
-            moves = () if result.extra is None else ((self._places[result.extra], result.node.size),)
+            moves = (
+                () if result.extra is None else ((self._places[result.extra], result.node.size),)
+            )
             self._add_into("total", result.node, Place("totals", 0, self.real, layout, 0, moves))
             self.total_reals += result.rows * result.node.size
         else:
-            self._add_into(result.how, result.node, Place("row", operand, self.work.written, layout))
+            self._add_into(
+                result.how, result.node, Place("row", operand, self.work.written, layout)
+            )

@@ -120,7 +120,7 @@ class Adjoint(NamedTuple):
 
 def depending_on(wanted: Container[Node], roots: list[Node]) -> set[Node]:
     """The nodes through which a gradient reaches a wanted leaf."""
-    live = set()
+    live: set[Node] = set()
     for node in g.in_order(roots):
         passes = node.op in _RULES and node.kind is Kind.REAL and not live.isdisjoint(node.args)
         if passes or node in wanted:

@@ -8,6 +8,8 @@ import enum
 import functools
 import math
 import operator
+import os
+import threading
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -60,6 +62,12 @@ class Node:
 
 
 _interned: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+os.register_at_fork(
+    before=_interning.acquire,
+    after_in_parent=_interning.release,
+    after_in_child=_interning.release,
+)
 
 
 def _node(
@@ -75,7 +83,8 @@ def _node(
         node = Node()
         node.op, node.args, node.detail, node.shape, node.kind, node.side = key
         node.size = math.prod(shape)
-        _interned[key] = node
+        with _interning:  # of two threads that make the same node, both must get the first's
+            node = _interned.setdefault(key, node)
     return node
 
 

@@ -11,20 +11,33 @@ from . import graph as g
 from .graph import Kind, Node
 from .layouts import Layout
 
-_BY_ANOTHER_NAME: dict[str, Callable[..., Any]] = {"root": np.sqrt, "expit": scipy.special.expit}
+_ELEMENT_WISE: dict[str, Callable[..., Any]] = {
+    **{
+        op: getattr(np, op)
+        for op in g.COSTS.keys() - {"cast", "index", "same_bits", "root", "expit"}
+    },
+    "root": np.sqrt,
+    "expit": scipy.special.expit,
+}
+_BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 
 
 def _laid_out(whole: Array, layout: Layout) -> Array:
     """A view of a contiguous array."""
     size = whole.itemsize
-    strides = (whole[0].size * size, *(stride * size for stride in layout.strides))
-    return np.ndarray((len(whole), *layout.shape), whole.dtype, whole, layout.offset * size, strides)
+    strides = (whole.size // len(whole) * size, *(stride * size for stride in layout.strides))
+    return np.ndarray(
+        (len(whole), *layout.shape), whole.dtype, whole, layout.offset * size, strides
+    )
 
 
 def _compute(node: Node, args: list[Array], real: DType) -> Any:
-    op, dtype = node.op, (np.dtype(bool), np.dtype(np.int64), real)[node.kind]
+    op, dtype = node.op, (_BOOL, _INT64, real)[node.kind]
+    if op in _ELEMENT_WISE:
+        return _ELEMENT_WISE[op](*args)
     if op == "constant":
-        return np.broadcast_to(dtype.type(node.detail), (1, *node.shape))
+        shape = (1, *node.shape)
+        return np.ndarray(shape, dtype, np.array(node.detail, dtype), 0, [0] * len(shape))
     if op == "counting":
         return np.arange(node.size)[None]
     if op == "cast":
@@ -46,18 +59,22 @@ def _compute(node: Node, args: list[Array], real: DType) -> Any:
         return np.where(args[0] < 0, args[0] + node.detail, args[0]).clip(0, node.detail - 1)
     if op == "take":
         return args[0][np.arange(len(args[0])), args[1]]
-    if op == "same_bits":
-        return args[0].view(f"i{real.itemsize}") == args[1].view(f"i{real.itemsize}")
-    return (_BY_ANOTHER_NAME.get(op) or getattr(np, op))(*args)
+    assert op == "same_bits"
+    return args[0].view(f"i{real.itemsize}") == args[1].view(f"i{real.itemsize}")
+
+
+def compute_each(nodes: list[Node], known: dict[Node, Array], real: DType) -> None:
+    """Add them to `known`, in which each must find its arguments when its turn comes."""
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            if node not in known:
+                known[node] = _compute(node, [known[arg] for arg in node.args], real)
 
 
 def evaluate(root: Node, known: dict[Node, Array], real: DType) -> Array:
     """`known` has the leaves, and gains the nodes that are computed."""
     if root not in known:
-        with np.errstate(all="ignore"):
-            for node in g.in_order([root], known):
-                if node not in known:
-                    known[node] = _compute(node, [known[arg] for arg in node.args], real)
+        compute_each(g.in_order([root], known), known, real)
     return known[root]
 
 
@@ -65,7 +82,7 @@ def widened(array: Array, kind: Kind, real: DType) -> Array:
     """Stored values as they are computed with."""
     if array.dtype.names:  # PyTorch's bfloat16, as bits
         array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    return array.astype(np.int64 if kind is Kind.INTEGER else real, copy=False)
+    return array.astype(_INT64 if kind is Kind.INTEGER else real, copy=False)
 
 
 def narrowed(array: Array, element: DType) -> Array:

@@ -20,7 +20,7 @@ _PREFETCH_BYTES = 4096  # as in block.pxi
 
 
 def _first_reads(stages: list[Stage]) -> list[list[Place]]:
-    """For each stage, the parts of gathered rows that it is the first to read, and so prefetches."""
+    """The parts of gathered rows that each stage is the first to read, and so prefetches."""
     seen = set()
     first_reads: list[list[Place]] = [[] for _ in stages]
     for stage, places in zip(stages, first_reads, strict=True):
@@ -81,7 +81,9 @@ class _Writer:
             loops.store()
         code.line("return 1;")
         body = str(code).replace("\n", "\n    ")
-        return f"/* {_describe(stage)} */\nFM_STAGE {name}(const fm_block *block) {{\n    {body}\n}}\n"
+        return (
+            f"/* {_describe(stage)} */\nFM_STAGE {name}(const fm_block *block) {{\n    {body}\n}}\n"
+        )
 
     def _settings(self) -> dict[str, object]:
         fusion, work = self.fusion, self.work
@@ -103,7 +105,9 @@ class _Writer:
             "out_is_real": int(work.written == fusion.real),
             "table_count": len(self.tables),
             "result_count": len(self.row_results),
-            "tables": _array("fm_table", [f"FM_{kind.upper()}_TABLE, {k}" for kind, k in self.tables]),
+            "tables": _array(
+                "fm_table", [f"FM_{kind.upper()}_TABLE, {k}" for kind, k in self.tables]
+            ),
             "results": _array("fm_row_result", [", ".join(map(str, r)) for r in self.row_results]),
         }
 
@@ -121,7 +125,9 @@ class _Writer:
 
 
 def _array(c_type: str, items: list[str]) -> str:
-    return f"(const {c_type}[]){{{', '.join(f'{{{item}}}' for item in items)}}}" if items else "NULL"
+    return (
+        f"(const {c_type}[]){{{', '.join(f'{{{item}}}' for item in items)}}}" if items else "NULL"
+    )
 
 
 def _describe(stage: Stage) -> str:

@@ -15,7 +15,9 @@ _EMPTY = {"sum": "fm_splat(0)", "max": _LOWEST}
 
 
 class Loops:
-    def __init__(self, nest: Nest, first_reads: list[Place], reserve: Callable[[int], int], capacity: int) -> None:
+    def __init__(
+        self, nest: Nest, first_reads: list[Place], reserve: Callable[[int], int], capacity: int
+    ) -> None:
         self.nest, self.stage, self.code, self.target = nest, nest.stage, nest.code, nest.target
         self._first_reads, self._reserve, self._capacity = first_reads, reserve, capacity
 
@@ -47,24 +49,33 @@ class Loops:
     def _value(self, slot: Slot) -> str:
         return as_vector(self.nest.evaluate(slot)[self.stage.nodes[-1]])
 
-    def _accumulate(self, total: str, slot: Slot, reduction: str = "sum", is_first: bool = False) -> None:
+    def _accumulate(
+        self, total: str, slot: Slot, reduction: str = "sum", is_first: bool = False
+    ) -> None:
         stage, root = self.stage, self.stage.nodes[-1]
-        is_ragged = stage.lane_axis in stage.reduced and slot.count < self.target.lanes
-        if reduction == "sum" and root.op == "multiply" and root not in stage.reads and not (is_ragged or is_first):
+        is_ragged = stage.lane_axis in stage.reduced and slot.used < self.target.lanes
+        if (
+            reduction == "sum"
+            and root.op == "multiply"
+            and root not in stage.reads
+            and not (is_ragged or is_first)
+        ):
             values = self.nest.evaluate(slot, stage.nodes[:-1])
             left, right = (as_vector(values[arg]) for arg in root.args)
             self.code.line(f"{total} = fm_fma({left}, {right}, {total});")
             return
         term = self._value(slot)
         if is_ragged:
-            term = f"fm_select(fm_first_lanes({slot.count}), {term}, {_EMPTY[reduction]})"
+            term = f"fm_select(fm_first_lanes({slot.used}), {term}, {_EMPTY[reduction]})"
         merged = f"{total} + {term}" if reduction == "sum" else f"fm_max({total}, {term})"
         self.code.line(f"{total} = {term if is_first else merged};")
 
     def _reduced(self, slots: list[Slot], widths: dict[int, int]) -> list[str]:
         """Each slot's vector after the loops over the reduced axes."""
         nest, stage, reduction = self.nest, self.stage, self.stage.reduction
-        terms = math.prod(widths.values()) // (self.target.lanes if stage.lane_axis in widths else 1)
+        terms = math.prod(widths.values()) // (
+            self.target.lanes if stage.lane_axis in widths else 1
+        )
         is_unrolled = all(stage.shape[axis] <= width for axis, width in widths.items())
         # A lone sum would wait for each of its own additions.
         chains = max(1, min((2 if is_unrolled else 4) // len(slots), terms // 3))
@@ -81,7 +92,9 @@ class Loops:
                     self._accumulate(own[k % chains], slot, reduction, is_unrolled and k < chains)
         for own in totals:
             for other in own[1:]:
-                merged = f"{own[0]} + {other}" if reduction == "sum" else f"fm_max({own[0]}, {other})"
+                merged = (
+                    f"{own[0]} + {other}" if reduction == "sum" else f"fm_max({own[0]}, {other})"
+                )
                 self.code.line(f"{own[0]} = {merged};")
         return [own[0] for own in totals]
 
@@ -96,26 +109,35 @@ class Loops:
             with self.nest.each_edge(step):
                 yield
 
+    def _is_matrix_product(self) -> bool:
+        places = self.stage.reads.values()
+        return (
+            bool(self.stage.reduced)
+            and self.stage.arithmetic <= 2
+            and not any(place.moves for place in places)
+            and any(place.source == "shared" and self.nest.lane_stride(place) for place in places)
+        )
+
     def store(self) -> None:
         nest, stage = self.nest, self.stage
         if stage.lane_axis in stage.reduced:
             self._store_across_lanes()
             return
-        places, step, jammed = stage.reads.values(), 1, 1
+        step = jammed = 1
         vectors = self._most_vectors(bool(stage.reduced))
         if stage.lane_axis == ACROSS_EDGES:
             step, vectors = self.target.lanes, min(vectors, 4)
-        elif stage.reduced and stage.arithmetic <= 2 and not any(place.moves for place in places):
-            if any(place.source == "shared" and nest.lane_stride(place) for place in places):
-                # A matrix product: each vector of the weights serves several edges.
-                step = jammed = JAMMED_EDGES
-                vectors = self.target.panel_vectors
+        elif self._is_matrix_product():  # each vector of the weights serves several edges
+            step = jammed = JAMMED_EDGES
+            vectors = self.target.panel_vectors
         for _ in nest.tiles(self._widths(stage.kept, vectors)):
             with self._edges(step):
                 slots = nest.slots(stage.kept)
                 if stage.reduced:
                     slots = [slot._replace(edge=k) for k in range(jammed) for slot in slots]
-                    widths = self._widths(list(stage.reduced), 2 if jammed > 1 else max(1, 4 // len(slots)))
+                    widths = self._widths(
+                        list(stage.reduced), 2 if jammed > 1 else max(1, 4 // len(slots))
+                    )
                     for slot, total in zip(slots, self._reduced(slots, widths), strict=True):
                         nest.store(stage.output, slot, total)
                 else:
@@ -124,14 +146,16 @@ class Loops:
                         nest.store(stage.output, slot, self._value(slot))
 
     def _store_across_lanes(self) -> None:
-        """The lanes of a vector's worth of sums are added up together, for a fraction of the cost."""
+        """The lanes of a vector's worth of sums are added up together, which is far cheaper."""
         nest, stage, output, lanes = self.nest, self.stage, self.stage.output, self.target.lanes
         merge = "fm_totals" if stage.reduction == "sum" else "fm_highests"
         vectors, by_edge = self._most_vectors(False), output.edge_stride == 1
         inner = self._widths(list(stage.reduced), vectors if by_edge else max(vectors // lanes, 2))
         outer = dict.fromkeys(stage.kept, 1)
         if stage.kept and by_edge:
-            outer |= self._widths(stage.kept[-1:], max(1, vectors * lanes // math.prod(inner.values())))
+            outer |= self._widths(
+                stage.kept[-1:], max(1, vectors * lanes // math.prod(inner.values()))
+            )
         elif stage.kept:
             outer[stage.kept[-1]] = lanes
         size = self._capacity * self.target.vector_bytes
@@ -163,12 +187,16 @@ class Loops:
         is_outer_product = len(stage.kept) > 1 and stage.arithmetic <= 2 and not stage.output.moves
         if is_outer_product:
             widths = self._widths(stage.kept[-1:], self.target.panel_vectors)
-            widths |= dict.fromkeys(stage.kept[:-1], 1) | self._widths(stage.kept[-2:-1], JAMMED_EDGES)
+            widths |= dict.fromkeys(stage.kept[:-1], 1) | self._widths(
+                stage.kept[-2:-1], JAMMED_EDGES
+            )
         if stage.output.moves:  # each edge adds to a row of its own
             with nest.each_edge():
                 for _ in nest.tiles(widths):
                     for slot in nest.slots(stage.kept):
-                        total = self.code.variable("fm_vec", nest.load(stage.output, slot).text, "total")
+                        total = self.code.variable(
+                            "fm_vec", nest.load(stage.output, slot).text, "total"
+                        )
                         self._accumulate(total, slot)
                         nest.store(stage.output, slot, total)
             return
@@ -218,7 +246,9 @@ class Loops:
                         term = f"{'-' * (how == 'min')}{self._value(slot)}"
                         if winners:
                             own = nest.scalar(ids, slot)
-                            code.line(f"fm_take_if_better({term}, {own}, &{totals[k]}, &{winners[0][k]});")
+                            code.line(
+                                f"fm_take_if_better({term}, {own}, &{totals[k]}, &{winners[0][k]});"
+                            )
                         else:
                             code.line(f"{totals[k]} = fm_max({totals[k]}, {term});")
                 with code.block(f"if (row == {nest.field('rows')})"):
@@ -227,7 +257,9 @@ class Loops:
                             nest.store(place, slot, name)
                     code.line("break;")
                 for k, slot in enumerate(slots):
-                    finished = totals[k] if how == "sum" else f"fm_finish_{how}({totals[k]}, e - {start})"
+                    finished = (
+                        totals[k] if how == "sum" else f"fm_finish_{how}({totals[k]}, e - {start})"
+                    )
                     nest.store(stage.output, slot, finished)
                     code.line(f"{totals[k]} = {_EMPTY[reduction]};")
                     if notes:
@@ -241,12 +273,19 @@ class Loops:
         with nest.each_edge(1, f"fm_whole_vectors({edges})" if stage.sink == "store" else ""):
             for _ in nest.tiles(dict.fromkeys(stage.kept, 1)):
                 slot = Slot((0,) * len(stage.shape), 1)
-                total = code.variable("int64_t", "INT64_MIN" if stage.reduction == "max" else "0", "total")
+                total = code.variable(
+                    "int64_t", "INT64_MIN" if stage.reduction == "max" else "0", "total"
+                )
                 for _ in nest.tiles(dict.fromkeys(stage.reduced, 1)):
                     term: Value = nest.evaluate(slot)[stage.nodes[-1]]
-                    code.line(f"if ({term} > {total}) {total} = {term};" if stage.reduction == "max" else f"{total} += {term};")
+                    code.line(
+                        f"if ({term} > {total}) {total} = {term};"
+                        if stage.reduction == "max"
+                        else f"{total} += {term};"
+                    )
                 if stage.sink == "check":
-                    code.line(f"if ({total} < -{stage.output.number} || {total} >= {stage.output.number}) return 0;")
+                    length = stage.output.number
+                    code.line(f"if ({total} < -{length} || {total} >= {length}) return 0;")
                 else:
                     pointer, offset = nest.address(stage.output, slot)
                     code.line(f"{pointer}[{offset}] = {total};")

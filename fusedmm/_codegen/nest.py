@@ -33,7 +33,7 @@ class Slot(NamedTuple):
     """One vector of the body: its place within the spans, its lanes in use, and its edge."""
 
     steps: tuple[int, ...]
-    count: int
+    used: int
     edge: int = 0
 
     def moved(self, axis: int, by: int) -> "Slot":
@@ -65,7 +65,9 @@ class Nest:
         for start, count, length in ((0, whole, width), (whole * width, int(rest > 0), rest)):
             if count > 1:
                 k = self.code.name("k")
-                with self.code.block(f"for (ptrdiff_t {k} = 0; {k} < {whole * width}; {k} += {width})"):
+                with self.code.block(
+                    f"for (ptrdiff_t {k} = 0; {k} < {whole * width}; {k} += {width})"
+                ):
                     self._spans[axis] = Span(Value(k, self.code.depth), 0, length)
                     yield from self.tiles(dict(others))
             elif count:
@@ -84,7 +86,7 @@ class Nest:
             for axis, step in zip(axes, steps, strict=True):
                 slot = slot.moved(axis, step)
                 if axis == lane_axis:
-                    slot = slot._replace(count=min(lanes, self._spans[axis].length - step))
+                    slot = slot._replace(used=min(lanes, self._spans[axis].length - step))
             slots.append(slot)
         return slots
 
@@ -97,7 +99,9 @@ class Nest:
     @contextlib.contextmanager
     def each_row(self) -> Iterator[None]:
         end = f"{self.field('rows')} + {self.field('is_open')}"
-        with self.code.block(f"for (ptrdiff_t row = 0, e = 0; row < {end}; row++)") as self._row_depth:
+        with self.code.block(
+            f"for (ptrdiff_t row = 0, e = 0; row < {end}; row++)"
+        ) as self._row_depth:
             yield
         self._row_depth = 0
 
@@ -119,7 +123,9 @@ class Nest:
         if source == "row" and self._row_depth:
             data = self.field(f"operands[{place.number}].data", "char *")
             stride = self.field(f"operands[{place.number}].stride")
-            return Value(f"({data} + ({self.field('first_row')} + row) * {stride})", self._row_depth)
+            return Value(
+                f"({data} + ({self.field('first_row')} + row) * {stride})", self._row_depth
+            )
         table = f"block->tables[{self._table(source, place.number)}]"
         if source in ("value", "id"):
             return code.let("const void *", table, 0, "table")
@@ -172,17 +178,17 @@ class Nest:
 
     def load(self, place: Place, slot: Slot) -> Value:
         stride = self.lane_stride(place)
-        if stride == 0 or slot.count == 1:
+        if stride == 0 or slot.used == 1:
             one = self.scalar(place, slot)
             return Value(f"fm_splat({one})", one.depth)
         if stride != 1:
             axis = self.stage.lane_axis
-            lanes = [self.scalar(place, slot.moved(axis, k)) for k in range(slot.count)]
+            lanes = [self.scalar(place, slot.moved(axis, k)) for k in range(slot.used)]
             return Value(f"(fm_vec){{{', '.join(map(str, lanes))}}}", lanes[0].depth)
         pointer, offset = self.address(place, slot)
         verb = "fm_read" if place.dtype.itemsize == 2 else "fm_load"
-        if slot.count < self.target.lanes:
-            return Value(f"{verb}_first({pointer} + {offset}, {slot.count})", pointer.depth)
+        if slot.used < self.target.lanes:
+            return Value(f"{verb}_first({pointer} + {offset}, {slot.used})", pointer.depth)
         return Value(f"{verb}({pointer} + {offset})", pointer.depth)
 
     def store(self, place: Place, slot: Slot, vector: object) -> None:
@@ -191,12 +197,12 @@ class Nest:
         stride = self.lane_stride(place) or 1
         if stride != 1:
             held = self.code.let("fm_vec", str(vector), self.code.depth)
-            for k in range(slot.count):
+            for k in range(slot.used):
                 self.code.line(f"{pointer}[{offset + k * stride}] = {held}[{k}];")
-        elif slot.count == 1 and place.dtype.itemsize > 2:
+        elif slot.used == 1 and place.dtype.itemsize > 2:
             self.code.line(f"{pointer}[{offset}] = ({vector})[0];")
-        elif slot.count < self.target.lanes:
-            self.code.line(f"{verb}_first({pointer} + {offset}, {vector}, {slot.count});")
+        elif slot.used < self.target.lanes:
+            self.code.line(f"{verb}_first({pointer} + {offset}, {vector}, {slot.used});")
         else:
             self.code.line(f"{verb}({pointer} + {offset}, {vector});")
 
@@ -209,7 +215,7 @@ class Nest:
                 size = place.dtype.itemsize
                 pointer, _ = self.address(place, slots[0], f" + {ahead}")
                 offsets = [self.address(place, slot, f" + {ahead}")[1] * size for slot in slots]
-                first, last = min(offsets), max(offsets) + slots[-1].count * size - 1
+                first, last = min(offsets), max(offsets) + slots[-1].used * size - 1
                 wanted = sorted({first + (k - first) // _CACHE_LINE * _CACHE_LINE for k in offsets})
                 # A row that is not aligned ends in one more line.
                 lines += [(pointer, at) for at in (*wanted, last)]
@@ -218,7 +224,8 @@ class Nest:
             self._edge_depth = own_depth
 
     def evaluate(self, slot: Slot, nodes: tuple[Node, ...] | None = None) -> dict[Node, Value]:
-        on_integers, values = self.stage.is_on_integers, {}
+        on_integers = self.stage.is_on_integers
+        values: dict[Node, Value] = {}
         for node in self.stage.nodes if nodes is None else nodes:
             place = self.stage.reads.get(node)
             if place is not None:

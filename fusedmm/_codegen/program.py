@@ -45,7 +45,9 @@ class Backward(NamedTuple):
     gradients: dict[Node, Node]  # for each leaf that has one
 
 
-def _highest(roots: Sequence[Node], ends: Container[Node], is_wanted: Callable[[Node], bool]) -> list[Node]:
+def _highest(
+    roots: Sequence[Node], ends: Container[Node], is_wanted: Callable[[Node], bool]
+) -> list[Node]:
     """The wanted nodes that can be reached without passing another, or an end."""
     order = g.in_order(roots, ends)
     reached, found = set(roots), []
@@ -126,7 +128,9 @@ class Program:
         ends = stored.union(shared)
         inputs = [node for node in g.in_order(roots, ends) if node in ends or node.op == "input"]
         leaves = {
-            node: g.leaf(k, storage(node, self.element), node.shape, node.kind, over.value[node.side])
+            node: g.leaf(
+                k, storage(node, self.element), node.shape, node.kind, over.value[node.side]
+            )
             for k, node in enumerate(inputs)
         }
         renamed = g.rebuild(roots, lambda node: node, leaves)
@@ -172,7 +176,9 @@ class Program:
             results = {}
             for key, adjoint in adjoints.items():
                 node = key.node
-                name = g.leaf((key, adjoint), real_dtype(self.element), node.shape, Kind.REAL, node.side)
+                name = g.leaf(
+                    (key, adjoint), real_dtype(self.element), node.shape, Kind.REAL, node.side
+                )
                 rows = math.prod(node.shape[:1]) if key.position else 1
                 results[name] = Result(how if node.side else "total", adjoint, key.position, rows)
                 add_to(sums, Adjoint(node), name)

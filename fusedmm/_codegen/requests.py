@@ -92,7 +92,9 @@ def _as_read(arrays: Arrays, element: DType) -> Arrays:
             continue
         if id(array) not in converted:  # so that one array on both sides stays one
             is_bits = array.dtype.names and array.dtype != dtype
-            converted[id(array)] = plain_rows(widened(array, leaf.kind, dtype) if is_bits else array, dtype)
+            converted[id(array)] = plain_rows(
+                widened(array, leaf.kind, dtype) if is_bits else array, dtype
+            )
         known[leaf] = converted[id(array)]
     return known
 
@@ -109,7 +111,9 @@ def forward(request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limi
     if program.notes is not None:
         real = real_dtype(request.element)
         if program.score is None and A.nnz > 2 ** (8 * real.itemsize):
-            raise ValueError(f"A has {A.nnz} edges; the gradient of max or min needs float64 for that")
+            raise ValueError(
+                f"A has {A.nnz} edges; the gradient of max or min needs float64 for that"
+            )
         notes = known[program.notes] = driver.empty((A.shape[0], *program.notes.shape), real)
         kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
     executable.run(A, known, limit, notes)

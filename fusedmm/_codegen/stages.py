@@ -62,8 +62,10 @@ class Stage(NamedTuple):
 
     @property
     def is_on_integers(self) -> bool:
-        return is_on_integers(self.nodes[-1]) if self.nodes[-1] not in self.reads else (
-            self.nodes[-1].kind is Kind.INTEGER
+        return (
+            is_on_integers(self.nodes[-1])
+            if self.nodes[-1] not in self.reads
+            else (self.nodes[-1].kind is Kind.INTEGER)
         )
 
     def with_layouts(self, layouts: Iterable[Layout]) -> "Stage":
@@ -88,8 +90,10 @@ def with_fewest_axes(stage: Stage) -> Stage:
     for axis, length in enumerate(stage.shape):
         if length == 1:
             continue
-        if axes and (axes[-1] in stage.reduced) == (axis in stage.reduced) and all(
-            layout.strides[axes[-1]] == layout.strides[axis] * length for layout in layouts
+        if (
+            axes
+            and (axes[-1] in stage.reduced) == (axis in stage.reduced)
+            and all(layout.strides[axes[-1]] == layout.strides[axis] * length for layout in layouts)
         ):
             lengths[-1] *= length
             axes[-1] = axis
@@ -97,7 +101,9 @@ def with_fewest_axes(stage: Stage) -> Stage:
             lengths.append(length)
             axes.append(axis)
     merged = (
-        layout.only(axes)._replace(shape=tuple(lengths)) if axes else Layout((1,), (0,), layout.offset)
+        layout.only(axes)._replace(shape=tuple(lengths))
+        if axes
+        else Layout((1,), (0,), layout.offset)
         for layout in layouts
     )
     reduced = tuple(k for k, axis in enumerate(axes) if axis in stage.reduced)
@@ -114,7 +120,9 @@ def _cost_of_lanes(stage: Stage, axis: int, target: Target) -> float:
         )
         return size / target.lanes * (stage.arithmetic + loads + 1)
     length = stage.shape[axis]
-    loads = sum(1 if p.layout.strides[axis] in (0, 1) else min(length, target.lanes) for p in places)
+    loads = sum(
+        1 if p.layout.strides[axis] in (0, 1) else min(length, target.lanes) for p in places
+    )
     cost = size // length * target.vectors_in(length) * (stage.arithmetic + loads + 1)
     if axis in stage.reduced:
         cost += _LANE_SUM_COST * math.prod(stage.shape[k] for k in stage.kept)

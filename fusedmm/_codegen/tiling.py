@@ -27,7 +27,7 @@ def _follows_first_axis(node: Node) -> bool:
         return True
     reaches = [stride * (n - 1) for n, stride in zip(shape[1:], strides[1:], strict=True)]
     step = inner.size // shape[0]
-    return (
+    return bool(
         inner.shape[:1] == shape[:1]
         and strides[0] == step
         and offset + sum(reach for reach in reaches if reach < 0) >= 0

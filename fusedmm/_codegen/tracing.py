@@ -1,5 +1,6 @@
 """Calls an edge function on stand-ins that record what it does."""
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Iterator
@@ -15,8 +16,16 @@ from .indexing import Key, subscript
 from .interpreter import evaluate
 from .layouts import Shape
 
-_NUMBERS = (float, int, np.number, np.bool_)
+_NUMBERS = (float, int, complex, np.number, np.bool_)
+_REALS, _COMPLEX = (float, np.floating), (complex, np.complexfloating)
 _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
+
+
+@functools.lru_cache(maxsize=1024)
+def _operand(number: int, dtype: DType, shape: Shape, side: int) -> tuple[Node, Node]:
+    """Its leaf, and what the function sees."""
+    leaf = g.leaf(number, dtype, shape, Kind.INTEGER if dtype.kind in "biu" else Kind.REAL, side)
+    return leaf, g.cast(leaf, Kind.BOOL) if dtype.kind == "b" else leaf
 
 
 class Trace:
@@ -29,11 +38,9 @@ class Trace:
         self._seen: dict[Hashable, Node] = {}
 
     def _add(self, key: Hashable, given: object, array: Array, side: int) -> Node:
-        kind = Kind.INTEGER if array.dtype.kind in "biu" else Kind.REAL
         shape = array.shape if side == SHARED else array.shape[1:]
-        leaf = g.leaf(len(self.arrays), array.dtype, shape, kind, side)
-        self.arrays[leaf], self.given[leaf] = array, given
-        self._seen[key] = node = g.cast(leaf, Kind.BOOL) if array.dtype.kind == "b" else leaf
+        leaf, node = _operand(len(self.arrays), array.dtype, shape, side)
+        self.arrays[leaf], self.given[leaf], self._seen[key] = array, given, node
         return node
 
     def operand(self, given: object, array: Array, side: int) -> Node:
@@ -42,9 +49,9 @@ class Trace:
         return self._seen.get(key) or self._add(key, given, array, side)
 
     def _number(self, number: Any) -> Node:
-        if isinstance(number, complex | np.complexfloating):
+        if isinstance(number, _COMPLEX):
             raise TypeError(f"fn uses the complex number {number}; expected real ones")
-        is_real = isinstance(number, float | np.floating) or not -(2**63) <= int(number) < 2**63
+        is_real = isinstance(number, _REALS) or not -(2**63) <= int(number) < 2**63
         if number == 1 or (number == 0 and not np.signbit(number)):
             is_bool = isinstance(number, bool | np.bool_)
             kind = Kind.REAL if is_real else Kind.BOOL if is_bool else Kind.INTEGER
@@ -74,11 +81,23 @@ def _refuse(what: str, instead: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     def call(self: "Traced", *arguments: Any, **options: Any) -> Any:
         return self.__array_function__(function, (), (self, *arguments), options)
 
     return call
+
+
+def _operators(name: str) -> tuple[Callable[..., "Traced"], Callable[..., "Traced"]]:
+    """An operator and its mirror image, at a third of the cost of NumPy's dispatch."""
+
+    def call(self: "Traced", other: object) -> "Traced":
+        return Traced(self._trace, arithmetic.ufunc(name, self._node, self._trace.node(other)))
+
+    def mirrored(self: "Traced", other: object) -> "Traced":
+        return Traced(self._trace, arithmetic.ufunc(name, self._trace.node(other), self._node))
+
+    return call, mirrored
 
 
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
@@ -111,7 +130,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             return _INT64 if self._node.kind is Kind.INTEGER else np.dtype(bool)
         leaves = [n for n in g.in_order([self._node]) if n.op == "input" and n.kind is Kind.REAL]
         dtypes = [leaf.detail.dtype for leaf in leaves if leaf.side != SHARED or leaf.shape]
-        return np.result_type(*dtypes) if dtypes else _FLOAT64
+        return np.dtype(np.result_type(*dtypes or [_FLOAT64]))
 
     def __repr__(self) -> str:
         return f"<traced {self._node.kind.name.lower()} values of shape {self.shape}>"
@@ -185,16 +204,22 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return operator.index(evaluate(node, whole, _FLOAT64)[0])
 
     def reshape(self, *shape: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[call-overload]
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return np.transpose(self, (axes[0] if len(axes) == 1 else axes) if axes else None)  # type: ignore[call-overload]
+        return np.transpose(self, (axes[0] if len(axes) == 1 else axes) if axes else None)
 
     def flatten(self) -> "Traced":
         return self._trace.wrap(g.reshape(self._node, (self.size,)))
 
     def astype(self, dtype: Any) -> "Traced":
         return self._trace.wrap(functions.convert(self._node, dtype))
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __matmul__, __rmatmul__ = _operators("matmul")
 
     T = property(transpose)
     sum, mean, max, min = map(_method, (np.sum, np.mean, np.max, np.min))

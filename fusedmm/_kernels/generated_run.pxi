@@ -42,7 +42,9 @@ cdef list place_operands(Job* job, fm_rows* operands, list arrays, int threads):
     return workspaces
 
 
-def run_generated(kernel, structure, uintptr_t stages, list arrays, cnp.ndarray notes, thread_limit):
+def run_generated(
+    kernel, structure, uintptr_t stages, list arrays, cnp.ndarray notes, thread_limit
+):
     """Return each task's totals as a row of bytes, or None if an index is out of range.
 
     `stages` is the address of an fm_stages. `arrays` are its operands, all with contiguous rows.

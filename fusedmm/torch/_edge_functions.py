@@ -17,7 +17,15 @@ from .._kernels import driver
 from .._pattern import AOp
 from .._schedule import Schedule
 from .._typing import Array
-from ._arrays import FEATURE_DTYPES, array, dense_tensor, second_derivative_error, tensor, threads, wants_gradient
+from ._arrays import (
+    FEATURE_DTYPES,
+    array,
+    dense_tensor,
+    second_derivative_error,
+    tensor,
+    threads,
+    wants_gradient,
+)
 from ._handles import graph_of
 from ._matrices import as_matrix
 
@@ -75,7 +83,9 @@ class _Gradients(torch.autograd.Function):
         raise second_derivative_error("aggregate or edgewise")
 
 
-def _run(A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object) -> Tensor:
+def _run(
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object
+) -> Tensor:
     feature_tile = feature_tile_for(A, schedule)
     matrix, _ = as_matrix(A)
     graph = graph_of(matrix.handle)

@@ -61,7 +61,11 @@ def fusedmm_backward(
     if X is None or pattern not in NAMED_PATTERNS.values():
         operands = array(X), array(Y), weights
         arrays = any_pattern_gradients(graph, pattern, array(G), operands, wanted, threads())
-        dtypes = [t.dtype for t, wants in zip((X, Y, values), wanted, strict=True) if wants and t is not None]
+        dtypes = [
+            t.dtype
+            for t, wants in zip((X, Y, values), wanted, strict=True)
+            if wants and t is not None
+        ]
         return [tensor(found).to(dtype) for found, dtype in zip(arrays, dtypes, strict=True)]
     wants_x, wants_y, wants_values = wanted
     parts = pattern_gradients(
