@@ -16,6 +16,10 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and (dtype.name in ("float16", "bfloat16") or dtype == BFLOAT16_BITS)
 
 
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder()
+
+
 def real_dtype(element: DType) -> DType:
     """What the kernels compute in, for features of this dtype."""
     return FLOAT32 if element.itemsize < 4 else element
@@ -36,7 +40,7 @@ def has_kernel(dtype: DType) -> bool:
 
 def _promote(dtypes: tuple[DType, ...]) -> DType:
     """np.result_type, with bfloat16 promoting as float16 does and the two giving float32."""
-    halves = {np.dtype(dtype.type) for dtype in dtypes if is_half(dtype)}
+    halves = {native(dtype) for dtype in dtypes if is_half(dtype)}
     result = np.result_type(*(FLOAT16 if is_half(dtype) else dtype for dtype in dtypes))
     if result != FLOAT16:
         return result

@@ -114,8 +114,8 @@ def aggregate(
     Returns
     -------
     ndarray, shape (m, ...)
-        Its dtype is ``np.result_type`` of the floating arrays that `fn` uses, or float64 if there
-        are none. Numbers never widen it.
+        Its dtype is ``np.result_type`` of the floating arrays that `fn` uses, or float64 if it is
+        given none. Numbers never widen it.
 
     Examples
     --------

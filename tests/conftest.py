@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from fusedmm import _kernels, _threads
+from fusedmm._codegen import requests
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -24,6 +25,26 @@ def isa(request):
         _kernels.kernels_for.cache_clear()
         yield request.param
     _kernels.kernels_for.cache_clear()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUSEDMM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def in_numpy(monkeypatch):
+    """Run edge functions as on a machine with no compiler, whose user has been warned."""
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(requests, "_has_warned", True)
+
+
+@pytest.fixture(params=["compiled", "in_numpy"])
+def compiled_or_not(request):
+    if request.param == "in_numpy":
+        request.getfixturevalue("in_numpy")
 
 
 @pytest.fixture

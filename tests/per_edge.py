@@ -31,11 +31,9 @@ def _widened(given):
     return reference.exact(given) if is_floating else given
 
 
-def expected(A, fn, *operands, reduce="sum", edge_ids=None):
+def expected(A, fn, *operands, reduce="sum"):
     rows, columns, _ = reference.edges(A)
     places = dict(zip(_SIDES, (rows, columns, np.arange(len(rows))), strict=True))
-    if edge_ids is not None:
-        places[_SIDES[2]] = edge_ids
     parts = [
         _widened(np.asarray(operand.given)[places[operand.side]])
         if is_marked(operand)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from . import graph as g
-from .graph import SHARED, Kind, Node
+from .graph import COLUMN, ROW, SHARED, Kind, Node
 
 _REAL_ONLY = {"divide", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "expit"}
 _ANY_NUMBER = {
@@ -123,6 +123,14 @@ def _is_shared_matrix(node: Node) -> bool:
     return node.side == SHARED and len(node.shape) <= 2 and node.kind is Kind.REAL
 
 
+def _is_chosen_matrix(node: Node) -> bool:
+    return node.op == "take" and len(node.shape) == 2 and node.args[0].side == SHARED
+
+
+def _is_vertex_vector(node: Node) -> bool:
+    return node.side in (ROW, COLUMN) and len(node.shape) == 1 and node.kind is Kind.REAL
+
+
 def swap_last_axes(node: Node) -> Node:
     rank = len(node.shape)
     return node if rank < 2 else g.transpose(node, (*range(rank - 2), rank - 1, rank - 2))
@@ -140,6 +148,10 @@ def matmul(left: Node, right: Node) -> Node:
     if _is_shared_matrix(left):
         flipped = matmul(swap_last_axes(right), swap_last_axes(left))
         return swap_last_axes(flipped) if min(len(left.shape), len(right.shape)) > 1 else flipped
+    if _is_vertex_vector(left) and _is_chosen_matrix(right):
+        return g.chosen_product(left, *right.args)
+    if _is_chosen_matrix(left) and _is_vertex_vector(right):
+        return g.chosen_product(right, swap_last_axes(left.args[0]), left.args[1])
     if len(right.shape) > 1:
         if len(left.shape) > 1:
             right = g.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _kernels
-from .._dtypes import FLOAT64, has_kernel, result_dtype
+from .._dtypes import FLOAT64, has_kernel, native, result_dtype
 from .._sparse import Sparse
 from .._typing import Array, DType
 from . import graph as g
@@ -92,6 +92,8 @@ class Call:
 
     def dtype(self) -> DType:
         features, values = floating_dtypes(list(self.arrays))
+        if not features and not values:  # as when the result is empty, or a constant
+            features, values = floating_dtypes(list(self.trace.arrays))
         return result_dtype(features, *values) if features else result_dtype(values or (FLOAT64,))
 
     def request(self, element: DType, feature_tile: int = 0, takes_notes: bool = False) -> Request:
@@ -104,9 +106,7 @@ class Call:
 
 def _checked(array: Array, name: str) -> Array:
     dtype = array.dtype
-    if dtype.kind not in "biu" and not has_kernel(
-        dtype if dtype.isnative else dtype.newbyteorder()
-    ):
+    if dtype.kind not in "biu" and not has_kernel(native(dtype)):
         raise TypeError(
             f"{name} has dtype {dtype}; expected float16, bfloat16, float32, float64, an integer "
             "or bool"

@@ -194,6 +194,13 @@ def product(node: Node, weights: Node) -> Node:
     return _node("product", (node, weights), None, shape, Kind.REAL)
 
 
+def chosen_product(vector: Node, matrices: Node, position: Node) -> Node:
+    """``vector @ matrices[position]``. It lasts only until `products` has picked a way to do it."""
+    return _node(
+        "chosen_product", (vector, matrices, position), None, matrices.shape[2:], Kind.REAL
+    )
+
+
 def assemble(parts: Sequence[Node], layouts: Sequence[Layout], shape: Shape) -> Node:
     """Zeros of that shape, with each part written where its layout says. None overlap."""
     return _node("assemble", tuple(parts), tuple(layouts), shape, parts[0].kind)

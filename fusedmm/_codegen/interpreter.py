@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from .._typing import Array, DType
 from . import graph as g
@@ -17,7 +16,7 @@ _ELEMENT_WISE: dict[str, Callable[..., Any]] = {
         for op in g.COSTS.keys() - {"cast", "index", "same_bits", "root", "expit"}
     },
     "root": np.sqrt,
-    "expit": scipy.special.expit,
+    "expit": lambda a: 1 / (1 + np.exp(-a)),  # importing scipy.special would slow every start
 }
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 

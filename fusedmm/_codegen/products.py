@@ -19,7 +19,9 @@ class Reuse(NamedTuple):
 
     @classmethod
     def of(cls, shape: tuple[int, int], edges: int) -> "Reuse":
-        return cls(*(4 if edges >= 4 * count else int(edges >= count) for count in shape))
+        # In coarse steps, so that graphs of about the same density share a program.
+        steps = (1024, 256, 64, 16, 4, 1, 0)
+        return cls(*(next(k for k in steps if edges >= k * count) for count in shape))
 
     def on(self, side: int) -> int:
         return self.rows if side == ROW else self.columns if side == COLUMN else 0
@@ -105,6 +107,17 @@ def _pushed(node: Node, reuse: Reuse) -> Node:
     return total
 
 
+def _chosen(node: Node, reuse: Reuse) -> Node:
+    """With few matrices, each vertex multiplies by them all, and an edge picks one result."""
+    vector, matrices, position = node.args
+    count, inner, outer = matrices.shape
+    if node.side == EDGE and 2 * count <= reuse.on(vector.side):
+        side_by_side = g.reshape(g.transpose(matrices, (1, 0, 2)), (inner, count * outer))
+        return g.take(g.reshape(g.product(vector, side_by_side), (count, outer)), position)
+    terms = g.apply("multiply", g.reshape(vector, (inner, 1)), g.take(matrices, position))
+    return g.reduce("sum", terms, [0])
+
+
 def gather_factors(node: Node) -> Node:
     """``a * (b * vector)`` as ``(a * b) * vector``, where `a` and `b` are repeated along it."""
     if node.op != "multiply":
@@ -122,6 +135,8 @@ def gather_factors(node: Node) -> Node:
 
 def save_multiplications(roots: Sequence[Node], reuse: Reuse) -> list[Node]:
     def change(node: Node) -> Node:
+        if node.op == "chosen_product":
+            return _chosen(node, reuse)
         if node.side != EDGE:
             return node
         return _pushed(node, reuse) if node.op == "product" else gather_factors(node)

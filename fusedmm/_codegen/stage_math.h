@@ -57,7 +57,7 @@ FM_INLINE fm_vec fm_log1p(fm_vec a) {
 /* The error grows with |b log a|, by about one unit in the last place for each unit of that. */
 FM_INLINE fm_vec fm_power(fm_vec a, fm_vec b) {
     fm_vec result = fm_exp(b * fm_log(a));
-    fm_bits rare = (fm_bits)(result != result);
+    fm_bits rare = (fm_bits)(result != result) | (fm_bits)((fm_bits)a == FM_SIGN_BIT);
     return fm_likely(!fm_any(rare)) ? result : fm_by_lane(FM_LIBM(pow), rare, a, b, result);
 }
 

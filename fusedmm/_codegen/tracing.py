@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._dtypes import result_dtype
 from .._typing import Array, DType
 from . import arithmetic, functions
 from . import graph as g
@@ -130,7 +131,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             return _INT64 if self._node.kind is Kind.INTEGER else np.dtype(bool)
         leaves = [n for n in g.in_order([self._node]) if n.op == "input" and n.kind is Kind.REAL]
         dtypes = [leaf.detail.dtype for leaf in leaves if leaf.side != SHARED or leaf.shape]
-        return np.dtype(np.result_type(*dtypes or [_FLOAT64]))
+        return result_dtype(tuple(dtypes) or (_FLOAT64,))
 
     def __repr__(self) -> str:
         return f"<traced {self._node.kind.name.lower()} values of shape {self.shape}>"

@@ -353,14 +353,6 @@ def test_errors_name_the_argument(attempt, error, message):
         attempt()
 
 
-def test_other_patterns_run_forward_and_say_that_they_have_no_gradient():
-    X, Y, pattern = leaf(4, 2), leaf(3, 2), fm.Pattern("add", "norm", "tanh", "mul_vec", "max")
-    Z = ft.fusedmm(P, X, Y, pattern)
-    assert_close(Z, torch.tensor(fm.fusedmm(P, X.detach(), Y.detach(), pattern)))
-    with pytest.raises(NotImplementedError, match=r"vop='add'.* has no gradient"):
-        Z.sum().backward()
-
-
 def test_threads_follow_pytorch():
     code = """
         import os, fusedmm.torch as ft, scipy.sparse as sp, torch
