@@ -1,7 +1,7 @@
 """Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra."""
 
 from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
-from ._aggregation import fusedmm, spmm
+from ._aggregation import fusedmm, spmm, spmv
 from ._attention import additive_attention, attention, edge_softmax
 from ._edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
 from ._graphs.embedding import embed, layout
@@ -10,6 +10,8 @@ from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._plan import Plan, plan
 from ._sampling import edge_dot, sddmm
 from ._schedule import Schedule
+from ._spgemm import spgemm
+from ._tune import tune
 
 __version__ = "0.1.0"
 
@@ -38,7 +40,10 @@ __all__ = [
     "read_graph",
     "rows",
     "sddmm",
+    "spgemm",
     "spmm",
+    "spmv",
+    "tune",
 ]
 
 # Pickles name these classes; the public path lets the private modules move.

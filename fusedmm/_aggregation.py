@@ -1,15 +1,15 @@
-"""The kernels that give one result per row: spmm and fusedmm."""
+"""The kernels that give one result per row: spmm, spmv and fusedmm."""
 
 import math
+from collections.abc import Callable
 
-import scipy.sparse
 from numpy.typing import ArrayLike
 
 from ._dense import as_features, check_out, check_same_width, edge_values, heads_of
 from ._dtypes import has_kernel, kernel_dtype, result_dtype
 from ._kernels import driver
 from ._launch import launch
-from ._pattern import AOp, Pattern, as_pattern, spmm_pattern
+from ._pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
 from ._sparse import Snapshot, Sparse, as_sparse
 from ._threads import thread_limit
 from ._typing import Array, SciPySparse
@@ -72,38 +72,71 @@ def spmm(
     """
     pattern = spmm_pattern(reduce)
     limit = thread_limit(workers)
-    sparse = as_sparse(A)
+    sparse = as_sparse(A, limit)
     x = as_features(X, "X", sparse, 1, (1, 2, 3))
     weights = edge_values(sparse, weighted, values, x.shape[1] if x.ndim > 1 else None)
-    shape = (sparse.shape[0], *x.shape[1:])
+    return _aggregated(sparse, x, "X", pattern, weights, values, out, limit)
 
-    uses_scipy = (
-        values is None
-        and weighted
-        and pattern.aop is AOp.SUM
-        and not has_kernel(result_dtype((x.dtype,), sparse.data.dtype))
-    )
-    if uses_scipy:
-        dtype = result_dtype((x.dtype,), sparse.data.dtype)
-    else:
-        names = ("X", "A" if values is None else "values")
+
+def spmv(
+    A: SciPySparse | Snapshot,
+    x: ArrayLike,
+    *,
+    out: Array | None = None,
+    workers: int | None = None,
+) -> Array:
+    """The product ``A @ x`` with a vector.
+
+    Time is O(m + nnz). For many products with one matrix, pass a `plan`.
+
+    Parameters
+    ----------
+    A : sparse array, sparse matrix or Plan, shape (m, n)
+    x : array_like, shape (n,)
+    out, workers
+        As for `spmm`.
+
+    Returns
+    -------
+    ndarray, shape (m,)
+        With the dtype that `spmm` would give.
+
+    Examples
+    --------
+    >>> import scipy.sparse as sp, fusedmm as fm
+    >>> fm.spmv(sp.csr_array([[0.0, 2.0], [1.0, 3.0]]), [1.0, 10.0])
+    array([20., 31.])
+    """
+    limit = thread_limit(workers)
+    sparse = as_sparse(A, limit)
+    vector = as_features(x, "x", sparse, 1, (1,))
+    return _aggregated(sparse, vector, "x", SPMM_PATTERNS["sum"], sparse.data, None, out, limit)
+
+
+def _aggregated(
+    A: Sparse, x: Array, name: str, pattern: Pattern, weights: Array | None, values: object,
+    out: Array | None, limit: Callable[[], int],
+) -> Array:  # fmt: skip
+    shape = (A.shape[0], *x.shape[1:])
+    dtype = result_dtype((x.dtype,), A.data.dtype)
+    is_plain = values is None and weights is not None and pattern.aop is AOp.SUM
+    if not is_plain:
+        names = (name, "A" if values is None else "values")
         dtype = kernel_dtype(names, x.dtype, None if weights is None else weights.dtype)
     if out is None:
         out = driver.empty(shape, dtype)
     else:
-        check_out(out, shape, dtype, sparse, X=x, values=None if values is None else weights)
-    if uses_scipy:
-        return _product_by_scipy(sparse, x, out)
-    launch("ROWS", sparse, pattern, x, x, weights, heads_of(weights), dtype, out, limit)
+        check_out(out, shape, dtype, A, **{name: x}, values=None if values is None else weights)
+    if not has_kernel(dtype):
+        return _product_by_scipy(A, x, out)
+    launch("ROWS", A, pattern, x, x, weights, heads_of(weights), dtype, out, limit)
     return out
 
 
 def _product_by_scipy(A: Sparse, X: Array, out: Array) -> Array:
     A.check()
-    data = A.data_by_row().astype(out.dtype, copy=False)
-    matrix = scipy.sparse.csr_array((data, A.indices, A.indptr), A.shape)
     flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
-    out[...] = (matrix @ flat).reshape(out.shape)
+    out[...] = (A.tocsr(out.dtype) @ flat).reshape(out.shape)
     return out
 
 
@@ -163,7 +196,7 @@ def fusedmm(
     """
     stages = as_pattern(pattern)
     limit = thread_limit(workers)
-    sparse = as_sparse(A)
+    sparse = as_sparse(A, limit)
     y = as_features(Y, "Y", sparse, 1, (2,))
     x = None
     if X is not None or stages._reads_x:

@@ -57,7 +57,7 @@ def edge_softmax(
     array([0.25, 0.75, 1.  ])
     """
     limit = thread_limit(workers)
-    sparse = as_sparse(A)
+    sparse = as_sparse(A, limit)
     given = as_scores(scores, sparse)
     dtype = kernel_dtype(("scores", "A"), given.dtype, None)
     if out is None:
@@ -149,7 +149,9 @@ def attention(
     """
     limit = thread_limit(workers)
     factor = None if scale is None else as_number(scale, "scale")
-    return _result(checked(as_sparse(A), Score.SCALED_DOT, Q, K, V, None, bias, factor), out, limit)
+    return _result(
+        checked(as_sparse(A, limit), Score.SCALED_DOT, Q, K, V, None, bias, factor), out, limit
+    )
 
 
 def additive_attention(
@@ -215,7 +217,7 @@ def additive_attention(
     limit = thread_limit(workers)
     score = Score.LEAKY_SUM if att is None else Score.LEAKY_DOT
     slope = as_number(negative_slope, "negative_slope")
-    return _result(checked(as_sparse(A), score, Q, K, V, att, bias, slope), out, limit)
+    return _result(checked(as_sparse(A, limit), score, Q, K, V, att, bias, slope), out, limit)
 
 
 @dataclasses.dataclass(slots=True)

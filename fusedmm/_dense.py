@@ -15,7 +15,7 @@ def as_dense(given: object, name: str) -> Array:
     elif scipy.sparse.issparse(given) or isinstance(given, Snapshot):
         raise TypeError(
             f"{name} is sparse ({type(given).__name__}); expected a dense array, such as a SciPy "
-            "matrix's .toarray() or .data. For spgemm, a product of two of them, use plan(A) @ B"
+            "matrix's .toarray() or .data. For a product of two of them, use spgemm"
         )
     else:
         refuse_gradient(given, name)
@@ -48,16 +48,16 @@ def check_same_width(X: Array, Y: Array) -> None:
         )
 
 
-def check_weighted(weighted: object) -> None:
-    if weighted is not True and not isinstance(weighted, bool | int | np.bool_):
-        raise TypeError(f"weighted is of type {type(weighted).__name__}; expected True or False")
+def check_flag(given: object, name: str) -> None:
+    if given is not True and not isinstance(given, bool | int | np.bool_):
+        raise TypeError(f"{name} is of type {type(given).__name__}; expected True or False")
 
 
 def edge_values(
     A: Sparse, weighted: bool, values: object = None, heads: int | None = None
 ) -> Array | None:
     """The values that a call multiplies by, in edge order; `heads` allows a second axis."""
-    check_weighted(weighted)
+    check_flag(weighted, "weighted")
     if values is None:
         return A.data if weighted else None
     if not weighted:

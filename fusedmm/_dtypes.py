@@ -16,6 +16,11 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and (dtype.name in ("float16", "bfloat16") or dtype == BFLOAT16_BITS)
 
 
+@functools.cache
+def name_of(element: DType) -> str:
+    return "bfloat16" if element.kind == "V" else element.name
+
+
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder()
 

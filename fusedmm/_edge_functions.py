@@ -60,21 +60,26 @@ def feature_tile_for(A: object, schedule: object) -> int:
 
 
 def _prepare(
-    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object
-) -> tuple[Call, Request]:
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object,
+    workers: int | None = None,
+) -> tuple[Call, Request]:  # fmt: skip
     feature_tile = feature_tile_for(A, schedule)
-    call = Call(as_sparse(A), fn, with_sides(operands), how, as_dense)
+    call = Call(as_sparse(A, thread_limit(workers)), fn, with_sides(operands), how, as_dense)
     return call, call.request(call.dtype(), feature_tile)
 
 
-def _run(call: Call, request: Request, out: Array | None, workers: int | None) -> Array:
+def _run(
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None,
+    out: Array | None, workers: int | None,
+) -> Array:  # fmt: skip
+    call, request = _prepare(A, fn, operands, how, schedule, workers)
     limit = thread_limit(workers)
     if out is None:
         out = driver.empty(call.shape, request.element)
     else:
         inputs = {f"operand {k}": array for k, array in enumerate(call.trace.arrays.values())}
         check_out(out, call.shape, request.element, call.A, **inputs)
-    forward(request, call.A, call.arrays, out, limit)
+    forward(request, call.A, call.arrays, out, limit, schedule)
     return out
 
 
@@ -127,7 +132,7 @@ def aggregate(
            [3., 4.],
            [0., 0.]])
     """
-    return _run(*_prepare(A, fn, operands, as_reduction(reduce), schedule), out, workers)
+    return _run(A, fn, operands, as_reduction(reduce), schedule, out, workers)
 
 
 def edgewise(
@@ -158,7 +163,7 @@ def edgewise(
     >>> fm.edgewise(A, lambda x, y: np.linalg.norm(y - x), fm.rows(X), fm.cols(X))
     array([5., 2., 5.])
     """
-    return _run(*_prepare(A, fn, operands, "edges", schedule), out, workers)
+    return _run(A, fn, operands, "edges", schedule, out, workers)
 
 
 def generated_source(

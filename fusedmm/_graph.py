@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from ._dtypes import FLOAT32, is_half
+from ._planner.planner import Planner, Structure
 from ._sparse import Sparse, from_coordinates
 from ._typing import Array
 
@@ -53,8 +54,9 @@ class Graph:
     """Nothing that a graph holds refers back to it, so it is freed as soon as it is dropped."""
 
     def __init__(self, sparse: Sparse, transposes: list[Sparse]) -> None:
-        if sparse.edge_ids is not None:
-            sparse.by_row = dataclasses.replace(sparse, data=sparse.data_by_row(), edge_ids=None)
+        if sparse.edge_ids is not None and sparse.by_row is None:
+            data = sparse.data_by_row()
+            sparse.by_row = dataclasses.replace(sparse, data=data, edge_ids=None, planner=None)
         self.sparse = sparse
         self._transposes = transposes  # one or none, shared by the graphs of this structure
         self._derived: dict[Hashable, Graph] = {}
@@ -66,8 +68,20 @@ class Graph:
         return cls(_snapshot(A, _stored_values(A.data)), [])
 
     def with_values(self, values: Array) -> "Graph":
-        sparse = dataclasses.replace(self.sparse, data=_stored_values(values), by_row=None)
+        planner, data = self.sparse.planner, _stored_values(values)
+        sparse = dataclasses.replace(self.sparse, data=data, by_row=None)
+        sparse.planner = planner and planner.for_other_values()
         return Graph(sparse, self._transposes)
+
+    def with_planner(self, planner: Planner) -> "Graph":
+        """Without one, a graph runs plain kernels, which suits those that are used only once."""
+        return Graph(dataclasses.replace(self.sparse, planner=planner), self._transposes)
+
+    def with_more_edges(self, A: Sparse) -> "Graph":
+        """The graph of a matrix that is much like this one."""
+        graph, planner = Graph.copy_of(A), self.sparse.planner
+        graph.sparse.planner = planner and planner.for_derived(Structure.of(graph.sparse), True)
+        return graph
 
     def derived(self, key: Hashable, derive: Callable[["Graph"], "Graph"]) -> "Graph":
         if key not in self._derived:
@@ -79,12 +93,18 @@ class Graph:
         return self.derived("transposed", Graph._transpose)
 
     def _transpose(self) -> "Graph":
-        (m, n), data = self.sparse.shape, self.sparse.data
+        (m, n), data, planner = self.sparse.shape, self.sparse.data, self.sparse.planner
         if not self._transposes:
             rows, columns = self.sparse.coordinates()
             flipped = from_coordinates((n, m), columns, rows, data)
             self._transposes.append(_snapshot(flipped, np.empty(0)))
-        return Graph(dataclasses.replace(self._transposes[0], data=data), [])
+        shared = self._transposes[0]
+        sparse = dataclasses.replace(shared, data=data, planner=None)
+        if planner is not None:
+            shared.planner = shared.planner or Planner(Structure.of(shared))
+            is_alike = m == n and np.array_equal(shared.indptr, self.sparse.indptr)
+            sparse.planner = planner.for_derived(shared.planner.structure, is_alike)
+        return Graph(sparse, [])
 
     def new_handle(self) -> Array:
         """An array that names this graph and keeps it alive, for code that passes only arrays."""

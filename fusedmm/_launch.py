@@ -2,18 +2,27 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from ._dtypes import FLOAT32, real_dtype
+from ._dtypes import FLOAT32, name_of, real_dtype
 from ._kernels import driver, kernels_for
-from ._pattern import Pattern
+from ._pattern import SPMM_PATTERNS, AOp, Pattern, ROp
+from ._planner.layouts import Part
+from ._planner.planner import Layout
+from ._planner.strategies import Work, family_of
 from ._sparse import Sparse, changed_meanwhile
 from ._typing import Array, DType
 
 _Maybe = TypeVar("_Maybe", Array, Array | None)
+
+_PRODUCT = SPMM_PATTERNS["sum"]._codes
+_BY_ROW = ("ROWS", "VECTOR")  # these need no edge's id but to find its value
+_FAMILIES = {"VECTOR": "vector", "ROWS": "sum", "EDGES": "dots", "ATTENTION": "attention"}
+# These prefetch by themselves, and do so little for an edge or step that tasks must be longer.
+_STREAMING_TASK_COSTS = {"VECTOR": 16384, "SLICES": 4096, "DIAGONALS": 4096}
 
 
 def plain_rows(features: _Maybe, dtype: DType) -> _Maybe:
@@ -75,6 +84,75 @@ class Extras:
     seed: int = 0
 
 
+def _is_vector(y: Array) -> bool:
+    return y.size == len(y) < 2**31 and y.itemsize > 2
+
+
+def _tile_of(array: _Maybe, tile: slice) -> _Maybe:
+    return None if array is None else array.reshape(len(array), -1)[:, tile]
+
+
+@dataclasses.dataclass(slots=True)
+class _Call:
+    """A kernel with operands that it can read."""
+
+    kernel: str
+    pattern: Pattern
+    x: Array | None
+    y: Array | None
+    values: Array | None
+    heads: int
+    element: DType
+    out: Array | None
+    extras: Extras | None
+
+    def work(self, is_product: bool) -> Work | None:
+        """None if no layout serves it."""
+        y, extras, pattern = self.y, self.extras, self.pattern
+        if y is None or (family := _FAMILIES.get(self.kernel)) is None:
+            return None
+        width = y.size // len(y)
+        if self.kernel == "ROWS":
+            is_featurewise = pattern.rop is ROp.NONE and self.heads == 1
+            family = family_of(is_featurewise, pattern.aop in (AOp.MAX, AOp.MIN))
+        elif extras is not None and extras.y is not None and extras.y is not y:
+            width += extras.y.size // len(y)
+        return Work(family, width, name_of(self.element), is_product)
+
+    def pieces(self, layout: Layout) -> Iterator[tuple["_Call", Part]]:
+        """The calls that together do this one, in order."""
+        assert self.y is not None
+        extras, tile = self.extras, layout.strategy.feature_tile
+        if extras is not None and extras.notes is None and len(layout.parts) > 1:
+            notes = driver.empty((layout.parts[0].shape[0], 2, self.heads), self.element)
+            extras = dataclasses.replace(extras, notes=notes)
+        for first in range(0, self.y.size // len(self.y), tile) if tile else (0,):
+            x, y, out = self.x, self.y, self.out
+            if tile:
+                features = slice(first, first + tile)
+                x, y, out = _tile_of(x, features), _tile_of(y, features), _tile_of(out, features)
+            for part in layout.parts:
+                more = extras
+                if extras is not None and extras.y is not None:
+                    more = dataclasses.replace(extras, y=extras.y[part.columns])
+                operands = x, y[part.columns], self.values, self.heads, self.element, out, more
+                yield _Call(part.kernel or self.kernel, self.pattern, *operands), part
+
+    def run(
+        self, A: Sparse | Part, limit: Callable[[], int], indices_copy: Array | None,
+        prefetch: int | None = None,
+    ) -> bool:  # fmt: skip
+        kernels = kernels_for(self.element)
+        kernel, inner = getattr(kernels, self.kernel), None
+        if type(A) is Part:
+            kernel, inner = kernels.PLACED if A.is_placed else kernel, kernel
+        least_cost = _STREAMING_TASK_COSTS.get(self.kernel, 0)
+        return driver.run(
+            kernel, A, self.pattern._codes, self.x, self.y, self.values, self.out, self.heads,
+            limit, indices_copy, self.extras, inner, 0 if least_cost else prefetch, least_cost,
+        )  # fmt: skip
+
+
 def launch(
     kernel: str,
     A: Sparse,
@@ -99,12 +177,13 @@ def launch(
         if indices_copy is not None:
             indices_copy[...] = A.indices
         return
-    if A.by_row is not None and kernel == "ROWS" and (values is None or values is A.data):
-        A = A.by_row
-        values = None if values is None else A.data
 
     y = plain_rows(Y, element)
     x = y if X is Y else plain_rows(X, element)
+    is_own = values is A.data
+    is_product = kernel == "ROWS" and heads == 1 and pattern._codes == _PRODUCT
+    if is_product and y is not None and _is_vector(y):
+        kernel, y = "VECTOR", np.ascontiguousarray(y)
     target = writable(out)
     prepared = None
     if extras is not None:
@@ -117,21 +196,25 @@ def launch(
             edge_out=writable(extras.edge_out),
             att=_flat_reals(extras.att, element),
         )
-    if not driver.run(
-        getattr(kernels_for(element), kernel),
-        A,
-        pattern._codes,
-        x if pattern._reads_x else None,
-        y if pattern._reads_y else None,
-        _readable(values),
-        target,
-        heads,
-        thread_limit,
-        indices_copy,
-        prepared,
-    ):
-        A.check()
-        raise changed_meanwhile()
+    x, y = x if pattern._reads_x else None, y if pattern._reads_y else None
+    call = _Call(kernel, pattern, x, y, _readable(values), heads, element, target, prepared)
+
+    work = None if A.planner is None else call.work(is_product and is_own)
+    if A.planner and work and (layout := A.planner.layout_for(work)):
+        if indices_copy is not None:
+            indices_copy[...] = A.indices
+        for piece, part in call.pieces(layout):
+            if is_own and values is not None and kernel in _BY_ROW:
+                part, piece.values = A.planner.with_values(part, values, work)
+            is_sound = piece.run(part, thread_limit, None, layout.strategy.prefetch)
+            assert is_sound, "a plan's structure has been checked"
+    else:
+        if A.by_row is not None and kernel in _BY_ROW and (values is None or is_own):
+            A = A.by_row
+            call.values = _readable(A.data) if is_own else None
+        if not call.run(A, thread_limit, indices_copy):
+            A.check()
+            raise changed_meanwhile()
     deliver(target, out)
     if extras is not None and prepared is not None:
         deliver(prepared.out, extras.out)

@@ -1,7 +1,6 @@
 """Plans: validated snapshots of a sparse matrix."""
 
 import dataclasses
-import re
 import weakref
 from typing import Any, cast
 
@@ -10,33 +9,41 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
-from . import _kernels
 from ._aggregation import spmm
 from ._dense import as_dense
 from ._graph import Graph
+from ._planner import records, report
+from ._planner.planner import Planner, Structure
+from ._planner.strategies import Strategy
 from ._schedule import Schedule, as_schedule
 from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
+from ._spgemm import spgemm
 from ._typing import Array, SciPySparse
 
-_PICKLE_VERSION = 2  # 1 had no schedule
+_PICKLE_VERSION = 2  # 1 had no schedule and no tuning
 
 
 def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Plan":
     """Check a matrix once and keep a snapshot that every function takes in its place.
 
-    A plan saves converting CSC, COO and other formats at each call, and fixes the order of the
-    edges: SciPy may sort a matrix in place, but nothing changes a plan.
+    On first use for an operation, width and dtype, a plan picks a layout by a cost model, builds it
+    and keeps it. It also saves converting CSC, COO and other formats at each call, and fixes the
+    order of the edges: SciPy may sort a matrix in place, but nothing changes a plan.
 
     Parameters
     ----------
     A : sparse array, sparse matrix, PyTorch CSR or COO tensor, or Plan
         It is copied, so later changes to it do not reach the plan.
     schedule : Schedule, optional
-        For `aggregate` and `edgewise`, unless the call gives its own.
+        Overrides the tiles and blocks that the plan would choose.
 
     Returns
     -------
     Plan
+
+    See Also
+    --------
+    tune : Choose by measuring.
 
     Examples
     --------
@@ -48,16 +55,17 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     array([20.,  3.])
     """
     chosen = as_schedule(schedule)
-    if not isinstance(A, Plan):
-        return Plan._of(Graph.copy_of(as_sparse(A)), chosen)
-    return A if chosen is None else Plan._of(A._graph, chosen)
+    given = A if isinstance(A, Plan) else Plan(A)
+    if chosen is None:
+        return given
+    return given._with(Planner(given._planner.structure, chosen, given._planner.records))
 
 
 class Plan(Snapshot, LinearOperator):
     """A validated snapshot of a sparse matrix, made by `plan`.
 
     It is a `scipy.sparse.linalg.LinearOperator`, it pickles, and it may be used from many threads
-    at once. ``P @ X`` is `spmm`. With a sparse `B`, ``P @ B`` is SciPy's product as a `csr_array`.
+    at once. ``P @ X`` is `spmm`. With a sparse `B`, ``P @ B`` is `spgemm`.
 
     Attributes
     ----------
@@ -71,13 +79,21 @@ class Plan(Snapshot, LinearOperator):
         self._adopt(Graph.copy_of(as_sparse(A)))
 
     @staticmethod
-    def _of(graph: Graph, schedule: Schedule | None = None) -> "Plan":
-        return object.__new__(Plan)._adopt(graph, schedule)
+    def _of(graph: Graph) -> "Plan":
+        return object.__new__(Plan)._adopt(graph)
 
-    def _adopt(self, graph: Graph, schedule: Schedule | None = None) -> "Plan":
+    def _with(self, planner: Planner) -> "Plan":
+        return Plan._of(self._graph.with_planner(planner))
+
+    def _forced(self, strategy: Strategy) -> "Plan":
+        """A plan that uses this strategy wherever it applies, with layouts of its own."""
+        return self._with(Planner(self._planner.structure.apart(), forced=strategy))
+
+    def _adopt(self, graph: Graph) -> "Plan":
         sparse = graph.sparse
+        sparse.planner = self._planner = sparse.planner or Planner(Structure.of(sparse))
         LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)  # type: ignore[call-arg]
-        self._graph, self._sparse, self._schedule = graph, sparse, schedule
+        self._graph, self._sparse, self._schedule = graph, sparse, self._planner.schedule
         self._handle = graph.new_handle()  # made now, as torch.compile could not make it later
         self._transposed: Plan | None = None
         self._transposed_from: weakref.ref[Plan] | None = None  # weak: a cycle would hold memory
@@ -100,7 +116,7 @@ class Plan(Snapshot, LinearOperator):
         if original is not None:
             return original
         if self._transposed is None:
-            transposed = Plan._of(self._graph.transposed(), self._schedule)
+            transposed = Plan._of(self._graph.transposed())
             transposed._transposed_from = weakref.ref(self)
             self._transposed = transposed
         return self._transposed
@@ -130,22 +146,15 @@ class Plan(Snapshot, LinearOperator):
         values = as_dense(w, "w")
         if values.shape != (self.nnz,):
             raise ValueError(f"w has shape {values.shape}; expected ({self.nnz},), one per edge")
-        return Plan._of(self._graph.with_values(values), self._schedule)
+        return Plan._of(self._graph.with_values(values))
 
     def explain(self) -> str:
-        """Describe the matrix, its layout and the kernels that will run on it."""
-        sparse = self._sparse
-        lengths = np.diff(sparse.indptr)
-        order = "CSR's" if sparse.edge_ids is None else "the source's, through a permutation"
-        return (
-            f"matrix           {self.shape[0]:,} x {self.shape[1]:,}, {self.nnz:,} edges, "
-            f"{self.dtype}\n"
-            f"row lengths      mean {self.nnz / max(len(lengths), 1):.1f}, "
-            f"longest {lengths.max(initial=0):,}, {np.count_nonzero(lengths == 0):,} empty\n"
-            f"layout           plain CSR, {sparse.indices.dtype} indices\n"
-            f"edge order       {order}\n"
-            f"instruction set  {_kernels.instruction_set}"
-        )
+        """Describe the matrix, and each kind of call that the plan has met or was tuned for.
+
+        For each it lists the candidates with their predicted and measured times, the choice, and
+        the number of calls after which building its layout has paid.
+        """
+        return report.explanation(self._sparse, self._planner)
 
     def __matmul__(self, other: Any) -> Any:
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
@@ -156,19 +165,11 @@ class Plan(Snapshot, LinearOperator):
 
     def __rmatmul__(self, other: Any) -> Any:
         if scipy.sparse.issparse(other):
-            return Plan(cast(SciPySparse, other)) @ self.tocsr()
+            return spgemm(cast(SciPySparse, other), self)
         return super().__rmatmul__(other)
 
     def _matmat(self, X: Any) -> Any:
-        if not scipy.sparse.issparse(X):
-            return spmm(self, X)
-        try:
-            B = Plan(cast(SciPySparse, X))
-        except ValueError as error:  # the checks call every matrix A
-            raise ValueError(re.sub(r"\bA\b", "B", str(error))) from None
-        if B.shape[0] != self.shape[1]:
-            raise ValueError(f"B has shape {B.shape}; expected ({self.shape[1]}, k)")
-        return self.tocsr() @ B.tocsr()
+        return spgemm(self, cast(SciPySparse, X)) if scipy.sparse.issparse(X) else spmm(self, X)
 
     def _matvec(self, x: Array) -> Array:
         return spmm(self, x)
@@ -189,6 +190,7 @@ class Plan(Snapshot, LinearOperator):
             "edge_ids": sparse.edge_ids,
             "data": sparse.data,
             "schedule": self._schedule and dataclasses.asdict(self._schedule),
+            "tuned": records.as_plain(self._planner.records),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -205,7 +207,9 @@ class Plan(Snapshot, LinearOperator):
             edge_ids = as_indices(edge_ids, "the edge order")
             _check_permutation(edge_ids, len(data))
         graph = Graph.copy_of(Sparse(shape, len(data), indptr, indices, data, edge_ids))
-        self._adopt(graph, Schedule(**state["schedule"]) if state.get("schedule") else None)
+        schedule = Schedule(**state["schedule"]) if state.get("schedule") else None
+        tuned = records.from_plain(state.get("tuned", []))
+        self._adopt(graph.with_planner(Planner(Structure.of(graph.sparse), schedule, tuned)))
 
 
 def _check_permutation(edge_ids: Array, nnz: int) -> None:

@@ -56,7 +56,7 @@ def edge_dot(
     array([25., 11.])
     """
     limit = thread_limit(workers)
-    sparse = as_sparse(A)
+    sparse = as_sparse(A, limit)
     x, y = as_features(X, "X", sparse, 0, (2, 3)), as_features(Y, "Y", sparse, 1, (2, 3))
     check_same_width(x, y)
     dtype = kernel_dtype(("X", "Y", "A"), x.dtype, y.dtype, None)
@@ -116,7 +116,7 @@ def sddmm(
            [ 0., 25.]])
     """
     limit = thread_limit(workers)
-    sparse = as_sparse(A)
+    sparse = as_sparse(A, limit)
     x, y = as_features(X, "X", sparse, 0, (2,)), as_features(Y, "Y", sparse, 1, (2,))
     check_same_width(x, y)
     weights = edge_values(sparse, weighted)

@@ -7,9 +7,9 @@ from ._dense import as_count
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Tile sizes for `aggregate` and `edgewise`. 0 is off, and None leaves the choice to fusedmm.
+    """Sizes of tiles and blocks, for a plan or a call. 0 is off, and None leaves it to fusedmm.
 
-    A schedule can change a result only by rounding.
+    A schedule can change a result only by rounding, and is ignored where it does not apply.
 
     Parameters
     ----------
@@ -18,7 +18,8 @@ class Schedule:
         in use fit the cache. It applies where each part of the result needs only its own part of
         the features.
     column_block : int, optional
-        Columns in a block. It is checked and kept, but no kernel cuts the columns into blocks.
+        Walk the graph in blocks of this many columns, widened if there would be over 64. It applies
+        to float32 and float64, and under "max" and "min" only if each row's columns are sorted.
 
     Examples
     --------

@@ -1,20 +1,25 @@
 """A sparse matrix as the kernels read it: CSR, plus each edge's place in the caller's order."""
 
 import dataclasses
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
 
 from ._dtypes import is_number
-from ._kernels import group_by_row
+from ._kernels import group_by_row, reordered
 from ._tensors import constant_array, index_arrays, is_sparse_tensor, refuse_gradient, stored_values
-from ._typing import Array
+from ._threads import default_threads
+from ._typing import Array, DType
+
+if TYPE_CHECKING:
+    from ._planner.planner import Planner
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1
-_CSR_STATE = frozenset(vars(scipy.sparse.csr_array(np.ones((1, 1)))))
-_CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
+_CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -29,6 +34,7 @@ class Sparse:
     edge_ids: Array | None = None  # where in `data` each of `indices` is; None for the same place
     source: Any = None  # the caller's SciPy matrix
     by_row: "Sparse | None" = None  # a plan's twin with `data` in CSR's order
+    planner: "Planner | None" = None  # a plan's
 
     def check(self) -> None:
         _check_indptr(self.indptr)
@@ -44,10 +50,15 @@ class Sparse:
             return [source.data, source.indices, source.indptr]
         return [source.data] if source.format == "dia" else []
 
-    def data_by_row(self) -> Array:
+    def data_by_row(self, limit: Callable[[], int] = default_threads) -> Array:
         if self.by_row is not None:
             return self.by_row.data
-        return self.data if self.edge_ids is None else self.data[self.edge_ids]
+        return self.data if self.edge_ids is None else reordered(self.data, self.edge_ids, limit)
+
+    def tocsr(self, dtype: DType) -> scipy.sparse.csr_array:
+        """It may share its arrays with this."""
+        data = self.data_by_row(lambda: 1).astype(dtype, copy=False)
+        return scipy.sparse.csr_array((data, self.indices, self.indptr), self.shape)
 
     def coordinates(self) -> tuple[Array, Array]:
         """New arrays of each edge's row and column, in edge order."""
@@ -62,13 +73,9 @@ class Sparse:
     def csr_like(self, data: Array, indices: Array) -> scipy.sparse.csr_array:
         """A CSR array of `data` and a copy of the indices, both of which it takes over."""
         indptr = self.indptr.copy()
-        if type(self.source) not in _CSR_TYPES or indptr.dtype != indices.dtype:
+        if indptr.dtype != indices.dtype:
             return scipy.sparse.csr_array((data, indices, indptr), self.shape)
-        # As unpickling does. The constructor's checks would take longer than a small kernel.
-        result: scipy.sparse.csr_array = object.__new__(scipy.sparse.csr_array)
-        state = {key: value for key, value in vars(self.source).items() if key in _CSR_STATE}
-        vars(result).update(state, data=data, indices=indices, indptr=indptr)
-        return result
+        return trusted_csr(data, indices, indptr, self.shape)
 
     def reordered_like(self, data: Array) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
         """A CSC or COO array with these entries in edge order, that shares only `data`."""
@@ -87,33 +94,53 @@ class Snapshot:
     _schedule: Any
 
 
-def as_sparse(A: Any) -> Sparse:
+def trusted_csr(
+    data: Array, indices: Array, indptr: Array, shape: tuple[int, int]
+) -> scipy.sparse.csr_array:
+    """As unpickling does. The constructor's checks would take longer than a small kernel."""
+    result: scipy.sparse.csr_array = object.__new__(scipy.sparse.csr_array)
+    vars(result).update(_CSR_STATE, _shape=shape, data=data, indices=indices, indptr=indptr)
+    return result
+
+
+def checked_sparse(given: Any, name: str, limit: Callable[[], int]) -> Sparse:
+    """For code that trusts every index. Errors call the matrix by that name."""
+    try:
+        sparse = as_sparse(given, limit)
+        if not isinstance(given, Snapshot):
+            sparse.check()
+    except (TypeError, ValueError) as error:
+        raise type(error)(re.sub(r"\bA\b", name, str(error))) from None
+    return sparse
+
+
+def as_sparse(A: Any, limit: Callable[[], int] = default_threads) -> Sparse:
     if isinstance(A, Snapshot):
         return A._sparse
     if scipy.sparse.issparse(A):
-        return _from_scipy(A)
+        return _from_scipy(A, limit)
     if is_sparse_tensor(A):
         refuse_gradient(A, "A")
-        return from_tensor(A, constant_array(stored_values(A)))
+        return from_tensor(A, constant_array(stored_values(A)), limit)
     raise TypeError(
         f"A is of type {type(A).__name__}; expected a SciPy sparse array or matrix, a PyTorch "
         "sparse tensor, or a Plan"
     )
 
 
-def from_tensor(A: Any, data: Array) -> Sparse:
+def from_tensor(A: Any, data: Array, limit: Callable[[], int] = default_threads) -> Sparse:
     """The structure of a PyTorch sparse tensor, with these values."""
     lines, columns = index_arrays(A)
     shape = A.shape[0], A.shape[1]
     if A.is_sparse:
         return from_coordinates(
-            shape, as_indices(lines, "A"), as_indices(columns, "A"), _data(data)
+            shape, as_indices(lines, "A"), as_indices(columns, "A"), _data(data), limit
         )
     indptr, indices, data = compressed(lines, columns, data, shape[0])
     return Sparse(shape, len(data), indptr, indices, data)
 
 
-def _from_scipy(A: Any) -> Sparse:
+def _from_scipy(A: Any, limit: Callable[[], int]) -> Sparse:
     shape, layout = A.shape, A.format
     if len(shape) != 2:
         raise ValueError(f"A has shape {shape}; expected two dimensions")
@@ -123,7 +150,7 @@ def _from_scipy(A: Any) -> Sparse:
     if layout == "csc":
         indptr, rows, data = compressed(A.indptr, A.indices, A.data, shape[1])
         _check_indptr(indptr)
-        sparse = from_coordinates(shape, rows, _expand(indptr), data)
+        sparse = _grouped(shape, rows, indptr, True, data, limit)
     elif layout == "coo":
         rows, columns, data = as_indices(A.row, "A.row"), as_indices(A.col, "A.col"), _data(A.data)
         if not len(rows) == len(columns) == len(data):
@@ -131,10 +158,10 @@ def _from_scipy(A: Any) -> Sparse:
                 f"A.row, A.col and A.data have {len(rows)}, {len(columns)} and {len(data)} "
                 "entries; expected the same number"
             )
-        sparse = from_coordinates(shape, rows, columns, data)
+        sparse = from_coordinates(shape, rows, columns, data, limit)
     else:
         _check_convertible(A)
-        sparse = _from_scipy(A.tocsr())
+        sparse = _from_scipy(A.tocsr(), limit)
     sparse.source = A
     return sparse
 
@@ -158,17 +185,26 @@ def compressed(indptr: Any, indices: Any, data: Any, lines: int) -> tuple[Array,
     return indptr, indices[:nnz], data[:nnz]
 
 
-def from_coordinates(shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Sparse:
+def from_coordinates(
+    shape: tuple[int, int], rows: Array, columns: Array, data: Array,
+    limit: Callable[[], int] = default_threads,
+) -> Sparse:  # fmt: skip
     """Group edges by row; within a row they keep their order."""
-    nnz = len(data)
-    dtype = np.result_type(rows, columns, _INT64 if nnz > _INT32_MAX else _INT32)
-    indptr = np.zeros(shape[0] + 2, dtype)
-    indices, edge_ids = np.empty(nnz, dtype), np.empty(nnz, dtype)
-    rows, columns = rows.astype(dtype, copy=False), columns.astype(dtype, copy=False)
-    if not group_by_row(rows, columns, indptr, indices, edge_ids):
+    return _grouped(shape, rows, columns, False, data, limit)
+
+
+def _grouped(
+    shape: tuple[int, int], rows: Array, columns: Array, is_compressed: bool, data: Array,
+    limit: Callable[[], int],
+) -> Sparse:  # fmt: skip
+    dtype = np.result_type(rows, columns, _INT64 if len(columns) > _INT32_MAX else _INT32)
+    rows, columns = np.require(rows, dtype, ["C", "A"]), np.require(columns, dtype, ["C", "A"])
+    grouped = group_by_row(shape[0], rows, columns, is_compressed, limit)
+    if grouped is None:
         _check_range(rows, shape[0], "row")
         raise changed_meanwhile()
-    return Sparse(shape, nnz, indptr[:-1], indices, data, edge_ids)
+    indptr, indices, edge_ids = grouped
+    return Sparse(shape, len(data), indptr, indices, data, edge_ids)
 
 
 def changed_meanwhile() -> ValueError:

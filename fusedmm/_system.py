@@ -1,7 +1,10 @@
-"""What the operating system allows this process: a CPU quota, memory, and threads after a fork."""
+"""What the operating system allows this process: CPU time, caches, memory, threads after a fork."""
 
+import functools
 import math
 import os
+import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -58,6 +61,22 @@ def memory_bytes(process: Path = Path("/proc/self")) -> int:
     ]
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([machine, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
+def cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> dict[int, int]:
+    """The size of each level's data cache; empty where the system does not say."""
+    return {
+        int(_read(cache / "level")): 1024 * int(size.removesuffix("K"))
+        for cache in cpu.glob("cache/index*")
+        if (size := _read(cache / "size").strip()) and "Instruction" not in _read(cache / "type")
+    }
+
+
+@functools.cache
+def cpu_name() -> str:
+    first = _read(Path("/proc/cpuinfo")).partition("\n\n")[0]
+    fields = re.findall(r"^(?:model name|cpu family|model|CPU part)\s*: (.*)", first, re.MULTILINE)
+    return " ".join([platform.machine(), *fields])
 
 
 def _forked_with_openmp_loaded() -> bool:

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from support import assert_same_bits, each_kernel, features, matrix, run
 
 import fusedmm as fm
+from fusedmm import _spgemm, _system
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("isa")]
 
@@ -43,3 +44,26 @@ def test_more_than_two_to_the_31_edges():
     X = np.float16([[1], [10]])
     assert_same_bits(fm.spmm(A, X), np.float16([[5], [32]]))
     assert_same_bits(fm.edge_dot(A, X, X)[-3:], np.float16([1, 10, 100]))
+
+
+def test_a_product_of_int32_matrices_with_over_two_to_the_31_entries(isa, tmp_path, monkeypatch):
+    """The result takes 26 GB, so it goes to files."""
+    if isa != "baseline":
+        pytest.skip("spgemm is the same on every instruction set")
+
+    def in_a_file(count, dtype):
+        return np.asarray(np.memmap(tmp_path / dtype.name, dtype, "w+", shape=count))
+
+    monkeypatch.setattr(_spgemm, "_reserve", in_a_file)
+    monkeypatch.setattr(_system, "memory_bytes", lambda: 2**35)
+    side = 46_341
+    column = sp.csr_array(np.float32(np.arange(side) % 7 + 1)[:, None])
+    assert column.indices.dtype == np.int32
+    C = fm.spgemm(column, column.T)
+    assert (C.nnz, C.indices.dtype, C.indptr.dtype) == (side**2, np.int64, np.int64)
+    for row in (0, side // 2, side - 1):
+        own = slice(C.indptr[row], C.indptr[row + 1])
+        np.testing.assert_array_equal(C.indices[own], np.arange(side))
+        np.testing.assert_array_equal(C.data[own], column.data * column.data[row])
+    for file in tmp_path.iterdir():
+        file.unlink()

@@ -11,6 +11,7 @@ import threading
 
 import numpy as np
 import pytest
+import reference
 import threadpoolctl
 from support import (
     assert_same_bits,
@@ -24,6 +25,7 @@ from support import (
 
 import fusedmm as fm
 from fusedmm import _system, _threads
+from fusedmm._sparse import as_sparse
 
 needs_two_cores = pytest.mark.skipif(_threads.usable_cores() < 2, reason="needs two cores")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -236,3 +238,16 @@ def test_a_call_releases_the_gil(workers):
         stop.set()
         watcher.join()
     assert seen_half_done.is_set()
+
+
+@needs_openmp
+@pytest.mark.parametrize("layout", ["csc", "coo"])
+def test_conversion_on_many_threads_keeps_the_edge_order(layout):
+    A = matrix([0, 900, 3] * 300, 700).tocsc().asformat(layout)
+    rows, columns, _ = reference.edges(A)
+    order = np.argsort(rows, kind="stable")
+    for threads in (1, 3, 8):
+        sparse = as_sparse(A, lambda threads=threads: threads)
+        np.testing.assert_array_equal(sparse.edge_ids, order)
+        np.testing.assert_array_equal(sparse.indices, columns[order])
+        np.testing.assert_array_equal(sparse.indptr, np.searchsorted(rows[order], range(901)))

@@ -16,9 +16,9 @@ import scipy.sparse
 import scipy.special
 
 from .._threads import default_threads
+from .._timing import Call
 from .._typing import Array
 from .inputs import Inputs
-from .timing import Call
 
 Ways = dict[str, list[Call]]
 Peer = Callable[[Inputs], Ways]
@@ -107,7 +107,7 @@ def _dgl(inputs: Inputs) -> Ways:
     }
 
 
-def _start_mkl() -> None:
+def start_mkl() -> None:
     # pip puts the library where the loader does not look. GNU threading shares our runtime.
     for library in sorted(Path(sys.prefix, "lib").glob("libmkl_rt.so.*")):
         os.environ.setdefault("MKL_RT", str(library))
@@ -126,7 +126,7 @@ def _start_dgl() -> None:
 
 
 _OPTIONAL_PEERS = (
-    ("MKL", "sparse_dot_mkl", _start_mkl, _mkl),
+    ("MKL", "sparse_dot_mkl", start_mkl, _mkl),
     ("PyTorch", "torch", _start_torch, _torch),
     ("DGL", "dgl", _start_dgl, _dgl),
 )

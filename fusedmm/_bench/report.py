@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import scipy.sparse
 
+from .._timing import Call, fastest, race
 from .inputs import random_inputs
 from .peers import Peer, Ways
-from .timing import Call, fastest, race
 from .works import check_agreement, limit_call, our_calls
 
 LEGEND = (

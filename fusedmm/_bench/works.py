@@ -12,9 +12,9 @@ from .._kernels import driver, kernels_for
 from .._sampling import sddmm
 from .._sparse import as_sparse
 from .._threads import default_threads
+from .._timing import Call, fastest
 from .._typing import Array
 from .inputs import Inputs
-from .timing import Call, fastest
 
 _LIMIT_DISTANCES = (0, 4, 8, 16, 32, 64)
 

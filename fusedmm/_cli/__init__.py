@@ -14,8 +14,8 @@ from .. import __version__, _kernels, _system, _threads
 from .._bench import report
 from .._bench.inputs import power_law_graph
 from .._bench.peers import installed_peers
-from . import graphs
-from .reading import add_reading_options, read
+from . import graphs, tuning
+from .reading import add_reading_options, positive_integer, read
 
 
 def _threads_line() -> str:
@@ -59,12 +59,6 @@ def _bench(given: argparse.Namespace) -> None:
         print("To compare with MKL and PyTorch too, install the extra: fusedmm[peers].")
 
 
-def _width(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"got {text!r}; expected a positive integer")
-    return int(text)
-
-
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
@@ -91,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument(
         "--width",
-        type=_width,
+        type=positive_integer,
         action="append",
         metavar="D",
         help="features per vertex; may be repeated (default: 32 and 128)",
@@ -100,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.set_defaults(run=_bench)
 
     graphs.add_commands(commands)
+    tuning.add_command(commands)
     return parser
 
 

@@ -11,6 +11,12 @@ from .._graphs.reading import read_file
 _OPTIONS = ("directed", "delimiter", "header", "columns", "decimal", "encoding")
 
 
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"got {text!r}; expected a positive integer")
+    return int(text)
+
+
 def _columns(text: str) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in next(csv.reader([text]), [])]
 

@@ -10,8 +10,9 @@ from .._kernels import driver, kernels_for
 from .._launch import deliver, plain_rows, writable
 from .._sparse import Sparse, changed_meanwhile
 from .._typing import Array
-from . import blockwise, compiler, library
+from . import blockwise, column_blocks, compiler, library
 from . import graph as g
+from .column_blocks import LayOut
 from .graph import SHARED, Node
 from .interpreter import compute_each
 from .passes import Pass
@@ -55,14 +56,17 @@ class Executable:
 
     def _launch(
         self, work: Pass, A: Sparse, inputs: list[Array], outputs: Sequence[Array],
-        notes: Array | None, limit: Limit,
+        notes: Array | None, limit: Limit, lay_out: LayOut | None,
     ) -> None:  # fmt: skip
         if self._target is None:
             blockwise.run(work, A, inputs, outputs, notes)
             return
         kernel, stages = kernels_for(work.element).GENERATED, self._addresses[id(work)]
         arrays = [*inputs, *outputs] if notes is None else [*inputs, *outputs, notes]
-        totals = driver.run_generated(kernel, A, stages, arrays, notes, limit)
+        if lay_out and (layout := lay_out(work)):
+            totals = column_blocks.run(work, layout, stages, arrays, limit)
+        else:
+            totals = driver.run_generated(kernel, A, stages, arrays, notes, limit)
         if totals is None:
             A.check()
             blockwise.check_indices(work, A, inputs)
@@ -75,8 +79,9 @@ class Executable:
                     start += out.size
 
     def _launch_tile(
-        self, tile: Tile, A: Sparse, inputs: list[Array], out: Array, limit: Limit
-    ) -> None:
+        self, tile: Tile, A: Sparse, inputs: list[Array], out: Array, limit: Limit,
+        lay_out: LayOut | None,
+    ) -> None:  # fmt: skip
         def part(array: Array) -> Array:
             rows = array.reshape(len(array), -1)
             step = rows.shape[1] // tile.groups
@@ -86,15 +91,16 @@ class Executable:
             part(array).reshape(len(array), *leaf.shape) if k in tile.cut else array
             for k, (leaf, array) in enumerate(zip(tile.work.inputs, inputs, strict=True))
         ]
-        self._launch(tile.work, A, inputs, [part(out)], None, limit)
+        self._launch(tile.work, A, inputs, [part(out)], None, limit, lay_out)
 
     def run(
         self, A: Sparse, known: dict[Node, Array], limit: Limit, notes: Array | None = None,
-        transpose: Callable[[], Sparse] | None = None,
+        transpose: Callable[[], Sparse] | None = None, lay_out: LayOut | None = None,
     ) -> None:  # fmt: skip
         """Add each step's outputs to `known`, or fill those that it has already.
 
-        With `transpose`, these are gradients, and a vertex without edges takes no part.
+        With `transpose`, these are gradients, and a vertex without edges takes no part. `lay_out`
+        may give the last step a layout.
         """
         earlier: tuple[Pass, list[Array], list[Array]] | None = None
         if self._shared:
@@ -121,12 +127,12 @@ class Executable:
                     known[node] = np.zeros(shape, real) if is_partial else driver.empty(shape, real)
             outputs = [known[node] for node in step.outputs]
             written = [writable(out) for out in outputs]
-            for tile in self._tiles if step is self.steps[-1] else ():
-                self._launch_tile(tile, matrix, inputs, written[0], limit)
-            if step is not self.steps[-1] or not self._tiles:
-                self._launch(
-                    work, matrix, inputs, written, notes if work.takes_notes else None, limit
-                )
+            tiles, blocks = (self._tiles, lay_out) if step is self.steps[-1] else ([], None)
+            for tile in tiles:
+                self._launch_tile(tile, matrix, inputs, written[0], limit, blocks)
+            if not tiles:
+                noted = notes if work.takes_notes else None
+                self._launch(work, matrix, inputs, written, noted, limit, blocks)
             for target, out in zip(written, outputs, strict=True):
                 deliver(target, out)
             earlier = work, inputs, outputs

@@ -10,8 +10,10 @@ import numpy as np
 from .._dtypes import real_dtype
 from .._kernels import driver
 from .._launch import plain_rows
+from .._schedule import Schedule
 from .._sparse import Sparse
 from .._typing import Array, DType
+from .column_blocks import layouts_of
 from .compiler import CompilerError
 from .execution import Executable, Limit
 from .graph import SHARED, Node
@@ -99,7 +101,10 @@ def _as_read(arrays: Arrays, element: DType) -> Arrays:
     return known
 
 
-def forward(request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limit) -> Arrays:
+def forward(
+    request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limit,
+    schedule: Schedule | None = None,
+) -> Arrays:  # fmt: skip
     """Fill `out`. Return what `backward` needs of what was computed on the way."""
     if A.nnz == 0 or out.size == 0:
         A.check()
@@ -116,7 +121,7 @@ def forward(request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limi
             )
         notes = known[program.notes] = driver.empty((A.shape[0], *program.notes.shape), real)
         kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
-    executable.run(A, known, limit, notes)
+    executable.run(A, known, limit, notes, None, layouts_of(A, schedule) if notes is None else None)
     return {node: known[node] for node in kept}
 
 

@@ -126,7 +126,8 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def dtype(self) -> DType:
         """That which NumPy would give."""
         if self._node.op == "input":
-            return np.dtype(self._node.detail.dtype)
+            given: DType = self._node.detail.dtype
+            return given
         if self._node.kind is not Kind.REAL:
             return _INT64 if self._node.kind is Kind.INTEGER else np.dtype(bool)
         leaves = [n for n in g.in_order([self._node]) if n.op == "input" and n.kind is Kind.REAL]

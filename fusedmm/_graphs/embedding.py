@@ -95,7 +95,7 @@ def embed(
         decay=0.999 if is_force_model else 1,
         has_set_steps=is_force_model,
     )
-    return train(_square(A), settings, rng, progress, thread_limit(workers))
+    return train(_square(A, workers), settings, rng, progress, thread_limit(workers))
 
 
 def layout(
@@ -139,7 +139,7 @@ def layout(
     (4, 2)
     """
     count = 1000 if epochs is None else as_count(epochs, "epochs", 0)
-    sparse, limit = _square(A), thread_limit(workers)
+    sparse, limit = _square(A, workers), thread_limit(workers)
     vertices = sparse.shape[0]
     # Unless the force models' repulsion grows with the graph, communities collapse to points.
     step, total_repulsion = {"student_t": (1, 16), "sigmoid": (0.5, 0.5)}.get(
@@ -172,8 +172,8 @@ def _checked_model(model: object) -> str:
     return model
 
 
-def _square(A: object) -> Sparse:
-    sparse = as_sparse(A)
+def _square(A: object, workers: int | None) -> Sparse:
+    sparse = as_sparse(A, thread_limit(workers))
     if sparse.shape[0] != sparse.shape[1]:
         raise ValueError(f"A has shape {sparse.shape}; expected a square matrix")
     sparse.check()

@@ -18,16 +18,29 @@ from types import ModuleType
 
 import numpy as np
 
+from .._dtypes import name_of
+
 try:
     from . import _driver as driver
-    from ._sort import group_by_row
+    from . import _structure as structure
+    from ._sort import group_by_row, reordered
+    from ._spgemm import Multiplication
 except ImportError as error:
     raise ImportError(
         f"fusedmm's compiled modules could not be loaded from {os.path.dirname(__file__)}. If that "
         "is a source checkout, run Python from another folder or install it in editable mode."
     ) from error
 
-__all__ = ["INSTRUCTION_SETS", "driver", "group_by_row", "instruction_set", "kernels_for"]
+__all__ = [
+    "INSTRUCTION_SETS",
+    "Multiplication",
+    "driver",
+    "group_by_row",
+    "instruction_set",
+    "kernels_for",
+    "reordered",
+    "structure",
+]
 
 INSTRUCTION_SETS = ("avx512", "avx2", "baseline")
 
@@ -55,5 +68,4 @@ instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
 @functools.cache
 def kernels_for(element: np.dtype[np.generic]) -> ModuleType:
     """The kernels that read features of this dtype."""
-    name = "bfloat16" if element.kind == "V" else element.name
-    return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)
+    return importlib.import_module(f"._stages_{instruction_set}_{name_of(element)}", __name__)

@@ -3,6 +3,7 @@ from types import ModuleType
 
 from .._graphs.training import Settings
 from .._launch import Extras
+from .._planner.layouts import Part
 from .._sparse import Sparse
 from .._typing import Array, DType
 
@@ -17,7 +18,7 @@ def has_plain_rows(array: Array) -> bool: ...
 def fingerprint(array: Array, thread_limit: Callable[[], int]) -> object: ...
 def run(
     kernel: object,
-    structure: Sparse,
+    structure: Sparse | Part,
     stages: tuple[int, ...],
     x: Array | None,
     y: Array | None,
@@ -27,14 +28,18 @@ def run(
     thread_limit: Callable[[], int],
     indices_copy: Array | None,
     extras: Extras | None,
+    inner: object = None,
+    prefetch: int | None = None,
+    least_task_cost: int = 0,
 ) -> bool: ...
 def run_generated(
     kernel: object,
-    structure: Sparse,
+    structure: Sparse | Part,
     stages: int,
     arrays: list[Array],
     notes: Array | None,
     thread_limit: Callable[[], int],
+    inner: object = None,
 ) -> Array | None: ...
 def run_limit(
     kernel: object,

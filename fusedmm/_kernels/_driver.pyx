@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython.parallel cimport prange
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
@@ -150,7 +150,7 @@ cdef Py_ssize_t run_job(
 
 
 cdef int set_operands(
-    Job* job, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values, cnp.ndarray out
+    Job* job, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values, cnp.ndarray out, prefetch
 ) except -1:
     cdef cnp.ndarray features = y if x is None else x
     # An operand that no stage reads is one valid row, repeated.
@@ -163,11 +163,14 @@ cdef int set_operands(
     job.values = values_of(values)
     job.out = rows_of(out)
     job.out_is_real = out is not None and cnp.PyArray_ITEMSIZE(out) > 2
-    job.prefetches = y is not None and pays_to_prefetch(job, job.width * cnp.PyArray_ITEMSIZE(y))
+    job.prefetch_distance = prefetch or 0
+    job.prefetches = y is not None and (
+        pays_to_prefetch(job, job.width * cnp.PyArray_ITEMSIZE(y)) if prefetch is None else prefetch
+    ) != 0
     return 0
 
 
-cdef int set_extras(Job* job, Job* second, extras) except -1:
+cdef int set_extras(Job* job, Job* second, extras, prefetch) except -1:
     job.is_transposed = extras.is_transposed
     job.notes, job.edge_out = rows_of(extras.notes), rows_of(extras.edge_out)
     job.score, job.att = extras.score, rows_of(extras.att).data
@@ -175,31 +178,47 @@ cdef int set_extras(Job* job, Job* second, extras) except -1:
     job.dropout, job.seed = extras.dropout, extras.seed
     second[0] = job[0]
     job.second = second
-    return set_operands(second, extras.x, extras.y, extras.values, extras.out)
+    return set_operands(second, extras.x, extras.y, extras.values, extras.out, prefetch)
+
+
+cdef int set_part(Job* job, kernel, part) except -1:
+    job.part.kernel = PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
+    job.part.rows = part.whole_rows
+    job.part.row_ids = <const int32_t*>data_of(part.row_ids)
+    job.part.earlier_edges = <const int32_t*>data_of(part.earlier_edges)
+    job.part.first_columns = <const int32_t*>data_of(part.first_columns)
+    job.part.repeats = <const uint8_t*>data_of(part.repeats)
+    return 0
 
 
 def run(
     kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
     cnp.ndarray out, Py_ssize_t heads, thread_limit, cnp.ndarray indices_copy, extras,
+    inner=None, prefetch=None, int64_t least_task_cost=0,
 ):
     """Run `kernel` and return False if the structure is broken.
 
     The caller has checked every shape and dtype, and that no width is 0. All arrays but values have
     contiguous rows. `thread_limit` is called only if the work is worth a second thread.
     `indices_copy`, if given, receives the indices as each task brings them into cache.
+
+    With `inner`, the structure is a part of a layout, and that is the kernel for PLACED to run.
+    `prefetch` is a distance of at most 128 edges; 0 is off, and None decides by the matrix.
     """
     cdef Job job, second
     memset(&job, 0, sizeof(job))
     job.matrix = matrix_of(structure)
     job.heads = heads
     job.vop, job.rop, job.sop, job.mop, job.aop = stages
-    set_operands(&job, x, y, values, out)
+    if inner is not None:
+        set_part(&job, inner, structure)
+    set_operands(&job, x, y, values, out, prefetch)
     cdef Py_ssize_t width = job.width
     if extras is not None:
-        set_extras(&job, &second, extras)
+        set_extras(&job, &second, extras, prefetch)
         width = max(width, second.width)
 
-    cdef int64_t cost = task_cost(&job.matrix, width)
+    cdef int64_t cost = max(task_cost(&job.matrix, width), least_task_cost)
     cdef int threads = team_size(&job, cost, thread_limit)
     cdef bint shares_y = extras is not None and reads_same_y(&job, &second)
     workspace = align_y(&job, y, threads)
@@ -221,7 +240,7 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     job.matrix = matrix_of(structure)
     job.y = rows_of(y)
     job.width = row_width(y)
-    job.limit_distance = prefetch_distance
+    job.prefetch_distance = prefetch_distance
     cdef int64_t cost = task_cost(&job.matrix, job.width)
     run_job(kernel, &job, cost, team_size(&job, cost, thread_limit), None)
 

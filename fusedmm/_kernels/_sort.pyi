@@ -1,5 +1,12 @@
+from collections.abc import Callable
+
 from .._typing import Array
 
 def group_by_row(
-    rows: Array, columns: Array, indptr: Array, indices: Array, edge_ids: Array
-) -> bool: ...
+    row_count: int,
+    rows: Array,
+    columns: Array,
+    is_compressed: bool,
+    thread_limit: Callable[[], int],
+) -> tuple[Array, Array, Array] | None: ...
+def reordered(values: Array, ids: Array, thread_limit: Callable[[], int]) -> Array: ...

@@ -1,46 +1,170 @@
-"""Groups edges by row."""
+"""Groups edges by row: a stable counting sort, in which each thread takes one run of the edges."""
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from ._driver cimport data_of, run_team
+from .job cimport Indices, index_at
+
+import numpy as np
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch" (const void* address, int for_writing) nogil
 
 ctypedef fused index:
     int32_t
     int64_t
 
+cdef enum:
+    EDGES_PER_THREAD = 32768
+    AHEAD = 16
+    GATHERED_EDGES = 16384  # in one item
 
-cdef bint counting_sort(
-    const index[::1] rows, const index[::1] columns,
-    index[::1] indptr, index[::1] indices, index[::1] edge_ids,
-) noexcept nogil:
-    cdef Py_ssize_t e, row, edges = rows.shape[0], row_count = indptr.shape[0] - 2
-    cdef index place
-    for e in range(edges):
+cdef struct Sort:
+    int64_t rows, edges, lines, runs
+    bint wide
+    const void* edge_rows
+    const void* columns  # of each edge; or where each column starts, if there are `lines`
+    void* places  # for each run and row: a count, then the place of the next edge
+    void* indptr
+    void* indices
+    void* edge_ids
+
+
+cdef inline bint count_as(const Sort* sort, Py_ssize_t run, index* counts) noexcept nogil:
+    cdef const index* rows = <const index*>sort.edge_rows
+    cdef uint64_t row, row_count = sort.rows
+    cdef int64_t e
+    counts += run * sort.rows
+    for e in range(sort.edges * run // sort.runs, sort.edges * (run + 1) // sort.runs):
         row = rows[e]
-        if <uint64_t>row >= <uint64_t>row_count:
+        if row >= row_count:
             return False
-        indptr[row + 2] += 1
-    for row in range(row_count):
-        indptr[row + 2] += indptr[row + 1]
-    # Each row's start, kept one entry late, advances to its end.
-    for e in range(edges):
-        row = rows[e]
-        if <uint64_t>row >= <uint64_t>row_count or indptr[row + 1] >= edges:
-            return False  # another thread changed the matrix
-        place = indptr[row + 1]
-        indptr[row + 1] = place + 1
-        indices[place] = columns[e]
-        edge_ids[place] = <index>e
+        counts[row] += 1
     return True
 
 
-def group_by_row(
-    const index[::1] rows, const index[::1] columns,
-    index[::1] indptr, index[::1] indices, index[::1] edge_ids,
-):
-    """Sort stably, in O(rows + edges). Return False if a row is out of range.
+cdef inline void place_as(const Sort* sort, index* places) noexcept nogil:
+    cdef index* indptr = <index*>sort.indptr
+    cdef index count, place = 0
+    cdef int64_t row, run
+    for row in range(sort.rows):
+        indptr[row] = place
+        for run in range(sort.runs):
+            count, places[run * sort.rows + row] = places[run * sort.rows + row], place
+            place += count
+    indptr[sort.rows] = place
 
-    `indptr` comes zeroed, with one spare entry at its end.
+
+cdef inline int64_t line_of(const index* starts, int64_t lines, int64_t edge) noexcept nogil:
+    cdef int64_t middle, low = 0, high = lines - 1
+    while low < high:
+        middle = high - (high - low) // 2
+        low, high = (middle, high) if starts[middle] <= edge else (low, middle - 1)
+    return low
+
+
+cdef inline bint scatter_as(const Sort* sort, Py_ssize_t run, index* places) noexcept nogil:
+    cdef const index* rows = <const index*>sort.edge_rows
+    cdef const index* columns = <const index*>sort.columns
+    cdef index* indices = <index*>sort.indices
+    cdef index* edge_ids = <index*>sort.edge_ids
+    cdef int64_t e, first = sort.edges * run // sort.runs, end = sort.edges * (run + 1) // sort.runs
+    cdef int64_t stop, lines = sort.lines, line = line_of(columns, lines, first)
+    cdef uint64_t row, place, row_count = sort.rows, edges = sort.edges
+    places += run * sort.rows
+    while first < end:
+        stop = min(<int64_t>columns[line + 1], end) if line + 1 < lines else end
+        for e in range(first, stop):
+            row = rows[min(e + AHEAD, end - 1)]
+            if row < row_count:
+                prefetch(indices + places[row], True)
+                prefetch(edge_ids + places[row], True)
+            row = rows[e]
+            place = places[row] if row < row_count else edges
+            if place >= edges:
+                return False  # another thread changed the matrix
+            places[row] = <index>place + 1
+            indices[place], edge_ids[place] = <index>line if lines else columns[e], <index>e
+        first, line = max(first, stop), line + 1
+    return True
+
+
+cdef bint count(void* context, Py_ssize_t run, Py_ssize_t thread) noexcept nogil:
+    cdef const Sort* sort = <const Sort*>context
+    if sort.wide:
+        return count_as(sort, run, <int64_t*>sort.places)
+    return count_as(sort, run, <int32_t*>sort.places)
+
+
+cdef bint scatter(void* context, Py_ssize_t run, Py_ssize_t thread) noexcept nogil:
+    cdef const Sort* sort = <const Sort*>context
+    if sort.wide:
+        return scatter_as(sort, run, <int64_t*>sort.places)
+    return scatter_as(sort, run, <int32_t*>sort.places)
+
+
+def group_by_row(int64_t row_count, rows, columns, bint is_compressed, thread_limit):
+    """Return indptr, indices and edge ids, or None if a row is out of range.
+
+    `columns` has each edge's column or, if `is_compressed`, is CSC's indptr. Both arrays are
+    contiguous and of one dtype. Time and memory are O(rows + edges).
     """
-    cdef bint in_range
+    cdef Sort sort
+    sort.rows, sort.edges, sort.wide = row_count, len(rows), rows.itemsize == 8
+    sort.lines = len(columns) - 1 if is_compressed else 0
+    # Each run has a count for every row.
+    sort.runs = min(sort.edges // EDGES_PER_THREAD, 2 * sort.edges // (row_count + 1))
+    sort.runs = min(sort.runs, thread_limit()) if sort.runs > 1 else 1
+    places = np.zeros(sort.runs * row_count, rows.dtype)
+    indptr = np.empty(row_count + 1, rows.dtype)
+    indices, edge_ids = np.empty_like(rows), np.empty_like(rows)
+    sort.edge_rows, sort.columns, sort.places = data_of(rows), data_of(columns), data_of(places)
+    sort.indptr, sort.indices, sort.edge_ids = data_of(indptr), data_of(indices), data_of(edge_ids)
+    if not run_team(count, &sort, sort.runs, sort.runs):
+        return None
     with nogil:
-        in_range = counting_sort(rows, columns, indptr, indices, edge_ids)
-    return in_range
+        if sort.wide:
+            place_as(&sort, <int64_t*>sort.places)
+        else:
+            place_as(&sort, <int32_t*>sort.places)
+    return (indptr, indices, edge_ids) if run_team(scatter, &sort, sort.runs, sort.runs) else None
+
+
+cdef struct Gather:
+    const void* source
+    void* target
+    Indices ids
+    int64_t edges
+    bint has_wide_values
+
+
+cdef inline void gather_as(const Gather* g, Py_ssize_t item, index* target) noexcept nogil:
+    cdef const index* source = <const index*>g.source
+    cdef Indices ids = g.ids
+    cdef int64_t e, end = min((item + 1) * <int64_t>GATHERED_EDGES, g.edges)
+    for e in range(item * GATHERED_EDGES, end):
+        prefetch(source + index_at(ids, min(e + 2 * AHEAD, end - 1)), False)
+        target[e] = source[max(index_at(ids, e), 0)]
+
+
+cdef bint gather(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    cdef const Gather* g = <const Gather*>context
+    if g.has_wide_values:
+        gather_as(g, item, <int64_t*>g.target)
+    else:
+        gather_as(g, item, <int32_t*>g.target)
+    return True
+
+
+def reordered(values, ids, thread_limit):
+    """``values[ids]``, for contiguous ids that are in range. An id of -1 gives any value."""
+    if values.itemsize not in (4, 8) or not (values.flags.c_contiguous and values.flags.aligned):
+        return values[ids]
+    cdef Gather g
+    result = np.empty(len(ids), values.dtype)
+    g.source, g.target, g.has_wide_values = data_of(values), data_of(result), values.itemsize == 8
+    g.ids, g.edges = Indices(data_of(ids), ids.itemsize == 8), len(ids)
+    cdef int64_t useful = g.edges // EDGES_PER_THREAD
+    cdef int threads = min(useful, thread_limit()) if useful > 1 else 1
+    run_team(gather, &g, g.edges // GATHERED_EDGES + 1, threads)
+    return result

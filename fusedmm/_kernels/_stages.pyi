@@ -12,3 +12,8 @@ PATTERN_GRADIENT: object
 STEP: object
 LIMIT: object
 GENERATED: object
+VECTOR: object
+SLICES: object
+DIAGONALS: object
+PANELS: object
+PLACED: object

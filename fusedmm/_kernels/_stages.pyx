@@ -35,8 +35,12 @@ include "pattern_gradient.pxi"
 include "generated.pxi"
 include "step.pxi"
 include "limit.pxi"
+include "spmv.pxi"
+include "slices.pxi"
+include "panels.pxi"
+include "placed.pxi"
 
-cdef Kernel kernels[12]
+cdef Kernel kernels[17]
 
 
 cdef object export(int slot, Kernel kernel):
@@ -58,3 +62,8 @@ PATTERN_GRADIENT = export(8, Kernel(frame_bytes, run_pattern_gradient, carry_byt
 STEP = export(9, Kernel(step_bytes, run_step, NULL, NULL))
 LIMIT = export(10, Kernel(no_scratch, run_limit, NULL, NULL))
 GENERATED = export(11, Kernel(host_bytes, run_generated, carry_bytes, combine_generated))
+VECTOR = export(12, Kernel(vector_bytes, run_vector, row_bytes, combine_pieces))
+SLICES = export(13, Kernel(no_scratch, run_slices, NULL, NULL))
+DIAGONALS = export(14, Kernel(no_scratch, run_diagonals, NULL, NULL))
+PANELS = export(15, Kernel(pattern_scratch_bytes, run_panels, row_bytes, combine_pieces))
+PLACED = export(16, Kernel(placed_bytes, run_placed, placed_partial_bytes, combine_placed))

@@ -57,12 +57,17 @@ cdef inline Indices indices_of(cnp.ndarray array) noexcept:
     return Indices(cnp.PyArray_DATA(array), cnp.PyArray_ITEMSIZE(array) == 8)
 
 
+cdef void* data_of(array) except? NULL:
+    return NULL if array is None else cnp.PyArray_DATA(<cnp.ndarray?>array)
+
+
 cdef Matrix matrix_of(structure) except *:
     cdef Matrix matrix
     matrix.rows, matrix.columns = structure.shape
     matrix.edges = structure.nnz
     matrix.indptr = indices_of(structure.indptr)
     matrix.indices = indices_of(structure.indices)
+    matrix.has_short_indices = cnp.PyArray_ITEMSIZE(<cnp.ndarray?>structure.indices) == 2
     matrix.edge_ids = indices_of(structure.edge_ids)
     return matrix
 

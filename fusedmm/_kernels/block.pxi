@@ -59,7 +59,7 @@ cdef inline size_t room_for(Py_ssize_t reals) noexcept nogil:
 
 cdef inline void start_walk(const Job* job, const Task* task, Block* block) noexcept nogil:
     block.shares_prefetch = False
-    block.prefetch_distance = edges_ahead(job.width) if job.prefetches else 0
+    block.prefetch_distance = job.prefetches * (job.prefetch_distance or edges_ahead(job.width))
     block.first_edge = block.window_start = block.window_end = task.first_edge
     block.first_row = task.first_row
     block.edges = block.rows = block.earlier_edges = 0
@@ -73,11 +73,15 @@ cdef bint fill_window(const Job* job, const Task* task, Block* block) noexcept n
     cdef uintptr_t base = <uintptr_t>job.y.data
     cdef uintptr_t* window = <uintptr_t*>block.window
     cdef const uint32_t* narrow = <const uint32_t*>job.matrix.indices.data + block.first_edge
+    cdef const uint16_t* short_ones = <const uint16_t*>job.matrix.indices.data + block.first_edge
     cdef uint32_t narrow_highest = 0
     cdef uint64_t column, highest = 0
 
     # As unsigned numbers, negative indices are too high, so one maximum checks both ends.
-    if not job.matrix.indices.wide and 0 <= <double>stride * job.matrix.columns <= UINT32_MAX:
+    if job.matrix.has_short_indices:
+        for e in range(count):
+            window[e] = base + short_ones[e] * stride
+    elif not job.matrix.indices.wide and 0 <= <double>stride * job.matrix.columns <= UINT32_MAX:
         for e in range(count):
             narrow_highest = max(narrow_highest, narrow[e])
             window[e] = base + <uint32_t>(narrow[e] * <uint32_t>stride)
@@ -130,6 +134,7 @@ cdef Step next_block(
         return FINISHED
 
     cdef int64_t end = min(block.first_edge + block_edges, task.end_edge)
+    cdef Py_ssize_t size = index_bytes(&job.matrix)
     cdef bint is_sound = True
     if task.is_piece:
         block.is_open = True
@@ -144,6 +149,11 @@ cdef Step next_block(
     if min(end + block.prefetch_distance, task.end_edge) > block.window_end:
         if not fill_window(job, task, block):
             return BROKEN
+    if job.prefetches:  # the CPU loses track of this stream among the neighbours' rows
+        prefetch_row(
+            <const char*>job.matrix.indices.data + (block.first_edge + WINDOW_EDGES) * size,
+            block.edges * size,
+        )
     block.y_rows = block.window + (block.first_edge - block.window_start)
     return NEXT_BLOCK
 

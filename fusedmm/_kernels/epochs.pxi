@@ -88,7 +88,7 @@ cdef class Training:
         self.walks.graph = job.matrix = matrix_of(structure)
         job.heads = 1
         job.vop, job.rop, job.sop, job.mop, job.aop = stages
-        set_operands(job, Z, Z, None, Z)
+        set_operands(job, Z, Z, None, Z, None)
         if walk_starts is not None:
             job.matrix.indptr, job.matrix.edges = indices_of(walk_starts), walk_starts[len(Z)]
             job.matrix.indices.wide = True

@@ -60,7 +60,7 @@ cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcep
     frame.block_edges = frame_edges(job)
     frame.prefetch_distance = 0
     if job.prefetches or job.second.prefetches:
-        frame.prefetch_distance = frame.block_edges // 4
+        frame.prefetch_distance = job.prefetch_distance or frame.block_edges // 4
     frame.carries = room if task.partial == NULL else <char*>task.partial
     room += carry_bytes(job)
     memset(room, 0, TABLES * table_bytes(job, frame.block_edges))  # subnormal padding is slow

@@ -43,11 +43,12 @@ cdef list place_operands(Job* job, fm_rows* operands, list arrays, int threads):
 
 
 def run_generated(
-    kernel, structure, uintptr_t stages, list arrays, cnp.ndarray notes, thread_limit
+    kernel, structure, uintptr_t stages, list arrays, cnp.ndarray notes, thread_limit, inner=None
 ):
     """Return each task's totals as a row of bytes, or None if an index is out of range.
 
     `stages` is the address of an fm_stages. `arrays` are its operands, all with contiguous rows.
+    `inner` is as for `run`.
     """
     cdef Job job
     cdef fm_rows* operands
@@ -57,13 +58,15 @@ def run_generated(
     job.width, job.heads = max(job.stages.carry_width, 1), max(job.stages.heads, 1)
     job.aop, job.out_is_real = <AOp>job.stages.aop, job.stages.out_is_real
     job.notes = rows_of(notes)
+    if inner is not None:
+        set_part(&job, inner, structure)
 
     cdef int64_t cost = generated_task_cost(&job)
     cdef int threads = team_size(&job, cost, thread_limit)
     totals = np.empty((most_tasks(total_cost(&job.matrix), cost), job.stages.total_bytes), np.uint8)
     job.totals = cnp.PyArray_BYTES(totals)
     owner = aligned_bytes(len(arrays) * sizeof(fm_rows), <char**>&operands)  # no-cython-lint
-    job.operands = operands
+    job.operands, job.operand_count = operands, len(arrays)
     workspaces = place_operands(&job, operands, arrays, threads)
     cdef Py_ssize_t tasks = run_job(kernel, &job, cost, threads, None)
     for workspace in workspaces:

@@ -1,6 +1,6 @@
 # The contract between the driver and the serial kernels. Strides are in bytes.
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from .edge_stages cimport fm_rows, fm_stages
 
@@ -41,6 +41,16 @@ cdef struct Matrix:
     int64_t rows, columns, edges
     Indices indptr, indices
     Indices edge_ids  # each edge's place in the caller's order; NULL data for CSR's order
+    bint has_short_indices  # uint16, which only a plan's layouts have
+
+cdef struct Part:
+    # Where the matrix belongs, if it is one part of a plan's layout. Any pointer may be NULL.
+    const void* kernel  # what placed.pxi runs on it
+    int64_t rows  # of the whole matrix
+    const int32_t* row_ids  # the caller's row for each of its own
+    const int32_t* earlier_edges  # of each row, in the parts before
+    const int32_t* first_columns  # of each slice, from which short indices count
+    const uint8_t* repeats  # whether each row has the columns of the row before
 
 cdef struct Rows:
     char* data  # elements within a row are contiguous
@@ -53,6 +63,7 @@ cdef struct Values:
 
 cdef struct Job:
     Matrix matrix
+    Part part
     Rows x, y, out  # x and out have a row for each of the matrix's rows, y for each column
     Values values
     Py_ssize_t width  # elements in a row of x and y, all heads together
@@ -64,7 +75,7 @@ cdef struct Job:
     MOp mop
     AOp aop
     bint prefetches  # y's rows are likely to miss the cache
-    int limit_distance  # how many edges ahead the limit loop prefetches
+    int prefetch_distance  # in edges; 0 leaves it to the kernel
 
     # For attention and the gradients. Outputs with NULL data are not wanted.
     const Job* second  # more operands, of a width of their own, on the same matrix
@@ -83,6 +94,7 @@ cdef struct Job:
 
     const fm_stages* stages  # for an edge function
     const fm_rows* operands
+    Py_ssize_t operand_count
     char* totals  # one row for each task
 
 cdef struct Task:
@@ -106,6 +118,16 @@ cdef inline int64_t index_at(Indices indices, int64_t position) noexcept nogil:
     if indices.wide:
         return (<const int64_t*>indices.data)[position]
     return (<const int32_t*>indices.data)[position]
+
+
+cdef inline Py_ssize_t index_bytes(const Matrix* matrix) noexcept nogil:
+    return 2 if matrix.has_short_indices else 8 if matrix.indices.wide else 4
+
+
+cdef inline int64_t column_at(const Matrix* matrix, int64_t edge) noexcept nogil:
+    if matrix.has_short_indices:
+        return (<const uint16_t*>matrix.indices.data)[edge]
+    return index_at(matrix.indices, edge)
 
 
 cdef inline bint reads_same_y(const Job* job, const Job* other) noexcept nogil:

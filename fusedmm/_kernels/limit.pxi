@@ -6,7 +6,7 @@ cdef inline void load_rows_as(
 ) noexcept nogil:
     cdef Indices indices = Indices(job.matrix.indices.data, wide)
     cdef const char* data = job.y.data
-    cdef Py_ssize_t k, stride = job.y.stride, distance = job.limit_distance
+    cdef Py_ssize_t k, stride = job.y.stride, distance = job.prefetch_distance
     cdef Py_ssize_t size = width * sizeof(element)
     cdef int64_t e, last = job.matrix.edges - 1
     cdef const char* row
@@ -28,7 +28,7 @@ cdef inline void load_rows_as(
 cdef inline void load_rows_of_width(
     const Job* job, const Task* task, Py_ssize_t width
 ) noexcept nogil:
-    if job.limit_distance:
+    if job.prefetch_distance:
         load_rows_as(job, task, width, False, True)
     else:
         load_rows_as(job, task, width, False, False)
@@ -37,7 +37,7 @@ cdef inline void load_rows_of_width(
 cdef bint run_limit(const Job* job, const Task* task, char* scratch) noexcept nogil:
     # Unrolled for the widths that are measured most, so that loop overhead never slows the limit.
     if job.matrix.indices.wide:
-        load_rows_as(job, task, job.width, True, job.limit_distance != 0)
+        load_rows_as(job, task, job.width, True, job.prefetch_distance != 0)
     elif job.width == 32:
         load_rows_of_width(job, task, 32)
     elif job.width == 128:

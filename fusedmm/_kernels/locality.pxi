@@ -18,15 +18,17 @@ cdef bint pays_to_prefetch(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
         return False
     for sample in range(SAMPLES):
         edge = (<uint64_t>sample * GOLDEN_RATIO >> 1) % (matrix.edges - 1)
-        in_runs += (
-            <uint64_t>index_at(matrix.indices, edge + 1) - index_at(matrix.indices, edge) == 1
-        )
+        in_runs += <uint64_t>column_at(matrix, edge + 1) - column_at(matrix, edge) == 1
     return 4 * in_runs < 3 * SAMPLES
 
 
 cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
     """Loads that straddle cache lines cost more than one copy, if each row is read often."""
-    if row_bytes < CACHE_LINE or job.y.stride == 0:
+    if job.y.stride == 0:
+        return False
+    if job.part.rows and job.y.stride >= 2 * row_bytes >= CACHE_LINE:
+        return True  # a tile in place would use only some of the cache's sets
+    if row_bytes < CACHE_LINE:
         return False
     if (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0:
         return False

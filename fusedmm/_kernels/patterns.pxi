@@ -48,7 +48,7 @@ cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nog
         block_edges = pattern_edges(job)
     if job.rop != R_NONE and job.prefetches:
         block.shares_prefetch = True
-        block.prefetch_distance = block_edges
+        block.prefetch_distance = job.prefetch_distance or block_edges
     while True:
         step = next_block(job, task, block, block_edges)
         if step != NEXT_BLOCK:

@@ -3,8 +3,6 @@
 # Each thread starts on its own run of consecutive items, then helps the others. Dealing items
 # out in turn would make threads fault on the same fresh huge page of the output, and both clear it.
 
-ctypedef bint (*Work)(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil
-
 cdef struct Share:
     Py_ssize_t next, end
     bint failed

@@ -87,6 +87,8 @@ cdef inline void read_weights(const Job* job, Block* block) noexcept nogil:
         return
     if has_real_values(job) and job.values.stride == sizeof(real) and ids == NULL:
         block.weights = <const real*>job.values.data + block.first_edge
+        if job.prefetches:
+            prefetch_row(<const char*>(block.weights + MAX_BLOCK_EDGES), block.edges * sizeof(real))
     else:
         convert(job.values.type, job.values.data, job.values.stride, ids, block.first_edge,
                 block.edges, weight_sign(job), block.staged_weights)

@@ -81,6 +81,7 @@ typedef fm_word fm_bits __attribute__((vector_size(FM_VECTOR_BYTES)));
 /* Arithmetic */
 
 FM_INLINE fm_vec fm_splat(fm_real value) { return (fm_vec){FM_EACH_LANE(FM_CONSTANT, value)}; }
+FM_INLINE fm_real fm_lane_of(fm_vec a, int lane) { return a[lane]; }
 FM_INLINE fm_vec fm_add(fm_vec a, fm_vec b) { return a + b; }
 FM_INLINE fm_vec fm_sub(fm_vec a, fm_vec b) { return a - b; }
 FM_INLINE fm_vec fm_mul(fm_vec a, fm_vec b) { return a * b; }

@@ -1,6 +1,6 @@
 # Cython's view of vector.h. The C compiler fixes the true size of each type.
 
-from libc.stdint cimport uint16_t
+from libc.stdint cimport uint16_t, uint32_t
 
 cdef extern from "vector.h" nogil:
     ctypedef float real "fm_real"
@@ -15,10 +15,13 @@ cdef extern from "vector.h" nogil:
     enum:
         LANES "FM_LANES"
         VECTOR_BYTES "FM_VECTOR_BYTES"
+        GATHERED "FM_GATHERED"
+    const bint STORES_REALS "(!FM_HALF)"
     const real LOWEST "FM_LOWEST"
     const real LOG2_E "(fm_real)FM_LOG2_E"
 
     vec splat "fm_splat" (real value)
+    real lane_of "fm_lane_of" (vec a, int lane)
     vec add "fm_add" (vec a, vec b)
     vec sub "fm_sub" (vec a, vec b)
     vec mul "fm_mul" (vec a, vec b)
@@ -52,6 +55,9 @@ cdef extern from "vector.h" nogil:
     void store "fm_store" (real* target, vec a)
     void store_first "fm_store_first" (real* target, vec a, int count)
     vec gather "fm_gather" (const char** addresses)
+    vec gather_few "fm_gather_few" (const real* x, const uint32_t* indices)
+    vec gather_narrow "fm_gather_narrow" (const real* x, const uint32_t* indices)
+    vec gather_short "fm_gather_short" (const real* x, const uint16_t* indices)
     vec read "fm_read" (const element* source)
     vec read_first "fm_read_first" (const element* source, int count)
     void write "fm_write" (element* target, vec a)

@@ -102,6 +102,20 @@ FM_INLINE float fm_from_float16(uint16_t stored) {
     return stored & 0x8000 ? -value : value;
 }
 
+/* x at these indices. Scalar loads beat the gather instructions. Rows are often short, so
+ * fm_gather_few fills at most 8 lanes, and leaves 0 in the others. */
+#define FM_GATHERED (FM_LANES < 8 ? FM_LANES : 8)
+#define FM_INDEXED(lane, count) ((lane) < count ? x[indices[lane]] : 0)
+FM_INLINE fm_vec fm_gather_few(const fm_real *x, const uint32_t *indices) {
+    return (fm_vec){FM_EACH_LANE(FM_INDEXED, FM_GATHERED)};
+}
+FM_INLINE fm_vec fm_gather_narrow(const fm_real *x, const uint32_t *indices) {
+    return (fm_vec){FM_EACH_LANE(FM_INDEXED, FM_LANES)};
+}
+FM_INLINE fm_vec fm_gather_short(const fm_real *x, const uint16_t *indices) {
+    return (fm_vec){FM_EACH_LANE(FM_INDEXED, FM_LANES)};
+}
+
 #define FM_ELEMENT_AT(lane, addresses) *(const fm_element *)addresses[lane]
 
 #if !FM_HALF

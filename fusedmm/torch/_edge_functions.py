@@ -41,10 +41,11 @@ def _as_array(given: object, name: str) -> Array:
 class _EdgeFunction(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, call: Call, request: Request, graph: Graph, leaves: list[Node], *tensors: Tensor
-    ) -> Tensor:
+        ctx: Any, call: Call, request: Request, graph: Graph, schedule: Schedule | None,
+        leaves: list[Node], *tensors: Tensor,
+    ) -> Tensor:  # fmt: skip
         out = driver.empty(call.shape, request.element)
-        kept = forward(request, call.A, call.arrays, out, threads())
+        kept = forward(request, call.A, call.arrays, out, threads(), schedule)
         result = tensor(out)
         # Tensors go through PyTorch, which frees them, and notices changes in place.
         ctx.save_for_backward(*tensors, *(result if a is out else tensor(a) for a in kept.values()))
@@ -55,7 +56,7 @@ class _EdgeFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, None, *_Gradients.apply(ctx, G, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
+        return *[None] * 5, *_Gradients.apply(ctx, G, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
 
 
 class _Gradients(torch.autograd.Function):
@@ -63,7 +64,7 @@ class _Gradients(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, first: Any, G: Tensor, *saved: Tensor) -> tuple[Tensor | None, ...]:
-        graph, leaves, needed = first.graph, first.leaves, first.needs_input_grad[4:]
+        graph, leaves, needed = first.graph, first.leaves, first.needs_input_grad[5:]
         known = first.constants | dict(zip([*leaves, *first.kept], map(array, saved), strict=True))
         wanted = frozenset(leaf for leaf, wants in zip(leaves, needed, strict=True) if wants)
         found = backward(
@@ -94,7 +95,8 @@ def _run(
     features, values = floating_dtypes([leaf for leaf in call.arrays if leaf in tensors])
     element = result_dtype(features or values) if features or values else call.dtype()
     request = call.request(element, feature_tile, wants_gradient(*tensors.values()))
-    result: Tensor = _EdgeFunction.apply(call, request, graph, list(tensors), *tensors.values())  # type: ignore[no-untyped-call]
+    constants = call, request, graph, schedule, list(tensors)
+    result: Tensor = _EdgeFunction.apply(*constants, *tensors.values())  # type: ignore[no-untyped-call]
     return result
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._dense import as_number, check_weighted
+from .._dense import as_number, check_flag
 from .._pattern import AOp, MOp, Pattern, ROp, SOp, VOp, as_pattern, spmm_pattern
 from . import _attention_ops, _pattern_ops, _product_ops
 from ._arrays import FEATURE_DTYPES, dense_tensor, wants_gradient
@@ -42,7 +42,7 @@ def _reals(given: object, name: str) -> Tensor | None:
 def _weighted_matrix(
     A: Any, weighted: bool, values: Tensor | None, aop: AOp
 ) -> tuple[Matrix, Tensor | None]:
-    check_weighted(weighted)
+    check_flag(weighted, "weighted")
     matrix, own_values = as_matrix(A, weighted and values is None, aop is AOp.SUM)
     return matrix, _reals(own_values, "A") if values is None else _reals(values, "values")
 

@@ -30,8 +30,8 @@ def _with_loops(graph: Graph, dtype: torch.dtype, replaces: bool, fill: float) -
     if replaces and is_loop.any():
         loops[rows[is_loop]] = data[is_loop]
         rows, columns, data = rows[~is_loop], columns[~is_loop], data[~is_loop]
-    parts = (rows, nodes), (columns, nodes), (data, loops)
-    return Graph.copy_of(from_coordinates(A.shape, *map(np.concatenate, parts)))
+    rows, columns, data = map(np.concatenate, ((rows, nodes), (columns, nodes), (data, loops)))
+    return graph.with_more_edges(from_coordinates(A.shape, rows, columns, data))
 
 
 def loop_recipe(replaces: bool, improved: bool = False) -> str:

@@ -1,0 +1,29 @@
+"""The user's cache, in folders that nobody else can write to. Files appear whole, by a rename."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+
+def private_folder(name: str) -> Path:
+    import platformdirs
+
+    root = os.environ.get("FUSEDMM_CACHE_DIR") or platformdirs.user_cache_dir("fusedmm")
+    folder = Path(root).expanduser().absolute() / name
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"others can write to {folder}")
+    return folder
+
+
+def write_files(folder_name: str, files: dict[str, bytes]) -> None:
+    """A cache that cannot be written costs only the same work again in each process."""
+    with contextlib.suppress(OSError):
+        folder = private_folder(folder_name)
+        with tempfile.TemporaryDirectory(dir=folder) as unfinished:
+            for name, content in files.items():
+                Path(unfinished, name).write_bytes(content)
+                Path(unfinished, name).replace(folder / name)

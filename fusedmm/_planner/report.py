@@ -1,0 +1,112 @@
+"""The text of Plan.explain()."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _kernels
+from .._schedule import Schedule
+from .._sparse import Sparse
+from . import model
+from .features import Features
+from .planner import Planner
+from .strategies import PLAIN, Strategy, Work
+
+
+class Candidate(NamedTuple):
+    """Seconds of one call."""
+
+    strategy: Strategy
+    predicted: float | None
+    measured: float | None
+    is_chosen: bool
+    is_wrong: bool
+
+
+def _feature_lines(A: Sparse, F: Features) -> Iterator[tuple[str, str]]:
+    lengths = F.lengths if F.rows else np.zeros(1, int)
+    yield "matrix", f"{F.rows:,} x {F.columns:,}, {F.edges:,} edges, {A.data.dtype}"
+    yield "edge order", "CSR's" if A.edge_ids is None else "the source's, through a permutation"
+    spread = f"mean {lengths.mean():.1f}, deviation {lengths.std():.1f}, longest {F.longest:,}"
+    yield "row lengths", f"{spread}, {np.count_nonzero(F.lengths == 0):,} empty"
+    if F.allow_layouts:
+        yield "bandwidth", f"9 edges in 10 lie within {F.bandwidth:,} columns of the diagonal"
+        yield "column reuse", f"{F.edges / F.used_columns:.1f} edges for each column in use"
+        repeated = f"{F.repeated_share:.0%} of edges are in repeated rows"
+        yield "dense blocks", f"4 x 4 blocks are {F.block_occupancy:.0%} full; {repeated}"
+        yield "padding", f"{F.slice_padding:.0%} in slices, {F.diagonal_padding:.0%} in diagonals"
+        yield "products", f"{F.products:,} in A @ A{'.T' * (F.rows != F.columns)}"
+    own, shared = model.caches()
+    yield "instruction set", _kernels.instruction_set
+    yield "caches", f"{own >> 10:,} KiB for each core, {shared >> 10:,} KiB shared"
+
+
+def known_works(planner: Planner) -> list[tuple[Work, Schedule | None]]:
+    tuned = [(work, None) for hardware, work in planner.records if hardware == model.hardware()]
+    return list(dict.fromkeys([*tuned, *planner.layouts]))
+
+
+def candidates_of(planner: Planner, work: Work, schedule: Schedule | None) -> list[Candidate]:
+    F, record, schedule = (
+        planner.structure.features,
+        planner.record_for(work),
+        schedule or planner.schedule,
+    )
+    trials = {trial.strategy: trial.seconds for trial in record.trials} if record else {}
+    chosen = planner.strategy_for(work, schedule)
+    return [
+        Candidate(
+            strategy,
+            model.predicted_seconds(strategy, work, F) if F.allow_layouts else None,
+            trials.get(strategy),
+            strategy == chosen,
+            strategy in trials and trials[strategy] is None,
+        )
+        for strategy in dict.fromkeys([*model.candidates(work, F, schedule), *trials, chosen])
+    ]
+
+
+def _milliseconds(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1e3:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+
+
+def _pay_off(planner: Planner, work: Work, plain: Candidate, chosen: Candidate) -> str:
+    record = planner.record_for(work)
+    if record and plain.measured and chosen.measured:
+        cost = next(trial.building for trial in record.trials if trial.strategy == chosen.strategy)
+        saved, source = plain.measured - chosen.measured, "measured"
+    else:
+        cost, source = planner.seconds.get(work, 0), "predicted"
+        saved = (plain.predicted or 0) - (chosen.predicted or 0)
+    calls = max(math.ceil(cost / saved), 1) if saved > 0 else 0
+    verdict = f"pays after {calls:,} call{'s' * (calls > 1)}" if calls else "never pays"
+    return f"planning took {_milliseconds(cost)} and {verdict}, by the {source} times"
+
+
+def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iterator[str]:
+    candidates = candidates_of(planner, work, schedule)
+    width = max(len(str(work)), *(len(str(each.strategy)) + 2 for each in candidates))
+    yield f"\n{work!s:<{width}}{'predicted':>13}{'measured':>13}"
+    for each in candidates:
+        name = f"{'*' if each.is_chosen else ' '} {each.strategy}"
+        measured = "disagreed" if each.is_wrong else _milliseconds(each.measured)
+        yield f"{name:<{width}}{_milliseconds(each.predicted):>13}{measured:>13}"
+    chosen = next(each for each in candidates if each.is_chosen)
+    if chosen.strategy in (PLAIN, candidates[0].strategy):
+        yield f"chose {chosen.strategy}"
+    else:
+        yield f"chose {chosen.strategy}: {_pay_off(planner, work, candidates[0], chosen)}"
+
+
+def explanation(A: Sparse, planner: Planner) -> str:
+    lines = [f"{name:<17}{text}" for name, text in _feature_lines(A, planner.structure.features)]
+    works = known_works(planner)
+    for work, schedule in works:
+        lines += _work_lines(planner, work, schedule)
+    return "\n".join(
+        lines if works else [*lines, f"{'layout':<17}plain CSR, until a call needs one"]
+    )

@@ -1,0 +1,78 @@
+"""What a call asks for, and the ways of doing it."""
+
+from typing import NamedTuple
+
+FORMATS = ("csr", "panels", "slices", "diagonals")
+MOST_BLOCKS = 64  # each has an indptr
+MOST_PREFETCH = 128  # see block.pxi
+
+
+class Work(NamedTuple):
+    """Calls that are alike enough to share a strategy.
+
+    "vector" is a sum of one feature. "sum" and "extreme" treat each feature by itself, and the
+    others need a neighbour's whole row: "fused", "fused extreme", "dots" and "attention". An edge
+    function counts as the one that it resembles.
+    """
+
+    family: str
+    width: int  # elements gathered for an edge
+    dtype: str
+    is_product: bool = False  # it is A @ X, with the plan's own values
+    is_function: bool = False
+
+    @property
+    def itemsize(self) -> int:
+        return {"float64": 8, "float32": 4}.get(self.dtype, 2)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.itemsize
+
+    def __str__(self) -> str:
+        kind = "A @ X" if self.is_product else self.family
+        return f"{kind}{' function' * self.is_function}, width {self.width}, {self.dtype}"
+
+
+def family_of(is_featurewise: bool, is_extreme: bool) -> str:
+    return ("fused", "fused extreme", "sum", "extreme")[2 * is_featurewise + is_extreme]
+
+
+class Strategy(NamedTuple):
+    """0 is off. A format other than CSR goes with nothing else, nor does reordering with blocks."""
+
+    column_block: int = 0
+    feature_tile: int = 0
+    reorders: bool = False
+    format: str = "csr"
+    prefetch: int | None = None  # in edges; None lets the driver decide
+
+    def __str__(self) -> str:
+        formats = {"panels": "row panels", "slices": "sliced ELL", "diagonals": "sliced diagonals"}
+        words = [
+            formats.get(self.format),
+            self.reorders and "reordered rows",
+            self.column_block and f"blocks of {self.column_block:,} columns",
+            self.feature_tile and f"tiles of {self.feature_tile}",
+        ]
+        text = ", ".join(word for word in words if word) or "plain CSR"
+        return text if self.prefetch is None else f"{text}, prefetch {self.prefetch or 'off'}"
+
+
+PLAIN = Strategy()
+
+
+class Trial(NamedTuple):
+    """Seconds of the whole call, and of building the layout."""
+
+    strategy: Strategy
+    seconds: float | None  # None if its result was not the plain kernel's
+    building: float
+
+
+class Record(NamedTuple):
+    """What tuning found. The first trial is the plain kernel's."""
+
+    choice: Strategy
+    trials: tuple[Trial, ...]
+    budget: float | None  # if that cut the search short

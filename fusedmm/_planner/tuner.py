@@ -1,0 +1,135 @@
+"""Measures the strategies that the model ranks highest, on the user's own call."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from .._schedule import Schedule
+from .._timing import Contender
+from .._typing import Array
+from . import model, records
+from .planner import Planner
+from .strategies import Record, Strategy, Trial, Work
+
+Bind = Callable[[Planner], Callable[[], Array]]  # makes the user's call on a plan with this planner
+
+_MOST_CANDIDATES = 6
+_PREFETCH_DISTANCES = (0, 12, 48)
+_CLEAR_GAIN = 1.03
+_TURNS, _FINAL_TURNS = 3, 7
+
+
+def agrees(found: Array, wanted: Array, scale: float) -> bool:
+    """To within rounding, at the scale of the result or of the terms that cancelled in it."""
+    precision = {8: 1e-10, 4: 1e-4}.get(wanted.itemsize, 1e-2)
+    scale = max(scale, float(np.max(abs(wanted), where=np.isfinite(wanted), initial=0)))
+    with np.errstate(all="ignore"):
+        is_close = (abs(found - wanted) <= precision * scale) | (found == wanted)
+        return bool((is_close | (np.isnan(found) & np.isnan(wanted))).all())
+
+
+@dataclasses.dataclass
+class _Entrant:
+    strategy: Strategy
+    planner: Planner
+    timer: Contender
+
+
+def _gain(challenger: _Entrant, holder: _Entrant, turns: int) -> float:
+    for entrant in (challenger, holder):
+        entrant.timer.seconds.clear()
+    for _ in range(turns):
+        challenger.timer.take_turn()
+        holder.timer.take_turn()
+    pairs = zip(holder.timer.seconds, challenger.timer.seconds, strict=True)
+    return statistics.median(held / challenged for held, challenged in pairs)
+
+
+class _Search:
+    def __init__(
+        self, planner: Planner, bind: Bind, work: Work, schedule: Schedule | None, scale: float
+    ) -> None:
+        self.planner, self.bind, self.work, self.scale = planner, bind, work, scale
+        start, F = time.perf_counter(), planner.structure.features
+        first, *others = model.candidates(work, F, schedule)
+        others.sort(key=lambda strategy: model.predicted_seconds(strategy, work, F))
+        self.waiting, self.ranking_seconds = others[:_MOST_CANDIDATES], time.perf_counter() - start
+        own = self._planner_for(first)
+        self.wanted = bind(own)().copy()
+        self.plain = self.best = _Entrant(first, own, Contender(bind(own)))
+        self.plain.timer.take_turn()
+        self.trials = {first: Trial(first, self.plain.timer.median, 0.0)}
+
+    def _planner_for(self, strategy: Strategy) -> Planner:
+        tried = self.planner.records | {(model.hardware(), self.work): Record(strategy, (), None)}
+        return Planner(self.planner.structure.apart(), self.planner.schedule, tried)
+
+    def _note(self, entrant: _Entrant, building: float) -> None:
+        self.trials[entrant.strategy] = Trial(entrant.strategy, entrant.timer.median, building)
+
+    def _challenge(self, strategy: Strategy) -> None:
+        planner, is_variant = self._planner_for(strategy), strategy.prefetch is not None
+        if is_variant:
+            planner.structure.built.update(self.best.planner.structure.built)
+        call = self.bind(planner)
+        if not agrees(call(), self.wanted, self.scale):
+            self.trials[strategy] = Trial(strategy, None, 0.0)
+            return
+        entrant = _Entrant(strategy, planner, Contender(call))
+        gain = _gain(entrant, self.best, _TURNS)
+        building = self.ranking_seconds + planner.seconds[self.work]
+        self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
+        if gain > (_CLEAR_GAIN if is_variant else 1):
+            self.best = entrant
+
+    def _variants(self) -> list[Strategy]:
+        F, best = self.planner.structure.features, self.best.strategy
+        if F.columns * self.work.row_bytes < model.caches()[0] // 4:
+            return []
+        variants = (best._replace(prefetch=distance) for distance in _PREFETCH_DISTANCES)
+        return [each for each in variants if model.applies(each, self.work, F)]
+
+    def _try_each(self, strategies: list[Strategy], deadline: float) -> bool:
+        """Return whether there was time for all. The first of a search is tried regardless."""
+        for strategy in strategies:
+            turn = self.best.timer.median + self.plain.timer.median
+            needed = turn * (_TURNS + _FINAL_TURNS)
+            if len(self.trials) > 1 and time.perf_counter() + needed > deadline:
+                return False
+            self._challenge(strategy)
+        return True
+
+    def run(self, deadline: float, budget: float) -> Record:
+        is_complete = self._try_each(self.waiting, deadline) and self._try_each(
+            self._variants(), deadline
+        )
+        if self.best is not self.plain:  # the best of several noisy timings flatters it
+            gain = _gain(self.best, self.plain, _FINAL_TURNS)
+            for entrant in (self.plain, self.best):
+                self._note(entrant, self.trials[entrant.strategy].building)
+            self.best = self.best if gain > _CLEAR_GAIN else self.plain
+        self.planner.structure.built.update(self.best.planner.structure.built)
+        trials = tuple(self.trials.values())
+        return Record(self.best.strategy, trials, None if is_complete else budget)
+
+
+def tuned(given: Planner, bind: Bind, budget: float, product_scale: float) -> Planner:
+    """A planner that also knows the best strategy for each work that the call does."""
+    deadline = time.perf_counter() + budget
+    scout = Planner(given.structure.apart(), given.schedule, forced=Strategy())
+    bind(scout)()
+    planner = Planner(given.structure, given.schedule, dict(given.records))
+    for done, (work, own_schedule) in enumerate(scout.layouts):
+        schedule, name = own_schedule or given.schedule, (model.hardware(), work)
+        key = records.key_for(given.structure.features, work, schedule)
+        record = records.find(key).get(name)
+        if record is None or (record.budget is not None and record.budget < budget):
+            now = time.perf_counter()
+            search = _Search(planner, bind, work, schedule, product_scale * work.is_product)
+            record = search.run(now + (deadline - now) / (len(scout.layouts) - done), budget)
+            records.keep(key, {name: record})
+        planner.records[name] = record
+    return planner
