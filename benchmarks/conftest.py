@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 from fusedmm import _kernels, _threads
-from fusedmm._bench.timing import Contender, take_turns, wait_for_quiet
+from fusedmm._timing import Contender, take_turns, wait_for_quiet
 
 
 @pytest.fixture
@@ -47,7 +47,8 @@ def race(benchmark):
 
 def pytest_benchmark_update_machine_info(config, machine_info):
     versions = {}
-    for package in ("numpy", "scipy", "mkl", "torch", "torch-geometric", "dgl", "pandas"):
+    peers = "mkl", "torch", "torch-geometric", "dgl", "python-graphblas", "sparse-dot-topn"
+    for package in ("numpy", "scipy", "pandas", *peers):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     machine_info["fusedmm"] = {

@@ -1,9 +1,10 @@
-"""The graph suite: six real graphs from the folder that FUSEDMM_DATA names, and two generated."""
+"""The graph and matrix suites: real ones from the folder that FUSEDMM_DATA names, two generated."""
 
 import functools
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.sparse
 
@@ -16,6 +17,7 @@ GENERATED = {
 }
 GRAPHS = (*REAL, *GENERATED)
 WIDTHS = (32, 128)
+MATRICES = ("bcsstk32", "wave", "wang4", "lp_osa_60", "dblp-2010", "cnr-2000")
 
 
 def data_file(name: str) -> Path:
@@ -29,3 +31,12 @@ def graph(name: str) -> scipy.sparse.csr_array:
     if name in GENERATED:
         return power_law_graph(**GENERATED[name])
     return scipy.sparse.csr_array(scipy.sparse.load_npz(data_file(f"{name}.npz")))
+
+
+@functools.cache
+def matrix(name: str) -> scipy.sparse.csr_array:
+    """The structure with random float64 values, which cancel nowhere."""
+    A = graph(name).astype(bool)
+    A.sum_duplicates()
+    A.data = np.random.default_rng(0).random(A.nnz) + 0.5
+    return A

@@ -1,8 +1,10 @@
 """The manual's tables, from the runs in results.json."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+from figures import cases, ratios, table, verdict
 
 
 class Target(NamedTuple):
@@ -53,39 +55,13 @@ ATTENTION_TARGETS = [
         }.items()
     ),
 ]
-
-
-def cases(runs: Sequence[Any], work: str) -> list[Any]:
-    """Each case from the first run that has it."""
-    found: dict[str, Any] = {}
-    for case in (case for run in runs for case in run["cases"]):
-        if case["work"] == work:
-            found.setdefault(case["case"], case)
-    return list(found.values())
-
-
-def ratios(runs: Sequence[Any], work: str, other: str) -> dict[str, float]:
-    """The other's time over ours in each case, from the first run that timed both."""
-    found: dict[str, float] = {}
-    for case in (case for run in runs for case in run["cases"]):
-        if case["work"] == work and other in case.get("ratios", ()):
-            found.setdefault(case["case"], case["ratios"][other])
-    return found
-
-
-def verdict(figure: float, goal: float | None, is_cost: bool = False) -> str:
-    if goal is None:
-        return "none"
-    met = figure <= goal if is_cost else figure >= goal
-    return f"{'≤' if is_cost else '≥'} {goal}{'' if met else ', **missed**'}"
-
-
-def table(lazy_rows: Iterable[Sequence[str]]) -> str:
-    rows = list(lazy_rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rule = ["=" * width for width in widths]
-    lines = [rule, rows[0], rule, *rows[1:], rule]
-    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+FUNCTION_TARGETS = [
+    Target(
+        f"{work} as a function: time over the built-in", f"{work} as a function", "built-in", 1.25,
+        is_cost=True, inverted=True, without="cora",
+    )
+    for work in ("sigmoid", "attention")
+]  # fmt: skip
 
 
 def target_rows(runs: Sequence[Any], targets: Sequence[Target]) -> Iterator[list[str]]:
@@ -204,6 +180,42 @@ def quality_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
         yield [case["case"], f"{case['seconds']:.1f}", f"{macro:.3f}", f"{micro:.3f}", goal]
 
 
+def function_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Function, pass", "fusedmm, ms", "PyTorch", "``torch.compile``"]
+    for work, label, goals in (("forward", "forward", (10, 2)), ("step", "both", (5, None))):
+        for case in cases(runs, f"function {work}"):
+            found = (case["ratios"][peer] for peer in ("PyTorch", "torch.compile"))
+            figures = (
+                f"{r:.1f} ({verdict(r, goal)})" for r, goal in zip(found, goals, strict=True)
+            )
+            yield [f"``{case['case']}``, {label}", f"{case['seconds'] * 1e3:.1f}", *figures]
+
+
+def gallery_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield [
+        "Function",
+        "Run, ms",
+        "Extra MB",
+        "First call, s",
+        "Later process, ms",
+        "Later call, µs",
+    ]
+    for case in cases(runs, "gallery"):
+        costs = (case["first"], 2, 2), (case["later"] * 1e3, 50, 0), (case["call"] * 1e6, 200, 0)
+        yield [
+            f"``{case['case']}``",
+            f"{case['seconds'] * 1e3:.1f}",
+            f"{case['extra_bytes'] / 1e6:.0f}",
+            *(f"{x:.{digits}f}{'' if x < goal else ', **missed**'}" for x, goal, digits in costs),
+        ]
+
+
+def tile_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Function, graph", "Tiles of 16", "32", "64"]
+    for case in cases(runs, "feature tiles"):
+        yield [case["case"], *(f"{1 / case['ratios'][tile]:.2f}" for tile in ("16", "32", "64"))]
+
+
 def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
     """The sections of each file that the manual includes."""
     return {
@@ -212,6 +224,10 @@ def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
             f".. rubric:: {work}\n\n{table(case_rows(runs, work))}"
             for work in ("spmm", "spmm max", "sddmm", "sigmoid")
         ],
+        "functions": [table(target_rows(runs, FUNCTION_TARGETS))],
+        "scatter": [table(function_rows(runs))],
+        "gallery": [table(gallery_rows(runs))],
+        "tiles": [table(tile_rows(runs))],
         "layers": [table(layer_rows(runs)), table(layer_memory_rows(runs))],
         "training": [table(training_rows(runs))],
         "epochs": [table(epoch_rows(runs))],
