@@ -40,11 +40,11 @@ def as_csr(edge_index: torch.Tensor, nodes: int) -> torch.Tensor:
 class Step:
     """Forward and backward, with gradients for the weights and the input, as in a hidden layer."""
 
-    def __init__(self, library: str, layer: str, nodes: int) -> None:
+    def __init__(self, library: str, layer: str, nodes: int, device: str = "cpu") -> None:
         torch.manual_seed(0)
-        self.layer = LAYERS[layer](LIBRARIES[library])
-        self.x = torch.randn(nodes, FEATURES, requires_grad=True)
-        self.gradient = torch.randn(nodes, FEATURES)
+        self.layer = LAYERS[layer](LIBRARIES[library]).to(device)
+        self.x = torch.randn(nodes, FEATURES, device=device, requires_grad=True)
+        self.gradient = torch.randn(nodes, FEATURES, device=device)
 
     def __call__(self, graph: torch.Tensor) -> tuple[torch.Tensor, ...]:
         out = self.layer(self.x, graph)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike
 
 from ._dense import as_features, check_out, check_same_width, edge_values, heads_of
+from ._devices import also_on_gpu
 from ._dtypes import has_kernel, kernel_dtype, result_dtype
 from ._kernels import driver
 from ._launch import launch
@@ -15,6 +16,7 @@ from ._threads import thread_limit
 from ._typing import Array, SciPySparse
 
 
+@also_on_gpu
 def spmm(
     A: SciPySparse | Snapshot,
     X: ArrayLike,
@@ -78,6 +80,7 @@ def spmm(
     return _aggregated(sparse, x, "X", pattern, weights, values, out, limit)
 
 
+@also_on_gpu
 def spmv(
     A: SciPySparse | Snapshot,
     x: ArrayLike,
@@ -140,6 +143,7 @@ def _product_by_scipy(A: Sparse, X: Array, out: Array) -> Array:
     return out
 
 
+@also_on_gpu
 def fusedmm(
     A: SciPySparse | Snapshot,
     X: ArrayLike | None,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
+from ._devices import also_on_gpu
 from ._dtypes import kernel_dtype, real_dtype
 from ._kernels import driver
 from ._launch import Extras, Score, launch
@@ -16,6 +17,7 @@ from ._threads import thread_limit
 from ._typing import Array, DType, SciPySparse
 
 
+@also_on_gpu
 def edge_softmax(
     A: SciPySparse | Snapshot,
     scores: ArrayLike,
@@ -70,7 +72,7 @@ def edge_softmax(
 
 def as_scores(given: object, A: Sparse) -> Array:
     scores = as_dense(given, "scores")
-    if scores.ndim not in (1, 2) or len(scores) != A.nnz:
+    if scores.ndim not in (1, 2) or scores.shape[0] != A.nnz:
         raise ValueError(
             f"scores has shape {scores.shape}; expected ({A.nnz},) or ({A.nnz}, h), "
             "one for each stored entry of A"
@@ -91,6 +93,7 @@ def fill_softmax(A: Sparse, scores: Array, out: Array, limit: Callable[[], int])
     launch("SOFTMAX", A, DOT, None, None, scores, heads, out.dtype, None, limit, extras=extras)
 
 
+@also_on_gpu
 def attention(
     A: SciPySparse | Snapshot,
     Q: ArrayLike,
@@ -154,6 +157,7 @@ def attention(
     )
 
 
+@also_on_gpu
 def additive_attention(
     A: SciPySparse | Snapshot,
     Q: ArrayLike,
@@ -252,7 +256,10 @@ class Attention:
         if x.size == 0:  # an empty sum scores 0
             x, y = np.zeros((len(x), self.heads), element), np.zeros((len(y), self.heads), element)
             extras.score, out = Score.LEAKY_SUM, None
-        launch(kernel, A, DOT, x, y, self.bias, self.heads, element, out, limit, extras=extras)
+        bias = self.bias
+        if bias is not None and bias.ndim == 1 and self.heads > 1:
+            bias = np.broadcast_to(bias[:, None], (A.nnz, self.heads))
+        launch(kernel, A, DOT, x, y, bias, self.heads, element, out, limit, extras=extras)
 
     def fill(self, out: Array, limit: Callable[[], int], notes: Array | None = None) -> None:
         extras = Extras(y=self.V, out=out, notes=notes)
@@ -286,8 +293,6 @@ def checked(
         )
     heads = head_axis[0] if head_axis else 1
     added = None if bias is None else per_edge(bias, "bias", A, heads)
-    if added is not None and added.ndim == 1 and heads > 1:
-        added = np.broadcast_to(added[:, None], (A.nnz, heads))
     if constant is None:
         constant = max(q.shape[-1], 1) ** -0.5
     return Attention(A, score, q, k, v, weights, added, heads, constant)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 
 def private_folder(name: str) -> Path:
-    import platformdirs
+    if not (root := os.environ.get("FUSEDMM_CACHE_DIR")):
+        import platformdirs
 
-    root = os.environ.get("FUSEDMM_CACHE_DIR") or platformdirs.user_cache_dir("fusedmm")
+        root = platformdirs.user_cache_dir("fusedmm")
     folder = Path(root).expanduser().absolute() / name
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, exist_ok=True)

@@ -1,8 +1,11 @@
 """Checks dense operands and outputs."""
 
+from typing import cast
+
 import numpy as np
 import scipy.sparse
 
+from ._devices import DeviceArray
 from ._dtypes import is_number
 from ._sparse import Snapshot, Sparse
 from ._tensors import refuse_gradient
@@ -12,6 +15,8 @@ from ._typing import Array, DType
 def as_dense(given: object, name: str) -> Array:
     if type(given) is np.ndarray:
         array = given
+    elif type(given) is DeviceArray:
+        return cast(Array, given)  # the checks read only its shape and dtype
     elif scipy.sparse.issparse(given) or isinstance(given, Snapshot):
         raise TypeError(
             f"{name} is sparse ({type(given).__name__}); expected a dense array, such as a SciPy "
@@ -44,7 +49,7 @@ def as_features(given: object, name: str, A: Sparse, axis: int, ndims: tuple[int
 def check_same_width(X: Array, Y: Array) -> None:
     if X.shape[1:] != Y.shape[1:]:
         raise ValueError(
-            f"Y has shape {Y.shape}; expected {(len(Y), *X.shape[1:])}, as X is {X.shape}"
+            f"Y has shape {Y.shape}; expected {Y.shape[:1] + X.shape[1:]}, as X is {X.shape}"
         )
 
 
@@ -103,7 +108,7 @@ def check_out(
         raise ValueError(f"out has shape {out.shape}; expected {shape}")
     if out.dtype != dtype:
         raise TypeError(f"out has dtype {out.dtype}; expected {dtype}, the result's")
-    if _overlaps_itself(out):
+    if overlaps_itself(out):
         raise ValueError("out has elements that share memory; expected a place for each")
     if not out.flags.writeable:
         raise ValueError("out is read-only; expected a writeable array")
@@ -112,8 +117,8 @@ def check_out(
             raise ValueError(f"out overlaps {name}; expected memory of its own")
 
 
-def _overlaps_itself(array: Array) -> bool:
-    if array.flags.forc:
+def overlaps_itself(array: Array) -> bool:
+    if array.flags.c_contiguous or array.flags.f_contiguous:
         return False
     span = array.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):

@@ -9,6 +9,7 @@ from ._codegen.graph import COLUMN, EDGE, ROW, SHARED
 from ._codegen.passes import ROW_REDUCTIONS
 from ._codegen.requests import Request, forward
 from ._dense import as_dense, check_out
+from ._devices import Marked, also_on_gpu
 from ._kernels import driver
 from ._pattern import AOp
 from ._schedule import Schedule, as_schedule
@@ -18,7 +19,7 @@ from ._typing import Array, SciPySparse
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Operand:
+class Operand(Marked):
     side: int
     given: Any
 
@@ -83,6 +84,7 @@ def _run(
     return out
 
 
+@also_on_gpu
 def aggregate(
     A: SciPySparse | Snapshot,
     fn: Callable[..., Any],
@@ -135,6 +137,7 @@ def aggregate(
     return _run(A, fn, operands, as_reduction(reduce), schedule, out, workers)
 
 
+@also_on_gpu
 def edgewise(
     A: SciPySparse | Snapshot,
     fn: Callable[..., Any],

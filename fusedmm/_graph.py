@@ -57,6 +57,8 @@ class Graph:
         if sparse.edge_ids is not None and sparse.by_row is None:
             data = sparse.data_by_row()
             sparse.by_row = dataclasses.replace(sparse, data=data, edge_ids=None, planner=None)
+        if sparse.on_devices is None:
+            sparse.on_devices = {}
         self.sparse = sparse
         self._transposes = transposes  # one or none, shared by the graphs of this structure
         self._derived: dict[Hashable, Graph] = {}
@@ -69,7 +71,7 @@ class Graph:
 
     def with_values(self, values: Array) -> "Graph":
         planner, data = self.sparse.planner, _stored_values(values)
-        sparse = dataclasses.replace(self.sparse, data=data, by_row=None)
+        sparse = dataclasses.replace(self.sparse, data=data, by_row=None, on_devices=None)
         sparse.planner = planner and planner.for_other_values()
         return Graph(sparse, self._transposes)
 

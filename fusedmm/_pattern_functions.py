@@ -1,5 +1,6 @@
-"""The five stages as an edge function, from which any pattern gets its gradient."""
+"""The five stages as an edge function, which gives any pattern its gradient and its GPU kernel."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -59,6 +60,20 @@ _MESSAGE: dict[MOp, Callable[[Any, Any, Any], Any]] = {
 }
 
 
+@functools.cache
+def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
+    """A function of X's row, Y's row and the edge's value, or of those that `sides` names."""
+
+    def message(*stand_ins: Any) -> Any:
+        by_side = dict(zip(sides, stand_ins, strict=True))
+        x, y = by_side.get(ROW), by_side[COLUMN]
+        t = _VECTOR[pattern.vop](x, y)
+        h = _SCALAR[pattern.sop](_REDUCE[pattern.rop](t, x))
+        return by_side.get(EDGE, 1) * _MESSAGE[pattern.mop](h, t, y)
+
+    return message
+
+
 def any_pattern_gradients(
     graph: Graph, pattern: Pattern, G: Array, operands: tuple[Array | None, Array, Array | None],
     wanted: list[bool], limit: Callable[[], int],
@@ -70,13 +85,7 @@ def any_pattern_gradients(
         if array is not None
     ]
 
-    def message(*stand_ins: Any) -> Any:
-        by_side = {side: value for (side, _), value in zip(given, stand_ins, strict=True)}
-        x, y = by_side.get(ROW), by_side[COLUMN]
-        t = _VECTOR[pattern.vop](x, y)
-        h = _SCALAR[pattern.sop](_REDUCE[pattern.rop](t, x))
-        return by_side.get(EDGE, 1) * _MESSAGE[pattern.mop](h, t, y)
-
+    message = message_of(pattern, tuple(side for side, _ in given))
     call = Call(graph.sparse, message, given, pattern.aop.value, as_dense)
     leaves = [
         leaf

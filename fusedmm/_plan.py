@@ -11,10 +11,11 @@ from scipy.sparse.linalg import LinearOperator
 
 from ._aggregation import spmm
 from ._dense import as_dense
+from ._devices import gpu_operands, is_cupy_sparse
 from ._graph import Graph
 from ._planner import records, report
 from ._planner.planner import Planner, Structure
-from ._planner.strategies import Strategy
+from ._planner.strategies import Choice
 from ._schedule import Schedule, as_schedule
 from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
 from ._spgemm import spgemm
@@ -85,7 +86,7 @@ class Plan(Snapshot, LinearOperator):
     def _with(self, planner: Planner) -> "Plan":
         return Plan._of(self._graph.with_planner(planner))
 
-    def _forced(self, strategy: Strategy) -> "Plan":
+    def _forced(self, strategy: Choice) -> "Plan":
         """A plan that uses this strategy wherever it applies, with layouts of its own."""
         return self._with(Planner(self._planner.structure.apart(), forced=strategy))
 
@@ -159,17 +160,17 @@ class Plan(Snapshot, LinearOperator):
     def __matmul__(self, other: Any) -> Any:
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
-    # LinearOperator would take a sparse row or column for a vector.
+    # LinearOperator would take a sparse row or column for a vector, and knows no GPU.
     def dot(self, x: Any) -> Any:
-        return self._matmat(x) if scipy.sparse.issparse(x) else super().dot(x)
+        return self._matmat(x) if _is_sparse(x) or gpu_operands([x]) else super().dot(x)
 
     def __rmatmul__(self, other: Any) -> Any:
-        if scipy.sparse.issparse(other):
+        if _is_sparse(other):
             return spgemm(cast(SciPySparse, other), self)
         return super().__rmatmul__(other)
 
     def _matmat(self, X: Any) -> Any:
-        return spgemm(self, cast(SciPySparse, X)) if scipy.sparse.issparse(X) else spmm(self, X)
+        return spgemm(self, cast(SciPySparse, X)) if _is_sparse(X) else spmm(self, X)
 
     def _matvec(self, x: Array) -> Array:
         return spmm(self, x)
@@ -210,6 +211,10 @@ class Plan(Snapshot, LinearOperator):
         schedule = Schedule(**state["schedule"]) if state.get("schedule") else None
         tuned = records.from_plain(state.get("tuned", []))
         self._adopt(graph.with_planner(Planner(Structure.of(graph.sparse), schedule, tuned)))
+
+
+def _is_sparse(given: object) -> bool:
+    return scipy.sparse.issparse(given) or is_cupy_sparse(given)
 
 
 def _check_permutation(edge_ids: Array, nnz: int) -> None:

@@ -3,6 +3,7 @@
 from numpy.typing import ArrayLike
 
 from ._dense import as_features, check_out, check_same_width, edge_values
+from ._devices import also_on_gpu
 from ._dtypes import kernel_dtype, real_dtype
 from ._kernels import driver
 from ._launch import launch
@@ -12,6 +13,7 @@ from ._threads import thread_limit
 from ._typing import Array, Sampled, SciPySparse
 
 
+@also_on_gpu
 def edge_dot(
     A: SciPySparse | Snapshot,
     X: ArrayLike,
@@ -70,6 +72,7 @@ def edge_dot(
     return out
 
 
+@also_on_gpu
 def sddmm(
     A: SciPySparse | Snapshot,
     X: ArrayLike,

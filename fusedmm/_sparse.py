@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
+from ._devices import is_cupy_sparse
 from ._dtypes import is_number
 from ._kernels import group_by_row, reordered
-from ._tensors import constant_array, index_arrays, is_sparse_tensor, refuse_gradient, stored_values
+from ._tensors import (
+    constant_array,
+    index_tensors,
+    is_sparse_tensor,
+    refuse_gradient,
+    stored_values,
+)
 from ._threads import default_threads
 from ._typing import Array, DType
 
@@ -35,10 +42,11 @@ class Sparse:
     source: Any = None  # the caller's SciPy matrix
     by_row: "Sparse | None" = None  # a plan's twin with `data` in CSR's order
     planner: "Planner | None" = None  # a plan's
+    on_devices: dict[int, Any] | None = None  # a plan's copy on each GPU
 
     def check(self) -> None:
-        _check_indptr(self.indptr)
-        _check_range(self.indices, self.shape[1], "column")
+        check_indptr(self.indptr)
+        check_range(self.indices, self.shape[1], "column")
 
     def callers_arrays(self) -> list[Array]:
         source = self.source
@@ -119,6 +127,8 @@ def as_sparse(A: Any, limit: Callable[[], int] = default_threads) -> Sparse:
         return A._sparse
     if scipy.sparse.issparse(A):
         return _from_scipy(A, limit)
+    if is_cupy_sparse(A):
+        return _from_scipy(A.get(), limit)
     if is_sparse_tensor(A):
         refuse_gradient(A, "A")
         return from_tensor(A, constant_array(stored_values(A)), limit)
@@ -130,7 +140,7 @@ def as_sparse(A: Any, limit: Callable[[], int] = default_threads) -> Sparse:
 
 def from_tensor(A: Any, data: Array, limit: Callable[[], int] = default_threads) -> Sparse:
     """The structure of a PyTorch sparse tensor, with these values."""
-    lines, columns = index_arrays(A)
+    lines, columns = map(constant_array, index_tensors(A))
     shape = A.shape[0], A.shape[1]
     if A.is_sparse:
         return from_coordinates(
@@ -149,7 +159,7 @@ def _from_scipy(A: Any, limit: Callable[[], int]) -> Sparse:
         return Sparse(shape, len(data), indptr, indices, data, None, A)
     if layout == "csc":
         indptr, rows, data = compressed(A.indptr, A.indices, A.data, shape[1])
-        _check_indptr(indptr)
+        check_indptr(indptr)
         sparse = _grouped(shape, rows, indptr, True, data, limit)
     elif layout == "coo":
         rows, columns, data = as_indices(A.row, "A.row"), as_indices(A.col, "A.col"), _data(A.data)
@@ -201,7 +211,7 @@ def _grouped(
     rows, columns = np.require(rows, dtype, ["C", "A"]), np.require(columns, dtype, ["C", "A"])
     grouped = group_by_row(shape[0], rows, columns, is_compressed, limit)
     if grouped is None:
-        _check_range(rows, shape[0], "row")
+        check_range(rows, shape[0], "row")
         raise changed_meanwhile()
     indptr, indices, edge_ids = grouped
     return Sparse(shape, len(data), indptr, indices, data, edge_ids)
@@ -240,7 +250,7 @@ def _expand(indptr: Array) -> Array:
     )
 
 
-def _check_indptr(indptr: Array) -> None:
+def check_indptr(indptr: Array) -> None:
     falls = indptr[1:] < indptr[:-1]
     if falls.any():
         at = int(falls.argmax())
@@ -250,7 +260,7 @@ def _check_indptr(indptr: Array) -> None:
         )
 
 
-def _check_range(indices: Array, size: int, axis: str) -> None:
+def check_range(indices: Array, size: int, axis: str) -> None:
     if len(indices):
         lowest, highest = int(indices.min()), int(indices.max())
         if lowest < 0 or highest >= size:
@@ -266,13 +276,13 @@ def _check_convertible(A: Any) -> None:
         block_rows, block_columns = A.blocksize
         blocks = np.broadcast_to(0, len(A.data))
         indptr, indices, _ = compressed(A.indptr, A.indices, blocks, A.shape[0] // block_rows)
-        _check_indptr(indptr)
-        _check_range(indices, A.shape[1] // block_columns, "block column")
+        check_indptr(indptr)
+        check_range(indices, A.shape[1] // block_columns, "block column")
     elif A.format == "lil":
         if len(A.rows) != A.shape[0] or list(map(len, A.rows)) != list(map(len, A.data)):
             raise ValueError("A.rows and A.data differ in length; expected a value for each index")
         ends = [end(row) for row in A.rows if row for end in (min, max)]
-        _check_range(np.array(ends, object), A.shape[1], "column")
+        check_range(np.array(ends, object), A.shape[1], "column")
     elif A.format == "dia" and (A.data.ndim != 2 or A.offsets.shape != A.data.shape[:1]):
         raise ValueError(
             f"A.data has shape {A.data.shape}; expected a row for each of {A.offsets.size} offsets"

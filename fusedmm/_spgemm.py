@@ -8,11 +8,14 @@ import scipy.sparse
 
 from . import _system
 from ._dense import as_count, check_flag
+from ._devices import also_on_gpu
 from ._dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
 from ._kernels import Multiplication
 from ._sparse import Snapshot, Sparse, checked_sparse, trusted_csr
 from ._threads import thread_limit
 from ._typing import Array, DType, SciPySparse
+
+_Shape = tuple[int, int]
 
 _TASKS = 256
 _TASK_PRODUCTS = 2**13, 2**16  # the fewest, and the most whose results stay in cache
@@ -23,6 +26,7 @@ _MERGED_ENTRIES = 2
 _reserve = np.empty
 
 
+@also_on_gpu
 def spgemm(
     A: SciPySparse | Snapshot,
     B: SciPySparse | Snapshot,
@@ -80,34 +84,28 @@ def spgemm(
     limit = thread_limit(workers)
     a = checked_sparse(A, "A", limit)
     b = a if B is A else checked_sparse(B, "B", limit)
-    if b.shape[0] != a.shape[1]:
-        raise ValueError(f"B has shape {b.shape}; expected ({a.shape[1]}, n), as A is {a.shape}")
-    shape = a.shape[0], b.shape[1]
+    filters = {"mask": mask, "exclude": exclude}
+    found = {name: checked_sparse(M, name, limit) for name, M in filters.items() if M is not None}
+    shape = product_shape(a.shape, b.shape, {name: M.shape for name, M in found.items()})
     check_flag(sort_indices, "sort_indices")
-    wanted = _Wanted(
-        _positions(mask, "mask", shape, limit),
-        _positions(exclude, "exclude", shape, limit),
-        None if top_k is None else as_count(top_k, "top_k", 0),
-        bool(sort_indices),
-    )
+    most = None if top_k is None else as_count(top_k, "top_k", 0)
+    wanted = _Wanted(found.get("mask"), found.get("exclude"), most, bool(sort_indices))
     dtypes = [FLOAT32 if is_half(each.data.dtype) else each.data.dtype for each in (a, b)]
     dtype = np.result_type(*dtypes)
-    if has_kernel(dtype) or any(each is not None for each in (mask, exclude, top_k)):
+    if has_kernel(dtype) or found or most is not None:
         dtype = kernel_dtype(("A", "B"), *dtypes)
     if a.nnz == 0 or b.nnz == 0:
         return scipy.sparse.csr_array(shape, dtype=dtype)
     return _Product(a, b, dtype, limit).result(wanted)
 
 
-def _positions(
-    given: object, name: str, shape: tuple[int, int], limit: Callable[[], int]
-) -> Sparse | None:
-    if given is None:
-        return None
-    positions = checked_sparse(given, name, limit)
-    if positions.shape != shape:
-        raise ValueError(f"{name} has shape {positions.shape}; expected {shape}, the product's")
-    return positions
+def product_shape(a: _Shape, b: _Shape, filters: dict[str, _Shape]) -> _Shape:
+    if b[0] != a[1]:
+        raise ValueError(f"B has shape {b}; expected ({a[1]}, n), as A is {a}")
+    for name, shape in filters.items():
+        if shape != (a[0], b[1]):
+            raise ValueError(f"{name} has shape {shape}; expected {(a[0], b[1])}, the product's")
+    return a[0], b[1]
 
 
 @dataclasses.dataclass(slots=True)

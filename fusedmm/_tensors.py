@@ -19,20 +19,24 @@ def is_sparse_tensor(given: object) -> bool:
     return torch is not None and isinstance(given, torch.Tensor) and given.layout != torch.strided
 
 
+def check_device(tensor: Any, name: str) -> None:
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"{name} is on {tensor.device}; expected the CPU or a CUDA device")
+
+
 def _check_readable(A: Any) -> None:
     if str(A.layout) not in ("torch.sparse_csr", "torch.sparse_coo"):
         raise TypeError(f"A has layout {A.layout}; expected torch.sparse_csr or torch.sparse_coo")
     if A.ndim != 2 or A.dense_dim():
         raise ValueError(f"A has shape {tuple(A.shape)}; expected two dimensions, both sparse")
-    if A.device.type != "cpu":
-        raise ValueError(f"A is on {A.device}; expected the CPU")
+    check_device(A, "A")
 
 
-def index_arrays(A: Any) -> tuple[Array, Array]:
+def index_tensors(A: Any) -> tuple[Any, Any]:
     """The rows and columns of a COO tensor, or the indptr and indices of a CSR one."""
     _check_readable(A)
     lines, columns = A._indices() if A.is_sparse else (A.crow_indices(), A.col_indices())
-    return lines.numpy(), columns.numpy()
+    return lines, columns
 
 
 def stored_values(A: Any) -> Any:

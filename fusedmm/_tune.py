@@ -1,13 +1,14 @@
 """tune: a plan whose layout is chosen by measuring."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from ._dense import as_dense, as_number
+from ._dense import as_number
+from ._devices import gpu_operands
 from ._plan import Plan, plan
 from ._planner import tuner
 from ._planner.planner import Planner
@@ -59,17 +60,18 @@ def tune(
         raise ValueError(f"budget is {budget}; expected a positive number of seconds")
     given = plan(A)
 
-    def bind(planner: Planner) -> Callable[[], Array]:
-        trial = given._with(planner)
-        return lambda: _numbers(fn(trial, *args, **kwargs))
+    def bind(planner: Planner) -> Callable[[], Any]:
+        return functools.partial(fn, given._with(planner), *args, **kwargs)
 
-    terms = [given.data, *(a for a in (*args, *kwargs.values()) if isinstance(a, np.ndarray))][:2]
-    return given._with(tuner.tuned(given._planner, bind, seconds, math.prod(map(_largest, terms))))
+    arena, operands = tuner.Arena(), (*args, *kwargs.values())
+    arrays = [each for each in operands if isinstance(each, np.ndarray)][:1]
+    if on_gpu := gpu_operands(operands):
+        from ._cuda.tuning import OnGpu
 
-
-def _numbers(result: Any) -> Array:
-    is_sparse: bool = scipy.sparse.issparse(result)
-    return as_dense(result.data if is_sparse else result, "the result of fn")
+        arena = OnGpu(on_gpu)
+        arrays = [arena.numbers(on_gpu[0])]
+    scale = math.prod(map(_largest, (given.data, *arrays)))
+    return given._with(tuner.tuned(arena, given._planner, bind, seconds, scale))
 
 
 def _largest(array: Array) -> float:

@@ -18,7 +18,7 @@ class Value(NamedTuple):
 class Code:
     def __init__(self) -> None:
         self._lines: list[list[str]] = [[]]
-        self._defined: list[dict[str, str]] = [{}]
+        self._defined: list[dict[tuple[str, str], str]] = [{}]
         self._numbers = itertools.count()
 
     @property
@@ -33,10 +33,11 @@ class Code:
 
     def let(self, c_type: str, expression: str, depth: int, stem: str = "v") -> Value:
         """A constant. It goes before any loop that is still open at that depth."""
-        if expression not in self._defined[depth]:
-            name = self._defined[depth][expression] = self.name(stem)
+        key = c_type, expression
+        if key not in self._defined[depth]:
+            name = self._defined[depth][key] = self.name(stem)
             self._lines[depth].append(f"{c_type} const {name} = {expression};")
-        return Value(self._defined[depth][expression], depth, c_type == "fm_bits")
+        return Value(self._defined[depth][key], depth, c_type == "fm_bits")
 
     def variable(self, c_type: str, initial: str, stem: str) -> str:
         name = self.name(stem)

@@ -18,7 +18,7 @@ _ON_VECTORS = {
     "minimum": "fm_min({}, {})",
     "expit": "fm_sigmoid_of_minus(-{})",
 }  # the others have NumPy's name, after fm_
-_ON_INTEGERS = {
+ON_INTEGERS = {
     **_OPERATORS,
     **{op: f"{{}} {sign} {{}}" for op, sign in _COMPARISONS.items()},
     "cast": "{}",
@@ -75,4 +75,4 @@ def integer_formula(node: Node, args: list[Value]) -> Value:
         return Value(str(int(node.detail)))
     if node.op == "index":
         return Value(f"fm_index_within({args[0]}, {node.detail})", depth)
-    return Value(_ON_INTEGERS[node.op].format(*args), depth)
+    return Value(ON_INTEGERS[node.op].format(*args), depth)

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,9 @@ class Request(NamedTuple):
 
         return Program(self.roots, self.how, self.element, self.reuse, self.takes_notes, lower)
 
+    def shape_on(self, A: Any) -> tuple[int, ...]:
+        return A.nnz if self.how == "edges" else A.shape[0], *self.roots[-1].shape
+
     def source(self) -> str:
         if self.roots[-1].size == 0:
             return ""
@@ -79,7 +82,7 @@ def _ready(request: Request, wanted: frozenset[Node] | None) -> _Ready:
                 f"fusedmm runs edge functions with NumPy, many times slower, as it cannot compile "
                 f"them: {error}. Install GCC or Clang, or set CC.",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
             _has_warned = True
         return build(None)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._devices import DeviceArray
 from .._dtypes import result_dtype
 from .._typing import Array, DType
 from . import arithmetic, functions
@@ -17,6 +18,7 @@ from .indexing import Key, subscript
 from .interpreter import evaluate
 from .layouts import Shape
 
+CONSTANT_IN_FN = "a value in fn"
 _NUMBERS = (float, int, complex, np.number, np.bool_)
 _REALS, _COMPLEX = (float, np.floating), (complex, np.complexfloating)
 _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
@@ -69,7 +71,7 @@ class Trace:
             return value._node
         if isinstance(value, _NUMBERS):
             return self._number(value)
-        return self.operand(value, self.read(value, "a value in fn"), SHARED)
+        return self.operand(value, self.read(value, CONSTANT_IN_FN), SHARED)
 
     def wrap(self, node: Node) -> "Traced":
         return Traced(self, node)
@@ -202,7 +204,10 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
                 "fn needs a Python integer for a traced value; to index an array by it, pass "
                 "that array as an operand. Shapes and slices must be the same for every edge"
             )
-        whole = {leaf: array[None] for leaf, array in self._trace.arrays.items()}
+        arrays = {leaf: self._trace.arrays.get(leaf) for leaf in g.in_order([node])}
+        if any(isinstance(array, DeviceArray) for array in arrays.values()):
+            raise TypeError("fn takes a shape or a slice from the GPU; expected a Python integer")
+        whole = {leaf: array[None] for leaf, array in arrays.items() if array is not None}
         return operator.index(evaluate(node, whole, _FLOAT64)[0])
 
     def reshape(self, *shape: Any) -> Any:

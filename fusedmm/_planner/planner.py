@@ -11,7 +11,7 @@ from .._typing import Array
 from . import layouts, model
 from .features import Features
 from .layouts import Part
-from .strategies import PLAIN, Record, Strategy, Work
+from .strategies import PLAIN, Choice, Mapping, Record, Strategy, Work
 
 Records = dict[tuple[str, Work], Record]  # by hardware and work
 
@@ -50,12 +50,13 @@ class Planner:
 
     def __init__(
         self, structure: Structure, schedule: Schedule | None = None,
-        records: Records | None = None, forced: Strategy | None = None,
+        records: Records | None = None, forced: Choice | None = None,
     ) -> None:  # fmt: skip
         """`forced` is used wherever it applies, and the plain kernel elsewhere."""
         self.structure, self.schedule, self.forced = structure, schedule, forced
         self.records = records or {}
         self.layouts: dict[tuple[Work, Schedule | None], Layout | None] = {}
+        self.mappings: dict[tuple[str, Work], Mapping] = {}  # by GPU
         self.seconds: dict[Work, float] = {}  # that choosing and building took
         self._values: dict[tuple[Part, object], tuple[Part, Array]] = {}
 
@@ -72,11 +73,16 @@ class Planner:
     def strategy_for(self, work: Work, schedule: Schedule | None) -> Strategy:
         F, record = self.structure.features, self.record_for(work)
         given = self.forced or (record and record.choice)
-        if given is None:
+        if not isinstance(given, Strategy):
             return model.choose(work, F, schedule)
         return model.overridden(
             given if model.applies(given, work, F) else PLAIN, work, F, schedule
         )
+
+    def mapping_for(self, gpu: str, work: Work) -> Mapping:
+        record = self.records.get((gpu, work))
+        given = self.forced or (record and record.choice)
+        return self.mappings.setdefault((gpu, work), given if type(given) is Mapping else Mapping())
 
     def layout_for(self, work: Work, schedule: Schedule | None = None) -> Layout | None:
         """None for the plain kernel. A call's schedule stands in for the plan's."""

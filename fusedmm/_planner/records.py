@@ -6,10 +6,9 @@ from typing import Any
 
 from .._cache import private_folder, write_files
 from .._schedule import Schedule
-from . import model
 from .features import Features
 from .planner import Records
-from .strategies import Record, Strategy, Trial, Work
+from .strategies import Choice, Mapping, Record, Strategy, Trial, Work
 
 _VERSION = 1
 _FOLDER = f"tuning-{_VERSION}"
@@ -30,20 +29,24 @@ def as_plain(records: Records) -> list[dict[str, object]]:
     ]
 
 
+def _choice(fields: dict[str, Any]) -> Choice:
+    return Mapping(**fields) if "team" in fields else Strategy(**fields)
+
+
 def from_plain(entries: list[dict[str, Any]]) -> Records:
     return {
         (entry["hardware"], Work(**entry["work"])): Record(
-            Strategy(**entry["choice"]),
-            tuple(Trial(**t | {"strategy": Strategy(**t["strategy"])}) for t in entry["trials"]),
+            _choice(entry["choice"]),
+            tuple(Trial(**t | {"strategy": _choice(t["strategy"])}) for t in entry["trials"]),
             entry["budget"],
         )
         for entry in entries
     }
 
 
-def key_for(F: Features, work: Work, schedule: Schedule | None) -> str:
+def key_for(F: Features, work: Work, schedule: Schedule | None, hardware: str) -> str:
     sizes = schedule and (schedule.feature_tile, schedule.column_block)
-    described = int(F.rows), int(F.columns), work, sizes, model.hardware()
+    described = int(F.rows), int(F.columns), work, sizes, hardware
     digest = hashlib.sha256(json.dumps(described).encode())
     digest.update(F.indptr.data)
     digest.update(F.indices.data)

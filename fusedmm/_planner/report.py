@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._sparse import Sparse
 from . import model
 from .features import Features
 from .planner import Planner
-from .strategies import PLAIN, Strategy, Work
+from .strategies import PLAIN, Mapping, Record, Strategy, Work
 
 
 class Candidate(NamedTuple):
@@ -54,7 +54,7 @@ def candidates_of(planner: Planner, work: Work, schedule: Schedule | None) -> li
         planner.record_for(work),
         schedule or planner.schedule,
     )
-    trials = {trial.strategy: trial.seconds for trial in record.trials} if record else {}
+    trials = {cast(Strategy, t.strategy): t.seconds for t in record.trials} if record else {}
     chosen = planner.strategy_for(work, schedule)
     return [
         Candidate(
@@ -102,11 +102,20 @@ def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iter
         yield f"chose {chosen.strategy}: {_pay_off(planner, work, candidates[0], chosen)}"
 
 
+def _gpu_lines(gpu: str, work: Work, record: Record) -> Iterator[str]:
+    yield f"\n{work}, on {gpu}"
+    for mapping, seconds, _ in record.trials:
+        measured = "disagreed" if seconds is None else _milliseconds(seconds)
+        yield f"{'*' if mapping == record.choice else ' '} {mapping!s:<60}{measured:>13}"
+
+
 def explanation(A: Sparse, planner: Planner) -> str:
     lines = [f"{name:<17}{text}" for name, text in _feature_lines(A, planner.structure.features)]
     works = known_works(planner)
     for work, schedule in works:
         lines += _work_lines(planner, work, schedule)
-    return "\n".join(
-        lines if works else [*lines, f"{'layout':<17}plain CSR, until a call needs one"]
-    )
+    if not works:
+        lines.append(f"{'layout':<17}plain CSR, until a call needs one")
+    for (gpu, work), record in planner.records.items():
+        lines += _gpu_lines(gpu, work, record) if isinstance(record.choice, Mapping) else ()
+    return "\n".join(lines)

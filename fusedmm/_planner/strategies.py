@@ -62,10 +62,35 @@ class Strategy(NamedTuple):
 PLAIN = Strategy()
 
 
+class Mapping(NamedTuple):
+    """How a GPU's threads share the rows. 0 leaves a size to the matrix."""
+
+    team: int = 0  # threads on one row: a part of a warp, a warp, or a block
+    edges_per_group: int = 0  # a row that would give a team's groups of lanes more is split
+    is_binned: bool = False  # each row's length picks its team
+    stages_indices: bool = False
+    keeps_hubs: bool = False
+    cusparse: int = 0  # its algorithm, in place of our kernel
+
+    def __str__(self) -> str:
+        words = [
+            self.team and f"teams of {self.team}",
+            self.edges_per_group and f"pieces of {self.edges_per_group} edges a group",
+            self.is_binned and "teams by row length",
+            self.stages_indices and "staged indices",
+            self.keeps_hubs and "hubs in shared memory",
+            self.cusparse and f"cuSPARSE algorithm {self.cusparse}",
+        ]
+        return ", ".join(word for word in words if word) or "teams by the mean row"
+
+
+Choice = Strategy | Mapping
+
+
 class Trial(NamedTuple):
     """Seconds of the whole call, and of building the layout."""
 
-    strategy: Strategy
+    strategy: Choice
     seconds: float | None  # None if its result was not the plain kernel's
     building: float
 
@@ -73,6 +98,6 @@ class Trial(NamedTuple):
 class Record(NamedTuple):
     """What tuning found. The first trial is the plain kernel's."""
 
-    choice: Strategy
+    choice: Choice
     trials: tuple[Trial, ...]
     budget: float | None  # if that cut the search short

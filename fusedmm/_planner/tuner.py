@@ -4,17 +4,20 @@ import dataclasses
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
+import scipy.sparse
 
+from .._dense import as_dense
 from .._schedule import Schedule
 from .._timing import Contender
 from .._typing import Array
 from . import model, records
 from .planner import Planner
-from .strategies import Record, Strategy, Trial, Work
+from .strategies import PLAIN, Choice, Record, Strategy, Trial, Work
 
-Bind = Callable[[Planner], Callable[[], Array]]  # makes the user's call on a plan with this planner
+Bind = Callable[[Planner], Callable[[], Any]]  # makes the user's call on a plan with this planner
 
 _MOST_CANDIDATES = 6
 _PREFETCH_DISTANCES = (0, 12, 48)
@@ -31,11 +34,52 @@ def agrees(found: Array, wanted: Array, scale: float) -> bool:
         return bool((is_close | (np.isnan(found) & np.isnan(wanted))).all())
 
 
+class Timer(Protocol):
+    seconds: list[float]
+
+    def take_turn(self) -> None: ...
+    @property
+    def median(self) -> float: ...
+
+
+class Arena:
+    """Where the call runs. This is the CPU, and _cuda/tuning.py has the GPU."""
+
+    @property
+    def hardware(self) -> str:
+        return model.hardware()
+
+    def works(self, planner: Planner) -> list[tuple[Work, Schedule | None]]:
+        return list(planner.layouts)
+
+    def ranked(self, planner: Planner, work: Work, schedule: Schedule | None) -> list[Choice]:
+        """The plain kernel, then the favourites."""
+        F = planner.structure.features
+        first, *others = model.candidates(work, F, schedule)
+        others.sort(key=lambda strategy: model.predicted_seconds(strategy, work, F))
+        return [first, *others[:_MOST_CANDIDATES]]
+
+    def variants(self, planner: Planner, work: Work, best: Choice) -> list[Choice]:
+        """Those that share the best one's layout."""
+        F = planner.structure.features
+        if not isinstance(best, Strategy) or F.columns * work.row_bytes < model.caches()[0] // 4:
+            return []
+        variants = (best._replace(prefetch=distance) for distance in _PREFETCH_DISTANCES)
+        return [each for each in variants if model.applies(each, work, F)]
+
+    def timer(self, call: Callable[[], object]) -> Timer:
+        return Contender(call)
+
+    def numbers(self, result: Any) -> Array:
+        is_sparse: bool = scipy.sparse.issparse(result)
+        return as_dense(result.data if is_sparse else result, "the result of fn")
+
+
 @dataclasses.dataclass
 class _Entrant:
-    strategy: Strategy
+    strategy: Choice
     planner: Planner
-    timer: Contender
+    timer: Timer
 
 
 def _gain(challenger: _Entrant, holder: _Entrant, turns: int) -> float:
@@ -50,62 +94,62 @@ def _gain(challenger: _Entrant, holder: _Entrant, turns: int) -> float:
 
 class _Search:
     def __init__(
-        self, planner: Planner, bind: Bind, work: Work, schedule: Schedule | None, scale: float
-    ) -> None:
-        self.planner, self.bind, self.work, self.scale = planner, bind, work, scale
-        start, F = time.perf_counter(), planner.structure.features
-        first, *others = model.candidates(work, F, schedule)
-        others.sort(key=lambda strategy: model.predicted_seconds(strategy, work, F))
-        self.waiting, self.ranking_seconds = others[:_MOST_CANDIDATES], time.perf_counter() - start
+        self, arena: Arena, planner: Planner, bind: Bind, work: Work, schedule: Schedule | None,
+        scale: float,
+    ) -> None:  # fmt: skip
+        self.arena, self.planner, self.bind, self.work, self.scale = (
+            arena,
+            planner,
+            bind,
+            work,
+            scale,
+        )
+        start = time.perf_counter()
+        first, *self.waiting = arena.ranked(planner, work, schedule)
+        self.ranking_seconds = time.perf_counter() - start
         own = self._planner_for(first)
-        self.wanted = bind(own)().copy()
-        self.plain = self.best = _Entrant(first, own, Contender(bind(own)))
+        self.wanted = arena.numbers(bind(own)()).copy()
+        self.plain = self.best = _Entrant(first, own, arena.timer(bind(own)))
         self.plain.timer.take_turn()
         self.trials = {first: Trial(first, self.plain.timer.median, 0.0)}
 
-    def _planner_for(self, strategy: Strategy) -> Planner:
-        tried = self.planner.records | {(model.hardware(), self.work): Record(strategy, (), None)}
-        return Planner(self.planner.structure.apart(), self.planner.schedule, tried)
+    def _planner_for(self, strategy: Choice) -> Planner:
+        tried = {(self.arena.hardware, self.work): Record(strategy, (), None)}
+        planner = self.planner
+        return Planner(planner.structure.apart(), planner.schedule, planner.records | tried)
 
     def _note(self, entrant: _Entrant, building: float) -> None:
         self.trials[entrant.strategy] = Trial(entrant.strategy, entrant.timer.median, building)
 
-    def _challenge(self, strategy: Strategy) -> None:
-        planner, is_variant = self._planner_for(strategy), strategy.prefetch is not None
+    def _challenge(self, strategy: Choice, is_variant: bool) -> None:
+        planner = self._planner_for(strategy)
         if is_variant:
             planner.structure.built.update(self.best.planner.structure.built)
         call = self.bind(planner)
-        if not agrees(call(), self.wanted, self.scale):
+        if not agrees(self.arena.numbers(call()), self.wanted, self.scale):
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
-        entrant = _Entrant(strategy, planner, Contender(call))
+        entrant = _Entrant(strategy, planner, self.arena.timer(call))
         gain = _gain(entrant, self.best, _TURNS)
-        building = self.ranking_seconds + planner.seconds[self.work]
+        building = self.ranking_seconds + planner.seconds.get(self.work, 0)
         self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
         if gain > (_CLEAR_GAIN if is_variant else 1):
             self.best = entrant
 
-    def _variants(self) -> list[Strategy]:
-        F, best = self.planner.structure.features, self.best.strategy
-        if F.columns * self.work.row_bytes < model.caches()[0] // 4:
-            return []
-        variants = (best._replace(prefetch=distance) for distance in _PREFETCH_DISTANCES)
-        return [each for each in variants if model.applies(each, self.work, F)]
-
-    def _try_each(self, strategies: list[Strategy], deadline: float) -> bool:
+    def _try_each(self, strategies: list[Choice], deadline: float, are_variants: bool) -> bool:
         """Return whether there was time for all. The first of a search is tried regardless."""
         for strategy in strategies:
             turn = self.best.timer.median + self.plain.timer.median
             needed = turn * (_TURNS + _FINAL_TURNS)
             if len(self.trials) > 1 and time.perf_counter() + needed > deadline:
                 return False
-            self._challenge(strategy)
+            self._challenge(strategy, are_variants)
         return True
 
     def run(self, deadline: float, budget: float) -> Record:
-        is_complete = self._try_each(self.waiting, deadline) and self._try_each(
-            self._variants(), deadline
-        )
+        is_complete = self._try_each(self.waiting, deadline, False)
+        variants = self.arena.variants(self.planner, self.work, self.best.strategy)
+        is_complete = is_complete and self._try_each(variants, deadline, True)
         if self.best is not self.plain:  # the best of several noisy timings flatters it
             gain = _gain(self.best, self.plain, _FINAL_TURNS)
             for entrant in (self.plain, self.best):
@@ -116,20 +160,23 @@ class _Search:
         return Record(self.best.strategy, trials, None if is_complete else budget)
 
 
-def tuned(given: Planner, bind: Bind, budget: float, product_scale: float) -> Planner:
+def tuned(arena: Arena, given: Planner, bind: Bind, budget: float, product_scale: float) -> Planner:
     """A planner that also knows the best strategy for each work that the call does."""
     deadline = time.perf_counter() + budget
-    scout = Planner(given.structure.apart(), given.schedule, forced=Strategy())
+    scout = Planner(given.structure.apart(), given.schedule, forced=PLAIN)
     bind(scout)()
-    planner = Planner(given.structure, given.schedule, dict(given.records))
-    for done, (work, own_schedule) in enumerate(scout.layouts):
-        schedule, name = own_schedule or given.schedule, (model.hardware(), work)
-        key = records.key_for(given.structure.features, work, schedule)
+    planner, works = (
+        Planner(given.structure, given.schedule, dict(given.records)),
+        arena.works(scout),
+    )
+    for done, (work, own_schedule) in enumerate(works):
+        schedule, name = own_schedule or given.schedule, (arena.hardware, work)
+        key = records.key_for(given.structure.features, work, schedule, arena.hardware)
         record = records.find(key).get(name)
         if record is None or (record.budget is not None and record.budget < budget):
             now = time.perf_counter()
-            search = _Search(planner, bind, work, schedule, product_scale * work.is_product)
-            record = search.run(now + (deadline - now) / (len(scout.layouts) - done), budget)
+            search = _Search(arena, planner, bind, work, schedule, product_scale * work.is_product)
+            record = search.run(now + (deadline - now) / (len(works) - done), budget)
             records.keep(key, {name: record})
         planner.records[name] = record
     return planner

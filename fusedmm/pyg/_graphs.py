@@ -18,6 +18,7 @@ from ..torch._matrices import as_matrix, plan_edges
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size: TypeAlias = tuple[int | None, int | None] | None
 
+_DEVICES = ("cpu", "cuda")
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
@@ -94,7 +95,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
 def _can_plan(graph: Any) -> bool:
     if isinstance(graph, Plan):
         return True
-    if not isinstance(graph, Tensor) or graph.device.type != "cpu" or graph.ndim != 2:
+    if not isinstance(graph, Tensor) or graph.device.type not in _DEVICES or graph.ndim != 2:
         return False
     if graph.layout == torch.strided:
         return True
@@ -110,7 +111,9 @@ def _is_reversible(x: Features, graph: Any) -> bool:
 
 
 def _is_plain(features: Tensor) -> bool:
-    return features.ndim == 2 and features.device.type == "cpu" and features.dtype in FEATURE_DTYPES
+    return (
+        features.ndim == 2 and features.device.type in _DEVICES and features.dtype in FEATURE_DTYPES
+    )
 
 
 def as_pair(x: Features) -> tuple[Tensor, Tensor | None]:

@@ -6,7 +6,9 @@ from typing import Any, NoReturn, overload
 import torch
 from torch import Tensor
 
+from .. import _devices
 from .._dtypes import BFLOAT16_BITS
+from .._tensors import check_device
 from .._threads import thread_limit
 from .._typing import Array
 
@@ -18,9 +20,16 @@ def dense_tensor(given: object, name: str) -> Tensor:
         raise TypeError(f"{name} is of type {type(given).__name__}; expected a tensor")
     if given.layout != torch.strided:
         raise TypeError(f"{name} has layout {given.layout}; expected a dense tensor")
-    if given.device.type != "cpu":
-        raise ValueError(f"{name} is on {given.device}; expected the CPU")
+    check_device(given, name)
     return given
+
+
+def on_gpu(*tensors: Tensor | None) -> bool:
+    given = [tensor for tensor in tensors if tensor is not None]
+    if any([tensor.device != given[0].device for tensor in given]):  # noqa: C419
+        places = " and ".join(sorted({str(tensor.device) for tensor in given}))
+        raise ValueError(f"the operands are on {places}; expected all on one device")
+    return _devices.is_gpu_tensor(given[0])
 
 
 @overload
@@ -72,7 +81,7 @@ def in_their_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor 
 def second_derivative_error(function: str) -> NotImplementedError:
     return NotImplementedError(
         f"fusedmm.torch.{function} has no second derivative; only spmm with reduce='sum' or "
-        "'mean', and edge_dot, have one"
+        "'mean', and edge_dot, have one, and only on the CPU"
     )
 
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .._codegen.call import Call, floating_dtypes
 from .._codegen.graph import Node
-from .._codegen.requests import Request, backward, forward
+from .._codegen.requests import Arrays, Request, backward, forward
 from .._dense import as_dense
+from .._devices import gpu_operands
 from .._dtypes import result_dtype
 from .._edge_functions import as_reduction, feature_tile_for, with_sides
 from .._graph import Graph
@@ -17,15 +18,16 @@ from .._kernels import driver
 from .._pattern import AOp
 from .._schedule import Schedule
 from .._typing import Array
+from . import _gpu
 from ._arrays import (
     FEATURE_DTYPES,
     array,
     dense_tensor,
-    second_derivative_error,
     tensor,
     threads,
     wants_gradient,
 )
+from ._autograd import Traced, differentiable
 from ._handles import graph_of
 from ._matrices import as_matrix
 
@@ -35,69 +37,51 @@ def _as_array(given: object, name: str) -> Array:
         return as_dense(given, name)
     if given.is_floating_point() and given.dtype not in FEATURE_DTYPES:
         raise TypeError(f"{name} has dtype {given.dtype}; expected real numbers of 16 to 64 bits")
-    return array(dense_tensor(given, name))
+    if dense_tensor(given, name).device.type != "cpu":
+        raise ValueError(f"{name} is on {given.device}; expected the CPU, like the operands")
+    return array(given)
 
 
-class _EdgeFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, call: Call, request: Request, graph: Graph, schedule: Schedule | None,
-        leaves: list[Node], *tensors: Tensor,
-    ) -> Tensor:  # fmt: skip
-        out = driver.empty(call.shape, request.element)
-        kept = forward(request, call.A, call.arrays, out, threads(), schedule)
+class _OnCpu:
+    def __init__(self, graph: Graph, schedule: Schedule | None) -> None:
+        self.graph, self.schedule = graph, schedule
+
+    def forward(self, request: Request, arrays: Arrays) -> tuple[Tensor, dict[Node, Tensor]]:
+        A = self.graph.sparse
+        out = driver.empty(request.shape_on(A), request.element)
+        kept = forward(request, A, arrays, out, threads(), self.schedule)
         result = tensor(out)
-        # Tensors go through PyTorch, which frees them, and notices changes in place.
-        ctx.save_for_backward(*tensors, *(result if a is out else tensor(a) for a in kept.values()))
-        ctx.request, ctx.graph, ctx.leaves, ctx.kept = request, graph, leaves, list(kept)
-        ctx.read = list(call.arrays)
-        ctx.constants = {leaf: a for leaf, a in call.arrays.items() if leaf not in leaves}
-        return result
+        return result, {node: result if a is out else tensor(a) for node, a in kept.items()}
 
-    @staticmethod
-    def backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
-        return *[None] * 5, *_Gradients.apply(ctx, G, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
-
-
-class _Gradients(torch.autograd.Function):
-    """A function of its own, so that a second derivative is refused and not silently lost."""
-
-    @staticmethod
-    def forward(ctx: Any, first: Any, G: Tensor, *saved: Tensor) -> tuple[Tensor | None, ...]:
-        graph, leaves, needed = first.graph, first.leaves, first.needs_input_grad[5:]
-        known = first.constants | dict(zip([*leaves, *first.kept], map(array, saved), strict=True))
-        wanted = frozenset(leaf for leaf, wants in zip(leaves, needed, strict=True) if wants)
+    def backward(
+        self, request: Request, constants: Arrays, leaves: dict[Node, Tensor],
+        kept: dict[Node, Tensor], G: Tensor, wanted: frozenset[Node],
+    ) -> dict[Node, Tensor]:  # fmt: skip
         found = backward(
-            first.request, graph.sparse, lambda: graph.transposed().sparse,
-            {leaf: known[leaf] for leaf in first.read}, {node: known[node] for node in first.kept},
-            array(G), wanted, threads(),
+            request, self.graph.sparse, lambda: self.graph.transposed().sparse,
+            constants | {leaf: array(given) for leaf, given in leaves.items()},
+            {node: array(given) for node, given in kept.items()}, array(G), wanted, threads(),
         )  # fmt: skip
-        return tuple(
-            None if leaf not in wanted
-            else tensor(found[leaf]).to(given.dtype) if leaf in found
-            else torch.zeros_like(given)
-            for leaf, given in zip(leaves, saved, strict=False)
-        )  # fmt: skip
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> None:
-        raise second_derivative_error("aggregate or edgewise")
+        return {leaf: tensor(gradient) for leaf, gradient in found.items()}
 
 
 def _run(
-    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None
 ) -> Tensor:
     feature_tile = feature_tile_for(A, schedule)
-    matrix, _ = as_matrix(A)
-    graph = graph_of(matrix.handle)
-    call = Call(graph.sparse, fn, with_sides(operands), how, _as_array)
-    tensors = {leaf: given for leaf, given in call.trace.given.items() if isinstance(given, Tensor)}
-    features, values = floating_dtypes([leaf for leaf in call.arrays if leaf in tensors])
-    element = result_dtype(features or values) if features or values else call.dtype()
-    request = call.request(element, feature_tile, wants_gradient(*tensors.values()))
-    constants = call, request, graph, schedule, list(tensors)
-    result: Tensor = _EdgeFunction.apply(*constants, *tensors.values())  # type: ignore[no-untyped-call]
-    return result
+    graph = graph_of(as_matrix(A)[0].handle)
+
+    def traced(matrix: Any, as_array: Callable[[Any, str], Array]) -> Traced:
+        call = Call(matrix, fn, with_sides(operands), how, as_array)
+        tensors = {leaf: t for leaf, t in call.trace.given.items() if isinstance(t, Tensor)}
+        features, values = floating_dtypes([leaf for leaf in call.arrays if leaf in tensors])
+        element = result_dtype(features or values) if features or values else call.dtype()
+        request = call.request(element, feature_tile, wants_gradient(*tensors.values()))
+        return Traced(request, call.arrays, tensors)
+
+    if found := gpu_operands([A, *operands]):
+        return _gpu.edge_function(graph, found, traced)
+    return differentiable(_OnCpu(graph, schedule), traced(graph.sparse, _as_array))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

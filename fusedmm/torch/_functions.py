@@ -10,8 +10,8 @@ from torch import Tensor
 
 from .._dense import as_number, check_flag
 from .._pattern import AOp, MOp, Pattern, ROp, SOp, VOp, as_pattern, spmm_pattern
-from . import _attention_ops, _pattern_ops, _product_ops
-from ._arrays import FEATURE_DTYPES, dense_tensor, wants_gradient
+from . import _attention_ops, _gpu, _pattern_ops, _product_ops
+from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu, wants_gradient
 from ._handles import Matrix
 from ._matrices import as_matrix
 
@@ -39,10 +39,21 @@ def _reals(given: object, name: str) -> Tensor | None:
     return values
 
 
+def _check_together(A: Any, features: object) -> None:
+    if isinstance(A, Tensor) and isinstance(features, Tensor):
+        on_gpu(A, features)
+
+
+def _matrix_for(A: Any, features: object) -> Matrix:
+    _check_together(A, features)
+    return as_matrix(A)[0]
+
+
 def _weighted_matrix(
-    A: Any, weighted: bool, values: Tensor | None, aop: AOp
+    A: Any, features: object, weighted: bool, values: Tensor | None, aop: AOp
 ) -> tuple[Matrix, Tensor | None]:
     check_flag(weighted, "weighted")
+    _check_together(A, features)
     matrix, own_values = as_matrix(A, weighted and values is None, aop is AOp.SUM)
     return matrix, _reals(own_values, "A") if values is None else _reals(values, "values")
 
@@ -51,10 +62,18 @@ def aggregate_cols(
     handle: Tensor, rows: int, X: Tensor, values: Tensor | None, weighted: bool, reduce: str
 ) -> Tensor:
     result: Tensor
-    if reduce in ("max", "min") and wants_gradient(X, values):
+    if on_gpu(X, values):
+        result = _gpu.spmm(handle, X, values, weighted, reduce)
+    elif reduce in ("max", "min") and wants_gradient(X, values):
         result, _ = _product_ops.spmm_extreme(handle, X, values, weighted, reduce, rows)
     else:
         result = _product_ops.spmm(handle, X, values, weighted, reduce, rows)
+    return result
+
+
+def dot_ends(handle: Tensor, X: Tensor, Y: Tensor, edges: int) -> Tensor:
+    is_on_gpu = on_gpu(X, Y)
+    result: Tensor = (_gpu.edge_dot if is_on_gpu else _product_ops.edge_dot)(handle, X, Y, edges)
     return result
 
 
@@ -81,16 +100,15 @@ def spmm(
     tensor([[0., 1., 0.]])
     """
     aop = spmm_pattern(reduce).aop
-    matrix, values = _weighted_matrix(A, weighted, values, aop)
+    matrix, values = _weighted_matrix(A, X, weighted, values, aop)
     (X,) = _features(X=X)
     return aggregate_cols(matrix.handle, matrix.rows, X, values, bool(weighted), aop.value)
 
 
 def edge_dot(A: Any, X: Tensor, Y: Tensor) -> Tensor:
     """`fusedmm.edge_dot`, with derivatives of every order in `X` and `Y`."""
-    matrix, _ = as_matrix(A)
-    result: Tensor = _product_ops.edge_dot(matrix.handle, *_features(X=X, Y=Y), matrix.edges)
-    return result
+    matrix, (X, Y) = _matrix_for(A, X), _features(X=X, Y=Y)
+    return dot_ends(matrix.handle, X, Y, matrix.edges)
 
 
 def fusedmm(
@@ -108,7 +126,7 @@ def fusedmm(
     is generated and compiled, as for `aggregate`.
     """
     stages = as_pattern(pattern)
-    matrix, values = _weighted_matrix(A, weighted, values, stages.aop)
+    matrix, values = _weighted_matrix(A, Y, weighted, values, stages.aop)
     reads_x = stages.vop is not VOp.COL or stages.rop is ROp.DOT
     if reads_x:
         X, Y = _features(X=X, Y=Y)
@@ -127,6 +145,8 @@ def fusedmm(
         and (values is None or values.ndim == 1)
     ):
         return aggregate_cols(handle, rows, Y, values, weighted, stages.aop.value)
+    if on_gpu(X, Y, values):
+        return _gpu.fusedmm(handle, X, Y, values, weighted, stages)
     names = " ".join([member.value for member in stages._members()])
     result: Tensor = _pattern_ops.fusedmm(handle, X, Y, values, weighted, names, rows)
     return result
@@ -134,7 +154,8 @@ def fusedmm(
 
 def edge_softmax(A: Any, scores: Tensor) -> Tensor:
     """`fusedmm.edge_softmax`, differentiable in `scores`."""
-    result: Tensor = _attention_ops.edge_softmax(as_matrix(A)[0].handle, *_features(scores=scores))
+    handle, (scores,) = _matrix_for(A, scores).handle, _features(scores=scores)
+    result: Tensor = (_gpu if on_gpu(scores) else _attention_ops).edge_softmax(handle, scores)
     return result
 
 
@@ -147,6 +168,8 @@ def attend(
     dropout = as_number(dropout, "dropout")
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout is {dropout}; expected a probability from 0 to 1")
+    if on_gpu(Q, K, V, att, bias):
+        return _gpu.attention(handle, Q, K, V, att, bias, additive, constant, dropout)
     seed = torch.randint(2**62, (), device="cpu") if dropout else None
     result: Tensor = _attention_ops.attention(
         handle, Q, K, V, att, bias, seed, additive, constant, dropout,
@@ -172,7 +195,7 @@ def attention(
     the result, so don't change that in place.
     """
     factor = None if scale is None else as_number(scale, "scale")
-    return attend(as_matrix(A)[0].handle, Q, K, V, None, bias, False, factor, dropout)
+    return attend(_matrix_for(A, V).handle, Q, K, V, None, bias, False, factor, dropout)
 
 
 def additive_attention(
@@ -192,4 +215,4 @@ def additive_attention(
     place.
     """
     slope = as_number(negative_slope, "negative_slope")
-    return attend(as_matrix(A)[0].handle, Q, K, V, att, bias, True, slope, dropout)
+    return attend(_matrix_for(A, V).handle, Q, K, V, att, bias, True, slope, dropout)

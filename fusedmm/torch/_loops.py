@@ -14,8 +14,8 @@ from torch import Tensor
 from .._graph import Graph
 from .._sparse import from_coordinates
 from ._arrays import array
+from ._functions import aggregate_cols, dot_ends
 from ._handles import RECIPES, graph_of, handle_of, stored_values
-from ._product_ops import edge_dot, spmm
 
 
 def _with_loops(graph: Graph, dtype: torch.dtype, replaces: bool, fill: float) -> Graph:
@@ -71,7 +71,9 @@ def values_with_loops(
     filled = values.new_full((nodes,), 2 if improved else 1)
     if not replaces:
         return torch.cat([values, filled])
-    others, loops, looped_nodes, last_loops = _find_loops(handle)
+    others, loops, looped_nodes, last_loops = [
+        numbers.to(values.device) for numbers in _find_loops(handle)
+    ]
     # index_put takes duplicates in no set order, so each brings the value of its node's last loop.
     # As in PyG, all of them get the gradient.
     own = values.index_select(0, loops)
@@ -82,10 +84,9 @@ def values_with_loops(
 
 def normalised(handle: Tensor, values: Tensor, nodes: int) -> Tensor:
     """Each value over the square roots of its two ends' weighted in-degrees."""
-    scales = spmm(handle, values.new_ones(nodes, 1), values, True, "sum", nodes).pow(-0.5)
+    scales = aggregate_cols(handle, nodes, values.new_ones(nodes, 1), values, True, "sum").pow(-0.5)
     scales = scales.masked_fill(scales == float("inf"), 0)
-    result: Tensor = values * edge_dot(handle, scales, scales, values.shape[0])
-    return result
+    return values * dot_ends(handle, scales, scales, values.shape[0])
 
 
 def _normalised_graph(graph: Graph, dtype: torch.dtype) -> Graph:

@@ -14,30 +14,37 @@ from .._graph import Graph
 from .._kernels import driver
 from .._plan import Plan
 from .._sparse import as_sparse, from_coordinates, from_tensor
-from .._tensors import constant_array, index_arrays, is_sparse_tensor, stored_values
+from .._tensors import check_device, constant_array, index_tensors, is_sparse_tensor, stored_values
 from .._typing import Array
-from ._arrays import threads, wants_gradient
+from ._arrays import on_gpu, threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of
 
 _MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
 _remembered: Any = WeakIdKeyDictionary()
 
 
+def _is_same(earlier: Any, mark: Any) -> bool:
+    if not isinstance(mark, Tensor):
+        return not isinstance(earlier, Tensor) and bool(earlier == mark)
+    is_alike = isinstance(earlier, Tensor) and earlier.device == mark.device
+    return is_alike and earlier.dtype == mark.dtype and torch.equal(earlier, mark)
+
+
 def _recall(
-    owner: object, arrays: Sequence[Array], key: Hashable, build: Callable[[], Graph]
+    owner: object, arrays: Sequence[Array | Tensor], key: Hashable, build: Callable[[], Graph]
 ) -> Graph:
     """Reuse a graph while its owner lives and holds the same arrays.
 
     Version counters would be cheaper than a hash, but they miss writes through NumPy or
-    `.data`, and tensors made in inference mode have none.
+    `.data`, and tensors made in inference mode have none. One on a GPU is compared with a copy.
     """
-    fingerprints = [driver.fingerprint(array, threads()) for array in arrays]
-    earlier, graphs = _remembered.get(owner, (None, {}))
-    if earlier != fingerprints:
-        graphs = {}
+    marks = [a if isinstance(a, Tensor) else driver.fingerprint(a, threads()) for a in arrays]
+    earlier, graphs = _remembered.get(owner, ([], {}))
+    if len(earlier) != len(marks) or not all(map(_is_same, earlier, marks)):
+        earlier, graphs = [mark.clone() if isinstance(mark, Tensor) else mark for mark in marks], {}
     graph: Graph = graphs.get(key) or build()
     others = list(graphs.items())[1 - _MOST_SIZES :]
-    _remembered[owner] = fingerprints, {**dict(others), key: graph}
+    _remembered[owner] = earlier, {**dict(others), key: graph}
     return graph
 
 
@@ -80,8 +87,7 @@ def _edge_array(edge_index: object) -> Array:
     if isinstance(edge_index, Tensor):
         if edge_index.layout != torch.strided:
             raise TypeError("edge_index is a sparse tensor; expected a dense one, or use plan(A)")
-        if edge_index.device.type != "cpu":
-            raise ValueError(f"edge_index is on {edge_index.device}; expected the CPU")
+        check_device(edge_index, "edge_index")
         edge_index = constant_array(edge_index)
     ends = np.asarray(edge_index)
     if ends.dtype.kind not in "iu":
@@ -109,22 +115,27 @@ def _ones(edges: int) -> Array:
 
 @torch.library.custom_op("fusedmm::plan_edges", mutates_args=())
 def plan_edges(edge_index: Tensor, sources: int, targets: int) -> Tensor:
-    ends = _edge_array(edge_index)
-    size = sources, targets
-    return handle_of(_recall(edge_index, [ends], size, lambda: _graph_of_edges(ends, *size)))
+    def build() -> Graph:
+        return _graph_of_edges(_edge_array(edge_index), sources, targets)
+
+    ends = edge_index if on_gpu(edge_index) else _edge_array(edge_index)
+    return handle_of(_recall(edge_index, [ends], (sources, targets), build))
 
 
 @plan_edges.register_fake
 def _(edge_index: Tensor, *size: int) -> Tensor:
-    return edge_index.new_empty(1, dtype=torch.int64)
+    return edge_index.new_empty(1, dtype=torch.int64, device="cpu")
 
 
 def _tensor_graph(owner: Tensor, A: Tensor) -> Graph:
-    arrays, stored = [*index_arrays(A)], stored_values(A)
-    if not A.requires_grad:  # values that are trained change at each step, so they stay out
-        arrays.append(constant_array(stored))
-    data = _ones(len(stored)) if A.requires_grad else arrays[2]
-    return _recall(owner, arrays, A.shape, lambda: Graph.copy_of(from_tensor(A, data)))
+    def build() -> Graph:
+        data = _ones(len(stored)) if A.requires_grad else constant_array(stored)
+        return Graph.copy_of(from_tensor(A, data))
+
+    stored = stored_values(A)
+    # Values that are trained change at each step, so they stay out.
+    tensors = [*index_tensors(A), *[stored] * (not A.requires_grad)]
+    return _recall(owner, tensors if on_gpu(A) else [*map(constant_array, tensors)], A.shape, build)
 
 
 def _other_graph(A: Any) -> Graph:

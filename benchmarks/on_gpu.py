@@ -1,0 +1,208 @@
+"""Times the CUDA back end beside cuSPARSE, PyTorch and PyG, and writes JSON. scripts/gpu runs it.
+
+Times are the device's, from CUDA events, with the launches queued beforehand.
+"""
+
+import argparse
+import functools
+import importlib
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import families
+import layers
+import numpy as np
+import suite
+import torch
+
+import fusedmm as fm
+from fusedmm._bench.inputs import random_inputs
+from fusedmm._cuda import cusparse, mapping, matrices
+from fusedmm._cuda.device import Caller, cupy
+from fusedmm._cuda.tuning import EventTimer
+from fusedmm._planner.strategies import Mapping
+
+Case = dict[str, Any]
+
+DEVICE = "cuda"
+WIDTHS = (8, 32, 128, 256)
+_TURNS = 5
+_STAND_INS = {
+    "power law": families.FITTED["power law, small and dense"],
+    "stencil": families.FITTED["stencil, 3 unknowns"],
+    "banded": families.FITTED["banded"],
+}
+
+
+def race(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    caller = Caller([cupy.zeros(1)])  # the default stream, which is PyTorch's too
+    timers = {name: EventTimer(caller, call) for name, call in calls.items()}
+    for _ in range(_TURNS):
+        for timer in timers.values():
+            timer.take_turn()
+    return {name: timer.median for name, timer in timers.items()}
+
+
+def check(found: Any, wanted: Any) -> None:
+    found, wanted = (torch.from_dlpack(each) for each in (found, wanted))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=1e-3 * float(wanted.abs().max()))
+
+
+def product(A: Any, X: np.ndarray) -> Case:
+    """`tuned` may be cuSPARSE itself; `own` is the best of our kernels, and `untuned` the usual."""
+    x, start = cupy.asarray(X), time.perf_counter()
+    tuned = fm.tune(fm.spmm, A, x, budget=5)
+    tuning_seconds, (record,) = time.perf_counter() - start, tuned._planner.records.values()
+    trials = sorted((t for t in record.trials if t.seconds), key=lambda trial: trial.seconds)
+    own = next(trial.strategy for trial in trials if not trial.strategy.cusparse)
+    plans = {"tuned": tuned, "own": tuned._forced(own), "untuned": tuned._forced(Mapping())}
+    calls = {name: functools.partial(fm.spmm, P, x) for name, P in plans.items()}
+    caller = Caller([x])
+    on_gpu = matrices.copy_of(caller, tuned._sparse)
+
+    def by_cusparse(algorithm: int) -> Any:
+        out = caller.empty((A.shape[0], *X.shape[1:]), X.dtype)
+        return out.array if cusparse.multiply(on_gpu, caller.view(x), out, algorithm) else None
+
+    for algorithm in (1, 2, 3):
+        if (wanted := by_cusparse(algorithm)) is not None:
+            calls[f"cuSPARSE {algorithm}"] = functools.partial(by_cusparse, algorithm)
+            check(calls["own"](), wanted)
+    return {"seconds": race(calls), "choice": str(record.choice), "tuning_seconds": tuning_seconds}
+
+
+def sparse_product(A: Any) -> Case:
+    csr_matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix
+    pair = A, A if A.shape[0] == A.shape[1] else A.T.tocsr()
+    a, b = (
+        csr_matrix(tuple(map(cupy.asarray, (M.data, M.indices, M.indptr))), shape=M.shape)
+        for M in pair
+    )
+    own = functools.partial(fm.spgemm, fm.plan(A), b, sort_indices=True)
+    check(own().data, (a @ b).data)
+    return {"seconds": race({"own": own, "cuSPARSE": lambda: a @ b})}
+
+
+def fused(A: Any, X: np.ndarray, work: str) -> Case:
+    x = torch.tensor(X, device=DEVICE)
+    indptr, indices, values = (
+        torch.tensor(a, device=DEVICE) for a in (A.indptr, A.indices, A.data)
+    )
+    rows = torch.repeat_interleave(indptr.diff().long())
+
+    def csr(data: torch.Tensor) -> torch.Tensor:
+        return torch.sparse_csr_tensor(indptr, indices, data, A.shape)
+
+    def unfused() -> torch.Tensor:
+        scores = torch.sparse.sampled_addmm(csr(values), x, x.T, beta=0).values()
+        if work == "sigmoid":
+            return csr(values * scores.sigmoid()) @ x
+        scores = scores * X.shape[1] ** -0.5
+        top = x.new_zeros(len(x)).scatter_reduce(0, rows, scores, "amax", include_self=False)
+        powers = (scores - top[rows]).exp()
+        return csr(powers / torch.zeros_like(top).index_add(0, rows, powers)[rows]) @ x
+
+    fn, operands = (fm.fusedmm, (x, x, work)) if work == "sigmoid" else (fm.attention, (x, x, x))
+    own = functools.partial(fn, fm.tune(fn, A, *operands, budget=1), *operands)
+    check(own(), unfused())
+    return {"seconds": race({"own": own, "PyTorch": unfused})}
+
+
+def _extra_bytes(call: Callable[[], object]) -> int:
+    """From both libraries' pools."""
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated() + pool.total_bytes()
+    call()
+    return torch.cuda.max_memory_allocated() + pool.total_bytes() - before
+
+
+def gat_step(A: Any) -> Case:
+    edge_index = torch.tensor(np.stack(A.nonzero()[::-1]), device=DEVICE).long()
+    calls = {}
+    for name, library in (("own", "fusedmm"), ("PyG", "PyG")):
+        step = layers.Step(library, "GATConv", A.shape[0], DEVICE)
+        calls[name] = functools.partial(step, edge_index)
+    torch.ones(8, 8, device=DEVICE).matrix_power(2)  # cuBLAS's workspace is nobody's
+    memory = {name: _extra_bytes(call) for name, call in calls.items()}
+    check(calls["own"]()[1], calls["PyG"]()[1])
+    return {"seconds": race(calls), "extra_bytes": memory}
+
+
+def cases() -> Iterator[tuple[str, str, int, Callable[[], Case]]]:
+    """The work, the matrix, the width, and how to measure it."""
+    has_data = bool(os.environ.get("FUSEDMM_DATA"))
+    stand_ins = {} if has_data else {name: functools.cache(f) for name, f in _STAND_INS.items()}
+
+    def each(names: tuple[str, ...]) -> dict[str, Callable[[], Any]]:
+        present = (name for name in names if has_data or name in suite.GENERATED)
+        return stand_ins | {name: functools.partial(suite.graph, name) for name in present}
+
+    graphs, social = each(suite.GRAPHS), "blogcatalog" if has_data else "power law"
+    yield "GAT step", social, layers.FEATURES, lambda: gat_step(graphs[social]())
+    for name, load in each(suite.MATRICES).items():
+        A = random_inputs(load(), 1).A.astype(np.float64)
+        A.data += 0.5
+        yield "spmv", name, 1, functools.partial(product, A, np.ones(A.shape[1]))
+        if name != "cnr-2000":
+            yield "spgemm", name, 0, functools.partial(sparse_product, A)
+    for name, load in graphs.items():
+        for width in WIDTHS:
+            inputs = random_inputs(load(), width)
+            yield "spmm", name, width, functools.partial(product, inputs.A, inputs.Y)
+            for work in ("sigmoid", "attention") if width in suite.WIDTHS else ():
+                yield work, name, width, functools.partial(fused, inputs.A, inputs.Y, work)
+
+
+def summary(measured: list[Case]) -> dict[str, dict[str, float]]:
+    """The fastest peer's time over each of ours."""
+    ratios: dict[str, list[float]] = {}
+    for case in measured:
+        seconds = case.get("seconds", {})
+        ours = [name for name in seconds if name in ("tuned", "own", "untuned")]
+        for name in ours:
+            peer = min(seconds[other] for other in seconds if other not in ours)
+            ratios.setdefault(f"{case['work']}, {name}", []).append(peer / seconds[name])
+    return {
+        name: {"mean": statistics.geometric_mean(each), "worst": min(each), "cases": len(each)}
+        for name, each in ratios.items()
+    }
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("statuses", nargs="*", metavar="CHECK=STATUS", help="to record as well")
+    options = parser.parse_args(arguments)
+    report = {
+        "gpu": mapping.hardware(0),
+        "exit_statuses": dict(each.split("=") for each in options.statuses),
+        "has_real_matrices": bool(os.environ.get("FUSEDMM_DATA")),
+    }
+    measured: list[Case] = []
+
+    def write(is_complete: bool) -> None:
+        found = {"is_complete": is_complete, "summary": summary(measured), "cases": measured}
+        options.output.write_text(json.dumps(report | found, indent=1), encoding="utf-8")
+
+    for work, name, width, measure in cases():
+        write(is_complete=False)  # in case time runs out
+        try:
+            outcome = measure()
+        except Exception as error:  # a peer may run out of memory; the other cases still count
+            outcome = {"error": repr(error)[:500]}
+        measured.append({"work": work, "matrix": name, "width": width, **outcome})
+        print(measured[-1], flush=True)
+    write(is_complete=True)
+    print(json.dumps(summary(measured), indent=1))
+    return int(any("error" in case for case in measured))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

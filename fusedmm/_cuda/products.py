@@ -1,0 +1,126 @@
+"""The sparse product on a GPU: rows are binned by their size, and each bin has its own table."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._dense import as_count, check_flag
+from .._dtypes import FLOAT32, has_kernel, is_half
+from .._spgemm import product_shape
+from .._typing import DType
+from .device import Caller, cupy, launch
+from .matrices import MOST, Matrix, as_matrix, sparse_result
+from .sources import BLOCK, source_file, with_prelude
+
+BINS = ((8, 64), (32, 256), (BLOCK, 2048), (BLOCK, 0))  # threads and slots; 0 is in global memory
+_GLOBAL_TABLE_BYTES = 2**28
+_MOST_COLUMNS_IN_A_ROW = 2**29
+
+
+@functools.cache
+def source_for(real: DType, team: int, slots: int) -> str:
+    return with_prelude(
+        real, f"const int TEAM = {team}, SLOTS = {slots};\n{source_file('spgemm.cu')}"
+    )
+
+
+def _running_total(counts: Any) -> Any:
+    totals = cupy.zeros(len(counts) + 1, np.int64)
+    totals[1:] = cupy.cumsum(counts, dtype=np.int64)
+    return totals
+
+
+def _values(A: Matrix, real: DType) -> Any:
+    data = A.by_row().data
+    if data.dtype.kind == "V":
+        return (data.array.astype(np.int32) << 16).view(np.float32).astype(real)
+    return cupy.ascontiguousarray(data.array, real)
+
+
+def _each_bin(
+    real: DType, operands: list[Any], bounds: Any, written: list[Any], options: list[Any]
+) -> Any:
+    """Run one pass over the rows that reach at most `bounds` columns, and return their counts."""
+    counts, fewer = cupy.zeros(len(bounds), np.int32), 0
+    longest = int(bounds.max())
+    if longest > _MOST_COLUMNS_IN_A_ROW:
+        raise MemoryError(f"a row of the product has up to {longest:,} entries, too many for a GPU")
+    for team, slots in BINS:
+        most = 3 * slots // 4 or longest
+        rows = (
+            cupy.flatnonzero((bounds > fewer) & (bounds <= most)).astype(np.int32)
+            if fewer < longest
+            else ()
+        )
+        fewer, blocks = most, -(-len(rows) * team // BLOCK)
+        size, tables = 0, [None, None]
+        if blocks and not slots:
+            size = 1 << (4 * longest // 3).bit_length()
+            blocks = min(blocks, _GLOBAL_TABLE_BYTES // (12 * size) + 1)
+            tables = [cupy.empty(blocks * size, dtype) for dtype in (np.int32, real)]
+        arguments = (
+            *operands,
+            rows,
+            bounds,
+            *tables,
+            counts,
+            *written,
+            np.int64(len(rows)),
+            np.int64(size),
+        )
+        if blocks:
+            launch(
+                source_for(real, team, slots), "multiply", (blocks,), BLOCK, (*arguments, *options)
+            )
+    return counts
+
+
+def _refuse_if_too_large(entries: int, real: DType) -> None:
+    size, memory = entries * (4 + real.itemsize), cupy.cuda.runtime.memGetInfo()[1]
+    if size > memory or entries > MOST:
+        raise MemoryError(
+            f"the product has up to {entries:,} entries, which take {size / 1e9:,.1f} GB; this GPU "
+            f"has {memory / 1e9:,.1f} GB, and a result may have {MOST:,} entries. Use mask or top_k"
+        )
+
+
+def _multiply(
+    A: Matrix, B: Matrix, mask: Matrix | None, exclude: Matrix | None, top_k: int, sorts: bool,
+    real: DType,
+) -> tuple[Any, Any, Any]:  # fmt: skip
+    operands = [part for M in (A, B) for part in (M.indptr, M.indices, _values(M, real))]
+    operands += [part for M in (mask, exclude) for part in (M and M.indptr, M and M.indices)]
+    options = [np.int32(top_k), np.int32(sorts)]
+    before = _running_total(B.lengths[A.indices])[A.indptr]
+    bounds = cupy.minimum(before[1:] - before[:-1], B.shape[1])
+    if mask is not None:
+        bounds = cupy.minimum(mask.lengths.astype(np.int64), B.shape[1]) * (bounds > 0)
+    else:
+        bounds = _each_bin(real, operands, bounds, [None] * 3, options).astype(np.int64)
+    starts = _running_total(bounds if top_k < 0 else cupy.minimum(bounds, top_k))
+    room = int(starts[-1])
+    _refuse_if_too_large(room, real)
+    indices, values = cupy.full(room, -1, np.int32), cupy.empty(room, real)
+    indptr = _running_total(_each_bin(real, operands, bounds, [starts, indices, values], options))
+    if int(indptr[-1]) < room:
+        is_kept = indices >= 0
+        indices, values = indices[is_kept], values[is_kept]
+    return values, indptr.astype(np.int32), indices
+
+
+def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, sorts: bool) -> Any:
+    a = as_matrix(caller, A)[0]
+    b = a if B is A else as_matrix(caller, B, "B")[0]
+    filters = {"mask": mask, "exclude": exclude}
+    found = {name: as_matrix(caller, M, name)[0] for name, M in filters.items() if M is not None}
+    shape = product_shape(a.shape, b.shape, {name: M.shape for name, M in found.items()})
+    check_flag(sorts, "sort_indices")
+    most = -1 if top_k is None else min(as_count(top_k, "top_k", 0), MOST)
+    real = np.result_type(*(FLOAT32 if is_half(M.data.dtype) else M.data.dtype for M in (a, b)))
+    if not has_kernel(real):
+        raise TypeError(f"A @ B has dtype {real}; expected a floating dtype on a GPU")
+    arrays = cupy.empty(0, real), cupy.zeros(shape[0] + 1, np.int32), cupy.empty(0, np.int32)
+    if a.nnz and b.nnz:
+        arrays = _multiply(a, b, found.get("mask"), found.get("exclude"), most, bool(sorts), real)
+    return sparse_result(caller, "csr", shape, *arrays)

@@ -1,0 +1,77 @@
+"""What the tuner needs to know of a GPU: its candidates, and how to time a call there."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._devices import DeviceArray
+from .._dtypes import FLOAT32
+from .._planner.planner import Planner
+from .._planner.strategies import Choice, Work
+from .._planner.tuner import Arena
+from .._schedule import Schedule
+from .._tensors import is_sparse_tensor, stored_values
+from .._typing import Array
+from . import mapping
+from .device import Caller, cupy, launch
+from .sources import with_prelude
+
+_CALLS_PER_TURN = 4
+_HEAD_START = with_prelude(
+    FLOAT32,
+    'extern "C" __global__ void idle() { for (int64 t = clock64(); clock64() - t < 4000000;); }',
+)
+
+
+class EventTimer:
+    """The device's time for a call. It idles first, so that every launch is queued by then."""
+
+    def __init__(self, caller: Caller, call: Callable[[], object]) -> None:
+        self._caller, self._call, self.seconds = caller, call, list[float]()
+        call()
+
+    def take_turn(self) -> None:
+        with self._caller.working():
+            start, end = cupy.cuda.Event(), cupy.cuda.Event()
+            launch(_HEAD_START, "idle", (1,), 1, ())
+            start.record()
+            for _ in range(_CALLS_PER_TURN):
+                self._call()
+            end.record()
+            end.synchronize()
+            self.seconds.append(1e-3 * cupy.cuda.get_elapsed_time(start, end) / _CALLS_PER_TURN)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+class OnGpu(Arena):
+    def __init__(self, operands: list[Any]) -> None:
+        self.caller = Caller(operands)
+
+    @property
+    def hardware(self) -> str:
+        return mapping.hardware(self.caller.number)
+
+    def works(self, planner: Planner) -> list[tuple[Work, Schedule | None]]:
+        return [(work, None) for _, work in planner.mappings]
+
+    def ranked(self, planner: Planner, work: Work, schedule: Schedule | None) -> list[Choice]:
+        return list(mapping.candidates(work))
+
+    def variants(self, planner: Planner, work: Work, best: Choice) -> list[Choice]:
+        return []
+
+    def timer(self, call: Callable[[], object]) -> EventTimer:
+        return EventTimer(self.caller, call)
+
+    def numbers(self, result: Any) -> Array:
+        if is_sparse_tensor(result) or hasattr(result, "nnz"):
+            result = stored_values(result) if is_sparse_tensor(result) else result.data
+        with self.caller.working():
+            found: DeviceArray = self.caller.view(result)
+            array: Array = found.array.get()
+        return (array.astype(np.int32) << 16).view(np.float32) if found.dtype.kind == "V" else array

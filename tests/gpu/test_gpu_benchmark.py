@@ -1,0 +1,37 @@
+"""A rehearsal of the benchmark, so that it is whole on the day that a GPU is at hand."""
+
+import importlib
+import json
+import types
+from pathlib import Path
+
+import pytest
+from gpu_support import cupy, needs_shim
+
+from fusedmm._bench.inputs import power_law_graph
+from fusedmm._cuda import mapping
+from fusedmm._planner.strategies import Mapping
+
+
+@needs_shim
+def test_every_case_runs_and_agrees_with_its_peer(device, monkeypatch, tmp_path):
+    pytest.importorskip("torch_geometric")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    monkeypatch.delenv("FUSEDMM_DATA", raising=False)
+    benchmark = importlib.import_module("on_gpu")
+    small = {"power law": lambda: power_law_graph(20, 40, 0.5)}
+    for name, value in {"DEVICE": device, "WIDTHS": (32,), "_STAND_INS": small}.items():
+        monkeypatch.setattr(benchmark, name, value)
+    monkeypatch.setattr(benchmark.suite, "GENERATED", {})
+    monkeypatch.setattr(mapping, "candidates", lambda work: [Mapping(), Mapping(cusparse=1)])
+    pool = types.SimpleNamespace(free_all_blocks=int, total_bytes=int)
+    monkeypatch.setattr(cupy, "get_default_memory_pool", lambda: pool, raising=False)
+    for name in ("reset_peak_memory_stats", "memory_allocated", "max_memory_allocated"):
+        monkeypatch.setattr(benchmark.torch.cuda, name, int)
+
+    status = benchmark.main([str(tmp_path / "gpu.json"), "tests=0"])
+    report = json.loads((tmp_path / "gpu.json").read_text(encoding="utf-8"))
+    assert [case for case in report["cases"] if "error" in case] == []
+    assert (status, report["is_complete"], report["exit_statuses"]) == (0, True, {"tests": "0"})
+    works = ("GAT step", "spmv", "spgemm", "spmm", "sigmoid", "attention")
+    assert {f"{work}, own" for work in works} < set(report["summary"])

@@ -1,0 +1,80 @@
+"""The sparse product on a GPU, against the CPU's, which test_spgemm.py holds to a dense one."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from gpu_support import on_gpu
+from support import assert_close, matrix
+
+import fusedmm as fm
+from fusedmm._cuda import products
+
+
+def whole_numbers(lengths, columns, seed, dtype=np.float64):
+    """Sums of these are exact in any order, and they cancel and tie."""
+    A = matrix(lengths, columns, dtype, seed)
+    A.data = np.round(A.data * 2.4)
+    return A
+
+
+def check(A, B, **options):
+    found, wanted = on_gpu(fm.spgemm, A, B, **options), fm.spgemm(A, B, **options)
+    if not options.get("sort_indices") and options.get("top_k") is None:
+        found, wanted = found.sorted_indices(), wanted.sorted_indices()
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    for part in ("indptr", "indices", "data"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(wanted, part))
+
+
+@pytest.mark.parametrize(
+    ("has_mask", "has_exclude", "top_k", "sorts"),
+    list(itertools.product([False, True], [False, True], [None, 3, 300], [False, True])),
+)
+def test_a_row_for_each_bin(has_mask, has_exclude, top_k, sorts, monkeypatch):
+    monkeypatch.setattr(products, "_GLOBAL_TABLE_BYTES", 1)  # one table serves every long row
+    lengths = [0, 1, 2, 3, 9, 40, 300, 1, 260]
+    A, B = whole_numbers(lengths, 400, 0), whole_numbers([0, 1, 12, 30] * 100, 5000, 1)
+    mask, exclude = (matrix([5, 0, 2000, 40, 900, 150, 3000, 7, 4], 5000, seed=k) for k in (2, 3))
+    check(
+        A.tocsc(), B.tocoo(), mask=mask if has_mask else None,
+        exclude=exclude if has_exclude else None, top_k=top_k, sort_indices=sorts,
+    )  # fmt: skip
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("columns", [1, 2, 3, 47, 48, 49, 192, 193, 1536, 1537])
+def test_tables_as_full_as_they_get(columns):
+    B = sp.csr_array(np.ones((2, columns), np.float32))
+    for options in (
+        {},
+        {"top_k": 0},
+        {"mask": B[:1]},
+        {"exclude": sp.csr_array(np.eye(1, columns))},
+    ):
+        check(sp.csr_array(np.ones((1, 2), np.float32)), B, **options)
+
+
+def test_empty_products():
+    left, right = sp.csr_array([[1.0, 0], [2, 0]]), sp.csr_array([[0, 0, 0], [1.0, 2, 3]])
+    check(left, right)
+    check(sp.csr_array([[1.0, 1]]), sp.csr_array([[2.0], [-2]]))
+    check(left, sp.csr_array((2, 4)))
+
+
+@pytest.mark.sanitized
+def test_nan_ranks_highest_and_infinities_stay():
+    check(sp.csr_array([[1.0]]), sp.csr_array([[1, np.inf, np.nan, -np.inf, np.nan, 7]]), top_k=5)
+
+
+def test_a_product_too_large_is_refused(monkeypatch):
+    monkeypatch.setattr(products, "MOST", 1000)
+    with pytest.raises(MemoryError, match="1,600 entries"):
+        on_gpu(fm.spgemm, sp.csr_array(np.ones((40, 1))), sp.csr_array(np.ones((1, 40))))
+
+
+def test_a_real_graph(real_graphs):
+    A = sp.csr_array(sp.load_npz(real_graphs / "cora.npz")).astype(np.float32)
+    A.data = np.random.default_rng(0).random(A.nnz, np.float32)
+    assert_close(on_gpu(fm.spgemm, A, A).toarray(), (A @ A).toarray())
