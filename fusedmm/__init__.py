@@ -1,6 +1,7 @@
 """Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra."""
 
 from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
+from ._agents import Agent, ChatServer
 from ._aggregation import fusedmm, spmm, spmv
 from ._attention import additive_attention, attention, edge_softmax
 from ._edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
@@ -17,6 +18,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AOp",
+    "Agent",
+    "ChatServer",
     "MOp",
     "Pattern",
     "Plan",
@@ -47,6 +50,6 @@ __all__ = [
 ]
 
 # Pickles name these classes; the public path lets the private modules move.
-for _public in (AOp, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
+for _public in (AOp, Agent, ChatServer, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
     _public.__module__ = __name__
 del _public

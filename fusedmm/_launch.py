@@ -11,8 +11,10 @@ from ._dtypes import FLOAT32, name_of, real_dtype
 from ._kernels import driver, kernels_for
 from ._pattern import SPMM_PATTERNS, AOp, Pattern, ROp
 from ._planner.layouts import Part
+from ._planner.model import hardware
 from ._planner.planner import Layout
 from ._planner.strategies import Work, family_of
+from ._planner.written import Problem
 from ._sparse import Sparse, changed_meanwhile
 from ._typing import Array, DType
 
@@ -138,6 +140,17 @@ class _Call:
                 operands = x, y[part.columns], self.values, self.heads, self.element, out, more
                 yield _Call(part.kernel or self.kernel, self.pattern, *operands), part
 
+    def run_written(self, A: Sparse, limit: Callable[[], int]) -> bool:
+        """Return whether a kernel was written for this call."""
+        assert A.planner is not None
+        x, y, element, written = self.x, self.y, self.element, A.planner.written
+        if self.kernel not in _BY_ROW or y is None or self.out is None or element.itemsize < 4:
+            return False
+        problem = Problem(self.pattern, y.size // len(y), name_of(element), self.values is not None)
+        if kernel := written.kernel(hardware, problem, A):
+            kernel.fill(y if x is None else x, y, self.out, limit)
+        return kernel is not None
+
     def run(
         self, A: Sparse | Part, limit: Callable[[], int], indices_copy: Array | None,
         prefetch: int | None = None,
@@ -198,6 +211,11 @@ def launch(
         )
     x, y = x if pattern._reads_x else None, y if pattern._reads_y else None
     call = _Call(kernel, pattern, x, y, _readable(values), heads, element, target, prepared)
+
+    may_be_written = A.planner and A.planner.written.is_active and (is_own or values is None)
+    if may_be_written and call.run_written(A, thread_limit):
+        deliver(target, out)
+        return
 
     work = None if A.planner is None else call.work(is_product and is_own)
     if A.planner and work and (layout := A.planner.layout_for(work)):

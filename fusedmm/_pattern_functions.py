@@ -22,7 +22,7 @@ def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:
     return np.where(s != 0, function(np.where(s != 0, s, 1)), 0)
 
 
-_VECTOR: dict[VOp, Callable[[Any, Any], Any]] = {
+VECTOR: dict[VOp, Callable[[Any, Any], Any]] = {
     VOp.ROW: lambda x, y: x,
     VOp.COL: lambda x, y: y,
     VOp.ADD: np.add,
@@ -32,14 +32,14 @@ _VECTOR: dict[VOp, Callable[[Any, Any], Any]] = {
     VOp.MAX: np.maximum,
     VOp.MIN: np.minimum,
 }
-_REDUCE: dict[ROp, Callable[[Any, Any], Any]] = {
+REDUCE: dict[ROp, Callable[[Any, Any], Any]] = {
     ROp.NONE: lambda t, x: t,
     ROp.SUM: lambda t, x: t.sum(),
     ROp.SQNORM: lambda t, x: t @ t,
     ROp.NORM: lambda t, x: np.linalg.norm(t),
     ROp.DOT: lambda t, x: x @ t,
 }
-_SCALAR: dict[SOp, Callable[[Any], Any]] = {
+SCALAR: dict[SOp, Callable[[Any], Any]] = {
     SOp.IDENTITY: lambda s: s,
     SOp.SIGMOID: expit,
     SOp.ONE_MINUS_SIGMOID: lambda s: expit(-s),
@@ -52,7 +52,7 @@ _SCALAR: dict[SOp, Callable[[Any], Any]] = {
     SOp.LINLOG: lambda s: np.log1p(_unless_zero(np.sqrt, s)) / math.log(2),
     SOp.FORCEATLAS: lambda s: _unless_zero(lambda s: np.sqrt(s) + 1 / s, s),
 }
-_MESSAGE: dict[MOp, Callable[[Any, Any, Any], Any]] = {
+MESSAGE: dict[MOp, Callable[[Any, Any, Any], Any]] = {
     MOp.NONE: lambda h, t, y: h,
     MOp.MUL_COL: lambda h, t, y: h * y,
     MOp.MUL_VEC: lambda h, t, y: h * t,
@@ -67,9 +67,9 @@ def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
     def message(*stand_ins: Any) -> Any:
         by_side = dict(zip(sides, stand_ins, strict=True))
         x, y = by_side.get(ROW), by_side[COLUMN]
-        t = _VECTOR[pattern.vop](x, y)
-        h = _SCALAR[pattern.sop](_REDUCE[pattern.rop](t, x))
-        return by_side.get(EDGE, 1) * _MESSAGE[pattern.mop](h, t, y)
+        t = VECTOR[pattern.vop](x, y)
+        h = SCALAR[pattern.sop](REDUCE[pattern.rop](t, x))
+        return by_side.get(EDGE, 1) * MESSAGE[pattern.mop](h, t, y)
 
     return message
 

@@ -16,6 +16,7 @@ from ._graph import Graph
 from ._planner import records, report
 from ._planner.planner import Planner, Structure
 from ._planner.strategies import Choice
+from ._planner.written import Outcomes, Written
 from ._schedule import Schedule, as_schedule
 from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
 from ._spgemm import spgemm
@@ -86,6 +87,11 @@ class Plan(Snapshot, LinearOperator):
     def _with(self, planner: Planner) -> "Plan":
         return Plan._of(self._graph.with_planner(planner))
 
+    def _with_written(self, outcomes: Outcomes) -> "Plan":
+        planner = self._planner.for_other_values()
+        planner.written = Written(outcomes)
+        return self._with(planner)
+
     def _forced(self, strategy: Choice) -> "Plan":
         """A plan that uses this strategy wherever it applies, with layouts of its own."""
         return self._with(Planner(self._planner.structure.apart(), forced=strategy))
@@ -153,7 +159,8 @@ class Plan(Snapshot, LinearOperator):
         """Describe the matrix, and each kind of call that the plan has met or was tuned for.
 
         For each it lists the candidates with their predicted and measured times, the choice, and
-        the number of calls after which building its layout has paid.
+        the number of calls after which building its layout has paid. After a search by an agent, it
+        says how that ended, and shows the winner's source.
         """
         return report.explanation(self._sparse, self._planner)
 
@@ -192,6 +199,7 @@ class Plan(Snapshot, LinearOperator):
             "data": sparse.data,
             "schedule": self._schedule and dataclasses.asdict(self._schedule),
             "tuned": records.as_plain(self._planner.records),
+            "written": records.outcomes_as_plain(self._planner.written.outcomes),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -210,7 +218,9 @@ class Plan(Snapshot, LinearOperator):
         graph = Graph.copy_of(Sparse(shape, len(data), indptr, indices, data, edge_ids))
         schedule = Schedule(**state["schedule"]) if state.get("schedule") else None
         tuned = records.from_plain(state.get("tuned", []))
-        self._adopt(graph.with_planner(Planner(Structure.of(graph.sparse), schedule, tuned)))
+        planner = Planner(Structure.of(graph.sparse), schedule, tuned)
+        planner.written = Written(records.outcomes_from_plain(state.get("written", [])))
+        self._adopt(graph.with_planner(planner))
 
 
 def _is_sparse(given: object) -> bool:

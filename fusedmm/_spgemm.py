@@ -11,6 +11,8 @@ from ._dense import as_count, check_flag
 from ._devices import also_on_gpu
 from ._dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
 from ._kernels import Multiplication
+from ._planner.model import hardware
+from ._planner.written import Problem
 from ._sparse import Snapshot, Sparse, checked_sparse, trusted_csr
 from ._threads import thread_limit
 from ._typing import Array, DType, SciPySparse
@@ -96,6 +98,12 @@ def spgemm(
         dtype = kernel_dtype(("A", "B"), *dtypes)
     if a.nnz == 0 or b.nnz == 0:
         return scipy.sparse.csr_array(shape, dtype=dtype)
+    is_whole = has_kernel(dtype) and not found and most is None
+    if a.planner and a.planner.written.is_active and is_whole:
+        problem = Problem.product_with(b, dtype)
+        if written := a.planner.written.kernel(hardware, problem, a, b):
+            product: scipy.sparse.csr_array = written.product(b, limit)
+            return product
     return _Product(a, b, dtype, limit).result(wanted)
 
 

@@ -79,6 +79,12 @@ def cpu_name() -> str:
     return " ".join([platform.machine(), *fields])
 
 
+def environment_without_secrets() -> dict[str, str]:
+    """For child processes, which have no business with a model's key."""
+    secret = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|^OPENAI_", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not secret.search(name)}
+
+
 def _forked_with_openmp_loaded() -> bool:
     """Was this process forked, before this import, from one that may have started a team?"""
     fields = _read(Path("/proc/self/stat")).rpartition(")")[2].split()

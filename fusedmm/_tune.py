@@ -1,19 +1,28 @@
 """tune: a plan whose layout is chosen by measuring."""
 
 import functools
+import logging
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ._agents import Agent, Chat
 from ._dense import as_number
 from ._devices import gpu_operands
 from ._plan import Plan, plan
-from ._planner import tuner
+from ._planner import records, tuner
 from ._planner.planner import Planner
+from ._planner.written import NO_PROBLEM, Outcome
 from ._sparse import Snapshot
 from ._typing import Array, SciPySparse
+
+_NOT_COVERED = (
+    "the agent was not asked, so the built-in kernel stays: it writes spmv, spmm, fusedmm and "
+    "spgemm in float32 or float64, on a matrix with edges, without values, mask, exclude or top_k"
+)
 
 
 def tune(
@@ -21,6 +30,7 @@ def tune(
     A: SciPySparse | Snapshot,
     *args: Any,
     budget: float = 10.0,
+    agent: Chat | None = None,
     **kwargs: Any,
 ) -> Plan:
     """Measure ``fn(A, *args, **kwargs)`` under several layouts, and keep the fastest in a plan.
@@ -39,6 +49,10 @@ def tune(
         The rest of the call. An `out` is overwritten.
     budget : float
         About how many seconds to take. The model's favourite is measured however long that takes.
+    agent : callable, optional
+        A language model, as a function from chat messages to the reply's text: see `ChatServer` and
+        `Agent`. It writes kernels for this matrix, which **run on your machine with your rights**.
+        Give it a budget of minutes, and read :doc:`/search` first.
 
     Returns
     -------
@@ -58,10 +72,14 @@ def tune(
     seconds = as_number(budget, "budget")
     if not seconds > 0:
         raise ValueError(f"budget is {budget}; expected a positive number of seconds")
-    given = plan(A)
+    bounded = agent if agent is None or isinstance(agent, Agent) else Agent(agent)
+    given, deadline = plan(A), time.perf_counter() + seconds
+
+    def call(trial: Plan) -> Any:
+        return fn(trial, *args, **kwargs)
 
     def bind(planner: Planner) -> Callable[[], Any]:
-        return functools.partial(fn, given._with(planner), *args, **kwargs)
+        return functools.partial(call, given._with(planner))
 
     arena, operands = tuner.Arena(), (*args, *kwargs.values())
     arrays = [each for each in operands if isinstance(each, np.ndarray)][:1]
@@ -71,7 +89,32 @@ def tune(
         arena = OnGpu(on_gpu)
         arrays = [arena.numbers(on_gpu[0])]
     scale = math.prod(map(_largest, (given.data, *arrays)))
-    return given._with(tuner.tuned(arena, given._planner, bind, seconds, scale))
+    scout, problems = tuner.scouted(given._planner, bind)
+    share = seconds if bounded is None else seconds / 2
+    tuned = given._with(tuner.tuned(arena, given._planner, scout, bind, share, scale))
+
+    outcomes = dict(given._planner.written.outcomes)
+    if bounded is not None and not problems:
+        outcomes[arena.hardware, NO_PROBLEM] = _logged(Outcome(_NOT_COVERED))
+    for problem, B in problems.items():
+        name = arena.hardware, problem
+        key = records.winner_key(tuned._planner.structure.features, problem, arena.hardware)
+        outcomes |= records.find_winner(key)
+        if bounded is not None and not (name in outcomes and outcomes[name].source):
+            from ._search.contest import Contest
+
+            outcomes[name] = _logged(Contest(tuned, problem, B, arena, call).run(bounded, deadline))
+            if outcomes[name].source:
+                records.keep_winner(key, {name: outcomes[name]})
+    return tuned._with_written(outcomes) if outcomes else tuned
+
+
+def _logged(outcome: Outcome) -> Outcome:
+    if not outcome.source:
+        logging.getLogger("fusedmm").warning(
+            "The agent's search: %s", outcome.reason.replace("\n", "; ")
+        )
+    return outcome
 
 
 def _largest(array: Array) -> float:

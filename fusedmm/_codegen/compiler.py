@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from .._system import environment_without_secrets
 from . import cache
 
 _HEADER_FOLDERS = (Path(__file__).parent, Path(__file__).parent.parent / "_kernels")
@@ -21,7 +22,7 @@ class CompilerError(Exception):
     pass
 
 
-def _command() -> list[str]:
+def command() -> list[str]:
     if chosen := shlex.split(os.environ.get("CC", "")):
         if not shutil.which(chosen[0]):
             raise CompilerError(f"CC names {chosen[0]!r}, which was not found")
@@ -53,6 +54,7 @@ def _compile(command: list[str], source: str, folder: Path) -> Path:
     finished = subprocess.run(
         [*command, *includes, code, "-o", library, "-lm"],
         stdin=subprocess.DEVNULL,
+        env=environment_without_secrets(),
         capture_output=True,
         text=True,
         errors="replace",
@@ -82,6 +84,6 @@ def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
 
 def load(source: str, flags: tuple[str, ...]) -> ctypes.CDLL:
     try:
-        return _load((*_command(), *_FLAGS, *flags), source)
+        return _load((*command(), *_FLAGS, *flags), source)
     except (OSError, ValueError) as error:
         raise CompilerError(str(error)) from error

@@ -33,6 +33,7 @@ class Job:
     how: str
     element: DType
     is_product: bool = False
+    pattern: Pattern | None = None  # if the operands are X and Y, with A's own values or none
 
     def traced(self, takes_notes: bool = False) -> tuple[Request, dict[Node, Any]]:
         """The request, and each leaf's array."""
@@ -81,7 +82,8 @@ def spmm(A: Any, X: Any, pattern: Pattern, weighted: bool, values: Any, name: st
     A, weights = _weighted(A, weighted, values, x.shape[1] if x.ndim > 1 else None)
     operands, element = _present((COLUMN, x), (EDGE, weights)), _element({name: x}, values=weights)
     is_product = pattern == SPMM_PATTERNS["sum"] and weights is A.data
-    return Job(A, _times, operands, pattern.aop.value, element, is_product)
+    own = pattern if values is None else None
+    return Job(A, _times, operands, pattern.aop.value, element, is_product, own)
 
 
 def _dot(x: Any, y: Any, weight: Any = 1) -> Any:
@@ -107,7 +109,8 @@ def fusedmm(A: Any, X: Any, Y: Any, pattern: Pattern, weighted: bool, values: An
     element = _element({"X": x, "Y": y if pattern._reads_y else None}, values=weights)
     operands = _present((ROW, x), (COLUMN, y), (EDGE, weights))
     fn = message_of(pattern, tuple(side for side, _ in operands))
-    return Job(A, fn, operands, pattern.aop.value, element)
+    own = pattern if values is None else None
+    return Job(A, fn, operands, pattern.aop.value, element, pattern=own)
 
 
 @functools.cache

@@ -1,10 +1,12 @@
 """The public functions for operands on a GPU. Each has its namesake's arguments, after a Caller."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from .._codegen.call import Call
+from .._codegen.graph import COLUMN, EDGE, ROW
 from .._codegen.requests import Request
 from .._dense import as_number, overlaps_itself
 from .._devices import DeviceArray
@@ -12,13 +14,16 @@ from .._dtypes import name_of, real_dtype
 from .._edge_functions import as_reduction, with_sides
 from .._launch import Score
 from .._pattern import SPMM_PATTERNS, as_pattern, spmm_pattern
+from .._planner.written import Problem
 from .._schedule import as_schedule
+from .._sparse import as_sparse
 from .._threads import thread_limit
 from . import builtins, products
 from .builtins import Job
 from .device import Caller, cupy, in_rows
 from .execution import Known, Run
 from .matrices import as_matrix, sparse_result
+from .written import kernel_for
 
 
 def call(name: str, on_gpu: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -34,6 +39,7 @@ class Functions:
 
     def _matrix(self, A: Any) -> Any:
         matrix, self.planner = as_matrix(self.caller, A)
+        self.given = A
         self.stored = [matrix.data.array, matrix.indices, matrix.indptr]
         return matrix
 
@@ -50,26 +56,43 @@ class Functions:
             raise TypeError(f"out has dtype {target.dtype}; expected {run.element}, the result's")
         if overlaps_itself(target.array):
             raise ValueError("out has elements that share memory; expected a place for each")
-        for array in [a.array for a in arrays.values() if isinstance(a, DeviceArray)] + self.stored:
-            if cupy.may_share_memory(target.array, array) and cupy.shares_memory(
-                target.array, array
-            ):
+        read = [a.array for a in arrays.values() if isinstance(a, DeviceArray)] + self.stored
+        for array in (each for each in read if cupy.may_share_memory(target.array, each)):
+            if cupy.shares_memory(target.array, array):
                 raise ValueError("out overlaps an operand; expected memory of its own")
         return target
 
-    def _fill(self, run: Run, request: Request, arrays: Known, out: Any) -> DeviceArray:
+    def _fill(
+        self, run: Run, request: Request, arrays: Known, out: Any,
+        by_written: Callable[[Any], None] | None = None,
+    ) -> DeviceArray:  # fmt: skip
         shape = request.shape_on(run.A)
         target = None if out is None else self._checked_out(out, shape, run, arrays)
         is_plain = target and target.array.flags.c_contiguous and in_rows(target, pack=16) is target
         written = target if target and is_plain else self.caller.empty(shape, run.element)
-        run.forward(request, arrays, written)
+        if by_written is None:
+            run.forward(request, arrays, written)
+        else:
+            by_written(written.array)
         if target and written is not target:
             target.array[...] = written.array
         return target or written
 
     def _run(self, job: Job, out: Any = None) -> DeviceArray:
         run = Run(self.caller, job.A, self.planner, job.element, job.is_product)
-        return self._fill(run, *job.traced(), out)
+        return self._fill(run, *job.traced(), out, self._written_for(job))
+
+    def _written_for(self, job: Job) -> Callable[[Any], None] | None:
+        if not (self.planner and self.planner.written.is_active and job.pattern and job.A.nnz):
+            return None
+        by_side = dict(job.operands)
+        y = by_side[COLUMN]
+        x = by_side.get(ROW, y)
+        if not x.dtype == y.dtype == real_dtype(job.element) or y.size == 0:
+            return None
+        problem = Problem(job.pattern, y.size // y.shape[0], y.dtype.name, EDGE in by_side)
+        kernel = kernel_for(self.caller, as_sparse(self.given), problem)
+        return functools.partial(kernel.fill, x.array, y.array) if kernel else None
 
     def spmm(
         self, A: Any, X: Any, *, reduce: Any = "sum", weighted: bool = True, values: Any = None,

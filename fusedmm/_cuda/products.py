@@ -7,11 +7,14 @@ import numpy as np
 
 from .._dense import as_count, check_flag
 from .._dtypes import FLOAT32, has_kernel, is_half
+from .._planner.written import Problem
+from .._sparse import as_sparse
 from .._spgemm import product_shape
 from .._typing import DType
 from .device import Caller, cupy, launch
 from .matrices import MOST, Matrix, as_matrix, sparse_result
 from .sources import BLOCK, source_file, with_prelude
+from .written import kernel_for
 
 BINS = ((8, 64), (32, 256), (BLOCK, 2048), (BLOCK, 0))  # threads and slots; 0 is in global memory
 _GLOBAL_TABLE_BYTES = 2**28
@@ -110,7 +113,7 @@ def _multiply(
 
 
 def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, sorts: bool) -> Any:
-    a = as_matrix(caller, A)[0]
+    a, planner = as_matrix(caller, A)
     b = a if B is A else as_matrix(caller, B, "B")[0]
     filters = {"mask": mask, "exclude": exclude}
     found = {name: as_matrix(caller, M, name)[0] for name, M in filters.items() if M is not None}
@@ -121,6 +124,12 @@ def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, 
     if not has_kernel(real):
         raise TypeError(f"A @ B has dtype {real}; expected a floating dtype on a GPU")
     arrays = cupy.empty(0, real), cupy.zeros(shape[0] + 1, np.int32), cupy.empty(0, np.int32)
-    if a.nnz and b.nnz:
+    written = None
+    if planner and planner.written.is_active and a.nnz and b.nnz and not found and top_k is None:
+        other = as_sparse(B)
+        written = kernel_for(caller, as_sparse(A), Problem.product_with(other, real), other)
+    if written:
+        arrays = written.product(_values(b, real))
+    elif a.nnz and b.nnz:
         arrays = _multiply(a, b, found.get("mask"), found.get("exclude"), most, bool(sorts), real)
     return sparse_result(caller, "csr", shape, *arrays)

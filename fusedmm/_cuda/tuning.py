@@ -51,6 +51,7 @@ class EventTimer:
 class OnGpu(Arena):
     def __init__(self, operands: list[Any]) -> None:
         self.caller = Caller(operands)
+        self.gpu = self.caller.number
 
     @property
     def hardware(self) -> str:
@@ -67,6 +68,12 @@ class OnGpu(Arena):
 
     def timer(self, call: Callable[[], object]) -> EventTimer:
         return EventTimer(self.caller, call)
+
+    def reading_seconds(self, size: int) -> float:
+        with self.caller.working():
+            timer = self.timer(cupy.zeros(size // 4 + 1, np.float32).sum)
+            timer.take_turn()
+        return timer.median
 
     def numbers(self, result: Any) -> Array:
         if is_sparse_tensor(result) or hasattr(result, "nnz"):

@@ -15,6 +15,7 @@ def openmp_limit() -> int: ...
 def bound_processors() -> int: ...
 def empty(shape: tuple[int, ...], dtype: DType) -> Array: ...
 def has_plain_rows(array: Array) -> bool: ...
+def starts_a_line(array: Array) -> bool: ...
 def fingerprint(array: Array, thread_limit: Callable[[], int]) -> object: ...
 def run(
     kernel: object,
@@ -41,6 +42,18 @@ def run_generated(
     thread_limit: Callable[[], int],
     inner: object = None,
 ) -> Array | None: ...
+def run_written(
+    entry: int,
+    layout: int,
+    tasks: tuple[int, ...],
+    x: Array,
+    y: Array,
+    out: Array,
+    shared_bytes: int,
+    scratch_bytes: int,
+    threads: int,
+    memory: Array | None = None,
+) -> None: ...
 def run_limit(
     kernel: object,
     structure: Sparse,

@@ -246,4 +246,5 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
 
 
 include "generated_run.pxi"
+include "written_run.pxi"
 include "epochs.pxi"

@@ -37,6 +37,10 @@ def has_plain_rows(cnp.ndarray array):
     return cnp.PyArray_ISALIGNED(array)
 
 
+def starts_a_line(cnp.ndarray array):
+    return <uintptr_t>cnp.PyArray_BYTES(array) % CACHE_LINE == 0
+
+
 cdef inline Py_ssize_t row_width(cnp.ndarray array) noexcept:
     cdef int axis
     cdef Py_ssize_t width = 1

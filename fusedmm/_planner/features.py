@@ -1,6 +1,7 @@
 """What a matrix's structure says about its cost. Each feature takes linear time, or is sampled."""
 
 import functools
+import hashlib
 
 import numpy as np
 
@@ -11,6 +12,13 @@ CACHE_LINE = 64
 LONGEST_SLICED = 256  # a longer row would leave the other lanes idle
 _SORTED_ROWS = 1024  # rows are sorted by length only this locally, to keep their neighbours' reuse
 _SAMPLES = 4096
+
+
+def structure_digest(shape: tuple[int, int], indptr: Array, indices: Array) -> str:
+    digest = hashlib.sha256(np.array(shape, np.int64).data)
+    for places in (indptr, indices):
+        digest.update(np.ascontiguousarray(places, np.int32 if shape[1] < 2**31 else np.int64).data)
+    return digest.hexdigest()
 
 
 class Features:
@@ -26,6 +34,10 @@ class Features:
         """The passes keep a number for each column, so nearly all may not be empty."""
         is_compact = self.columns < 64 * self.edges + 1024
         return self.edges > 0 and is_compact and self.indices.dtype == np.int32
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return structure_digest((self.rows, self.columns), self.indptr, self.indices)
 
     @property
     def lengths(self) -> Array:

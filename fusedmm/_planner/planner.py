@@ -12,8 +12,12 @@ from . import layouts, model
 from .features import Features
 from .layouts import Part
 from .strategies import PLAIN, Choice, Mapping, Record, Strategy, Work
+from .written import Written
 
 Records = dict[tuple[str, Work], Record]  # by hardware and work
+
+
+_NONE_WRITTEN = Written({})
 
 
 class Layout(NamedTuple):
@@ -57,6 +61,7 @@ class Planner:
         self.records = records or {}
         self.layouts: dict[tuple[Work, Schedule | None], Layout | None] = {}
         self.mappings: dict[tuple[str, Work], Mapping] = {}  # by GPU
+        self.written = _NONE_WRITTEN  # only tune sets it, and no derived plan gets it
         self.seconds: dict[Work, float] = {}  # that choosing and building took
         self._values: dict[tuple[Part, object], tuple[Part, Array]] = {}
 

@@ -1,17 +1,23 @@
-"""Tuning results as plain data: in pickled plans, and on disk as one JSON file for each work."""
+"""Tuning results and written kernels as plain data: in pickled plans, and in JSON files on disk."""
 
 import hashlib
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .._cache import private_folder, write_files
+from .._pattern import Pattern
 from .._schedule import Schedule
 from .features import Features
 from .planner import Records
 from .strategies import Choice, Mapping, Record, Strategy, Trial, Work
+from .written import Outcome, Outcomes, Problem
 
 _VERSION = 1
 _FOLDER = f"tuning-{_VERSION}"
+WINNERS_FOLDER = f"kernels-{_VERSION}"
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 def as_plain(records: Records) -> list[dict[str, object]]:
@@ -53,21 +59,63 @@ def key_for(F: Features, work: Work, schedule: Schedule | None, hardware: str) -
     return digest.hexdigest()
 
 
+def outcomes_as_plain(outcomes: Outcomes) -> list[dict[str, object]]:
+    return [
+        {"hardware": hardware, "problem": _plain_problem(problem), **outcome._asdict()}
+        for (hardware, problem), outcome in outcomes.items()
+    ]
+
+
+def _plain_problem(problem: Problem) -> dict[str, object]:
+    stages = problem.pattern and [member.value for member in problem.pattern._members()]
+    return problem._asdict() | {"pattern": stages}
+
+
+def outcomes_from_plain(entries: list[dict[str, Any]]) -> Outcomes:
+    found = {}
+    for entry in entries:
+        stages = entry["problem"]["pattern"]
+        problem = Problem(**entry["problem"] | {"pattern": stages and Pattern(*stages)})
+        outcome = Outcome(entry["reason"], entry["source"], tuple(entry["transcript"]))
+        found[entry["hardware"], problem] = outcome
+    return found
+
+
+def winner_key(F: Features, problem: Problem, hardware: str) -> str:
+    described = F.digest, _plain_problem(problem), hardware
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+
+
 def _seal(key: str, entries: object) -> str:
     return hashlib.sha256(json.dumps([_VERSION, key, entries]).encode()).hexdigest()
 
 
-def find(key: str) -> Records:
+def _read(folder: str, key: str, parse: Callable[[Any], dict[_Key, _Value]]) -> dict[_Key, _Value]:
     """Empty if the entry is missing, damaged, or another key's."""
     try:
-        stored = json.loads((private_folder(_FOLDER) / f"{key}.json").read_bytes())
+        stored = json.loads((private_folder(folder) / f"{key}.json").read_bytes())
         is_whole = stored["seal"] == _seal(key, stored["records"])
-        return from_plain(stored["records"]) if is_whole else {}
+        return parse(stored["records"]) if is_whole else {}
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return {}
 
 
-def keep(key: str, records: Records) -> None:
-    entries = as_plain(records)
+def _write(folder: str, key: str, entries: object) -> None:
     stored = {"version": _VERSION, "records": entries, "seal": _seal(key, entries)}
-    write_files(_FOLDER, {f"{key}.json": json.dumps(stored, indent=1).encode()})
+    write_files(folder, {f"{key}.json": json.dumps(stored, indent=1).encode()})
+
+
+def find(key: str) -> Records:
+    return _read(_FOLDER, key, from_plain)
+
+
+def keep(key: str, records: Records) -> None:
+    _write(_FOLDER, key, as_plain(records))
+
+
+def find_winner(key: str) -> Outcomes:
+    return _read(WINNERS_FOLDER, key, outcomes_from_plain)
+
+
+def keep_winner(key: str, outcomes: Outcomes) -> None:
+    _write(WINNERS_FOLDER, key, outcomes_as_plain(outcomes))

@@ -1,6 +1,7 @@
 """The text of Plan.explain()."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
@@ -9,10 +10,11 @@ import numpy as np
 from .. import _kernels
 from .._schedule import Schedule
 from .._sparse import Sparse
-from . import model
+from . import model, records
 from .features import Features
 from .planner import Planner
 from .strategies import PLAIN, Mapping, Record, Strategy, Work
+from .written import FIRST_LINE, Outcome, Problem
 
 
 class Candidate(NamedTuple):
@@ -68,7 +70,7 @@ def candidates_of(planner: Planner, work: Work, schedule: Schedule | None) -> li
     ]
 
 
-def _milliseconds(seconds: float | None) -> str:
+def milliseconds(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     return f"{seconds * 1e3:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
@@ -84,7 +86,7 @@ def _pay_off(planner: Planner, work: Work, plain: Candidate, chosen: Candidate) 
         saved = (plain.predicted or 0) - (chosen.predicted or 0)
     calls = max(math.ceil(cost / saved), 1) if saved > 0 else 0
     verdict = f"pays after {calls:,} call{'s' * (calls > 1)}" if calls else "never pays"
-    return f"planning took {_milliseconds(cost)} and {verdict}, by the {source} times"
+    return f"planning took {milliseconds(cost)} and {verdict}, by the {source} times"
 
 
 def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iterator[str]:
@@ -93,8 +95,8 @@ def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iter
     yield f"\n{work!s:<{width}}{'predicted':>13}{'measured':>13}"
     for each in candidates:
         name = f"{'*' if each.is_chosen else ' '} {each.strategy}"
-        measured = "disagreed" if each.is_wrong else _milliseconds(each.measured)
-        yield f"{name:<{width}}{_milliseconds(each.predicted):>13}{measured:>13}"
+        measured = "disagreed" if each.is_wrong else milliseconds(each.measured)
+        yield f"{name:<{width}}{milliseconds(each.predicted):>13}{measured:>13}"
     chosen = next(each for each in candidates if each.is_chosen)
     if chosen.strategy in (PLAIN, candidates[0].strategy):
         yield f"chose {chosen.strategy}"
@@ -105,8 +107,19 @@ def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iter
 def _gpu_lines(gpu: str, work: Work, record: Record) -> Iterator[str]:
     yield f"\n{work}, on {gpu}"
     for mapping, seconds, _ in record.trials:
-        measured = "disagreed" if seconds is None else _milliseconds(seconds)
+        measured = "disagreed" if seconds is None else milliseconds(seconds)
         yield f"{'*' if mapping == record.choice else ' '} {mapping!s:<60}{measured:>13}"
+
+
+def _search_lines(
+    planner: Planner, hardware: str, problem: Problem, outcome: Outcome
+) -> Iterator[str]:
+    yield f"\nthe agent's search for {problem}, on {hardware}"
+    yield outcome.reason
+    if outcome.source:
+        key = records.winner_key(planner.structure.features, problem, hardware)
+        yield f"its transcript is cached in {records.WINNERS_FOLDER}/{key}.json\n"
+        yield textwrap.indent(outcome.source.partition(FIRST_LINE)[2].rstrip(), "    ")
 
 
 def explanation(A: Sparse, planner: Planner) -> str:
@@ -118,4 +131,6 @@ def explanation(A: Sparse, planner: Planner) -> str:
         lines.append(f"{'layout':<17}plain CSR, until a call needs one")
     for (gpu, work), record in planner.records.items():
         lines += _gpu_lines(gpu, work, record) if isinstance(record.choice, Mapping) else ()
+    for (hardware, problem), outcome in planner.written.outcomes.items():
+        lines += _search_lines(planner, hardware, problem, outcome)
     return "\n".join(lines)

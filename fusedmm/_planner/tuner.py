@@ -10,12 +10,16 @@ import numpy as np
 import scipy.sparse
 
 from .._dense import as_dense
+from .._kernels import driver, kernels_for
 from .._schedule import Schedule
-from .._timing import Contender
+from .._sparse import Sparse, as_sparse
+from .._threads import default_threads
+from .._timing import Contender, race
 from .._typing import Array
 from . import model, records
 from .planner import Planner
 from .strategies import PLAIN, Choice, Record, Strategy, Trial, Work
+from .written import Problem, Scout
 
 Bind = Callable[[Planner], Callable[[], Any]]  # makes the user's call on a plan with this planner
 
@@ -45,6 +49,8 @@ class Timer(Protocol):
 class Arena:
     """Where the call runs. This is the CPU, and _cuda/tuning.py has the GPU."""
 
+    gpu: int | None = None
+
     @property
     def hardware(self) -> str:
         return model.hardware()
@@ -70,6 +76,15 @@ class Arena:
     def timer(self, call: Callable[[], object]) -> Timer:
         return Contender(call)
 
+    def reading_seconds(self, size: int) -> float:
+        """That all threads take to load so many bytes."""
+        rows = np.ones((size // 1024 + 1, 256), np.float32)
+        A = as_sparse(scipy.sparse.identity(len(rows), format="csr"))
+        loop = kernels_for(rows.dtype).LIMIT
+        return race({"limit": lambda: driver.run_limit(loop, A, rows, default_threads, 0)}, 3)[
+            "limit"
+        ]
+
     def numbers(self, result: Any) -> Array:
         is_sparse: bool = scipy.sparse.issparse(result)
         return as_dense(result.data if is_sparse else result, "the result of fn")
@@ -82,13 +97,13 @@ class _Entrant:
     timer: Timer
 
 
-def _gain(challenger: _Entrant, holder: _Entrant, turns: int) -> float:
-    for entrant in (challenger, holder):
-        entrant.timer.seconds.clear()
+def gain_of(challenger: Timer, holder: Timer, turns: int) -> float:
+    for timer in (challenger, holder):
+        timer.seconds.clear()
     for _ in range(turns):
-        challenger.timer.take_turn()
-        holder.timer.take_turn()
-    pairs = zip(holder.timer.seconds, challenger.timer.seconds, strict=True)
+        challenger.take_turn()
+        holder.take_turn()
+    pairs = zip(holder.seconds, challenger.seconds, strict=True)
     return statistics.median(held / challenged for held, challenged in pairs)
 
 
@@ -130,7 +145,7 @@ class _Search:
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
         entrant = _Entrant(strategy, planner, self.arena.timer(call))
-        gain = _gain(entrant, self.best, _TURNS)
+        gain = gain_of(entrant.timer, self.best.timer, _TURNS)
         building = self.ranking_seconds + planner.seconds.get(self.work, 0)
         self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
         if gain > (_CLEAR_GAIN if is_variant else 1):
@@ -151,7 +166,7 @@ class _Search:
         variants = self.arena.variants(self.planner, self.work, self.best.strategy)
         is_complete = is_complete and self._try_each(variants, deadline, True)
         if self.best is not self.plain:  # the best of several noisy timings flatters it
-            gain = _gain(self.best, self.plain, _FINAL_TURNS)
+            gain = gain_of(self.best.timer, self.plain.timer, _FINAL_TURNS)
             for entrant in (self.plain, self.best):
                 self._note(entrant, self.trials[entrant.strategy].building)
             self.best = self.best if gain > _CLEAR_GAIN else self.plain
@@ -160,15 +175,21 @@ class _Search:
         return Record(self.best.strategy, trials, None if is_complete else budget)
 
 
-def tuned(arena: Arena, given: Planner, bind: Bind, budget: float, product_scale: float) -> Planner:
+def scouted(given: Planner, bind: Bind) -> tuple[Planner, dict[Problem, Sparse | None]]:
+    """A planner that has met the call's works; and its problems that a written kernel could do."""
+    scout, notes = Planner(given.structure.apart(), given.schedule, forced=PLAIN), Scout()
+    scout.written = notes
+    bind(scout)()
+    return scout, notes.problems
+
+
+def tuned(
+    arena: Arena, given: Planner, scout: Planner, bind: Bind, budget: float, product_scale: float
+) -> Planner:
     """A planner that also knows the best strategy for each work that the call does."""
     deadline = time.perf_counter() + budget
-    scout = Planner(given.structure.apart(), given.schedule, forced=PLAIN)
-    bind(scout)()
-    planner, works = (
-        Planner(given.structure, given.schedule, dict(given.records)),
-        arena.works(scout),
-    )
+    planner = Planner(given.structure, given.schedule, dict(given.records))
+    works = arena.works(scout)
     for done, (work, own_schedule) in enumerate(works):
         schedule, name = own_schedule or given.schedule, (arena.hardware, work)
         key = records.key_for(given.structure.features, work, schedule, arena.hardware)

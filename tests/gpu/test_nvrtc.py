@@ -15,7 +15,11 @@ from support import features, matrix, operands, run
 import fusedmm as fm
 from fusedmm._cuda import device as seam
 from fusedmm._cuda import mapping, products, tuning
+from fusedmm._pattern import NAMED_PATTERNS
 from fusedmm._planner.strategies import Work
+from fusedmm._planner.written import Problem
+from fusedmm._search.contract import Case
+from fusedmm._search.example import example_for
 
 pytestmark = needs_shim
 A = matrix([0, 3, 1, 30, 5000], 13)
@@ -116,3 +120,10 @@ def test_the_sparse_product_and_the_timer():
     reals = map(np.dtype, ("f4", "f8"))
     tables = [products.source_for(real, *sizes) for real in reals for sizes in products.BINS]
     check([*tables, tuning._HEAD_START])
+
+
+@pytest.mark.parametrize("pattern", [None, "gcn", "linlog"])
+def test_the_example_that_an_agent_is_shown(pattern):
+    problem = Problem(pattern and NAMED_PATTERNS[pattern], 32, "float32")
+    case = Case(fm.plan(A), problem, None if pattern else fm.plan(A.T), "", 0)
+    check([f"#define HOST_PART 0\n{case.source_around(example_for(case))}"])

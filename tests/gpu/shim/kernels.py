@@ -67,7 +67,7 @@ def _packed(c_type, given, real):
 
 class Module:
     def __init__(self, code, options):
-        self.real = np.float32 if code.startswith("typedef float real") else np.float64
+        self.real = np.float32 if "typedef float real;" in code else np.float64
         self.parameters = {
             name: [_type_of(each) for each in listed.split(",") if each]
             for name, listed in _KERNEL.findall(code)

@@ -18,6 +18,9 @@ class Device:
     def __init__(self, number):
         self.id = number
 
+    def use(self):
+        _devices[-1] = self.id
+
     def __enter__(self):
         _devices.append(self.id)
 

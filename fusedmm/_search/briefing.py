@@ -1,0 +1,89 @@
+"""What the agent is told at the start. Of the matrix, it holds only statistics."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._planner import report
+from .._planner.features import Features
+from .._threads import default_threads
+from .._typing import Array
+from .contract import Case
+from .example import example_for
+
+MOST_PLANS = 3
+_SAMPLED_EDGES = 2**20
+
+_DENSE = """\
+X is ROWS x WIDTH, Y is COLUMNS x WIDTH and Z is ROWS x WIDTH, all row-major. X may be Y, and is \
+valid only if the example reads it. A row with no edges gives 0."""
+_SPARSE = """\
+The work is A @ B, and both structures are fixed. Y holds B's values in the order of b_indices. Z \
+takes the result's values in the order of c_indices."""
+_ON_CPU = """\
+- Write C11 with GNU extensions. A pool of threads runs each phase's tasks in any order, so use no \
+OpenMP, threads or atomics. Give each thread many tasks, of 10 to 100 microseconds each.
+- state, Z, shared and scratch start on 64 bytes. X and Y may start anywhere.
+- You have math.h, stdlib.h, string.h and the instruction set's intrinsics. fm_vec is a GNU vector \
+of FM_LANES reals, with fm_load(p), fm_store(p, v), fm_load_first(p, n), fm_store_first(p, v, n), \
+fm_splat(a), fm_fma(a, b, c), fm_max(a, b), fm_exp(v), fm_tanh(v), fm_sigmoid_of_minus(v), \
+fm_prefetch(p), and fm_totals(vs), whose lane k is the sum of vs[k]."""
+_ON_GPU = """\
+- The part under HOST_PART is C for the host; state is then copied to the GPU, so it may hold \
+offsets but no pointers. The rest is CUDA C++ for NVRTC, with no headers.
+- A task is a block of THREADS threads. There is no scratch: declare __shared__ memory.
+- Every array starts on 16 bytes."""
+_RULES = """\
+- convert runs once and is not timed. It may use malloc. Its state may take 8 times the bytes of \
+fm_matrix's arrays, and is read-only afterwards. Keep nothing in global or static variables.
+- The structure is always this one, and you may rely on all its properties. The values, X and Y \
+change, and may hold zeros, infinities and NaN, which must spread as in the example. Padding must \
+not turn an infinity into NaN.
+- Z, shared and scratch start as garbage. Write all of Z, and touch nothing outside any array.
+- Keep the precision of real. The order of a sum is yours, but must be the same in every call."""
+
+
+def _contract(case: Case) -> str:
+    return (
+        "You write a sparse kernel for one matrix on one machine. It must beat a tuned library by "
+        "5%. A verifier compiles, checks and times each kernel, and tells you the outcome.\n\n"
+        f"These declarations come before your code:\n\n```c\n{case.declarations()}```\n\n"
+        f"{_SPARSE if case.other else _DENSE}\n\n"
+        f"{_ON_CPU if case.gpu is None else _ON_GPU}\n{_RULES}\n\n"
+        f"This example is correct, and slow:\n\n```c\n{example_for(case)}```"
+    )
+
+
+def _commonest(numbers: Array, most: int) -> str:
+    found, counts = np.unique(numbers, return_counts=True)
+    order = np.argsort(-counts, kind="stable")[:most]
+    shares = ", ".join(f"{found[k]} ({counts[k] / len(numbers):.1%})" for k in order)
+    return f"{shares}; {len(found):,} different in all"
+
+
+def _statistics(F: Features) -> Iterator[str]:
+    edges = np.arange(0, F.edges, F.edges // _SAMPLED_EDGES | 1)
+    offsets = F.indices[edges] - (np.searchsorted(F.indptr, edges, "right") - 1)
+    sampled = " (sampled)" * (len(edges) < F.edges)
+    yield f"commonest row lengths: {_commonest(F.lengths, 8)}"
+    yield f"commonest diagonals, as column - row{sampled}: {_commonest(offsets, 12)}"
+    runs = np.diff(np.flatnonzero(np.r_[F.repeats[: F.rows] == 0, True]))
+    yield f"commonest runs of rows with the same columns: {_commonest(runs, 6)}"
+    yield f"columns within a row are {'sorted' if F.is_sorted else 'in any order, and may repeat'}"
+
+
+def first_messages(case: Case, explanation: str, limit: float) -> list[dict[str, str]]:
+    facts = list(_statistics(case.plan._planner.structure.features))
+    if case.other is not None:
+        facts += (f"B's {line}" for line in _statistics(case.other._planner.structure.features))
+    threads = f"{default_threads()} threads, {case.target.vector_bytes}-byte vectors"
+    machine = threads if case.gpu is None else "48 KB of shared memory in a block"
+    situation = (
+        f"The work is {case.problem}, on {case.hardware}; {machine}.\n\n"
+        + "\n".join([*facts, explanation])
+        + f"\n\nThe limit, which only reads the values and the operands, and an array of the "
+        f"result's size, is {report.milliseconds(limit)}.\n\n"
+        f"Propose up to {MOST_PLANS} different plans, numbered from 1. Give each one's layout, "
+        "schedule and mapping to threads and lanes in a few sentences. Write no code yet."
+    )
+    return [{"role": "system", "content": _contract(case)}, {"role": "user", "content": situation}]

@@ -1,0 +1,145 @@
+"""Random operands, and the float64 result that a candidate is held to, row by row."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from .._aggregation import fusedmm
+from .._edge_functions import aggregate, cols, edges, rows
+from .._pattern import AOp, Pattern, SOp
+from .._pattern_functions import MESSAGE, REDUCE, SCALAR, VECTOR
+from .._planner.written import product_pattern
+from .._spgemm import spgemm
+from .._typing import Array
+from .contract import Case
+
+_SPECIAL = (np.inf, -np.inf, np.nan, 0.0)
+_SATURATING = (SOp.SIGMOID, SOp.ONE_MINUS_SIGMOID, SOp.TANH)
+
+
+class Operands(NamedTuple):
+    """Values are in CSR's order. For a sparse product, X and Y are both B's."""
+
+    values: Array
+    X: Array
+    Y: Array
+
+
+def _finite(size: Any) -> Any:
+    return np.where(size < np.inf, size, 0)
+
+
+def _rounding_of_edge(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
+    """The message's size, and how far the scalar function magnifies the rounding of its score."""
+    t, reduce, scalar = VECTOR[pattern.vop](x, y), REDUCE[pattern.rop], SCALAR[pattern.sop]
+    s, terms = reduce(t, x), t.size // reduce(t, x).size
+    shifted = scalar(s + 1e-9 * reduce(abs(t), abs(x)))
+    h = abs(scalar(s)) + _finite(abs(shifted - scalar(s))) * (1e9 * terms**0.5 / 2)
+    return _finite(abs(weight) * MESSAGE[pattern.mop](h, abs(t), abs(y)))
+
+
+class Judge:
+    def __init__(self, case: Case) -> None:
+        self.case, self.rng = case, np.random.default_rng()
+        self.A, self.pattern = case.plan._sparse, case.problem.pattern
+        self.shape: tuple[int, ...] = self.A.shape[0], case.problem.width
+        if case.other is not None:
+            self.C = product_pattern(self.A, case.other._sparse)
+            self.shape = (self.C.nnz,)
+
+    def _draw(self, *shape: int, scale: float = 1.0, is_special: bool = False) -> Array:
+        drawn: Array = (self.rng.standard_normal(shape) * scale).astype(self.case.dtype)
+        if is_special:  # in few enough rows that most of the result stays finite
+            count = max(min(len(drawn) * self.A.shape[0] // (16 * self.A.nnz), len(drawn) // 16), 4)
+            drawn.flat[self.rng.integers(0, drawn.size, count)] = np.resize(_SPECIAL, count)
+            drawn.flat[[0, -1]] = self.rng.choice(_SPECIAL[:3], 2)  # where padding tends to point
+        return drawn
+
+    def values(self, is_special: bool = False) -> Array:
+        if not self.case.problem.is_weighted:
+            return np.ones(self.A.nnz, self.case.dtype)
+        drawn = self._draw(self.A.nnz, is_special=is_special)
+        drawn[self.rng.random(len(drawn)) < 0.1 * is_special] = 0
+        return drawn
+
+    @property
+    def saturates(self) -> bool:
+        return self.pattern is not None and self.pattern.sop in _SATURATING
+
+    def operands(self, values: Array, is_special: bool = False, is_large: bool = False) -> Operands:
+        if self.case.other is not None:
+            b = self._draw(self.case.other.nnz, is_special=is_special)
+            return Operands(values, b, b)
+        width = self.case.problem.width
+        scale = 8 * width**-0.25 if is_large else width**-0.5
+        X, Y = (self._draw(n, width, scale=scale, is_special=is_special) for n in self.A.shape)
+        return Operands(values, X, Y)
+
+    def _matrix(self, values: Array, is_other: bool = False) -> scipy.sparse.csr_array:
+        M = self.case.other._sparse if self.case.other and is_other else self.A
+        return scipy.sparse.csr_array((values, M.indices, M.indptr), M.shape)
+
+    def in_pattern(self, product: scipy.sparse.csr_array) -> Array:
+        """A sorted product's values at every position of the result, the zeros too."""
+        wanted, found = (
+            np.repeat(np.arange(M.shape[0]), np.diff(M.indptr)) * M.shape[1] + M.indices
+            for M in (self.C, product)
+        )
+        values = np.zeros(self.C.nnz, product.dtype)
+        values[np.searchsorted(wanted, found)] = product.data
+        return values
+
+    def _result(self, given: Operands) -> Array:
+        A = self._matrix(given.values)
+        if self.pattern is None:
+            return self.in_pattern(spgemm(A, self._matrix(given.Y, True), sort_indices=True))
+        return fusedmm(A, given.X, given.Y, self.pattern)
+
+    def _rounding(self, given: Operands, wanted: Array) -> Array:
+        """What rounding can add, in epsilons: to the terms, to a long sum, and to the scores."""
+        lengths = np.diff(self.A.indptr)
+        if self.pattern is None:
+            terms = self._result(Operands(*map(abs, given)))
+            terms += np.repeat(lengths, np.diff(self.C.indptr)) ** 0.5 * abs(wanted)
+            return 8 * terms
+        terms = aggregate(
+            self._matrix(given.values), functools.partial(_rounding_of_edge, self.pattern),
+            rows(given.X), cols(given.Y), edges(given.values),
+            reduce=AOp.MAX if self.pattern.aop is AOp.MIN else self.pattern.aop,
+        )  # fmt: skip
+        bound = 8 * (terms + lengths[:, None] ** 0.5 * abs(wanted))
+        highest: Array = np.max(bound, axis=1, keepdims=True, where=np.isfinite(bound), initial=0)
+        return highest
+
+    def check(self, given: Operands, found: Array, occasion: str) -> None:
+        exact, limits = (
+            Operands(*(each.astype(np.float64) for each in given)),
+            np.finfo(found.dtype),
+        )
+        with np.errstate(all="ignore"):
+            wanted = self._result(exact)
+            tolerance = self._rounding(exact, wanted) * limits.eps + 1e8 * limits.tiny
+            is_right = np.where(
+                np.isfinite(wanted),
+                abs(found - wanted) <= tolerance,
+                (found == wanted) | (np.isnan(found) & np.isnan(wanted)),
+            )
+        if is_right.all():
+            return
+        first = int(is_right.argmin())
+        if self.pattern is None:
+            row, place = int(np.searchsorted(self.C.indptr, first, "right")) - 1, f"Z[{first}]"
+        else:
+            row, column = divmod(first, self.shape[1])
+            place = f"feature {column}"
+        length = self.A.indptr[row + 1] - self.A.indptr[row]
+        hint = " Z starts as NaN, so it may not have been written." * bool(
+            np.isnan(found.flat[first])
+        )
+        raise ArithmeticError(
+            f"{occasion}, row {row} of {self.A.shape[0]} is the first wrong one. It has {length} "
+            f"edges, and {place} is {found.flat[first]:.9g} instead of {wanted.flat[first]:.9g}. "
+            f"{1 - is_right.mean():.2%} of Z is wrong.{hint}"
+        )

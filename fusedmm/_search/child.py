@@ -1,0 +1,185 @@
+"""The process in which one candidate is compiled, checked and timed, under limits.
+
+It runs in the verifier's folder: it reads the case and the kernel, notes each stage as it begins,
+and writes a verdict if it lives that long.
+"""
+
+import contextlib
+import functools
+import importlib
+import json
+import pickle
+import re
+import resource
+import signal
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._aggregation import fusedmm
+from .._codegen.compiler import CompilerError
+from .._plan import Plan
+from .._planner.tuner import Arena, gain_of
+from .._planner.written import Outcome, library_of, matrix_arrays
+from .._spgemm import spgemm
+from .._typing import Array
+from .checks import Judge, Operands
+from .contract import Case
+from .rigs import GpuRig, Rig
+from .verifier import Verdict
+
+_COMPILING_SECONDS = 60
+_TURNS = 5
+
+
+@contextlib.contextmanager
+def _stage(name: str, seconds: float) -> Iterator[None]:
+    """The alarm's default action ends the process, even inside C."""
+    Path("stage.txt").write_text(name, encoding="ascii")
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _limit_resources(operand_bytes: int) -> None:
+    status = Path("/proc/self/status").read_text(encoding="utf-8", errors="replace")
+    used = 1024 * int(re.findall(r"VmData:\s*(\d+)", status)[0])
+    limits = {
+        resource.RLIMIT_DATA: used + 2**32 + 64 * operand_bytes,
+        resource.RLIMIT_FSIZE: 2**28,
+        resource.RLIMIT_CORE: 0,
+    }
+    for kind, wanted in limits.items():
+        earlier = resource.getrlimit(kind)[0]
+        most = wanted if earlier == resource.RLIM_INFINITY else min(wanted, earlier)
+        resource.setrlimit(kind, (most, most))
+
+
+class _Trial:
+    def __init__(self, case: Case, source: str) -> None:
+        self.case, self.source, self.judge = case, source, Judge(case)
+        self.arena = Arena()
+        self.placed: Callable[[Array], Any] = np.asarray
+        if case.gpu is not None:
+            from .._cuda import device, tuning
+
+            device.cupy.cuda.Device(case.gpu).use()
+            self.placed = device.cupy.asarray
+            self.arena = tuning.OnGpu([self.placed(np.zeros(1))])
+        B = None if case.other is None else case.other._sparse
+        self.arrays = matrix_arrays(case.plan._sparse, B, case.problem)
+        given = self.judge.operands(self.judge.values())
+        call = self._call(case.plan, given._replace(Y=self.placed(given.Y)))
+        self.built_in_seconds = min(_seconds_of(call), _seconds_of(call))
+        size = np.prod(self.judge.shape) * given.Y.itemsize
+        _limit_resources(int(size + sum(each.nbytes for each in (*self.arrays, *given))))
+
+    def _allowance(self, calls: int) -> float:
+        """For what may be a hundred times as slow as the built-in kernel, on one thread."""
+        return 2 + 1000 * calls * self.built_in_seconds + 10 * (self.case.gpu is not None)
+
+    def _rig(self, values: Array, at_end: bool) -> Rig:
+        with _stage("in convert", 8 + self._allowance(1)):
+            kind = Rig if self.case.gpu is None else GpuRig
+            return kind(self.source, [values, *self.arrays[1:]], at_end)
+
+    def _run(self, rig: Rig, given: Operands, threads: int) -> Array:
+        with _stage("in the kernel", self._allowance(1)):
+            return rig.run(given.X, given.Y, self.judge.shape, threads)
+
+    def check(self) -> float:
+        """Return the seconds that converting takes."""
+        with _stage("in the compiler", _COMPILING_SECONDS):
+            library_of(self.source, self.case.dtype)
+        judge, values, start = self.judge, self.judge.values(), time.perf_counter()
+        rig = self._rig(values, at_end=True)
+        converting = time.perf_counter() - start
+        for threads, occasion in (
+            (1, "On random operands"),
+            (3, "In a second call, with new ones"),
+        ):
+            given = judge.operands(values)
+            found = self._run(rig, given, threads)
+            judge.check(given, found, occasion)
+        for other, threads in ((rig, 1), (self._rig(values, at_end=False), 8)):
+            if self._run(other, given, threads).tobytes() != found.tobytes():
+                raise ArithmeticError("The bits change with the threads, or with Y's alignment.")
+        if judge.saturates:
+            given = judge.operands(values, is_large=True)
+            judge.check(given, self._run(rig, given, 2), "On large features")
+        given = judge.operands(values, is_special=True)
+        judge.check(given, self._run(rig, given, 2), "With infinities and NaN in the operands")
+        given = judge.operands(judge.values(is_special=True), is_special=True)
+        found = self._run(self._rig(given.values, at_end=True), given, 2)
+        judge.check(given, found, "With zeros, infinities and NaN in A's values too")
+        return converting
+
+    def _call(self, plan: Plan, given: Operands) -> Callable[[], Any]:
+        """On the public function. Y is in place already."""
+        problem, other = self.case.problem, self.case.other
+        if problem.pattern is not None:
+            X = given.Y if given.X.shape == given.Y.shape else self.placed(given.X)
+            return functools.partial(
+                fusedmm, plan, X, given.Y, problem.pattern, weighted=problem.is_weighted
+            )
+        assert other is not None
+        library = "scipy.sparse" if self.case.gpu is None else "cupyx.scipy.sparse"
+        kind = importlib.import_module(library).csr_matrix
+        places = map(self.placed, (other._sparse.indices, other._sparse.indptr))
+        return functools.partial(spgemm, plan, kind((given.Y, *places), shape=other.shape))
+
+    def race(self) -> tuple[float, float]:
+        """Its seconds and its gain. Y changes before each call, so that no result can be reused."""
+        case, judge = self.case, self.judge
+        given = judge.operands(case.plan._sparse.data_by_row())
+        given = given._replace(Y=self.placed(given.Y))
+        plan = case.plan._with_written({(case.hardware, case.problem): Outcome("", self.source)})
+        calls, flat = [self._call(each, given) for each in (plan, case.plan)], given.Y.reshape(-1)
+        steps = iter(range(0, 2**62, 7919))
+
+        def changing(call: Callable[[], Any]) -> Any:
+            step = next(steps)
+            flat[step % len(flat)] = step % 997 / 9970
+            return call()
+
+        with _stage("while it was timed", 20 + self._allowance(4 * _TURNS)):
+            ours, theirs = (self.arena.timer(functools.partial(changing, each)) for each in calls)
+            gain, last = gain_of(ours, theirs, _TURNS), changing(calls[0])
+        results: list[Any] = [given.Y, last]
+        Y, found = (each if case.gpu is None else each.get() for each in results)
+        found = found if case.other is None else judge.in_pattern(found)
+        X = Y if given.X.shape == Y.shape else given.X
+        judge.check(Operands(given.values, X, Y), found, "After many calls")
+        return ours.median, gain
+
+
+def _seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _verdict_on(trial: _Trial) -> Verdict:
+    try:
+        converting = trial.check()
+        return Verdict("", *trial.race(), converting)
+    except CompilerError as error:
+        kept = "It has a global or static variable. " * ("discarded section" in str(error))
+        return Verdict(f"{kept}It does not compile. {error}")
+    except ArithmeticError as error:
+        return Verdict(str(error))
+    except Exception as error:  # NVRTC's and the GPU's errors, memory, or a broken contract
+        return Verdict(f"It failed: {type(error).__name__}: {error}"[:1500])
+
+
+def main() -> None:
+    case = pickle.loads(Path("case.pickle").read_bytes())
+    verdict = _verdict_on(_Trial(case, Path("kernel.txt").read_text(encoding="ascii")))
+    Path("verdict.json").write_text(json.dumps(verdict._asdict()), encoding="ascii")
+
+
+if __name__ == "__main__":
+    main()

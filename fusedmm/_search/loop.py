@@ -1,0 +1,159 @@
+"""The conversation: plans, then a kernel for each, then improvements, until a bound is reached."""
+
+import dataclasses
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import NamedTuple, NoReturn
+
+from .._agents import Agent, Message
+from .._planner.report import milliseconds
+from .briefing import MOST_PLANS
+from .verifier import Verdict
+
+_ATTEMPTS = 3  # at one plan
+_CHARACTERS_PER_TOKEN = 3
+_LONGEST_REPLY = 200_000  # characters
+_WHOLE_FILE = "Reply with the whole file, in one ```c block."
+_log = logging.getLogger("fusedmm")
+
+
+class Candidate(NamedTuple):
+    code: str
+    verdict: Verdict
+
+
+class _Ended(Exception):
+    pass
+
+
+def _tokens_in(messages: list[Message]) -> int:
+    return sum(len(message["content"]) for message in messages) // _CHARACTERS_PER_TOKEN
+
+
+def _visible(reply: str) -> str:
+    """Some servers leave a model's reasoning in the text."""
+    return reply.rpartition("</think>")[2]
+
+
+def code_in(reply: str) -> tuple[str, str]:
+    """The last block that holds a kernel, or else what is wrong with the reply."""
+    text = _visible(reply)
+    parts = re.split(r"^[ \t]*```.*$", text, flags=re.MULTILINE)
+    if not text.strip():
+        return "", "Your reply was empty."
+    if len(parts) % 2 == 0:
+        return "", "Your reply was cut off inside its code. Write less."
+    kernels = [code for code in parts[1::2] or parts if re.search(r"\bvoid\s+kernel\s*\(", code)]
+    return (kernels[-1].strip("\r\n"), "") if kernels else ("", "Your reply defines no kernel.")
+
+
+def count_plans(reply: str) -> int:
+    numbers = re.findall(r"^\W*(?:plan\W*)?(\d)\b", _visible(reply), re.MULTILINE | re.IGNORECASE)
+    return sum(str(number) in numbers for number in range(2, MOST_PLANS + 1)) + 1
+
+
+@dataclasses.dataclass
+class Loop:
+    agent: Agent
+    opening: list[Message]
+    verify: Callable[[str], Verdict]
+    limit: float  # seconds of a call
+    deadline: float
+
+    def __post_init__(self) -> None:
+        self.transcript, self.rounds, self.tokens = list(self.opening), 0, 0
+        self.tried, self.correct = 0, list[Candidate]()
+
+    @property
+    def best(self) -> Candidate | None:
+        return max(self.correct, key=lambda each: each.verdict.gain, default=None)
+
+    def _reply_to(self, messages: list[Message]) -> object:
+        """On a thread of its own, which is left behind if it outlasts the budget."""
+        answer: Future[object] = Future()
+
+        def ask() -> None:
+            try:
+                answer.set_result(self.agent([dict(message) for message in messages]))
+            except BaseException as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=ask, daemon=True).start()
+        if wait([answer], min(self.deadline - time.perf_counter(), threading.TIMEOUT_MAX)).not_done:
+            raise _Ended("the budget ran out while the agent was writing")
+        try:
+            return answer.result()
+        except Exception as error:
+            raise _Ended(f"the agent failed: {type(error).__name__}: {error}"[:600]) from error
+
+    def _ask(self, request: str | None) -> str:
+        """The agent sees the opening, its plans, its last reply and this request."""
+        asked = [{"role": "user", "content": request}] if request else []
+        lasting = len(self.opening) + 1
+        messages = self.transcript[:lasting] + self.transcript[lasting:][-2:] + asked
+        if self.rounds >= self.agent.rounds:
+            raise _Ended("the rounds ran out")
+        if self.tokens + _tokens_in(messages) > self.agent.tokens:
+            raise _Ended("the tokens ran out")
+        if time.perf_counter() >= self.deadline:
+            raise _Ended("the budget ran out")
+        reply = self._reply_to(messages)
+        if not isinstance(reply, str):
+            raise _Ended(f"the agent returned {type(reply).__name__}, and text was expected")
+        answer = {"role": "assistant", "content": reply[:_LONGEST_REPLY]}
+        self.transcript += [*asked, answer]
+        self.rounds, self.tokens = self.rounds + 1, self.tokens + _tokens_in([*messages, answer])
+        return answer["content"]
+
+    def _judge(self, reply: str) -> tuple[bool, str]:
+        """Whether the reply's kernel is correct, and what to tell the agent."""
+        code, fault = code_in(reply)
+        if code:
+            self.tried += 1
+            verdict = self.verify(code)
+            fault = verdict.fault
+        if fault:
+            _log.info("round %d: %s", self.rounds, " ".join(fault.split())[:150])
+            return False, fault
+        self.correct.append(Candidate(code, verdict))
+        assert self.best is not None
+        feedback = (
+            f"It is correct, and takes {milliseconds(verdict.seconds)}: {verdict.gain:.2f} times "
+            f"as fast as the library. Your best so far is {self.best.verdict.gain:.2f} times. "
+            f"The limit is {milliseconds(self.limit)}."
+        )
+        _log.info("round %d: %.2f times as fast as the built-in kernel", self.rounds, verdict.gain)
+        return True, feedback
+
+    def _converse(self) -> NoReturn:
+        reply = self._ask(None)
+        plans, plan, attempts = count_plans(reply), 1, 0
+        feedback = self._judge(reply)[1] if code_in(reply)[0] else ""
+        task = "Write plan 1."
+        while True:
+            reply = self._ask(f"{feedback}\n\n{task} {_WHOLE_FILE}".lstrip())
+            is_correct, feedback = self._judge(reply)
+            attempts += 1
+            if not is_correct and attempts < _ATTEMPTS:
+                task = "Put that right."
+                continue
+            plan, attempts = plan + 1, 0
+            task = f"Write plan {plan}." if plan <= plans else "Try something else."
+            if plan > plans and self.best is not None:
+                is_last = self.best.code in reply
+                task = (
+                    "Make it faster."
+                    if is_last
+                    else f"Make your best faster:\n```c\n{self.best.code}\n```\n"
+                )
+
+    def run(self) -> str:
+        """Return why it ended."""
+        try:
+            self._converse()
+        except (_Ended, ChildProcessError) as ended:
+            return str(ended)

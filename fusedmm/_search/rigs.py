@@ -1,0 +1,123 @@
+"""Runs a candidate on memory that shows its faults. Buffers stay put, and their contents change."""
+
+import ctypes
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+
+from .._planner.features import CACHE_LINE
+from .._planner.written import Converted
+from .._typing import Array, DType
+
+POISON = 0xFF  # NaN as a real, and -1 as an index
+_GUARD_BYTES = 2**20
+_BYTES = np.dtype(np.uint8)
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Guarded:
+    """An array between pages that fault, as close to one of them as its alignment allows."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, alignment: int, at_end: bool) -> None:
+        size = math.prod(shape) * dtype.itemsize
+        self._room = (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+        pages = mmap.mmap(-1, self._room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE)
+        whole = np.frombuffer(pages, _BYTES)
+        self._inside = whole[_GUARD_BYTES:-_GUARD_BYTES]
+        self._start = (self._room - size) // alignment * alignment if at_end else 0
+        self.array = self._inside[self._start : self._start + size].view(dtype).reshape(shape)
+        _protect(whole, 0)
+        self.fill(None)
+
+    def fill(self, contents: Array | None) -> None:
+        """Contents make it read-only, and None poisons it."""
+        _protect(self._inside, mmap.PROT_READ | mmap.PROT_WRITE)
+        self._inside.fill(POISON)
+        if contents is not None:
+            self.array[...] = contents
+            self.seal()
+
+    def seal(self) -> None:
+        _protect(self._inside, mmap.PROT_READ)
+
+    def check_margins(self, name: str) -> None:
+        end = self._start + self.array.nbytes
+        _check_margins(self._inside[: self._start], self._inside[end:], name)
+
+
+def _protect(pages: Array, protection: int) -> None:
+    if _libc.mprotect(ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size), protection):
+        raise OSError(ctypes.get_errno(), "mprotect failed")
+
+
+def _check_margins(before: Array, after: Array, name: str) -> None:
+    if (before != POISON).any() or (after != POISON).any():
+        raise ValueError(f"it wrote outside {name}")
+
+
+class Rig:
+    """One conversion, and the buffers for its calls. `at_end` puts the guards after the arrays."""
+
+    def __init__(self, source: str, arrays: list[Array], at_end: bool) -> None:
+        self.at_end, self.buffers = at_end, dict[str, Guarded]()
+        given = [self._input(f"A's array {k}", array) for k, array in enumerate(arrays)]
+        self.converted = Converted(source, given, lambda *form: self._output("state", *form))
+        self.buffers["state"].check_margins("state")
+        self.buffers["state"].seal()
+
+    def _input(self, name: str, contents: Array) -> Array:
+        if name not in self.buffers:
+            self.buffers[name] = Guarded(
+                contents.shape, contents.dtype, contents.itemsize, self.at_end
+            )
+        self.buffers[name].fill(contents)
+        return self.buffers[name].array
+
+    def _output(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        if name not in self.buffers or self.buffers[name].array.shape != shape:
+            self.buffers[name] = Guarded(shape, dtype, CACHE_LINE, self.at_end)
+        self.buffers[name].fill(None)
+        return self.buffers[name].array
+
+    def run(self, X: Array, Y: Array, shape: tuple[int, ...], threads: int) -> Array:
+        kernel, out = self.converted, self._output("Z", shape, Y.dtype)
+        size = kernel.shared_bytes + threads * kernel.scratch_bytes
+        memory = self._output("shared or scratch", (size,), _BYTES)
+        kernel.run(self._input("X", X), self._input("Y", Y), out, threads, memory)
+        for name in ("Z", "shared or scratch"):
+            self.buffers[name].check_margins(name)
+        return out.copy()
+
+
+class GpuRig(Rig):
+    """A GPU has no guard pages, so poisoned margins stand in for them."""
+
+    def __init__(self, source: str, arrays: list[Array], at_end: bool) -> None:
+        from .._cuda import device, written
+
+        super().__init__(source, arrays, at_end)
+        self.uploaded, self.cupy = written.Uploaded(self.converted), device.cupy
+        self.on_device: dict[str, Any] = {}
+
+    def _padded(self, name: str, contents: Array) -> tuple[Array, Any]:
+        margin = np.full(_GUARD_BYTES, POISON, _BYTES)
+        padded = np.concatenate([margin, contents.reshape(-1).view(_BYTES), margin])
+        fresh = self.cupy.asarray(padded)
+        whole = self.on_device.setdefault(name, fresh)
+        whole[...] = fresh
+        return padded, whole[_GUARD_BYTES:-_GUARD_BYTES].view(contents.dtype)
+
+    def run(self, X: Array, Y: Array, shape: tuple[int, ...], threads: int) -> Array:
+        shared = np.full(self.uploaded.shared_bytes, POISON, _BYTES)
+        given = {"X": X, "Y": Y, "Z": np.full(shape, np.nan, Y.dtype), "shared": shared}
+        placed = {name: self._padded(name, contents) for name, contents in given.items()}
+        self.uploaded.run(*(inside for _, inside in placed.values()))
+        for name, (before, _) in placed.items():
+            after = self.on_device[name].get()
+            _check_margins(after[:_GUARD_BYTES], after[-_GUARD_BYTES:], name)
+            if name in ("X", "Y") and not np.array_equal(before, after):
+                raise ValueError(f"it wrote to {name}")
+        found: Array = placed["Z"][1].get().reshape(shape)
+        return found
