@@ -11,6 +11,8 @@ from ._extras import require
 Message = dict[str, str]
 Chat = Callable[[list[Message]], str]
 
+REPLY_TOKENS = 8192
+
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
@@ -65,7 +67,12 @@ class ChatServer:
     """
 
     def __init__(
-        self, model: str, base_url: str | None = None, *, reply_tokens: int = 16_384, **options: Any
+        self,
+        model: str,
+        base_url: str | None = None,
+        *,
+        reply_tokens: int = REPLY_TOKENS,
+        **options: Any,
     ) -> None:
         if not isinstance(model, str):
             raise TypeError(f"model is of type {type(model).__name__}; expected a name")
@@ -76,7 +83,11 @@ class ChatServer:
         most = as_count(reply_tokens, "reply_tokens", 1)
         self._openai = require("openai", "ChatServer", "agent")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._client = self._openai.OpenAI(base_url=base_url, api_key=self._key or "none")
+        # A local model can outlast the client's ten minutes, and a retry would start it again.
+        timeout = self._openai.Timeout(3600, connect=10)
+        self._client = self._openai.OpenAI(
+            base_url=base_url, api_key=self._key or "none", timeout=timeout
+        )
         # OpenAI's newer models refuse the older name, and some other servers ignore the newer.
         is_openai = self._client.base_url.host.endswith((".openai.com", ".azure.com"))
         self._fields = {"max_completion_tokens" if is_openai else "max_tokens": most} | options

@@ -3,15 +3,15 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
-
-import numpy as np
 
 from ._typing import DType
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_MOST_TYPES = 256
+_host_types: set[type] = set()  # that have been met; a small call has no time for more than this
 
 
 class DeviceArray:
@@ -39,7 +39,7 @@ def library_of(given: object) -> str | None:
     return _library_of(type(given))  # type: ignore[arg-type]
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(_MOST_TYPES)
 def _library_of(kind: type) -> str | None:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if packages & {"cupy", "cupyx"}:
@@ -53,14 +53,15 @@ def is_cupy_sparse(given: object) -> bool:
     return library_of(given) == "cupy" and hasattr(given, "nnz")
 
 
-def gpu_operands(operands: Any) -> list[Any]:
+def gpu_operands(operands: Iterable[Any]) -> list[Any]:
     found = []
     for operand in operands:
-        if type(operand) is not np.ndarray:
-            given = operand.given if isinstance(operand, Marked) else operand
-            library = library_of(given)
-            if library == "cupy" or (library and is_gpu_tensor(given)):
-                found.append(given)
+        given = operand.given if isinstance(operand, Marked) else operand
+        library = library_of(given)
+        if library == "cupy" or (library and is_gpu_tensor(given)):
+            found.append(given)
+        elif library is None and len(_host_types) < _MOST_TYPES:
+            _host_types.add(type(given))
     return found
 
 
@@ -69,7 +70,13 @@ def also_on_gpu(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
 
     @functools.wraps(function)
     def dispatch(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if found := gpu_operands((*args, *kwargs.values()) if kwargs else args):
+        operands = (*args, *kwargs.values()) if kwargs else args
+        for operand in operands:
+            if type(operand) not in _host_types:
+                break
+        else:
+            return function(*args, **kwargs)
+        if found := gpu_operands(operands):
             functions = importlib.import_module("._cuda.functions", __package__)
             result: _Result = functions.call(function.__name__, found, args, kwargs)
             return result

@@ -134,6 +134,9 @@ class Pattern:
         names = (member.value for member in self._members())
         return "Pattern(vop={!r}, rop={!r}, sop={!r}, mop={!r}, aop={!r})".format(*names)
 
+    def __hash__(self) -> int:
+        return hash(self._codes)  # quicker than five enums'
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Pattern, tuple(member.value for member in self._members())
 

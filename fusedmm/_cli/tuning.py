@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._agents import Agent, ChatServer, Message
+from .._agents import REPLY_TOKENS, Agent, ChatServer, Message
 from .._aggregation import fusedmm, spmm, spmv
 from .._attention import attention
 from .._bench.inputs import Inputs, random_inputs
@@ -76,7 +76,8 @@ def _agent(given: argparse.Namespace) -> Agent | None:
         return None
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fusedmm").setLevel(logging.INFO)
-    return Agent(ChatServer(given.model, given.base_url), **bounds)
+    server = ChatServer(given.model, given.base_url, reply_tokens=given.reply_tokens)
+    return Agent(server, **bounds)
 
 
 def _tune(given: argparse.Namespace) -> None:
@@ -145,6 +146,10 @@ def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
     search.add_argument(
         "--tokens", type=positive_integer, metavar="N", help=f"(default: {Agent.tokens})"
     )
+    search.add_argument(
+        "--reply-tokens", type=positive_integer, default=REPLY_TOKENS, metavar="N",
+        help=f"the longest reply (default: {REPLY_TOKENS})",
+    )  # fmt: skip
     search.add_argument(
         "--dry-run", action="store_true", help="print what would be sent, and send nothing"
     )

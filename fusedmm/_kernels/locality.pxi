@@ -4,6 +4,7 @@ cdef enum:
     CACHED_BYTES = 2 * 1024 * 1024
     SAMPLES = 128
     REUSE_THAT_PAYS = 32  # edges per column
+    USUAL_PANEL_ROWS = 3
     COPY_ITEM_BYTES = 65536
     MAX_SPARE_BYTES = 32 * 1024 * 1024
 
@@ -32,7 +33,8 @@ cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
         return False
     if (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0:
         return False
-    return job.matrix.edges > REUSE_THAT_PAYS * job.matrix.columns
+    cdef int edges_per_read = 1 if job.part.repeats == NULL else USUAL_PANEL_ROWS
+    return job.matrix.edges > REUSE_THAT_PAYS * edges_per_read * job.matrix.columns
 
 
 # The last call's copy, kept for the next. Freed together with an output of the same size, it

@@ -26,10 +26,10 @@ cdef inline void sum_panel_tile(
     cdef Py_ssize_t e, edges = panel.edges, stride = job.y.stride
     cdef const element* neighbour
     cdef vec total[MAX_PANEL_ROWS * PANEL_TILE]
-    cdef vec v[PANEL_TILE]
+    cdef vec v[2 * PANEL_TILE]
     cdef vec weight
     cdef int row, k
-    for k in range(rows * PANEL_TILE):
+    for k in range(rows * tile.vectors):
         total[k] = splat(0)
     for e in range(edges):
         neighbour = <const element*>opaque(y + panel.columns[e] * stride)
@@ -38,17 +38,18 @@ cdef inline void sum_panel_tile(
         for row in range(rows):
             weight = splat(weights[row * edges + e])
             for k in range(tile.vectors):
-                total[row * PANEL_TILE + k] = fma(weight, v[k], total[row * PANEL_TILE + k])
+                total[row * tile.vectors + k] = fma(weight, v[k], total[row * tile.vectors + k])
     for row in range(rows):
         for k in range(tile.vectors):
             write_tile(<element*>(panel.out + row * job.out.stride) + tile.start, tile, k,
-                       total[row * PANEL_TILE + k])
+                       total[row * tile.vectors + k])
 
 
 cdef inline bint sum_panel_if(int rows, int height, const Job* job, Panel* panel) noexcept nogil:
     if rows > most_panel_rows() or rows != height:
         return False
-    each_tile(sum_panel_tile, PANEL_TILE, job, <Block*>panel, rows, 0)
+    # A single row needs a wider tile to keep the multipliers busy.
+    each_tile(sum_panel_tile, PANEL_TILE * (2 if rows == 1 else 1), job, <Block*>panel, rows, 0)
     return True
 
 

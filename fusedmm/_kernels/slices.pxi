@@ -62,8 +62,11 @@ cdef void copy_within(const Job* job, int64_t first, real* target) noexcept nogi
         target[k] = (<const real*>job.y.data)[min(max(first + k, 0), job.matrix.columns - 1)]
 
 
-cdef bint run_diagonals(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """The rows of a slice are neighbours, and so are a step's columns: only its first is stored."""
+cdef inline vec sum_diagonals(const Job* job, const Task* task, bint masks) noexcept nogil:
+    """The rows of a slice are neighbours, and so are a step's columns: only its first is stored.
+
+    Return the sum of all results.
+    """
     cdef const int32_t* indptr = <const int32_t*>job.matrix.indptr.data
     cdef const int32_t* firsts = <const int32_t*>job.matrix.indices.data
     cdef const real* values = <const real*>job.values.data
@@ -73,6 +76,8 @@ cdef bint run_diagonals(const Job* job, const Task* task, char* scratch) noexcep
     cdef Py_ssize_t which, step, k, row
     cdef real room[MAX_LANES]
     cdef vec total[4]
+    cdef vec everything = splat(0)
+    cdef const real* weights
     for which in range(task.first_row, task.end_row if STORES_REALS else 0):
         for k in range(CACHE_LINE // VECTOR_BYTES):
             total[k] = splat(0)
@@ -83,9 +88,13 @@ cdef bint run_diagonals(const Job* job, const Task* task, char* scratch) noexcep
                 copy_within(job, firsts[step], room)
                 x = room
             for k in range(CACHE_LINE // VECTOR_BYTES):
-                total[k] = add_unless_padding(
-                    values + step * slice_rows() + k * LANES, load(x + k * LANES), total[k]
-                )
+                weights = values + step * slice_rows() + k * LANES
+                if masks:
+                    total[k] = add_unless_padding(weights, load(x + k * LANES), total[k])
+                else:
+                    total[k] = fma(load(weights), load(x + k * LANES), total[k])
+        for k in range(CACHE_LINE // VECTOR_BYTES):
+            everything = add(everything, total[k])
         row = which * slice_rows()
         if likely(row + slice_rows() <= job.part.rows and job.out.stride == sizeof(real)):
             for k in range(CACHE_LINE // VECTOR_BYTES):
@@ -95,4 +104,15 @@ cdef bint run_diagonals(const Job* job, const Task* task, char* scratch) noexcep
             store(room + k * LANES, total[k])
         for k in range(min(<int64_t>slice_rows(), job.part.rows - row)):
             (<real*>(job.out.data + (row + k) * job.out.stride))[0] = room[k]
+    return everything
+
+
+cdef bint run_diagonals(const Job* job, const Task* task, char* scratch) noexcept nogil:
+    """Padding needs its mask only where it meets an infinity or NaN, and then NaN comes out."""
+    cdef vec everything = sum_diagonals(job, task, False)
+    cdef int k
+    for k in range(LANES):
+        if lane_of(everything, k) != lane_of(everything, k):
+            sum_diagonals(job, task, True)
+            break
     return STORES_REALS and not task.is_piece

@@ -1,5 +1,6 @@
 """One search, from the tuned plan to an outcome. A winner must win on the user's call too."""
 
+import functools
 import math
 import tempfile
 from collections.abc import Callable
@@ -73,9 +74,9 @@ class Contest:
         """The source if it wins, and the figures in words."""
         case, source = self.case, self.case.source_around(best.code)
         plan = self.plan._with_written({(case.hardware, case.problem): Outcome("", source)})
+        self.call(plan)  # compiles and converts, which a timer would take for a slow call
         ours, theirs = (
-            self.arena.timer(lambda: self.call(plan)),
-            self.arena.timer(lambda: self.call(self.plan)),
+            self.arena.timer(functools.partial(self.call, P)) for P in (plan, self.plan)
         )
         gain = gain_of(ours, theirs, _TURNS)
         times = f"{milliseconds(ours.median)} against {milliseconds(theirs.median)}"

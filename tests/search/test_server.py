@@ -114,7 +114,7 @@ def test_every_fault_is_told_to_the_model_and_a_correct_kernel_wins(
     assert (request["model"], request["temperature"], request["max_tokens"]) == (
         "scripted",
         0.5,
-        16384,
+        8192,
     )
 
     assert "(rounds: 12, kernels: 7, correct: 1)\nthe winner is 1.30 times as fast" in P.explain()

@@ -2,10 +2,12 @@
 
 import itertools
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
+import scipy.sparse as sp
 from support import assert_close, awkward_matrix, matrix, operands
 
 import fusedmm as fm
@@ -97,3 +99,13 @@ def test_faults(fault, tmp_path):
 def test_the_budget_ends_a_child(tmp_path):
     case = case_for(A, SPMM_PATTERNS["sum"])
     assert "budget ran out" in Verifier(case, tmp_path, 0)(example_for(case)).fault
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "dtype"), [("wang4_spmv", 1, "float64"), ("bcsstk32_spmm", 32, "float32")]
+)
+def test_the_worked_examples_are_correct(name, width, dtype, real_graphs, tmp_path):
+    B = sp.load_npz(real_graphs / f"{name.partition('_')[0]}.npz")
+    code = (Path(__file__).parents[2] / "examples" / "kernels" / f"{name}.c").read_text("utf-8")
+    case = case_for(B, SPMM_PATTERNS["sum"], width, dtype)
+    assert Verifier(case, tmp_path, time.perf_counter() + 600)(code).fault == ""
