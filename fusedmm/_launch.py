@@ -144,7 +144,8 @@ class _Call:
         """Return whether a kernel was written for this call."""
         assert A.planner is not None
         x, y, element, written = self.x, self.y, self.element, A.planner.written
-        if self.kernel not in _BY_ROW or y is None or self.out is None or element.itemsize < 4:
+        is_covered = self.kernel in _BY_ROW and self.extras is None and element.itemsize > 2
+        if not is_covered or y is None or self.out is None:
             return False
         problem = Problem(self.pattern, y.size // len(y), name_of(element), self.values is not None)
         if kernel := written.kernel(hardware, problem, A):

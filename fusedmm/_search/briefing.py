@@ -72,7 +72,9 @@ def _statistics(F: Features) -> Iterator[str]:
     yield f"columns within a row are {'sorted' if F.is_sorted else 'in any order, and may repeat'}"
 
 
-def first_messages(case: Case, explanation: str, limit: float) -> list[dict[str, str]]:
+def first_messages(
+    case: Case, explanation: str, built_in: float, limit: float
+) -> list[dict[str, str]]:
     facts = list(_statistics(case.plan._planner.structure.features))
     if case.other is not None:
         facts += (f"B's {line}" for line in _statistics(case.other._planner.structure.features))
@@ -81,8 +83,8 @@ def first_messages(case: Case, explanation: str, limit: float) -> list[dict[str,
     situation = (
         f"The work is {case.problem}, on {case.hardware}; {machine}.\n\n"
         + "\n".join([*facts, explanation])
-        + f"\n\nThe limit, which only reads the values and the operands, and an array of the "
-        f"result's size, is {report.milliseconds(limit)}.\n\n"
+        + f"\n\nThe library takes {report.milliseconds(built_in)}. The limit, a loop that only "
+        f"reads the bytes of the values, operands and result, is {report.milliseconds(limit)}.\n\n"
         f"Propose up to {MOST_PLANS} different plans, numbered from 1. Give each one's layout, "
         "schedule and mapping to threads and lanes in a few sentences. Write no code yet."
     )

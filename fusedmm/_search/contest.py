@@ -96,7 +96,10 @@ class Contest:
             limit = self.arena.reading_seconds(_moved_bytes(case))
         except OverflowError as error:
             return Outcome(f"the agent was not asked, {_KEEPS}: {error}")
-        opening = first_messages(case, self.plan.explain(), limit)
+        self.call(self.plan)  # builds its layout
+        built_in = self.arena.timer(functools.partial(self.call, self.plan))
+        built_in.take_turn()
+        opening = first_messages(case, self.plan.explain(), built_in.median, limit)
         with tempfile.TemporaryDirectory(prefix="fusedmm-") as folder:
             loop = Loop(agent, opening, Verifier(case, Path(folder), deadline), limit, deadline)
             ending = loop.run()

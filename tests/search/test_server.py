@@ -168,7 +168,7 @@ def test_the_command_searches_and_tune_finds_its_winner(server, file, op, monkey
     assert "the winner is 1.20 times" in capsys.readouterr().out
     system, user = (message["content"] for message in server.requests[0][2]["messages"])
     assert system in shown
-    assert user.partition("The limit")[0].partition("chose")[0] in shown
+    assert user.partition("The library")[0].partition("chose")[0] in shown
 
     fn, operand = (fm.spmv, X[:, 0]) if op == "spmv" else (fm.spgemm, A.T.tocsr())
     assert "the winner is" in fm.tune(fn, A, operand).explain()
