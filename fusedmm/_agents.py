@@ -83,6 +83,8 @@ class ChatServer:
         most = as_count(reply_tokens, "reply_tokens", 1)
         self._openai = require("openai", "ChatServer", "agent")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):  # the client would quote it
+            raise ValueError("OPENAI_API_KEY holds a line break or the like; expected plain ASCII")
         # A local model can outlast the client's ten minutes, and a retry would start it again.
         timeout = self._openai.Timeout(3600, connect=10)
         self._client = self._openai.OpenAI(

@@ -20,8 +20,9 @@ from ._sparse import Snapshot
 from ._typing import Array, SciPySparse
 
 _NOT_COVERED = (
-    "the agent was not asked, so the built-in kernel stays: it writes spmv, spmm, fusedmm and "
-    "spgemm in float32 or float64, on a matrix with edges, without values, mask, exclude or top_k"
+    "the agent was not asked, so the built-in kernel stays: it writes spmv, spmm, spgemm and "
+    "patterns that read Y, in float32 or float64, on a matrix with edges, and without values, "
+    "mask, exclude or top_k"
 )
 
 
@@ -103,7 +104,8 @@ def tune(
         if bounded is not None and not (name in outcomes and outcomes[name].source):
             from ._search.contest import Contest
 
-            outcomes[name] = _logged(Contest(tuned, problem, B, arena, call).run(bounded, deadline))
+            contest = Contest(tuned, problem, B, arena, call, scale)
+            outcomes[name] = _logged(contest.run(bounded, deadline))
             if outcomes[name].source:
                 records.keep_winner(key, {name: outcomes[name]})
     return tuned._with_written(outcomes) if outcomes else tuned

@@ -11,8 +11,9 @@ import numpy as np
 from .._devices import DeviceArray, gpu_operands, library_of
 from .._dtypes import has_kernel, native
 from .._planner.planner import Planner
-from .._sparse import Sparse, as_sparse, check_indptr, check_range
+from .._sparse import Sparse, check_indptr, check_range, checked_sparse
 from .._tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
+from .._threads import default_threads
 from .device import Caller, cupy, uploaded, wait
 
 MOST = 2**31 - 2**10  # rows, columns or edges; a team's last stride must not overflow
@@ -166,7 +167,6 @@ def _from_device(caller: Caller, A: Any, name: str) -> Matrix:
 def _upload(A: Sparse, name: str) -> Matrix:
     _check_size(A.shape, A.nnz, name)
     _check_values(A.data.dtype, name)
-    A.check()
     indptr, indices, ids = (
         None if each is None else cupy.asarray(each.astype(np.int32, copy=False))
         for each in (A.indptr, A.indices, A.edge_ids)
@@ -196,8 +196,13 @@ def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[Matrix, Planner 
         return _from_device(caller, A, name), None
     if is_sparse_tensor(A):
         raise ValueError(f"{name} is on the CPU; expected it on GPU {caller.number}, or a plan")
-    sparse = as_sparse(A)
+    sparse = checked_sparse(A, name, default_threads)
     return copy_of(caller, sparse, name), sparse.planner
+
+
+def _is_canonical(lines: Any, indices: Any) -> bool:
+    follows = (indices[1:] > indices[:-1]) | (lines[1:] > lines[:-1])
+    return bool(follows.all())
 
 
 def sparse_result(
@@ -205,15 +210,16 @@ def sparse_result(
 ) -> Any:
     """In the caller's library. `first` and `second` are indptr and indices, or rows and columns."""
     if caller.tensor_device is None:
-        kind = getattr(importlib.import_module("cupyx.scipy.sparse"), f"{layout}_matrix")
-        return kind(
-            (data, (first, second)) if layout == "coo" else (data, second, first), shape=shape
-        )
+        sparse = importlib.import_module("cupyx.scipy.sparse")
+        kind = getattr(sparse, f"{layout}_array", None) or getattr(sparse, f"{layout}_matrix")
+        arrays = (data, (first, second)) if layout == "coo" else (data, second, first)
+        return kind(arrays, shape=shape)
     torch = sys.modules["torch"]
-    if layout == "coo":
-        places = torch.from_dlpack(cupy.stack([first, second]).astype(np.int64))
-        return torch.sparse_coo_tensor(
-            places, torch.from_dlpack(data), shape, check_invariants=False
-        )
-    arrays = map(torch.from_dlpack, (first, second, data))
-    return getattr(torch, f"sparse_{layout}_tensor")(*arrays, shape, check_invariants=False)
+    if layout != "coo":
+        lines = lines_of(first, len(second))
+        if _is_canonical(lines, second):  # PyTorch's compressed layouts silently assume it
+            parts = map(torch.from_dlpack, (first, second, data))
+            return getattr(torch, f"sparse_{layout}_tensor")(*parts, shape, check_invariants=False)
+        first, second = (lines, second) if layout == "csr" else (second, lines)
+    places = torch.from_dlpack(cupy.stack([first, second]).astype(np.int64))
+    return torch.sparse_coo_tensor(places, torch.from_dlpack(data), shape, check_invariants=False)

@@ -119,6 +119,7 @@ def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, 
     found = {name: as_matrix(caller, M, name)[0] for name, M in filters.items() if M is not None}
     shape = product_shape(a.shape, b.shape, {name: M.shape for name, M in found.items()})
     check_flag(sorts, "sort_indices")
+    sorts = sorts or (caller.tensor_device is not None and top_k is None)  # to be a CSR tensor
     most = -1 if top_k is None else min(as_count(top_k, "top_k", 0), MOST)
     real = np.result_type(*(FLOAT32 if is_half(M.data.dtype) else M.data.dtype for M in (a, b)))
     if not has_kernel(real):

@@ -1,6 +1,7 @@
 """Random operands, and the float64 result that a candidate is held to, row by row."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,10 +65,6 @@ class Judge:
         drawn[self.rng.random(len(drawn)) < 0.1 * is_special] = 0
         return drawn
 
-    @property
-    def saturates(self) -> bool:
-        return self.pattern is not None and self.pattern.sop in _SATURATING
-
     def operands(self, values: Array, is_special: bool = False, is_large: bool = False) -> Operands:
         if self.case.other is not None:
             b = self._draw(self.case.other.nnz, is_special=is_special)
@@ -76,6 +73,26 @@ class Judge:
         scale = 8 * width**-0.25 if is_large else width**-0.5
         X, Y = (self._draw(n, width, scale=scale, is_special=is_special) for n in self.A.shape)
         return Operands(values, X, Y)
+
+    def _coincident(self, given: Operands) -> Operands:
+        """Some rows lie on their first neighbour, and some of those on the origin."""
+        some = np.flatnonzero(np.diff(self.A.indptr))[::4]
+        neighbours = self.A.indices[self.A.indptr[some]]
+        given.Y[neighbours[::2]] = 0
+        given.X[some] = given.Y[neighbours]
+        return given
+
+    def hard_cases(self, values: Array) -> Iterator[tuple[str, Operands]]:
+        if self.pattern is not None and self.pattern._reads_x:
+            yield "With coincident points", self._coincident(self.operands(values))
+        if self.pattern is not None and self.pattern.sop in _SATURATING:
+            yield "On large features", self.operands(values, is_large=True)
+        yield "With infinities and NaN in the operands", self.operands(values, is_special=True)
+        if self.case.problem.is_weighted:
+            special = self.operands(self.values(is_special=True), is_special=True)
+            yield "With zeros, infinities and NaN in A's values too", special
+            for value in (1, values[0]):  # which invite a shortcut in convert
+                yield "With all of A's values equal", self.operands(np.full_like(values, value))
 
     def _matrix(self, values: Array, is_other: bool = False) -> scipy.sparse.csr_array:
         M = self.case.other._sparse if self.case.other and is_other else self.A

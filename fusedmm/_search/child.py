@@ -28,11 +28,16 @@ from .._spgemm import spgemm
 from .._typing import Array
 from .checks import Judge, Operands
 from .contract import Case
-from .rigs import GpuRig, Rig
+from .rigs import GpuRig, Place, Rig
 from .verifier import Verdict
 
 _COMPILING_SECONDS = 60
 _TURNS = 5
+
+
+def _float_mode() -> bytes:
+    """Sums that show how this thread rounds, and whether it keeps subnormals."""
+    return bytes(np.array([1, 1, -1, 5e-324]) + np.array([1e-30, -1e-30, 1e-30, 5e-324]))
 
 
 @contextlib.contextmanager
@@ -40,8 +45,11 @@ def _stage(name: str, seconds: float) -> Iterator[None]:
     """The alarm's default action ends the process, even inside C."""
     Path("stage.txt").write_text(name, encoding="ascii")
     signal.setitimer(signal.ITIMER_REAL, seconds)
+    before = _float_mode()
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
+    if _float_mode() != before:
+        raise ArithmeticError(f"It changes the rounding mode, or flushes subnormals, {name}.")
 
 
 def _limit_resources(operand_bytes: int) -> None:
@@ -81,13 +89,14 @@ class _Trial:
         """For what may be a hundred times as slow as the built-in kernel, on one thread."""
         return 2 + 1000 * calls * self.built_in_seconds + 10 * (self.case.gpu is not None)
 
-    def _rig(self, values: Array, at_end: bool) -> Rig:
+    def _rig(self, values: Array, place: Place = "end") -> Rig:
         with _stage("in convert", 8 + self._allowance(1)):
             kind = Rig if self.case.gpu is None else GpuRig
-            return kind(self.source, [values, *self.arrays[1:]], at_end)
+            return kind(self.source, [values, *self.arrays[1:]], place)
 
     def _run(self, rig: Rig, given: Operands, threads: int) -> Array:
-        with _stage("in the kernel", self._allowance(1)):
+        hint = " with X and Y off any alignment" * (rig.place == "misaligned")
+        with _stage(f"in the kernel{hint}", self._allowance(1)):
             return rig.run(given.X, given.Y, self.judge.shape, threads)
 
     def check(self) -> float:
@@ -95,7 +104,7 @@ class _Trial:
         with _stage("in the compiler", _COMPILING_SECONDS):
             library_of(self.source, self.case.dtype)
         judge, values, start = self.judge, self.judge.values(), time.perf_counter()
-        rig = self._rig(values, at_end=True)
+        rig = self._rig(values)
         converting = time.perf_counter() - start
         for threads, occasion in (
             (1, "On random operands"),
@@ -104,17 +113,13 @@ class _Trial:
             given = judge.operands(values)
             found = self._run(rig, given, threads)
             judge.check(given, found, occasion)
-        for other, threads in ((rig, 1), (self._rig(values, at_end=False), 8)):
-            if self._run(other, given, threads).tobytes() != found.tobytes():
+        repeats: list[tuple[Place, int]] = [("start", 8), ("misaligned", 1)]
+        for place, threads in repeats:
+            if self._run(self._rig(values, place), given, threads).tobytes() != found.tobytes():
                 raise ArithmeticError("The bits change with the threads, or with Y's alignment.")
-        if judge.saturates:
-            given = judge.operands(values, is_large=True)
-            judge.check(given, self._run(rig, given, 2), "On large features")
-        given = judge.operands(values, is_special=True)
-        judge.check(given, self._run(rig, given, 2), "With infinities and NaN in the operands")
-        given = judge.operands(judge.values(is_special=True), is_special=True)
-        found = self._run(self._rig(given.values, at_end=True), given, 2)
-        judge.check(given, found, "With zeros, infinities and NaN in A's values too")
+        for occasion, given in judge.hard_cases(values):
+            own = rig if given.values is values else self._rig(given.values)
+            judge.check(given, self._run(own, given, 2), occasion)
         return converting
 
     def _call(self, plan: Plan, given: Operands) -> Callable[[], Any]:

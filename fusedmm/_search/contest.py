@@ -13,9 +13,10 @@ from .._agents import Agent
 from .._codegen import compiler
 from .._plan import Plan
 from .._planner.report import milliseconds
-from .._planner.tuner import Arena, gain_of
+from .._planner.tuner import Arena, agrees, gain_of
 from .._planner.written import Outcome, Problem, product_pattern
 from .._sparse import Sparse
+from .._typing import Array
 from .briefing import first_messages
 from .contract import Case
 from .loop import Candidate, Loop
@@ -65,16 +66,31 @@ def _case_for(plan: Plan, problem: Problem, B: Sparse | None, arena: Arena) -> C
 class Contest:
     def __init__(
         self, plan: Plan, problem: Problem, B: Sparse | None, arena: Arena,
-        call: Callable[[Plan], Any],
+        call: Callable[[Plan], Any], scale: float,
     ) -> None:  # fmt: skip
-        self.plan, self.arena, self.call = plan, arena, call
+        """`scale` is the size of the terms in the call's sums."""
+        self.plan, self.arena, self.call, self.scale = plan, arena, call, scale
         self.case = _case_for(plan, problem, B, arena)
+
+    def _numbers_from(self, plan: Plan) -> Array:
+        numbers = self.arena.numbers(self.call(plan))
+        if self.case.other is None:
+            return numbers.copy()
+        # Sparse products differ in their order, and in which entries cancel exactly.
+        with np.errstate(all="ignore"):
+            return np.array(
+                [numbers.sum(dtype=float), abs(numbers).sum(dtype=float)], numbers.dtype
+            )
 
     def _second_timing(self, best: Candidate) -> tuple[str, str]:
         """The source if it wins, and the figures in words."""
         case, source = self.case, self.case.source_around(best.code)
         plan = self.plan._with_written({(case.hardware, case.problem): Outcome("", source)})
-        self.call(plan)  # compiles and converts, which a timer would take for a slow call
+        try:
+            if not agrees(self._numbers_from(plan), self._numbers_from(self.plan), self.scale):
+                return "", f"the best gave another result on the call's own operands, {_KEEPS}"
+        except (ValueError, MemoryError) as error:
+            return "", f"the best failed on the call's own operands, {_KEEPS}: {error}"
         ours, theirs = (
             self.arena.timer(functools.partial(self.call, P)) for P in (plan, self.plan)
         )

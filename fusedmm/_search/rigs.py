@@ -3,13 +3,15 @@
 import ctypes
 import math
 import mmap
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .._planner.features import CACHE_LINE
 from .._planner.written import Converted
 from .._typing import Array, DType
+
+Place = Literal["end", "start", "misaligned"]
 
 POISON = 0xFF  # NaN as a real, and -1 as an index
 _GUARD_BYTES = 2**20
@@ -20,13 +22,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Guarded:
     """An array between pages that fault, as close to one of them as its alignment allows."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, alignment: int, at_end: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DType, alignment: int, place: Place) -> None:
         size = math.prod(shape) * dtype.itemsize
-        self._room = (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+        self._room = ((size + alignment) // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         pages = mmap.mmap(-1, self._room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE)
         whole = np.frombuffer(pages, _BYTES)
         self._inside = whole[_GUARD_BYTES:-_GUARD_BYTES]
-        self._start = (self._room - size) // alignment * alignment if at_end else 0
+        last = (self._room - size) // alignment * alignment
+        self._start = {"end": last, "start": 0, "misaligned": alignment}[place]
         self.array = self._inside[self._start : self._start + size].view(dtype).reshape(shape)
         _protect(whole, 0)
         self.fill(None)
@@ -58,10 +61,10 @@ def _check_margins(before: Array, after: Array, name: str) -> None:
 
 
 class Rig:
-    """One conversion, and the buffers for its calls. `at_end` puts the guards after the arrays."""
+    """One conversion, and the buffers for its calls."""
 
-    def __init__(self, source: str, arrays: list[Array], at_end: bool) -> None:
-        self.at_end, self.buffers = at_end, dict[str, Guarded]()
+    def __init__(self, source: str, arrays: list[Array], place: Place) -> None:
+        self.place, self.buffers = place, dict[str, Guarded]()
         given = [self._input(f"A's array {k}", array) for k, array in enumerate(arrays)]
         self.converted = Converted(source, given, lambda *form: self._output("state", *form))
         self.buffers["state"].check_margins("state")
@@ -70,14 +73,14 @@ class Rig:
     def _input(self, name: str, contents: Array) -> Array:
         if name not in self.buffers:
             self.buffers[name] = Guarded(
-                contents.shape, contents.dtype, contents.itemsize, self.at_end
+                contents.shape, contents.dtype, contents.itemsize, self.place
             )
         self.buffers[name].fill(contents)
         return self.buffers[name].array
 
     def _output(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
         if name not in self.buffers or self.buffers[name].array.shape != shape:
-            self.buffers[name] = Guarded(shape, dtype, CACHE_LINE, self.at_end)
+            self.buffers[name] = Guarded(shape, dtype, CACHE_LINE, self.place)
         self.buffers[name].fill(None)
         return self.buffers[name].array
 
@@ -94,10 +97,10 @@ class Rig:
 class GpuRig(Rig):
     """A GPU has no guard pages, so poisoned margins stand in for them."""
 
-    def __init__(self, source: str, arrays: list[Array], at_end: bool) -> None:
+    def __init__(self, source: str, arrays: list[Array], place: Place) -> None:
         from .._cuda import device, written
 
-        super().__init__(source, arrays, at_end)
+        super().__init__(source, arrays, place)
         self.uploaded, self.cupy = written.Uploaded(self.converted), device.cupy
         self.on_device: dict[str, Any] = {}
 

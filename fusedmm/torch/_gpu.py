@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._codegen.graph import Node
 from .._codegen.requests import Arrays, Request
+from .._codegen.tracing import CONSTANT_IN_FN
 from .._devices import DeviceArray
 from .._graph import Graph
 from .._launch import Score
@@ -46,9 +47,9 @@ class _OnGpu:
     ) -> dict[Node, Tensor]:  # fmt: skip
         caller = self.run.caller
         with caller.working():
-            arrays, saved = (
-                {n: caller.view(t) for n, t in each.items()} for each in (leaves, kept)
-            )
+            # A number, or a tensor that the function holds, may be on the host.
+            arrays = {n: caller.any_dense(t.detach(), CONSTANT_IN_FN) for n, t in leaves.items()}
+            saved = {node: caller.view(tensor) for node, tensor in kept.items()}
             found = self.run.backward(request, constants | arrays, saved, caller.view(G), wanted)
         return {leaf: array.owner for leaf, array in found.items()}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
-from gpu_support import cupy, needs_shim, on_gpu, up
+from gpu_support import cupy, cupy_sparse, needs_shim, on_gpu, up
 from support import assert_close, assert_same_bits, features, matrix, printed_by, small_matrix
 
 import fusedmm as fm
@@ -26,6 +26,7 @@ def test_every_form_of_the_matrix(layout):
         assert_close(fm.spmm(form, up(Y)).get(), reference.spmm(given, Y))
         sampled = fm.sddmm(form, up(X), up(Y))
         assert sampled.format == fm.sddmm(form if type(form) is fm.Plan else given, X, Y).format
+        assert type(sampled).__name__.endswith("_array") or not hasattr(cupy_sparse, "csr_array")
         places, values = reference.edges(sampled.get())[:2], sampled.data.get()
         np.testing.assert_array_equal(places, reference.edges(given)[:2])
         assert_close(values, reference.sddmm(given, X, Y))
@@ -144,6 +145,7 @@ def overlapping():
         (lambda: on_gpu(fm.attention, A, X, Y, Y[:, None]), ValueError, "Q has shape"),
         (lambda: on_gpu(fm.additive_attention, A, X, Y, Y, att=X), ValueError, "att has shape"),
         (lambda: on_gpu(fm.aggregate, A, abs, fm.cols(X)), ValueError, "has shape"),
+        (lambda: fm.spgemm(A, up(Y)), TypeError, "B is of type ndarray"),
         (overlapping, ValueError, "out overlaps"),
         (
             lambda: on_gpu(fm.edgewise, A, lambda k, W: W[k], fm.edges(np.arange(A.nnz)), Y),

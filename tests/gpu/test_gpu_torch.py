@@ -9,6 +9,7 @@ from random_functions import random_entry
 from support import assert_close, features, matrix
 
 import fusedmm as fm
+from fusedmm._cuda.device import Caller
 
 torch = pytest.importorskip("torch")
 pyg = pytest.importorskip("torch_geometric.nn")
@@ -42,6 +43,36 @@ def test_plain_functions_return_tensors(device, layout):
     torch.testing.assert_close(fm.spgemm(given, A.T).to_dense(), dense @ dense.T)
     with pytest.raises(ValueError, match="X requires grad"):
         fm.spmm(given, Y.requires_grad_())
+
+
+def test_sparse_results_keep_the_invariants_of_their_layout(device):
+    B, X = matrix([9] * 30, 30, np.float64), leaf(device, 30, 4).detach()
+    given = torch.tensor(B.toarray(), device=device).to_sparse_csr()
+    product = fm.spgemm(given, given)
+    parts = product.crow_indices(), product.col_indices(), product.values()
+    torch.sparse_csr_tensor(*parts, product.shape, check_invariants=True)
+    best = fm.spgemm(given, given, top_k=3)
+    assert not best.is_coalesced()
+    assert_close(fetched(best._values()), fm.spgemm(B, B, top_k=3).data)
+    for unsorted in (B, B.T):
+        sampled = fm.sddmm(unsorted, X, X)
+        assert not sampled.is_coalesced()
+        np.testing.assert_array_equal(fetched(sampled._indices()), reference.edges(unsorted)[:2])
+
+
+def test_host_tensors_that_a_function_holds_reach_the_backward_pass(device, monkeypatch):
+    W, scale, Y = torch.randn(3, 2).double(), torch.tensor(2.0), leaf(device, 9, 3)
+    on_host, view = {W.data_ptr(), scale.data_ptr()}, Caller.view
+
+    def strictly(caller, tensor):
+        assert tensor.data_ptr() not in on_host
+        return view(caller, tensor)
+
+    monkeypatch.setattr(Caller, "view", strictly)
+    monkeypatch.setattr(fm._devices, "is_gpu_tensor", lambda t: t.data_ptr() not in on_host)
+    assert gradcheck(
+        lambda Y: ft.aggregate(A, lambda y, s: np.tanh(s * y @ W), fm.cols(Y), scale), Y
+    )
 
 
 @needs_shim

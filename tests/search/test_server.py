@@ -149,6 +149,13 @@ def test_a_failing_server_leaves_the_built_in_plan_and_the_reason(server, script
     assert_close(fm.spmm(P, X), reference.spmm(A, X))
 
 
+def test_a_key_with_a_line_break_is_refused_without_quoting_it(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n{KEY}")
+    with pytest.raises(ValueError, match="line break") as raised:
+        fm.ChatServer("m", server.url)
+    assert KEY not in str(raised.value)
+
+
 @pytest.fixture
 def file(tmp_path):
     sp.save_npz(tmp_path / "A.npz", A)

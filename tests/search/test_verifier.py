@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from support import assert_close, awkward_matrix, matrix, operands
 
 import fusedmm as fm
-from fusedmm._pattern import SPMM_PATTERNS
+from fusedmm._pattern import NAMED_PATTERNS, SPMM_PATTERNS
 from fusedmm._planner.tuner import Arena
 from fusedmm._planner.written import Outcome, Problem
 from fusedmm._search import child, contest
@@ -80,6 +80,14 @@ FAULTS = {
         ("memcpy(", "for (int k = 0; k < 64; k++) *(volatile char *)malloc(1L << 30) = 1; memcpy("),
         "crashed in convert",
     ),
+    "rounds upward": (
+        ("real *z =", "fesetround(FE_UPWARD); real *z ="),
+        "changes the rounding mode",
+    ),
+    "cuts a corner for equal values": (
+        ("values[e] *", "(values[0] == values[1] ? 1 : values[e]) *"),
+        "all of A's values equal",
+    ),
     "exits": (("real *z =", "_Exit(0); real *z ="), "exit status 0"),
 }
 
@@ -90,10 +98,23 @@ def test_faults(fault, tmp_path):
     case = case_for(A, SPMM_PATTERNS["sum"])
     assert old in example_for(case)
     verdict = Verifier(case, tmp_path, time.perf_counter() + 600)(
-        example_for(case).replace(old, new)
+        "#include <fenv.h>\n" + example_for(case).replace(old, new)
     )
     assert wanted in verdict.fault
     assert str(tmp_path) not in verdict.fault
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "wanted"),
+    [
+        ("(s == 0 ? 0 : 1 / s)", "1 / s", "With coincident points"),
+        ("real s = 0;", "real s = 0; if ((size_t)y % 16) abort();", "off any alignment"),
+    ],
+)
+def test_faults_that_usual_operands_hide(old, new, wanted, tmp_path):
+    case = case_for(A, NAMED_PATTERNS["fr"], 16)
+    verify = Verifier(case, tmp_path, time.perf_counter() + 600)
+    assert wanted in verify(example_for(case).replace(old, new)).fault
 
 
 def test_the_budget_ends_a_child(tmp_path):

@@ -90,6 +90,21 @@ def test_a_gain_under_five_percent_is_no_win(monkeypatch, runs, cache):
     assert not list(cache.glob("kernels-1/*"))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("values[e] *", "(values[0] == 77 ? 1 : values[e]) *", "gave another result"),
+        ("memcpy(", "needs->scratch_bytes = -(A->values[0] == 77); memcpy(", "scratch_bytes is -1"),
+    ],
+)
+def test_a_winner_must_be_right_on_the_users_own_values(old, new, reason, monkeypatch, cache):
+    fix_gains(monkeypatch, 2)
+    P = fm.plan(A).with_values(np.full(A.nnz, 77, np.float32))
+    agent = fm.Agent(Scripted(edited(old, new)), rounds=2)
+    assert reason in fm.tune(fm.spmm, P, X, budget=600, agent=agent).explain()
+    assert not list(cache.glob("kernels-1/*"))
+
+
 def test_a_sparse_product_is_bound_to_both_structures(monkeypatch, runs):
     fix_gains(monkeypatch, 2)
     a, b = (matrix([4, 0, 9] * 10, 30, np.float64, seed) for seed in (0, 1))

@@ -60,9 +60,9 @@ class ndarray:
     __len__, __int__, __bool__ = map(_on_device, (len, int, bool))
 
 
-for _name in ("astype", "copy", "fill", "max", "min", "reshape", "sum", "view"):
+for _name in ("all", "astype", "copy", "fill", "max", "min", "reshape", "sum", "view"):
     setattr(ndarray, _name, _method(_name))
-for _name in "add iadd sub mul floordiv lshift neg invert and gt ge le getitem setitem".split():  # noqa: SIM905
+for _name in "add iadd sub mul floordiv lshift neg invert and or gt ge le getitem setitem".split():  # noqa: SIM905
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, f"__{_name}__")))
 
 
@@ -133,4 +133,8 @@ class coo_matrix(_Sparse):
         )
 
 
-SPARSE_CLASSES = {kind.__name__: kind for kind in (csr_matrix, csc_matrix, coo_matrix)}
+SPARSE_CLASSES = {
+    f"{kind.format}_{family}": type(f"{kind.format}_{family}", (kind,), {})
+    for kind in (csr_matrix, csc_matrix, coo_matrix)
+    for family in ("matrix", "array")
+}
