@@ -40,8 +40,8 @@ fm_matrix's arrays, and is read-only afterwards. Keep nothing in global or stati
 change, and may hold zeros, infinities and NaN, which must spread as in the example. Padding must \
 not turn an infinity into NaN.
 - Z, shared and scratch start as garbage. Write all of Z, and touch nothing outside any array.
-- Keep the precision of real, and the floating-point mode. The order of a sum is yours, but must be \
-the same in every call."""
+- Keep the precision of real, and the floating-point mode. The order of a sum is yours, but must \
+be the same in every call."""
 
 
 def _contract(case: Case) -> str:
