@@ -26,7 +26,9 @@ Bind = Callable[[Planner], Callable[[], Any]]  # makes the user's call on a plan
 _MOST_CANDIDATES = 6
 _PREFETCH_DISTANCES = (0, 12, 48)
 _CLEAR_GAIN = 1.03
-_TURNS, _FINAL_TURNS = 3, 7
+_SLOW_CALL_S = 0.1  # such a call averages out much noise by itself
+_TURNS = 3, 7  # for a challenge, and for the second timing
+_FEWER_TURNS = 2, 3  # where the usual ones would leave no time for a second candidate
 
 
 def agrees(found: Array, wanted: Array, scale: float) -> bool:
@@ -145,7 +147,7 @@ class _Search:
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
         entrant = _Entrant(strategy, planner, self.arena.timer(call))
-        gain = gain_of(entrant.timer, self.best.timer, _TURNS)
+        gain = gain_of(entrant.timer, self.best.timer, self.turns[0])
         building = self.ranking_seconds + planner.seconds.get(self.work, 0)
         self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
         if gain > (_CLEAR_GAIN if is_variant else 1):
@@ -155,18 +157,20 @@ class _Search:
         """Return whether there was time for all. The first of a search is tried regardless."""
         for strategy in strategies:
             turn = self.best.timer.median + self.plain.timer.median
-            needed = turn * (_TURNS + _FINAL_TURNS)
+            needed = turn * sum(self.turns)
             if len(self.trials) > 1 and time.perf_counter() + needed > deadline:
                 return False
             self._challenge(strategy, are_variants)
         return True
 
     def run(self, deadline: float, budget: float) -> Record:
+        is_slow = 4 * sum(_TURNS) * self.plain.timer.median > budget
+        self.turns = _FEWER_TURNS if is_slow and self.plain.timer.median > _SLOW_CALL_S else _TURNS
         is_complete = self._try_each(self.waiting, deadline, False)
         variants = self.arena.variants(self.planner, self.work, self.best.strategy)
         is_complete = is_complete and self._try_each(variants, deadline, True)
         if self.best is not self.plain:  # the best of several noisy timings flatters it
-            gain = gain_of(self.best.timer, self.plain.timer, _FINAL_TURNS)
+            gain = gain_of(self.best.timer, self.plain.timer, self.turns[1])
             for entrant in (self.plain, self.best):
                 self._note(entrant, self.trials[entrant.strategy].building)
             self.best = self.best if gain > _CLEAR_GAIN else self.plain
