@@ -163,8 +163,7 @@ class _Product:
         if self.passes.b_is_sorted:
             return self.passes.entries
         B = self.B
-        distinct = scipy.sparse.csr_array((np.ones(B.nnz, bool), B.indices, B.indptr), B.shape)
-        distinct = distinct.copy()
+        distinct = B.csr_like(np.ones(B.nnz, bool), B.indices.copy())
         distinct.sum_duplicates()
         return Multiplication(self.A, checked_sparse(distinct, "B", lambda: 1), 1).entries
 

@@ -69,6 +69,15 @@ def matrix(lengths, columns, dtype=np.float32, seed=0):
     return sp.csr_array((data, indices, indptr), (len(lengths), columns))
 
 
+def whole_numbers(lengths, columns, seed, is_sorted=False, dtype=np.float64):
+    """Sums of these are exact, so they cancel and tie."""
+    A = matrix(lengths, columns, dtype, seed)
+    A.data = np.round(A.data * 2.4)
+    if is_sorted:
+        A.sum_duplicates()
+    return A
+
+
 def small_matrix(dtype=np.float32):
     return matrix([0, 3, 1, 0, 0, 17, 2, 40, 5, 0], 13, dtype)
 

@@ -6,7 +6,14 @@ import reference
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_close, assert_same_bits, awkward_matrix, matrix, needs_openmp
+from support import (
+    assert_close,
+    assert_same_bits,
+    awkward_matrix,
+    matrix,
+    needs_openmp,
+    whole_numbers,
+)
 
 import fusedmm as fm
 from fusedmm import _spgemm, _system
@@ -20,15 +27,6 @@ def accumulator(request):
         if request.param == "unmerged":
             patch.setattr(_spgemm, "_MERGED_ENTRIES", 0)
         yield
-
-
-def whole_numbers(lengths, columns, seed, is_sorted, dtype=np.float64):
-    """Sums of these are exact, so they cancel and tie."""
-    A = matrix(lengths, columns, dtype, seed)
-    A.data = np.round(A.data * 2.4)
-    if is_sorted:
-        A.sum_duplicates()
-    return A
 
 
 def stored(A):

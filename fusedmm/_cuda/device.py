@@ -11,7 +11,7 @@ import numpy as np
 from .._codegen.tracing import CONSTANT_IN_FN
 from .._dense import as_dense
 from .._devices import DeviceArray, gpu_operands, library_of
-from .._dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of
+from .._dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of, native
 from .._extras import require
 from .._tensors import is_sparse_tensor, refuse_gradient
 from .._typing import Array, DType
@@ -24,6 +24,21 @@ _NULL = np.int64(0)
 def _carrier(dtype: DType) -> DType:
     """bfloat16 travels as its bits."""
     return np.dtype(np.int16) if dtype.kind == "V" else dtype
+
+
+def check_dtype(dtype: DType, name: str) -> None:
+    if not has_kernel(native(dtype)) and (dtype.kind not in "biu" or dtype == np.uint64):
+        raise TypeError(f"{name} has dtype {dtype}; expected real numbers of at most 64 bits")
+
+
+def is_sparse(operand: Any) -> bool:
+    """Of any library, on any device."""
+    return hasattr(operand, "nnz") or is_sparse_tensor(operand)
+
+
+def widened(bits: Any) -> Any:
+    """bfloat16's carrier as float32."""
+    return (bits.astype(np.int32) << 16).view(np.float32)
 
 
 def _device_number(operand: Any) -> int:
@@ -47,7 +62,7 @@ class Caller:
         numbers = sorted({_device_number(operand) for operand in operands})
         if len(numbers) > 1:
             raise ValueError(f"the operands are on GPUs {numbers}; expected all on one")
-        dense = [o for o in operands if not hasattr(o, "nnz") and not is_sparse_tensor(o)]
+        dense = [operand for operand in operands if not is_sparse(operand)]
         self.number, first = numbers[0], (dense or operands)[0]
         self.tensor_device = first.device if library_of(first) == "torch" else None
 
@@ -79,7 +94,7 @@ class Caller:
     def any_dense(self, given: Any, name: str) -> Any:
         if given is None or isinstance(given, DeviceArray):
             return given
-        if hasattr(given, "nnz") or is_sparse_tensor(given):
+        if is_sparse(given):
             raise TypeError(f"{name} is sparse; expected a dense array. For a product, use spgemm")
         if not gpu_operands([given]):
             array = as_dense(given, name)
@@ -93,12 +108,7 @@ class Caller:
                 f"{name} is on GPU {_device_number(given)}; expected GPU {self.number}"
             )
         found = self.view(given)
-        if not has_kernel(found.dtype) and (
-            found.dtype.kind not in "biu" or found.dtype == np.uint64
-        ):
-            raise TypeError(
-                f"{name} has dtype {found.dtype}; expected real numbers of at most 64 bits"
-            )
+        check_dtype(found.dtype, name)
         return found
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:

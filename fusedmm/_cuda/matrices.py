@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._devices import DeviceArray, gpu_operands, library_of
-from .._dtypes import has_kernel, native
 from .._planner.planner import Planner
 from .._sparse import Sparse, check_indptr, check_range, checked_sparse
 from .._tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
 from .._threads import default_threads
-from .device import Caller, cupy, uploaded, wait
+from .device import Caller, check_dtype, cupy, is_sparse, uploaded, wait
 
 MOST = 2**31 - 2**10  # rows, columns or edges; a team's last stride must not overflow
 _Kept = TypeVar("_Kept")
@@ -102,11 +101,6 @@ def _check_size(shape: tuple[int, ...], nnz: int, name: str) -> None:
         raise ValueError(f"{name} is {shape} with {nnz} edges; expected at most {MOST} on a GPU")
 
 
-def _check_values(dtype: np.dtype[Any], name: str) -> None:
-    if not has_kernel(native(dtype)) and (dtype.kind not in "biu" or dtype == np.uint64):
-        raise TypeError(f"{name} has dtype {dtype}; expected real numbers of at most 64 bits")
-
-
 def _ends(*arrays: Any) -> list[Any]:
     """Each array's lowest and highest, or nothing if it is empty, in one wait for the device."""
     ends = [end.astype(np.int64) for a in arrays if len(a) for end in (a.min(), a.max())]
@@ -153,7 +147,7 @@ def _from_device(caller: Caller, A: Any, name: str) -> Matrix:
     shape, data = tuple(A.shape), caller.view(values)
     first, second = (caller.view(each).array for each in places)
     _check_size(shape, data.size, name)
-    _check_values(data.dtype, name)
+    check_dtype(data.dtype, name)
     if first.dtype.kind != "i" or second.dtype.kind != "i":
         raise TypeError(f"{name} has indices of dtype {second.dtype}; expected int32 or int64")
     if layout == "coo":
@@ -166,7 +160,7 @@ def _from_device(caller: Caller, A: Any, name: str) -> Matrix:
 
 def _upload(A: Sparse, name: str) -> Matrix:
     _check_size(A.shape, A.nnz, name)
-    _check_values(A.data.dtype, name)
+    check_dtype(A.data.dtype, name)
     indptr, indices, ids = (
         None if each is None else cupy.asarray(each.astype(np.int32, copy=False))
         for each in (A.indptr, A.indices, A.edge_ids)
@@ -191,8 +185,7 @@ def copy_of(caller: Caller, A: Sparse, name: str = "A") -> Matrix:
 
 
 def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[Matrix, Planner | None]:
-    is_sparse = hasattr(A, "nnz") or is_sparse_tensor(A)
-    if is_sparse and gpu_operands([A]):
+    if is_sparse(A) and gpu_operands([A]):
         return _from_device(caller, A, name), None
     if is_sparse_tensor(A):
         raise ValueError(f"{name} is on the CPU; expected it on GPU {caller.number}, or a plan")

@@ -11,7 +11,7 @@ from .._planner.written import Problem
 from .._sparse import as_sparse
 from .._spgemm import product_shape
 from .._typing import DType
-from .device import Caller, cupy, launch
+from .device import Caller, cupy, launch, widened
 from .matrices import MOST, Matrix, as_matrix, sparse_result
 from .sources import BLOCK, source_file, with_prelude
 from .written import kernel_for
@@ -37,7 +37,7 @@ def _running_total(counts: Any) -> Any:
 def _values(A: Matrix, real: DType) -> Any:
     data = A.by_row().data
     if data.dtype.kind == "V":
-        return (data.array.astype(np.int32) << 16).view(np.float32).astype(real)
+        return widened(data.array).astype(real)
     return cupy.ascontiguousarray(data.array, real)
 
 

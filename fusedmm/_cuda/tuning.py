@@ -15,7 +15,7 @@ from .._schedule import Schedule
 from .._tensors import is_sparse_tensor, stored_values
 from .._typing import Array
 from . import mapping
-from .device import Caller, cupy, launch
+from .device import Caller, cupy, is_sparse, launch, widened
 from .sources import with_prelude
 
 _CALLS_PER_TURN = 4
@@ -76,9 +76,9 @@ class OnGpu(Arena):
         return timer.median
 
     def numbers(self, result: Any) -> Array:
-        if is_sparse_tensor(result) or hasattr(result, "nnz"):
+        if is_sparse(result):
             result = stored_values(result) if is_sparse_tensor(result) else result.data
         with self.caller.working():
             found: DeviceArray = self.caller.view(result)
             array: Array = found.array.get()
-        return (array.astype(np.int32) << 16).view(np.float32) if found.dtype.kind == "V" else array
+        return widened(array) if found.dtype.kind == "V" else array

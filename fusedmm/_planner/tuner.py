@@ -83,9 +83,8 @@ class Arena:
         rows = np.ones((size // 1024 + 1, 256), np.float32)
         A = as_sparse(scipy.sparse.identity(len(rows), format="csr"))
         loop = kernels_for(rows.dtype).LIMIT
-        return race({"limit": lambda: driver.run_limit(loop, A, rows, default_threads, 0)}, 3)[
-            "limit"
-        ]
+        calls = {"limit": lambda: driver.run_limit(loop, A, rows, default_threads, 0)}
+        return race(calls, 3)["limit"]
 
     def numbers(self, result: Any) -> Array:
         is_sparse: bool = scipy.sparse.issparse(result)
@@ -114,13 +113,8 @@ class _Search:
         self, arena: Arena, planner: Planner, bind: Bind, work: Work, schedule: Schedule | None,
         scale: float,
     ) -> None:  # fmt: skip
-        self.arena, self.planner, self.bind, self.work, self.scale = (
-            arena,
-            planner,
-            bind,
-            work,
-            scale,
-        )
+        self.arena, self.planner, self.bind = arena, planner, bind
+        self.work, self.scale = work, scale
         start = time.perf_counter()
         first, *self.waiting = arena.ranked(planner, work, schedule)
         self.ranking_seconds = time.perf_counter() - start

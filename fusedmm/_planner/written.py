@@ -82,9 +82,7 @@ def _whole_lines(size: int) -> int:
 
 def product_pattern(A: Sparse, B: Sparse) -> scipy.sparse.csr_array:
     """Every position that the product reaches, with sorted columns."""
-    a, b = (
-        scipy.sparse.csr_array((np.ones(M.nnz, bool), M.indices, M.indptr), M.shape) for M in (A, B)
-    )
+    a, b = (M.csr_like(np.ones(M.nnz, bool), M.indices) for M in (A, B))
     pattern: scipy.sparse.csr_array = a @ b
     pattern.sort_indices()
     return pattern

@@ -96,7 +96,7 @@ class Judge:
 
     def _matrix(self, values: Array, is_other: bool = False) -> scipy.sparse.csr_array:
         M = self.case.other._sparse if self.case.other and is_other else self.A
-        return scipy.sparse.csr_array((values, M.indices, M.indptr), M.shape)
+        return M.csr_like(values, M.indices)
 
     def in_pattern(self, product: scipy.sparse.csr_array) -> Array:
         """A sorted product's values at every position of the result, the zeros too."""

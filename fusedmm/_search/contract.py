@@ -8,12 +8,12 @@ import numpy as np
 
 from .. import _kernels
 from .._codegen.target import Target
+from .._cuda.sources import BLOCK
 from .._plan import Plan
 from .._planner.written import FIRST_LINE, Problem
 from .._typing import DType
 
 _HERE, _KERNELS = Path(__file__).parent, Path(_kernels.__file__).parent
-GPU_THREADS = 256
 
 _HOST_HEADERS = "".join(
     f"#include <{name}.h>\n" for name in ("math", "stddef", "stdint", "stdlib", "string")
@@ -55,7 +55,7 @@ class Case:
         else:
             sizes |= {"B_COLUMNS": self.other.shape[1], "B_EDGES": self.other.nnz}
         if self.gpu is not None:
-            sizes["THREADS"] = GPU_THREADS
+            sizes["THREADS"] = BLOCK
         defined = "".join(f"#define {name} {size}LL\n" for name, size in sizes.items())
         real = "float" if self.dtype == np.float32 else "double"
         return f"typedef {real} real;\n{defined}\n{_flattened(_HERE / 'contract.h')}"

@@ -6,17 +6,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from gpu_support import on_gpu
-from support import assert_close, matrix
+from support import assert_close, matrix, whole_numbers
 
 import fusedmm as fm
 from fusedmm._cuda import products
-
-
-def whole_numbers(lengths, columns, seed, dtype=np.float64):
-    """Sums of these are exact in any order, and they cancel and tie."""
-    A = matrix(lengths, columns, dtype, seed)
-    A.data = np.round(A.data * 2.4)
-    return A
 
 
 def check(A, B, **options):
