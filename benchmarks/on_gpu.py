@@ -83,9 +83,12 @@ def sparse_product(A: Any) -> Case:
         csr_matrix(tuple(map(cupy.asarray, (M.data, M.indices, M.indptr))), shape=M.shape)
         for M in pair
     )
-    own = functools.partial(fm.spgemm, fm.plan(A), b, sort_indices=True)
-    check(own().data, (a @ b).data)
-    return {"seconds": race({"own": own, "cuSPARSE": lambda: a @ b})}
+    plans = {"own": fm.plan(A), "tuned": fm.tune(fm.spgemm, A, b, sort_indices=True, budget=5)}
+    calls = {
+        name: functools.partial(fm.spgemm, P, b, sort_indices=True) for name, P in plans.items()
+    }
+    check(calls["own"]().data, (a @ b).data)
+    return {"seconds": race({**calls, "cuSPARSE": lambda: a @ b})}
 
 
 def fused(A: Any, X: np.ndarray, work: str) -> Case:

@@ -43,7 +43,7 @@ def tune(
     Parameters
     ----------
     fn : callable
-        One of fusedmm's kernels. `spgemm` and `edge_softmax` have no layouts to choose from.
+        One of fusedmm's kernels. On the CPU, `spgemm` and `edge_softmax` have no layouts.
     A : sparse array, sparse matrix or Plan
         A plan passes on its schedule, and what it was tuned for before.
     *args, **kwargs

@@ -1,4 +1,4 @@
-"""cuSPARSE's A @ X on row-major operands, as a candidate for tuning and a peer for benchmarks."""
+"""cuSPARSE's A @ X on row-major operands, and A @ B, as candidates for tuning."""
 
 import contextlib
 import importlib
@@ -8,7 +8,7 @@ import numpy as np
 
 from .._devices import DeviceArray
 from .device import cupy
-from .matrices import Matrix
+from .matrices import Matrix, without_zeros
 
 # From cusparse.h and library_types.h.
 _SPMV_ALGORITHMS = {1: 2, 2: 3}  # CUSPARSE_SPMV_CSR_ALG1 and 2
@@ -55,3 +55,20 @@ def multiply(A: Matrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> boo
         getattr(library, name)(*arguments, scratch.data.ptr)
         return True
     return False
+
+
+def sparse_product(*operands: tuple[Matrix, Any]) -> tuple[Any, Any, Any] | None:
+    """Of two matrices with their values by row: as ours, but sorted. None if cuSPARSE gives up."""
+    library: Any = importlib.import_module("cupy_backends.cuda.libs.cusparse")
+    csr_matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix
+    # Copies, since CuPy sums the duplicates in place.
+    a, b = (
+        csr_matrix((values.copy(), M.indices.copy(), M.indptr.copy()), shape=M.shape)
+        for M, values in operands
+    )
+    try:
+        product = a @ b
+    except (library.CuSparseError, MemoryError):  # its scratch grows with the products
+        return None
+    product.sort_indices()
+    return without_zeros(product.data, product.indptr, product.indices)

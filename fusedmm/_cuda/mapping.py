@@ -10,6 +10,7 @@ from .device import cupy
 from .matrices import Matrix, lines_of
 from .sources import BLOCK, WARP
 
+SPARSE_PRODUCT = "A @ B"
 _EDGES_PER_GROUP = 128  # a row that would give each more is split
 _SHORT_ROW = 4  # edges for each group
 
@@ -98,6 +99,8 @@ def with_hubs(A: Matrix, most: int) -> tuple[Any, Any]:
 
 def candidates(work: Work) -> list[Mapping]:
     """The usual mapping first."""
+    if work.family == SPARSE_PRODUCT:
+        return [Mapping(is_binned=True), Mapping(cusparse=1)]
     found = [Mapping(), Mapping(edges_per_group=16), Mapping(is_binned=True)]
     found += [Mapping(team, stages_indices=work.width > 1) for team in (WARP, 8)]
     found += [Mapping(WARP), Mapping(1), Mapping(WARP, 32, stages_indices=True)]

@@ -73,6 +73,11 @@ def lines_of(indptr: Any, count: int) -> Any:
     )
 
 
+def without_zeros(values: Any, indptr: Any, indices: Any) -> tuple[Any, Any, Any]:
+    kept = cupy.flatnonzero(values)
+    return values[kept], _narrow(cupy.searchsorted(kept, indptr)), _narrow(indices[kept])
+
+
 def one_edge_each(count: int, chosen: Any = None) -> Matrix:
     """A pass over vertices is one over these edges, whose ids are the vertices."""
     edges = count if chosen is None else len(chosen)

@@ -7,10 +7,12 @@ import numpy as np
 
 from .._dense import as_count, check_flag
 from .._dtypes import FLOAT32, has_kernel, is_half
+from .._planner.strategies import Work
 from .._planner.written import Problem
 from .._sparse import as_sparse
 from .._spgemm import product_shape
 from .._typing import DType
+from . import cusparse, mapping
 from .device import Caller, cupy, launch, widened
 from .matrices import MOST, Matrix, as_matrix, sparse_result
 from .sources import BLOCK, source_file, with_prelude
@@ -124,13 +126,17 @@ def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, 
     real = np.result_type(*(FLOAT32 if is_half(M.data.dtype) else M.data.dtype for M in (a, b)))
     if not has_kernel(real):
         raise TypeError(f"A @ B has dtype {real}; expected a floating dtype on a GPU")
-    arrays = cupy.empty(0, real), cupy.zeros(shape[0] + 1, np.int32), cupy.empty(0, np.int32)
-    written = None
-    if planner and planner.written.is_active and a.nnz and b.nnz and not found and top_k is None:
-        other = as_sparse(B)
-        written = kernel_for(caller, as_sparse(A), Problem.product_with(other, real), other)
-    if written:
-        arrays = written.product(_values(b, real))
-    elif a.nnz and b.nnz:
+    arrays = None
+    if a.nnz == 0 or b.nnz == 0:
+        arrays = cupy.empty(0, real), cupy.zeros(shape[0] + 1, np.int32), cupy.empty(0, np.int32)
+    elif planner and not found and top_k is None:
+        if planner.written.is_active:
+            other = as_sparse(B)
+            written = kernel_for(caller, as_sparse(A), Problem.product_with(other, real), other)
+            arrays = written and written.product(_values(b, real))
+        work = Work(mapping.SPARSE_PRODUCT, 0, real.name)
+        if not arrays and planner.mapping_for(mapping.hardware(caller.number), work).cusparse:
+            arrays = cusparse.sparse_product((a, _values(a, real)), (b, _values(b, real)))
+    if not arrays:
         arrays = _multiply(a, b, found.get("mask"), found.get("exclude"), most, bool(sorts), real)
     return sparse_result(caller, "csr", shape, *arrays)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._devices import DeviceArray
+from .._devices import DeviceArray, is_cupy_sparse
 from .._dtypes import FLOAT32
 from .._planner.planner import Planner
 from .._planner.strategies import Choice, Work
@@ -76,6 +76,10 @@ class OnGpu(Arena):
         return timer.median
 
     def numbers(self, result: Any) -> Array:
+        if is_cupy_sparse(result) and result.format == "csr":  # spgemm's rows are in any order
+            with self.caller.working():
+                by_column: Array = result.get().sorted_indices().data
+            return by_column
         if is_sparse(result):
             result = stored_values(result) if is_sparse_tensor(result) else result.data
         with self.caller.working():

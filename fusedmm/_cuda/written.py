@@ -9,6 +9,7 @@ from .._sparse import Sparse
 from .._typing import Array
 from . import mapping
 from .device import Caller, cupy, launch, wait
+from .matrices import without_zeros
 from .sources import BLOCK
 
 
@@ -34,8 +35,7 @@ class Uploaded:
         indptr, indices = self.arrays[-2:]
         sums = cupy.empty(len(indices), values.dtype)
         self.fill(values, values, sums)
-        kept = cupy.flatnonzero(sums)
-        return sums[kept], cupy.searchsorted(kept, indptr).astype(np.int32), indices[kept]
+        return without_zeros(sums, indptr, indices)
 
 
 def _upload(source: str, arrays: list[Array]) -> Uploaded:

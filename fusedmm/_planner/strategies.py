@@ -31,7 +31,8 @@ class Work(NamedTuple):
 
     def __str__(self) -> str:
         kind = "A @ X" if self.is_product else self.family
-        return f"{kind}{' function' * self.is_function}, width {self.width}, {self.dtype}"
+        width = f", width {self.width}" * (self.width > 0)
+        return f"{kind}{' function' * self.is_function}{width}, {self.dtype}"
 
 
 def family_of(is_featurewise: bool, is_extreme: bool) -> str:

@@ -33,6 +33,8 @@ _FEWER_TURNS = 2, 3  # where the usual ones would leave no time for a second can
 
 def agrees(found: Array, wanted: Array, scale: float) -> bool:
     """To within rounding, at the scale of the result or of the terms that cancelled in it."""
+    if found.shape != wanted.shape:  # a sparse product, whose sums cancel in another order
+        return False
     precision = {8: 1e-10, 4: 1e-4}.get(wanted.itemsize, 1e-2)
     scale = max(scale, float(np.max(abs(wanted), where=np.isfinite(wanted), initial=0)))
     with np.errstate(all="ignore"):

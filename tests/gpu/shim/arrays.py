@@ -110,6 +110,9 @@ class _Sparse:
 class csr_matrix(_Sparse):
     format = "csr"
 
+    def sort_indices(self):
+        assert self.get().has_sorted_indices  # only products are asked
+
     def __matmul__(self, other):
         product = (self.get() @ other.get()).sorted_indices()
         parts = map(ndarray, (product.data, product.indices, product.indptr))
