@@ -20,11 +20,7 @@ def _quota_during(period: int) -> int:
 
 def usable_cores() -> int:
     """The cores that the CPU affinity and the cgroup quota leave to the calling thread."""
-    # OMP_PROC_BIND narrows the caller's own affinity to one place; OpenMP knows the rest.
-    cores = driver.bound_processors() or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _MACHINE_CORES
-    )
-    return min(cores, _quota_during(int(time.monotonic() / _QUOTA_LIFETIME_S)))
+    return min(driver.processors(), _quota_during(int(time.monotonic() / _QUOTA_LIFETIME_S)))
 
 
 def _where_teams_work(threads: int) -> int:

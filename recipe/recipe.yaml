@@ -32,7 +32,7 @@ requirements:
     - pip
     - meson-python >=0.18
     - meson >=1.4
-    - cython >=3.1,!=3.3.0,!=3.3.1
+    - cython >=3.1
     - numpy >=2.0
     - if: linux
       then: libgomp

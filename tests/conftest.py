@@ -49,8 +49,11 @@ def compiled_or_not(request):
 
 @pytest.fixture
 def many_cores(monkeypatch):
-    """Let `workers` start more threads than this machine has cores."""
+    """Let `workers` start more threads than this machine has cores, whether or not they help."""
     monkeypatch.setattr(_threads, "_MACHINE_CORES", 64)
+    _kernels.driver.adapt_threads(False)
+    yield
+    _kernels.driver.adapt_threads(True)
 
 
 @pytest.fixture

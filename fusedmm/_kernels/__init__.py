@@ -1,11 +1,14 @@
 """The compiled engine: one driver, and serial kernels for each instruction set.
 
-``_driver`` cuts the matrix into tasks (schedule.pxi) and hands them to threads (team.pxi). It is
-the only code with OpenMP in it, and it knows no arithmetic. ``_stages`` holds the kernels, and
-knows no threads. job.pxd is the contract between the two. A kernel walks its task in blocks of
-edges (block.pxi), and runs the stages on each block: score.pxi, then aggregate.pxi. With several
-heads, the stages pass tables (tables.pxi) and are head_scores.pxi and head_sums.pxi. Attention and
-the gradients run the same stages on two sets of operands (frame.pxi).
+``_driver`` cuts the matrix into tasks (schedule.pxi) and hands them to threads (team.pxi),
+which claim them (shares.pxi), wait between calls (crew.pxi) and are called only while they help
+(ledger.pxi). It is the only code with OpenMP in it, and it knows no arithmetic.
+
+``_stages`` holds the kernels, and knows no threads. job.pxd is the contract between the two. A
+kernel walks its task in blocks of edges (block.pxi), and runs the stages on each block: score.pxi,
+then aggregate.pxi. With several heads, the stages pass tables (tables.pxi) and are head_scores.pxi
+and head_sums.pxi. Attention and the gradients run the same stages on two sets of operands
+(frame.pxi).
 
 ``_stages`` is built once per instruction set and element type, over the primitives of vector.h.
 This module chooses the instruction set, and loads each element type on first use.

@@ -2,11 +2,13 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from cython.parallel cimport prange
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t, uintptr_t
+from libc.stdint cimport (
+    INT32_MAX, INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t,
+)
+from libc.stdlib cimport calloc
 from libc.string cimport memcpy, memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from .atomics cimport *
 from .draws cimport below, split_mix
 from .edge_stages cimport *
 from .job cimport *
@@ -28,10 +30,25 @@ cdef extern from "cpu.h" nogil:
     bint fm_has_avx512()
     int fm_thread_limit()
     int fm_bound_processors()
-    Py_ssize_t take_next "fm_take_next" (Py_ssize_t* counter)
+    int fm_processors()
+    int fm_most_threads()
+    void parallel "fm_parallel" (int threads, void (*body)(void*, int) noexcept nogil, void*)
+    int64_t nanoseconds "fm_nanoseconds" ()
+    int64_t thread_id "fm_thread_id" ()
+    int current_core "fm_current_core" ()
+    void keep_off "fm_keep_off" (int64_t thread_id, int core)
+    void pause "fm_pause" ()
+
+cdef enum:  # in nanoseconds
+    MICROSECOND = 1000
+    MILLISECOND = 1000 * MICROSECOND
 
 include "arrays.pxi"
 include "schedule.pxi"
+include "signals.pxi"
+include "shares.pxi"
+include "crew.pxi"
+include "ledger.pxi"
 include "team.pxi"
 include "locality.pxi"
 include "fingerprint.pxi"
@@ -53,9 +70,9 @@ def openmp_limit():
     return fm_thread_limit()
 
 
-def bound_processors():
-    """The processors that OpenMP binds its threads to, or 0 if it binds none."""
-    return fm_bound_processors()
+def processors():
+    """The cores that the CPU affinity leaves to the calling thread and its team."""
+    return fm_processors()
 
 
 cdef struct Run:
@@ -123,25 +140,24 @@ cdef void combine_split_rows(const Run* run, Py_ssize_t count) noexcept nogil:
         first = end
 
 
-cdef int team_size(const Job* job, int64_t cost, thread_limit) except -1:
-    cdef int64_t useful = total_cost(&job.matrix) // (TASKS_PER_THREAD * cost)
-    return min(useful, <int64_t>thread_limit()) if useful > 1 else 1
+cdef Team team_for_job(const Job* job, int64_t cost, thread_limit) except *:
+    return team_for(total_cost(&job.matrix) // (TASKS_PER_THREAD * cost), thread_limit)
 
 
 cdef Py_ssize_t run_job(
-    kernel, const Job* job, int64_t cost, int threads, cnp.ndarray indices_copy
+    kernel, const Job* job, int64_t cost, Team team, cnp.ndarray indices_copy
 ) except -1:
     """Return the number of tasks, or 0 if one failed."""
     cdef Run run
     cdef Py_ssize_t room = most_tasks(total_cost(&job.matrix), cost)
-    owner = start_run(&run, kernel, job, threads, room)  # no-cython-lint
+    owner = start_run(&run, kernel, job, team.threads, room)  # no-cython-lint
     if indices_copy is not None:
         run.indices_copy = cnp.PyArray_BYTES(indices_copy)
     cdef Py_ssize_t count = cut_tasks(&job.matrix, 0, 0, cost, run.tasks, room)
     if count < 0:
         return 0
     partials = give_pieces_memory(&run, count)
-    if not run_team(run_task, &run, count, threads):
+    if not run_team(run_task, &run, count, team):
         return 0
     if partials is not None:
         with nogil:
@@ -219,15 +235,15 @@ def run(
         width = max(width, second.width)
 
     cdef int64_t cost = max(task_cost(&job.matrix, width), least_task_cost)
-    cdef int threads = team_size(&job, cost, thread_limit)
+    cdef Team team = team_for_job(&job, cost, thread_limit)
     cdef bint shares_y = extras is not None and reads_same_y(&job, &second)
-    workspace = align_y(&job, y, threads)
+    workspace = align_y(&job, y, team)
     second_workspace = None
     if shares_y:
         second.y = job.y
     elif extras is not None:
-        second_workspace = align_y(&second, extras.y, threads)
-    succeeded = run_job(kernel, &job, cost, threads, indices_copy) > 0
+        second_workspace = align_y(&second, extras.y, team)
+    succeeded = run_job(kernel, &job, cost, team, indices_copy) > 0
     return_workspace(workspace)
     return_workspace(second_workspace)
     return succeeded
@@ -242,7 +258,7 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     job.width = row_width(y)
     job.prefetch_distance = prefetch_distance
     cdef int64_t cost = task_cost(&job.matrix, job.width)
-    run_job(kernel, &job, cost, team_size(&job, cost, thread_limit), None)
+    run_job(kernel, &job, cost, team_for_job(&job, cost, thread_limit), None)
 
 
 include "generated_run.pxi"

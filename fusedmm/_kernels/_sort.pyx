@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from ._driver cimport data_of, run_team
+from ._driver cimport Team, data_of, run_team, team_for
 from .job cimport Indices, index_at
 
 import numpy as np
@@ -113,21 +113,22 @@ def group_by_row(int64_t row_count, rows, columns, bint is_compressed, thread_li
     sort.rows, sort.edges, sort.wide = row_count, len(rows), rows.itemsize == 8
     sort.lines = len(columns) - 1 if is_compressed else 0
     # Each run has a count for every row.
-    sort.runs = min(sort.edges // EDGES_PER_THREAD, 2 * sort.edges // (row_count + 1))
-    sort.runs = min(sort.runs, thread_limit()) if sort.runs > 1 else 1
+    cdef int64_t useful = min(sort.edges // EDGES_PER_THREAD, 2 * sort.edges // (row_count + 1))
+    cdef Team team = team_for(useful, thread_limit)
+    sort.runs = team.threads
     places = np.zeros(sort.runs * row_count, rows.dtype)
     indptr = np.empty(row_count + 1, rows.dtype)
     indices, edge_ids = np.empty_like(rows), np.empty_like(rows)
     sort.edge_rows, sort.columns, sort.places = data_of(rows), data_of(columns), data_of(places)
     sort.indptr, sort.indices, sort.edge_ids = data_of(indptr), data_of(indices), data_of(edge_ids)
-    if not run_team(count, &sort, sort.runs, sort.runs):
+    if not run_team(count, &sort, sort.runs, team):
         return None
     with nogil:
         if sort.wide:
             place_as(&sort, <int64_t*>sort.places)
         else:
             place_as(&sort, <int32_t*>sort.places)
-    return (indptr, indices, edge_ids) if run_team(scatter, &sort, sort.runs, sort.runs) else None
+    return (indptr, indices, edge_ids) if run_team(scatter, &sort, sort.runs, team) else None
 
 
 cdef struct Gather:
@@ -164,7 +165,6 @@ def reordered(values, ids, thread_limit):
     result = np.empty(len(ids), values.dtype)
     g.source, g.target, g.has_wide_values = data_of(values), data_of(result), values.itemsize == 8
     g.ids, g.edges = Indices(data_of(ids), ids.itemsize == 8), len(ids)
-    cdef int64_t useful = g.edges // EDGES_PER_THREAD
-    cdef int threads = min(useful, thread_limit()) if useful > 1 else 1
-    run_team(gather, &g, g.edges // GATHERED_EDGES + 1, threads)
+    cdef Team team = team_for(g.edges // EDGES_PER_THREAD, thread_limit)
+    run_team(gather, &g, g.edges // GATHERED_EDGES + 1, team)
     return result

@@ -7,7 +7,7 @@ whichever accumulator it is in. Time is O(rows + products).
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from ._driver cimport data_of, matrix_of, run_team
+from ._driver cimport Team, data_of, matrix_of, run_team, team_for
 from .job cimport Matrix, index_at
 
 import numpy as np
@@ -163,7 +163,7 @@ cdef class Multiplication:
     """Call `prepare`, then `count` if need be, then `multiply`."""
 
     cdef Product p
-    cdef int threads
+    cdef Team team
     cdef readonly object products, entries
     cdef object word_starts, cuts, scratch
 
@@ -176,8 +176,9 @@ cdef class Multiplication:
         self.p.entries = <int64_t*>data_of(self.entries)
         self.p.word_starts = <int64_t*>data_of(self.word_starts)
         self.p.b_is_sorted = True
-        run_team(survey_b, &self.p, self.p.b.rows // SURVEYED_ROWS + 1, threads)
-        run_team(survey_a, &self.p, self.p.a.rows // SURVEYED_ROWS + 1, threads)
+        cdef Team team = team_for(threads, lambda: threads)
+        run_team(survey_b, &self.p, self.p.b.rows // SURVEYED_ROWS + 1, team)
+        run_team(survey_a, &self.p, self.p.a.rows // SURVEYED_ROWS + 1, team)
 
     @property
     def b_is_sorted(self):
@@ -187,7 +188,8 @@ cdef class Multiplication:
     def prepare(self, cuts, int threads, int64_t dense_from, int64_t merged_up_to):
         cdef int64_t most = self.products.max(), columns = self.p.b.columns
         cdef int64_t listed = min(most, 2 * columns + self.p.b.edges)  # see dense_row
-        self.p.cuts, self.p.tasks, self.threads = <int64_t*>data_of(cuts), len(cuts) - 1, threads
+        self.p.cuts, self.p.tasks = <int64_t*>data_of(cuts), len(cuts) - 1
+        self.team = team_for(threads, lambda: threads)
         self.cuts, self.p.dense_from = cuts, dense_from
         self.p.merged_up_to = merged_up_to if self.p.b_is_sorted else 0
         self.p.dense_bytes = 8 * columns + 64 if most >= dense_from else 0
@@ -208,8 +210,8 @@ cdef class Multiplication:
             np.cumsum(self.word_starts, out=self.word_starts)
             words = np.empty(self.p.word_starts[self.p.b.rows], np.uint64)
             self.p.words = <Word*>data_of(words)
-            run_team(pack_b, &self.p, self.p.b.rows // SURVEYED_ROWS + 1, self.threads)
-        run_team(count_task, &self.p, self.p.tasks, self.threads)
+            run_team(pack_b, &self.p, self.p.b.rows // SURVEYED_ROWS + 1, self.team)
+        run_team(count_task, &self.p, self.p.tasks, self.team)
         self.p.words = NULL
 
     def multiply(
@@ -231,6 +233,6 @@ cdef class Multiplication:
         self.p.room, self.p.is_double = len(values), values.itemsize == 8
         cdef int64_t most = np.diff(starts[self.cuts]).max()
         self.p.held_room = most + min(2 * most, <int64_t>SPARE_HELD)
-        held, counts = np.empty((self.threads, 2, self.p.held_room)), np.full(self.p.tasks, -1)
+        held, counts = np.empty((self.team.threads, 2, self.p.held_room)), np.full(self.p.tasks, -1)
         self.p.held, self.p.counts = <char*>data_of(held), <int64_t*>data_of(counts)
-        run_team(multiply_tasks, &self.p, self.threads, self.threads)
+        run_team(multiply_tasks, &self.p, self.team.threads, self.team)

@@ -1,4 +1,4 @@
-/* What the processor and the OpenMP runtime offer, with or without OpenMP in the build. */
+/* What the processor, the system and the OpenMP runtime offer, with or without OpenMP in the build. */
 #ifndef FUSEDMM_CPU_H
 #define FUSEDMM_CPU_H
 
@@ -25,13 +25,70 @@ static inline int fm_has_avx512(void) { return 0; }
 #include <omp.h>
 #define FM_OPENMP 1
 #define fm_thread_limit() (omp_get_max_threads() < omp_get_thread_limit() ? omp_get_max_threads() : omp_get_thread_limit())
+#define fm_most_threads() omp_get_thread_limit()
 #define fm_bound_processors() (omp_get_proc_bind() == omp_proc_bind_false ? 0 : omp_get_num_procs())
 #else
+#define omp_get_thread_num() 0
 #define FM_OPENMP 0
 #define fm_thread_limit() 1
+#define fm_most_threads() 1
 #define fm_bound_processors() 0
 #endif
 
-#define fm_take_next(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+/* Cython's own `parallel` asks after the GIL, which a thread unknown to Python must not do. */
+static inline void fm_parallel(int threads, void (*body)(void *, int), void *context) {
+#pragma omp parallel num_threads(threads)
+    body(context, omp_get_thread_num());
+}
+
+#include <sched.h>
+#include <stdint.h>
+#include <time.h>
+#include <unistd.h>
+
+static inline int64_t fm_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
+}
+
+/* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
+ * and OpenMP knows the rest. */
+static inline int fm_processors(void) {
+    if (fm_bound_processors()) return fm_bound_processors();
+#ifdef __linux__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+    return (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+#ifdef __linux__
+#include <sys/syscall.h>
+
+#define fm_thread_id() syscall(SYS_gettid)
+#define fm_current_core() sched_getcpu()
+
+/* Lets a thread run wherever the calling one may, but for `core`, which may be -1. */
+static inline void fm_keep_off(int64_t thread_id, int core) {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
+    if (core >= 0 && CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
+    sched_setaffinity(thread_id, sizeof cores, &cores);
+}
+#else
+#define fm_thread_id() 0
+#define fm_current_core() (-1)
+#define fm_keep_off(thread_id, core) ((void)0)
+#endif
+
+/* For a loop that waits on another core. */
+#if defined(__x86_64__)
+#define fm_pause() __builtin_ia32_pause()
+#elif defined(__aarch64__)
+#define fm_pause() __asm__ volatile("yield")
+#else
+#define fm_pause() ((void)0)
+#endif
 
 #endif

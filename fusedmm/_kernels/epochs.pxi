@@ -43,12 +43,6 @@ cdef bint walk_then_run(void* context, Py_ssize_t item, Py_ssize_t thread) noexc
     return run_task(<void*>&walks.run, item, thread)
 
 
-cdef inline double seconds_now() noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    return now.tv_sec + 1e-9 * now.tv_nsec
-
-
 cdef inline char* shifted_back(const void* address, int64_t size) noexcept nogil:
     """Lets a batch's buffer be indexed as if it were the whole graph's."""
     return <char*>(<uintptr_t>address - size)
@@ -65,12 +59,12 @@ cdef class Training:
     cdef int64_t row, batch_size, step_rows
     cdef double step, decay
     cdef uint64_t seed
-    cdef int threads
+    cdef Team team
     cdef Py_ssize_t room
     cdef Job attraction, motion
     cdef Walks walks
     cdef Run moving
-    cdef Share* shares
+    cdef Crew* crew
     cdef char* forces
     cdef char* partials
     cdef list owners
@@ -104,16 +98,15 @@ cdef class Training:
 
         pairs = batch_size * (job.matrix.edges / <double>len(Z) + negatives + ROW_COST)
         useful = int(pairs * max(job.width, 16) / BATCH_ELEMENTS_PER_THREAD)
-        self.threads = min(useful, thread_limit()) if useful > 1 else 1
-        self.shares = <Share*>self.new_array(self.threads, sizeof(Share))
+        self.team = team_for(min(useful, INT32_MAX), thread_limit)
         self.room = most_tasks(BATCH_TASKS, 1)
         self.step_rows = max(
             STEP_TASK_ELEMENTS // (max(job.width, 16) * (negatives + 1)) + 1,
             batch_size // self.room + 1,
         )
         self.owners += [
-            start_run(&self.walks.run, kernels.ROWS, job, self.threads, self.room),
-            start_run(&self.moving, kernels.STEP, &self.motion, self.threads, self.room),
+            start_run(&self.walks.run, kernels.ROWS, job, self.team.threads, self.room),
+            start_run(&self.moving, kernels.STEP, &self.motion, self.team.threads, self.room),
         ]
         self.partials = self.new_array(self.room, self.walks.run.kernel.partial_bytes(job))
 
@@ -143,13 +136,13 @@ cdef class Training:
         if self.walks.visits != NULL:
             self.walks.first_edge, self.walks.seed = first_edge, seed
             job.matrix.indices.data = shifted_back(self.walks.visits, 8 * first_edge)
-            return work_together(walk_then_run, &self.walks, count, self.threads, self.shares)
-        if not work_together(run_task, run, count, self.threads, self.shares):
+            return work_together(walk_then_run, &self.walks, count, self.team, self.crew)
+        if not work_together(run_task, run, count, self.team, self.crew):
             return False
         combine_split_rows(run, count)
         return True
 
-    cdef void move(self, int64_t end, uint64_t seed) noexcept nogil:
+    cdef bint move(self, int64_t end, uint64_t seed) noexcept nogil:
         cdef Job* job = &self.motion
         cdef Py_ssize_t k, count = 0, size = job.x.stride
         cdef int64_t row = self.row
@@ -164,22 +157,25 @@ cdef class Training:
             count += 1
         job.out = self.attraction.out
         job.scale = self.step * pow(self.decay, <double>self.epoch)
-        work_together(run_task, &self.moving, count, self.threads, self.shares)
+        return work_together(run_task, &self.moving, count, self.team, self.crew)
 
     def advance(self, int64_t epochs, double seconds):
         """Train until that many epochs are done, or time is up. False if the graph is broken."""
         cdef int64_t end, vertices = self.attraction.matrix.rows
-        cdef double deadline = seconds_now() + seconds
+        cdef int64_t deadline = nanoseconds() + <int64_t>(1e9 * seconds)
         cdef bint is_sound = True
         cdef uint64_t seed
+        self.crew = crew_for(self.team)
         with nogil:
-            while self.epoch < epochs and seconds_now() < deadline:
+            while self.epoch < epochs and nanoseconds() < deadline:
                 end = min(self.row + self.batch_size, vertices)
                 seed = split_mix(split_mix(self.seed, self.epoch), self.row)
                 is_sound = self.attract(end, split_mix(seed, 0))
+                is_sound = is_sound and self.move(end, split_mix(seed, 1))
                 if not is_sound:
                     break
-                self.move(end, split_mix(seed, 1))
                 self.row = end % vertices
                 self.epoch += end == vertices
+            finish_with(self.crew)
+        raise_if_interrupted()
         return is_sound

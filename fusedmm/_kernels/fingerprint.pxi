@@ -46,5 +46,5 @@ def fingerprint(cnp.ndarray array, thread_limit):
     cdef Hashing hashing
     hashing.data, hashing.size = cnp.PyArray_BYTES(flat), flat.nbytes
     hashing.hashes = <uint64_t*>cnp.PyArray_DATA(hashes)
-    run_team(hash_item, &hashing, items, min(items // 2, thread_limit()) if items > 3 else 1)
+    run_team(hash_item, &hashing, items, team_for(items // 2, thread_limit))
     return array.dtype, (<object>array).shape, (<object>array).strides, hashes.tobytes()

@@ -8,6 +8,7 @@ cdef struct Host:
 
 cdef enum:
     TABLE_BYTES = (WINDOW_ROOM * 8 // CACHE_LINE + 1) * CACHE_LINE
+    UNWATCHED_WORK = 1 << 22
 
 
 cdef inline size_t softmax_table_bytes(const Job* job) noexcept nogil:
@@ -97,6 +98,7 @@ cdef bint run_generated(const Job* job, const Task* task, char* scratch) noexcep
     cdef fm_block* shown = &host.shown
     cdef char* room = scratch + (sizeof(Host) // CACHE_LINE + 1) * CACHE_LINE
     cdef Step step
+    cdef int64_t unwatched = 0
     host.job = job
     shown.operands, shown.stops, shown.softmax = job.operands, host.block.stops, lend_softmax
     shown.ahead = stages.ahead if job.prefetches else 0
@@ -119,6 +121,11 @@ cdef bint run_generated(const Job* job, const Task* task, char* scratch) noexcep
         show_block(host, room)
         if not stages.run(shown):
             return False
+        unwatched += host.block.edges * stages.work
+        if unwatched > UNWATCHED_WORK:  # a costly function may have few tasks
+            if not job.keep_going():
+                return False
+            unwatched = 0
 
 
 cdef void combine_generated(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:

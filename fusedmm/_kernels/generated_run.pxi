@@ -16,7 +16,7 @@ cdef int64_t generated_task_cost(const Job* job) noexcept:
     return max(cost, total_cost(&job.matrix) // tasks + 1)
 
 
-cdef list place_operands(Job* job, fm_rows* operands, list arrays, int threads):
+cdef list place_operands(Job* job, fm_rows* operands, list arrays, Team team):
     """Decide on prefetching and aligned copies. Return the copies' workspaces."""
     cdef Py_ssize_t k, row_bytes, gathered_bytes = 0, gathered = 0
     cdef fm_table table
@@ -35,7 +35,7 @@ cdef list place_operands(Job* job, fm_rows* operands, list arrays, int threads):
             gathered, gathered_bytes = gathered + 1, gathered_bytes + row_bytes
             job.prefetches |= pays_to_prefetch(job, gathered_bytes)
             if pays_to_align(job, row_bytes):
-                workspaces.append(aligned_copy(&job.y, job.matrix.columns, row_bytes, threads))
+                workspaces.append(aligned_copy(&job.y, job.matrix.columns, row_bytes, team))
                 operands[table.operand] = fm_rows(job.y.data, job.y.stride)
     if gathered != 1:
         job.y = Rows(NULL, 1)
@@ -57,18 +57,18 @@ def run_generated(
     job.stages, job.second = <const fm_stages*>stages, &job
     job.width, job.heads = max(job.stages.carry_width, 1), max(job.stages.heads, 1)
     job.aop, job.out_is_real = <AOp>job.stages.aop, job.stages.out_is_real
-    job.notes = rows_of(notes)
+    job.notes, job.keep_going = rows_of(notes), keep_going
     if inner is not None:
         set_part(&job, inner, structure)
 
     cdef int64_t cost = generated_task_cost(&job)
-    cdef int threads = team_size(&job, cost, thread_limit)
+    cdef Team team = team_for_job(&job, cost, thread_limit)
     totals = np.empty((most_tasks(total_cost(&job.matrix), cost), job.stages.total_bytes), np.uint8)
     job.totals = cnp.PyArray_BYTES(totals)
     owner = aligned_bytes(len(arrays) * sizeof(fm_rows), <char**>&operands)  # no-cython-lint
     job.operands, job.operand_count = operands, len(arrays)
-    workspaces = place_operands(&job, operands, arrays, threads)
-    cdef Py_ssize_t tasks = run_job(kernel, &job, cost, threads, None)
+    workspaces = place_operands(&job, operands, arrays, team)
+    cdef Py_ssize_t tasks = run_job(kernel, &job, cost, team, None)
     for workspace in workspaces:
         return_workspace(workspace)
     return totals[:tasks] if tasks else None

@@ -96,6 +96,7 @@ cdef struct Job:
     const fm_rows* operands
     Py_ssize_t operand_count
     char* totals  # one row for each task
+    bint (*keep_going)() noexcept nogil  # False once the call is interrupted
 
 cdef struct Task:
     # Whole rows, or a piece of one long row.

@@ -75,20 +75,20 @@ cdef bint copy_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
     return True
 
 
-cdef tuple aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, int threads):
+cdef tuple aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, Team team):
     """Repoint `operand` at a copy whose rows start on cache lines; return its workspace."""
     cdef Copy copy
     copy.source = operand[0]
     copy.target.stride = (row_bytes + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
     copy.rows, copy.row_bytes, copy.item_rows = rows, row_bytes, COPY_ITEM_BYTES // row_bytes + 1
     workspace = borrow_workspace(rows * copy.target.stride, &copy.target.data)
-    run_team(copy_rows, &copy, (rows + copy.item_rows - 1) // copy.item_rows, threads)
+    run_team(copy_rows, &copy, (rows + copy.item_rows - 1) // copy.item_rows, team)
     operand[0] = copy.target
     return workspace
 
 
-cdef tuple align_y(Job* job, cnp.ndarray y, int threads):
+cdef tuple align_y(Job* job, cnp.ndarray y, Team team):
     """Give the job an aligned copy of y if that pays, and return its workspace."""
     if y is None or not pays_to_align(job, job.width * cnp.PyArray_ITEMSIZE(y)):
         return None
-    return aligned_copy(&job.y, job.matrix.columns, job.width * cnp.PyArray_ITEMSIZE(y), threads)
+    return aligned_copy(&job.y, job.matrix.columns, job.width * cnp.PyArray_ITEMSIZE(y), team)

@@ -6,6 +6,7 @@ cdef enum:
     TARGET_TASKS = 512  # also bounds the memory for the partial results of split rows
     MIN_TASK_ELEMENTS = 65536
     MIN_TASK_COST = 128
+    MAX_TASK_ELEMENTS = 1 << 26  # Ctrl-C is seen between tasks
 
 
 cdef inline int64_t total_cost(const Matrix* matrix) noexcept nogil:
@@ -17,7 +18,8 @@ cdef inline int64_t smallest_cost(Py_ssize_t width) noexcept nogil:
 
 
 cdef inline int64_t task_cost(const Matrix* matrix, Py_ssize_t width) noexcept nogil:
-    return max(smallest_cost(width), total_cost(matrix) // TARGET_TASKS)
+    cdef int64_t most = MAX_TASK_ELEMENTS // max(width, 16)
+    return max(smallest_cost(width), min(total_cost(matrix) // TARGET_TASKS, most))
 
 
 cdef inline Py_ssize_t most_tasks(int64_t total, int64_t cost) noexcept nogil:

@@ -12,7 +12,7 @@ cdef struct WrittenCall:
 
 def run_written(
     uintptr_t entry, uintptr_t layout, tuple tasks, cnp.ndarray x, cnp.ndarray y, cnp.ndarray out,
-    int64_t shared_bytes, int64_t scratch_bytes, int threads, cnp.ndarray memory=None,
+    int64_t shared_bytes, int64_t scratch_bytes, thread_limit, cnp.ndarray memory=None,
 ):
     """Run each phase's tasks. The arrays are contiguous, and the sizes whole cache lines.
 
@@ -22,12 +22,13 @@ def run_written(
         <const void*>layout, data_of(x), data_of(y), data_of(out), <char*>data_of(memory), NULL,
         scratch_bytes, 0,
     )
+    cdef Team team = team_for(max(tasks), thread_limit)
     workspace = None
     if memory is None and shared_bytes + scratch_bytes:
-        workspace = borrow_workspace(shared_bytes + threads * scratch_bytes, &call.shared)
+        workspace = borrow_workspace(shared_bytes + team.threads * scratch_bytes, &call.shared)
     call.scratch = call.shared + shared_bytes
     for count in tasks:
         if count:
-            run_team(<Work>entry, &call, count, min(threads, count))
+            run_team(<Work>entry, &call, count, team)
         call.phase += 1
     return_workspace(workspace)

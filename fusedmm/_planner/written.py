@@ -134,18 +134,17 @@ class Converted:
         self._address = ctypes.addressof(self._layout)
 
     def run(
-        self, X: Array, Y: Array, out: Array, threads: int, memory: Array | None = None
+        self, X: Array, Y: Array, out: Array, limit: Callable[[], int], memory: Array | None = None
     ) -> None:
         _kernels.driver.run_written(
             self._entry, self._address, self.tasks, X, Y, out, self.shared_bytes,
-            self.scratch_bytes, threads, memory,
+            self.scratch_bytes, limit, memory,
         )  # fmt: skip
 
     def fill(self, X: Array, Y: Array, out: Array, limit: Callable[[], int]) -> None:
         is_plain = out.flags.c_contiguous and _kernels.driver.starts_a_line(out)
         target, y = out if is_plain else aligned(out.shape, out.dtype), np.ascontiguousarray(Y)
-        threads = limit() if max(self.tasks) > 1 else 1
-        self.run(y if X is Y else np.ascontiguousarray(X), y, target, threads)
+        self.run(y if X is Y else np.ascontiguousarray(X), y, target, limit)
         if target is not out:
             out[...] = target
 

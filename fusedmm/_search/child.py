@@ -21,6 +21,7 @@ import numpy as np
 
 from .._aggregation import fusedmm
 from .._codegen.compiler import CompilerError
+from .._kernels import driver
 from .._plan import Plan
 from .._planner.tuner import Arena, gain_of
 from .._planner.written import Outcome, library_of, matrix_arrays
@@ -170,7 +171,9 @@ def _seconds_of(call: Callable[[], object]) -> float:
 
 def _verdict_on(trial: _Trial) -> Verdict:
     try:
+        driver.adapt_threads(False)  # or a race might never show
         converting = trial.check()
+        driver.adapt_threads(True)
         return Verdict("", *trial.race(), converting)
     except CompilerError as error:
         kept = "It has a global or static variable. " * ("discarded section" in str(error))

@@ -88,7 +88,7 @@ class Rig:
         kernel, out = self.converted, self._output("Z", shape, Y.dtype)
         size = kernel.shared_bytes + threads * kernel.scratch_bytes
         memory = self._output("shared or scratch", (size,), _BYTES)
-        kernel.run(self._input("X", X), self._input("Y", Y), out, threads, memory)
+        kernel.run(self._input("X", X), self._input("Y", Y), out, lambda: threads, memory)
         for name in ("Z", "shared or scratch"):
             self.buffers[name].check_margins(name)
         return out.copy()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _devices
 from .._dtypes import BFLOAT16_BITS
+from .._kernels import driver
 from .._tensors import check_device
 from .._threads import thread_limit
 from .._typing import Array
@@ -51,7 +52,7 @@ def tensor(result: Array) -> Tensor:
 
 
 def threads() -> Callable[[], int]:
-    return thread_limit(torch.get_num_threads())
+    return driver.CallersTeam(thread_limit(torch.get_num_threads()))
 
 
 def real_dtype(element: torch.dtype) -> torch.dtype:
