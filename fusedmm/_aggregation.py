@@ -3,17 +3,22 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike
 
 from ._dense import as_features, check_out, check_same_width, edge_values, heads_of
 from ._devices import also_on_gpu
 from ._dtypes import has_kernel, kernel_dtype, result_dtype
-from ._kernels import driver
+from ._kernels import driver, kernels_for
 from ._launch import launch
 from ._pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
 from ._sparse import Snapshot, Sparse, as_sparse
 from ._threads import thread_limit
 from ._typing import Array, SciPySparse
+
+_SUM = SPMM_PATTERNS["sum"]
+_CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
 
 
 @also_on_gpu
@@ -74,6 +79,9 @@ def spmm(
     """
     pattern = spmm_pattern(reduce)
     limit = thread_limit(workers)
+    is_product = pattern is _SUM and weighted is True and values is None and out is None
+    if is_product and (product := by_shortcut(A, X, limit)) is not None:
+        return product
     sparse = as_sparse(A, limit)
     x = as_features(X, "X", sparse, 1, (1, 2, 3))
     weights = edge_values(sparse, weighted, values, x.shape[1] if x.ndim > 1 else None)
@@ -111,9 +119,21 @@ def spmv(
     array([20., 31.])
     """
     limit = thread_limit(workers)
+    is_vector = type(x) is np.ndarray and x.ndim == 1
+    if is_vector and out is None and (product := by_shortcut(A, x, limit)) is not None:
+        return product
     sparse = as_sparse(A, limit)
     vector = as_features(x, "x", sparse, 1, (1,))
-    return _aggregated(sparse, vector, "x", SPMM_PATTERNS["sum"], sparse.data, None, out, limit)
+    return _aggregated(sparse, vector, "x", _SUM, sparse.data, None, out, limit)
+
+
+def by_shortcut(A: object, X: object, limit: Callable[[], int]) -> Array | None:
+    """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
+    if type(A) in _CSR_TYPES:
+        return driver.csr_product(A, X, kernels_for, limit)
+    if isinstance(A, Snapshot) and A._sparse.planner is not None:
+        return A._sparse.planner.repeats(X, limit)
+    return None
 
 
 def _aggregated(

@@ -7,9 +7,11 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ._dtypes import FLOAT32, is_half
+from ._dtypes import FLOAT32, is_half, native
+from ._kernels import copied
 from ._planner.planner import Planner, Structure
-from ._sparse import Sparse, from_coordinates
+from ._sparse import Sparse
+from ._threads import default_threads
 from ._typing import Array
 
 _by_number: "weakref.WeakValueDictionary[int, Graph]" = weakref.WeakValueDictionary()
@@ -24,26 +26,26 @@ def _frozen(array: Array) -> Array:
 
 def _stored_values(data: Array) -> Array:
     """A copy in a dtype that SciPy's matrices can hold."""
-    return _frozen(data.astype(FLOAT32 if is_half(data.dtype) else data.dtype.newbyteorder("=")))
-
-
-def _narrowest(indices: Array, highest: int) -> Array:
-    return _frozen(indices.astype(np.int32 if highest < 2**31 else np.int64))
-
-
-def _snapshot(A: Sparse, data: Array) -> Sparse:
-    A.check()
-    highest = max(A.nnz, *A.shape)
-    edge_ids = A.edge_ids
-    in_order = edge_ids is None or bool((edge_ids[1:] > edge_ids[:-1]).all())
-    return Sparse(
-        A.shape,
-        A.nnz,
-        _narrowest(A.indptr, highest),
-        _narrowest(A.indices, highest),
-        data,
-        None if edge_ids is None or in_order else _narrowest(edge_ids, highest),
+    return _frozen(
+        copied(data, FLOAT32 if is_half(data.dtype) else native(data.dtype), default_threads)
     )
+
+
+def _rises(ids: Array) -> bool:
+    return all((some[1:] > some[:-1]).all() for some in (ids[:1024], ids))  # nearly all fail early
+
+
+def _snapshot(A: Sparse, data: Array, is_ours: bool = False) -> Sparse:
+    """Of a checked matrix. Arrays that are ours need no copy."""
+    dtype = np.dtype(np.int32 if max(A.nnz, *A.shape) < 2**31 else np.int64)
+
+    def kept(indices: Array) -> Array:
+        is_ready = is_ours and indices.dtype == dtype
+        return _frozen(indices if is_ready else copied(indices, dtype, default_threads))
+
+    edge_ids = A.edge_ids
+    order = None if edge_ids is None or _rises(edge_ids) else kept(edge_ids)
+    return Sparse(A.shape, A.nnz, kept(A.indptr), kept(A.indices), data, order)
 
 
 class _Owner(bytearray):
@@ -67,6 +69,7 @@ class Graph:
 
     @classmethod
     def copy_of(cls, A: Sparse) -> "Graph":
+        A.check()
         return cls(_snapshot(A, _stored_values(A.data)), [])
 
     def with_values(self, values: Array) -> "Graph":
@@ -97,9 +100,7 @@ class Graph:
     def _transpose(self) -> "Graph":
         (m, n), data, planner = self.sparse.shape, self.sparse.data, self.sparse.planner
         if not self._transposes:
-            rows, columns = self.sparse.coordinates()
-            flipped = from_coordinates((n, m), columns, rows, data)
-            self._transposes.append(_snapshot(flipped, np.empty(0)))
+            self._transposes.append(_snapshot(self.sparse.transposed(), np.empty(0), is_ours=True))
         shared = self._transposes[0]
         sparse = dataclasses.replace(shared, data=data, planner=None)
         if planner is not None:

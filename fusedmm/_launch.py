@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ._dtypes import FLOAT32, name_of, real_dtype
+from ._dtypes import FLOAT32, name_of, real_dtype, result_dtype
 from ._kernels import driver, kernels_for
 from ._pattern import SPMM_PATTERNS, AOp, Pattern, ROp
 from ._planner.layouts import Part
@@ -23,8 +23,6 @@ _Maybe = TypeVar("_Maybe", Array, Array | None)
 _PRODUCT = SPMM_PATTERNS["sum"]._codes
 _BY_ROW = ("ROWS", "VECTOR")  # these need no edge's id but to find its value
 _FAMILIES = {"VECTOR": "vector", "ROWS": "sum", "EDGES": "dots", "ATTENTION": "attention"}
-# These prefetch by themselves, and do so little for an edge or step that tasks must be longer.
-_STREAMING_TASK_COSTS = {"VECTOR": 16384, "SLICES": 4096, "DIAGONALS": 4096}
 
 
 def plain_rows(features: _Maybe, dtype: DType) -> _Maybe:
@@ -154,16 +152,17 @@ class _Call:
 
     def run(
         self, A: Sparse | Part, limit: Callable[[], int], indices_copy: Array | None,
-        prefetch: int | None = None,
+        prefetch: int | None = None, repeats: driver.Repeats | None = None,
     ) -> bool:  # fmt: skip
         kernels = kernels_for(self.element)
         kernel, inner = getattr(kernels, self.kernel), None
         if type(A) is Part:
             kernel, inner = kernels.PLACED if A.is_placed else kernel, kernel
-        least_cost = _STREAMING_TASK_COSTS.get(self.kernel, 0)
+        least_cost = driver.STREAMING_TASK_COSTS.get(self.kernel, 0)
         return driver.run(
             kernel, A, self.pattern._codes, self.x, self.y, self.values, self.out, self.heads,
             limit, indices_copy, self.extras, inner, 0 if least_cost else prefetch, least_cost,
+            repeats,
         )  # fmt: skip
 
 
@@ -219,19 +218,25 @@ def launch(
         return
 
     work = None if A.planner is None else call.work(is_product and is_own)
-    if A.planner and work and (layout := A.planner.layout_for(work)):
+    repeats = None
+    if A.planner and work and work.is_product and not may_be_written and element.itemsize > 2:
+        # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
+        repeats = A.planner.repeats if result_dtype((element,), A.data.dtype) == element else None
+    if A.planner and work and (layout := A.planner.layout_for(work, thread_limit)):
+        if layout.strategy.column_block or layout.strategy.feature_tile:
+            repeats = None
         if indices_copy is not None:
             indices_copy[...] = A.indices
         for piece, part in call.pieces(layout):
             if is_own and values is not None and kernel in _BY_ROW:
-                part, piece.values = A.planner.with_values(part, values, work)
-            is_sound = piece.run(part, thread_limit, None, layout.strategy.prefetch)
+                part, piece.values = A.planner.with_values(part, A, work, thread_limit)
+            is_sound = piece.run(part, thread_limit, None, layout.strategy.prefetch, repeats)
             assert is_sound, "a plan's structure has been checked"
     else:
         if A.by_row is not None and kernel in _BY_ROW and (values is None or is_own):
             A = A.by_row
             call.values = _readable(A.data) if is_own else None
-        if not call.run(A, thread_limit, indices_copy):
+        if not call.run(A, thread_limit, indices_copy, None, repeats):
             A.check()
             raise changed_meanwhile()
     deliver(target, out)

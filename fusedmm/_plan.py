@@ -20,6 +20,7 @@ from ._planner.written import Outcomes, Written
 from ._schedule import Schedule, as_schedule
 from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
 from ._spgemm import spgemm
+from ._threads import default_threads
 from ._typing import Array, SciPySparse
 
 _PICKLE_VERSION = 2  # 1 had no schedule and no tuning
@@ -165,6 +166,8 @@ class Plan(Snapshot, LinearOperator):
         return report.explanation(self._sparse, self._planner)
 
     def __matmul__(self, other: Any) -> Any:
+        if (product := self._planner.repeats(other, default_threads)) is not None:
+            return product
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
     # LinearOperator would take a sparse row or column for a vector, and knows no GPU.
@@ -178,6 +181,12 @@ class Plan(Snapshot, LinearOperator):
 
     def _matmat(self, X: Any) -> Any:
         return spgemm(self, cast(SciPySparse, X)) if _is_sparse(X) else spmm(self, X)
+
+    def matvec(self, x: Any) -> Any:
+        """``P @ x`` for `x` of shape (n,) or (n, 1). The solvers call this."""
+        is_vector = type(x) is np.ndarray and x.ndim == 1
+        product = self._planner.repeats(x, default_threads) if is_vector else None
+        return super().matvec(x) if product is None else product
 
     def _matvec(self, x: Array) -> Array:
         return spmm(self, x)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ._planner.planner import Planner
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_UNSIGNED = {_INT32: np.uint32, _INT64: np.uint64}
 _INT32_MAX = 2**31 - 1
 _CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 
@@ -77,6 +78,14 @@ class Sparse:
         ordered_rows[self.edge_ids] = rows
         ordered_columns[self.edge_ids] = self.indices
         return ordered_rows, ordered_columns
+
+    def transposed(self) -> "Sparse":
+        """Of a checked matrix, with the same edge order."""
+        shape = self.shape[1], self.shape[0]
+        if self.edge_ids is None:
+            return _grouped(shape, self.indices, self.indptr, True, self.data, default_threads)
+        rows, columns = self.coordinates()
+        return from_coordinates(shape, columns, rows, self.data)
 
     def csr_like(self, data: Array, indices: Array) -> scipy.sparse.csr_array:
         """A CSR array of `data` and a copy of the indices, both of which it takes over."""
@@ -207,7 +216,9 @@ def _grouped(
     shape: tuple[int, int], rows: Array, columns: Array, is_compressed: bool, data: Array,
     limit: Callable[[], int],
 ) -> Sparse:  # fmt: skip
-    dtype = np.result_type(rows, columns, _INT64 if len(columns) > _INT32_MAX else _INT32)
+    dtype = np.result_type(
+        rows, columns, _INT64 if max(len(rows), len(columns)) > _INT32_MAX else _INT32
+    )
     rows, columns = np.require(rows, dtype, ["C", "A"]), np.require(columns, dtype, ["C", "A"])
     grouped = group_by_row(shape[0], rows, columns, is_compressed, limit)
     if grouped is None:
@@ -261,13 +272,18 @@ def check_indptr(indptr: Array) -> None:
 
 
 def check_range(indices: Array, size: int, axis: str) -> None:
-    if len(indices):
-        lowest, highest = int(indices.min()), int(indices.max())
-        if lowest < 0 or highest >= size:
-            raise ValueError(
-                f"A has {axis} index {lowest if lowest < 0 else highest}, which is out of range; "
-                f"expected 0 <= index < {size}"
-            )
+    if len(indices) == 0:
+        return
+    # As unsigned numbers, negative indices are too high, so one maximum checks both ends.
+    unsigned = _UNSIGNED.get(indices.dtype)
+    if unsigned and int(indices.view(unsigned).max()) < min(size, 2 ** (8 * indices.itemsize - 1)):
+        return
+    lowest, highest = int(indices.min()), int(indices.max())
+    if lowest < 0 or highest >= size:
+        raise ValueError(
+            f"A has {axis} index {lowest if lowest < 0 else highest}, which is out of range; "
+            f"expected 0 <= index < {size}"
+        )
 
 
 def _check_convertible(A: Any) -> None:

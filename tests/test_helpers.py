@@ -76,13 +76,16 @@ print(os.sched_getaffinity(0) == allowed, os.sched_getaffinity(helper) <= allowe
 def test_pytorch_lends_its_own_team():
     pytest.importorskip("torch")
     code = """
-        import os, numpy as np, scipy.sparse as sp, torch, fusedmm.torch as ft
+        import os, time, numpy as np, scipy.sparse as sp, torch, fusedmm, fusedmm.torch as ft
         torch.set_num_threads(2)
         torch.ones(10**7).exp()
-        before = len(os.listdir("/proc/self/task"))
-        ft.spmm(sp.csr_array(np.ones((300, 1000))), torch.ones(1000, 32))
+        idle = len(os.listdir("/proc/self/task"))
+        P = fusedmm.plan(sp.csr_array(np.ones((300, 1000))))
+        while len(os.listdir("/proc/self/task")) > idle:  # the crew that copied the matrix
+            time.sleep(0.01)
+        ft.spmm(P, torch.ones(1000, 32))
         runtimes = {line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}
-        print(len(os.listdir("/proc/self/task")) - before, len(runtimes))
+        print(len(os.listdir("/proc/self/task")) - idle, len(runtimes))
     """
     started, runtimes = map(int, printed_by(code).split())
     assert started < runtimes  # a wheel brings a runtime of its own

@@ -16,16 +16,18 @@ from .._typing import Array
 from .graph import COLUMN
 from .passes import Pass
 
-LayOut = Callable[[Pass], Layout | None]
+LayOut = Callable[[Pass, Callable[[], int]], Layout | None]
 
 
-def _layout(planner: Planner, schedule: Schedule | None, work: Pass) -> Layout | None:
+def _layout(
+    planner: Planner, schedule: Schedule | None, work: Pass, limit: Callable[[], int]
+) -> Layout | None:
     how = work.results[0].how
     family = {"edges": "dots", "softmax": "attention"}.get(how)
     width = sum(leaf.size for leaf in work.inputs if leaf.side == COLUMN)
     family = family or family_of(False, how in ("max", "min"))
     described = Work(family, width, name_of(work.element), is_function=True)
-    return planner.layout_for(described, schedule) if width else None
+    return planner.layout_for(described, limit, schedule) if width else None
 
 
 def layouts_of(A: Sparse, schedule: Schedule | None) -> LayOut | None:

@@ -63,7 +63,7 @@ class Executable:
             return
         kernel, stages = kernels_for(work.element).GENERATED, self._addresses[id(work)]
         arrays = [*inputs, *outputs] if notes is None else [*inputs, *outputs, notes]
-        if lay_out and (layout := lay_out(work)):
+        if lay_out and (layout := lay_out(work, limit)):
             totals = column_blocks.run(work, layout, stages, arrays, limit)
         else:
             totals = driver.run_generated(kernel, A, stages, arrays, notes, limit)

@@ -25,8 +25,9 @@ from .._dtypes import name_of
 
 try:
     from . import _driver as driver
+    from . import _slices as slices
     from . import _structure as structure
-    from ._sort import group_by_row, reordered
+    from ._sort import copied, group_by_row, reordered
     from ._spgemm import Multiplication
 except ImportError as error:
     raise ImportError(
@@ -37,11 +38,13 @@ except ImportError as error:
 __all__ = [
     "INSTRUCTION_SETS",
     "Multiplication",
+    "copied",
     "driver",
     "group_by_row",
     "instruction_set",
     "kernels_for",
     "reordered",
+    "slices",
     "structure",
 ]
 

@@ -9,6 +9,7 @@ from .._typing import Array, DType
 
 HAS_OPENMP: bool
 BUILT_SETS: list[str]
+STREAMING_TASK_COSTS: dict[str, int]
 
 def cpu_instruction_sets() -> list[str]: ...
 def openmp_limit() -> int: ...
@@ -33,7 +34,14 @@ def run(
     inner: object = None,
     prefetch: int | None = None,
     least_task_cost: int = 0,
+    repeats: Repeats | None = None,
 ) -> bool: ...
+def csr_product(
+    A: object,
+    given: object,
+    kernels_for: Callable[[DType], ModuleType],
+    thread_limit: Callable[[], int],
+) -> Array | None: ...
 def run_generated(
     kernel: object,
     structure: Sparse | Part,
@@ -62,6 +70,9 @@ def run_limit(
     thread_limit: Callable[[], int],
     prefetch_distance: int,
 ) -> None: ...
+
+class Repeats:
+    def __call__(self, x: object, thread_limit: Callable[[], int]) -> Array | None: ...
 
 class CallersTeam:
     def __init__(self, thread_limit: Callable[[], int]) -> None: ...

@@ -58,6 +58,11 @@ BUILT_SETS = FM_BUILT_SETS.decode("ascii").split()
 
 cdef enum:
     TASKS_PER_THREAD = 2  # with less, waking a thread costs more than it saves
+    VECTOR_TASK_COST = 8192
+
+# These prefetch by themselves, and do so little for an edge or step that tasks must be longer.
+# A slice of whole rows, or of diagonals, must be under two tasks.
+STREAMING_TASK_COSTS = {"VECTOR": VECTOR_TASK_COST, "SLICES": 1536, "DIAGONALS": 2560}
 
 
 def cpu_instruction_sets():
@@ -207,10 +212,34 @@ cdef int set_part(Job* job, kernel, part) except -1:
     return 0
 
 
+cdef bint run_aligned(
+    kernel, Job* job, cnp.ndarray y, int64_t least_task_cost, thread_limit,
+    cnp.ndarray indices_copy, cnp.ndarray second_y=None,
+) except -1:
+    cdef Job* second = <Job*>job.second
+    cdef Py_ssize_t width = job.width if second == NULL else max(job.width, second.width)
+    cdef int64_t cost = max(task_cost(&job.matrix, width), least_task_cost)
+    cdef Team team = team_for_job(job, cost, thread_limit)
+    cdef bint shares_y = second != NULL and reads_same_y(job, second)
+    workspace = align_y(job, y, team)
+    second_workspace = None
+    if shares_y:
+        second.y = job.y
+    elif second != NULL:
+        second_workspace = align_y(second, second_y, team)
+    succeeded = run_job(kernel, job, cost, team, indices_copy) > 0
+    return_workspace(workspace)
+    return_workspace(second_workspace)
+    return succeeded
+
+
+include "shortcuts.pxi"
+
+
 def run(
     kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
     cnp.ndarray out, Py_ssize_t heads, thread_limit, cnp.ndarray indices_copy, extras,
-    inner=None, prefetch=None, int64_t least_task_cost=0,
+    inner=None, prefetch=None, int64_t least_task_cost=0, Repeats repeats=None,
 ):
     """Run `kernel` and return False if the structure is broken.
 
@@ -220,6 +249,7 @@ def run(
 
     With `inner`, the structure is a part of a layout, and that is the kernel for PLACED to run.
     `prefetch` is a distance of at most 128 edges; 0 is off, and None decides by the matrix.
+    `repeats` is to remember the job, which must be all of a plan's product with y.
     """
     cdef Job job, second
     memset(&job, 0, sizeof(job))
@@ -229,24 +259,14 @@ def run(
     if inner is not None:
         set_part(&job, inner, structure)
     set_operands(&job, x, y, values, out, prefetch)
-    cdef Py_ssize_t width = job.width
     if extras is not None:
         set_extras(&job, &second, extras, prefetch)
-        width = max(width, second.width)
-
-    cdef int64_t cost = max(task_cost(&job.matrix, width), least_task_cost)
-    cdef Team team = team_for_job(&job, cost, thread_limit)
-    cdef bint shares_y = extras is not None and reads_same_y(&job, &second)
-    workspace = align_y(&job, y, team)
-    second_workspace = None
-    if shares_y:
-        second.y = job.y
-    elif extras is not None:
-        second_workspace = align_y(&second, extras.y, team)
-    succeeded = run_job(kernel, &job, cost, team, indices_copy) > 0
-    return_workspace(workspace)
-    return_workspace(second_workspace)
-    return succeeded
+    if repeats is not None:
+        part = None if inner is None else structure
+        owners = part, structure.indptr, structure.indices, structure.edge_ids, values
+        repeats.note(kernel, &job, least_task_cost, y, owners)
+    second_y = None if extras is None else extras.y
+    return run_aligned(kernel, &job, y, least_task_cost, thread_limit, indices_copy, second_y)
 
 
 def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_distance):

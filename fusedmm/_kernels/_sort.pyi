@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from .._typing import Array
+from .._typing import Array, DType
 
 def group_by_row(
     row_count: int,
@@ -10,3 +10,4 @@ def group_by_row(
     thread_limit: Callable[[], int],
 ) -> tuple[Array, Array, Array] | None: ...
 def reordered(values: Array, ids: Array, thread_limit: Callable[[], int]) -> Array: ...
+def copied(array: Array, dtype: DType, thread_limit: Callable[[], int]) -> Array: ...

@@ -1,8 +1,9 @@
 """Groups edges by row: a stable counting sort, in which each thread takes one run of the edges."""
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
 
-from ._driver cimport Team, data_of, run_team, team_for
+from ._driver cimport Team, data_of, keep_going, run_team, team_for
 from .job cimport Indices, index_at
 
 import numpy as np
@@ -18,6 +19,8 @@ cdef enum:
     EDGES_PER_THREAD = 32768
     AHEAD = 16
     GATHERED_EDGES = 16384  # in one item
+    COPIED_BYTES = 262144  # likewise
+    WATCHED_EDGES = 1 << 18  # between looks at Ctrl-C
 
 cdef struct Sort:
     int64_t rows, edges, lines, runs
@@ -37,7 +40,7 @@ cdef inline bint count_as(const Sort* sort, Py_ssize_t run, index* counts) noexc
     counts += run * sort.rows
     for e in range(sort.edges * run // sort.runs, sort.edges * (run + 1) // sort.runs):
         row = rows[e]
-        if row >= row_count:
+        if row >= row_count or (e % WATCHED_EDGES == 0 and not keep_going()):
             return False
         counts[row] += 1
     return True
@@ -83,6 +86,8 @@ cdef inline bint scatter_as(const Sort* sort, Py_ssize_t run, index* places) noe
             place = places[row] if row < row_count else edges
             if place >= edges:
                 return False  # another thread changed the matrix
+            if e % WATCHED_EDGES == 0 and not keep_going():
+                return False
             places[row] = <index>place + 1
             indices[place], edge_ids[place] = <index>line if lines else columns[e], <index>e
         first, line = max(first, stop), line + 1
@@ -145,7 +150,7 @@ cdef inline void gather_as(const Gather* g, Py_ssize_t item, index* target) noex
     cdef int64_t e, end = min((item + 1) * <int64_t>GATHERED_EDGES, g.edges)
     for e in range(item * GATHERED_EDGES, end):
         prefetch(source + index_at(ids, min(e + 2 * AHEAD, end - 1)), False)
-        target[e] = source[max(index_at(ids, e), 0)]
+        target[e] = source[index_at(ids, e)]
 
 
 cdef bint gather(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
@@ -158,7 +163,7 @@ cdef bint gather(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nog
 
 
 def reordered(values, ids, thread_limit):
-    """``values[ids]``, for contiguous ids that are in range. An id of -1 gives any value."""
+    """``values[ids]``, for contiguous ids that are in range."""
     if values.itemsize not in (4, 8) or not (values.flags.c_contiguous and values.flags.aligned):
         return values[ids]
     cdef Gather g
@@ -167,4 +172,28 @@ def reordered(values, ids, thread_limit):
     g.ids, g.edges = Indices(data_of(ids), ids.itemsize == 8), len(ids)
     cdef Team team = team_for(g.edges // EDGES_PER_THREAD, thread_limit)
     run_team(gather, &g, g.edges // GATHERED_EDGES + 1, team)
+    return result
+
+
+cdef struct Copy:
+    const char* source
+    char* target
+    Py_ssize_t size
+
+
+cdef bint copy_part(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    cdef const Copy* copy = <const Copy*>context
+    cdef Py_ssize_t start = item * COPIED_BYTES
+    memcpy(copy.target + start, copy.source + start, min(copy.size - start, COPIED_BYTES))
+    return True
+
+
+def copied(array, dtype, thread_limit):
+    """``array.astype(dtype)``. Threads share the page faults, which take most of a copy's time."""
+    if array.dtype != dtype or not array.flags.c_contiguous or array.nbytes < 4 * COPIED_BYTES:
+        return array.astype(dtype)
+    result = np.empty_like(array)
+    cdef Copy copy = Copy(<const char*>data_of(array), <char*>data_of(result), array.nbytes)
+    cdef Py_ssize_t items = (copy.size - 1) // COPIED_BYTES + 1
+    run_team(copy_part, &copy, items, team_for(items // 2, thread_limit))
     return result

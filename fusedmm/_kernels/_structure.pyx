@@ -3,6 +3,8 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcmp, memset
 
+from .serial cimport check_signals_at
+
 import numpy as np
 
 cdef extern from *:
@@ -11,36 +13,46 @@ cdef extern from *:
 cdef enum:
     MOST_VOTES = 31
     CLUSTER_EDGES = 65536
+    STRETCH = 1024
 
 
 def reuse_times(const int32_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] order,
-                int64_t columns, int shift):
+                int64_t columns, int shift, int thinning):
     """Count the edges whose column was last seen 2**k to 2**(k + 1) edges before, for each k.
 
-    Rows are taken in `order`, over and over, and 2**shift neighbouring columns count as one. The
-    last count is of the columns seen.
+    Rows are taken in `order`, over and over, and 2**shift neighbouring columns count as one. Only
+    one in 2**thinning of those is followed. The last count is of the columns seen.
     """
     cdef int64_t[::1] counts = np.zeros(32, np.int64)
-    cdef int32_t[::1] seen_at = np.zeros((columns >> shift) + 1, np.int32)
-    cdef int32_t[::1] first_at = np.empty_like(seen_at)
-    cdef int32_t column, before, now = 0
-    cdef Py_ssize_t k, row, e
+    cdef int32_t[:, ::1] seen_at = np.zeros(((columns >> shift) + 1, 2), np.int32)  # last, first
+    cdef int32_t[::1] met = np.empty(min(seen_at.shape[0], indices.shape[0]), np.int32)
+    cdef int32_t followed[STRETCH]
+    cdef uint32_t highest_hash = 0xFFFFFFFFU >> thinning
+    cdef int32_t column, before, time, now = 0
+    cdef Py_ssize_t k, run, e, first, end, stop, count, seen = 0, rows = indptr.shape[0] - 1
     cdef bint is_ordered = order is not None
     with nogil:
-        for k in range(indptr.shape[0] - 1):
-            row = order[k] if is_ordered else k
-            for e in range(indptr[row], indptr[row + 1]):
-                column, now = indices[e] >> shift, now + 1
-                before, seen_at[column] = seen_at[column], now
-                if before:
-                    counts[31 - leading_zeros(now - before)] += 1
-                else:
-                    first_at[column] = now
-        for k in range(seen_at.shape[0]):
-            if seen_at[k]:
-                counts[31 - leading_zeros(now - seen_at[k] + first_at[k])] += 1
-                counts[31] += 1
-    return np.asarray(counts)
+        for run in range(rows if is_ordered else 1):
+            first = indptr[order[run]] if is_ordered else 0
+            end = indptr[order[run] + 1 if is_ordered else rows]
+            while first < end:
+                stop, count = min(first + STRETCH, end), 0
+                for e in range(first, stop):
+                    followed[count] = <int32_t>e
+                    count += <uint32_t>(indices[e] >> shift) * 0x9E3779B1U <= highest_hash
+                for k in range(count):
+                    column, time = indices[followed[k]] >> shift, now + (followed[k] - first) + 1
+                    before, seen_at[column, 0] = seen_at[column, 0], time
+                    if before:
+                        counts[31 - leading_zeros(time - before)] += 1
+                    else:
+                        seen_at[column, 1], met[seen], seen = time, column, seen + 1
+                check_signals_at(now, now + (stop - first))
+                now, first = now + (stop - first), stop
+        for k in range(seen):
+            counts[31 - leading_zeros(now - seen_at[met[k], 0] + seen_at[met[k], 1])] += 1
+    counts[31] = seen
+    return np.asarray(counts) << thinning
 
 
 def is_sorted(const int32_t[::1] indptr, const int32_t[::1] indices):
@@ -49,6 +61,7 @@ def is_sorted(const int32_t[::1] indptr, const int32_t[::1] indices):
     cdef bint falls = False
     with nogil:
         for row in range(indptr.shape[0] - 1):
+            check_signals_at(indptr[row], indptr[row + 1])
             for e in range(indptr[row] + 1, indptr[row + 1]):
                 falls |= indices[e] < indices[e - 1]
     return not falls
@@ -60,6 +73,7 @@ def repeated_rows(const int32_t[::1] indptr, const int32_t[::1] indices):
     cdef Py_ssize_t row, start, length
     with nogil:
         for row in range(1, repeats.shape[0]):
+            check_signals_at(indptr[row], indptr[row + 1])
             start, length = indptr[row], indptr[row + 1] - indptr[row]
             repeats[row] = (
                 length and length == start - indptr[row - 1]
@@ -82,6 +96,7 @@ def cluster_order(const int32_t[::1] indptr, const int32_t[::1] indices):
     cdef int32_t[::1] below = np.empty(CLUSTER_EDGES + 1, np.int32)
     cdef int32_t tops[MOST_VOTES + 1]
     cdef int32_t vertex, other, count, floor = 0, used = 0, best = 0, unplaced = 0
+    cdef int64_t work = 0
     memset(tops, 0, sizeof(tops))
     with nogil:
         for k in range(rows):
@@ -97,6 +112,8 @@ def cluster_order(const int32_t[::1] indptr, const int32_t[::1] indices):
             if indptr[vertex + 1] - indptr[vertex] > CLUSTER_EDGES - used:
                 floor, used, best = floor + MOST_VOTES, 0, 0
                 memset(tops, 0, sizeof(tops))
+            check_signals_at(work, work + indptr[vertex + 1] - indptr[vertex] + 1)
+            work += indptr[vertex + 1] - indptr[vertex] + 1
             for e in range(indptr[vertex], indptr[vertex + 1]):
                 other = indices[e]
                 count = max(votes[other] - floor, 0) + 1
@@ -119,6 +136,7 @@ def split_columns(const int32_t[::1] indptr, const int32_t[::1] indices, const i
     cdef int32_t[::1] starts, columns, positions
     with nogil:
         for k in range(rows):
+            check_signals_at(indptr[order[k]], indptr[order[k] + 1])
             for e in range(indptr[order[k]], indptr[order[k] + 1]):
                 places[<uint32_t>indices[e] // block] += 1
     columns, positions = np.empty(np.sum(places), np.int32), np.empty(np.sum(places), np.int32)
@@ -127,6 +145,7 @@ def split_columns(const int32_t[::1] indptr, const int32_t[::1] indices, const i
     with nogil:
         for k in range(rows):
             row = order[k]
+            check_signals_at(indptr[row], indptr[row + 1])
             for e in range(indptr[row], indptr[row + 1]):
                 which = <uint32_t>indices[e] // block
                 place = places[which]
@@ -135,59 +154,3 @@ def split_columns(const int32_t[::1] indptr, const int32_t[::1] indices, const i
             for which in range(blocks):
                 indptrs[which, k + 1] = places[which] - starts[which]
     return np.asarray(indptrs), np.asarray(columns), np.asarray(positions)
-
-
-def fill_slices(const int32_t[::1] indptr, const int32_t[::1] indices, const int32_t[:, ::1] rows,
-                const int32_t[::1] steps):
-    """`rows` are each slice's, longest first and -1 for none, and `steps` is the slices' indptr.
-
-    Return each slot's column and position, which is -1 for padding, and each slice's lowest and
-    highest column.
-    """
-    cdef Py_ssize_t which, lane, step, e, end, row, slices = rows.shape[0], height = rows.shape[1]
-    cdef int32_t[:, ::1] columns = np.empty((steps[slices], height), np.int32)
-    cdef int32_t[:, ::1] positions = np.empty((steps[slices], height), np.int32)
-    cdef int32_t[:, ::1] ends = np.zeros((2, slices), np.int32)
-    cdef int32_t column, low, high
-    with nogil:
-        for which in range(slices):
-            if steps[which] == steps[which + 1]:
-                continue
-            column = low = high = indices[indptr[rows[which, 0]]]
-            for lane in range(height):
-                row = rows[which, lane]
-                e, end = indptr[max(row, 0)], indptr[row + 1]
-                for step in range(steps[which], steps[which + 1]):
-                    column = indices[e] if e < end else column
-                    columns[step, lane], positions[step, lane] = column, e if e < end else -1
-                    low, high, e = min(low, column), max(high, column), e + 1
-            ends[0, which], ends[1, which] = low, high
-    return np.asarray(columns), np.asarray(positions), *np.asarray(ends)
-
-
-def find_diagonals(const int32_t[::1] indptr, const int32_t[::1] indices, int64_t columns,
-                   int32_t height, Py_ssize_t every):
-    """Give each diagonal that crosses a slice of `height` rows a step, in one slice out of `every`.
-
-    Return the slices' indptr, each step's first column, and the slot of each edge visited.
-    """
-    cdef Py_ssize_t k, row, e, step, diagonal, count = 0, edges = 0, rows = indptr.shape[0] - 1
-    cdef Py_ssize_t slices = (rows + height * every - 1) // (height * every)
-    cdef int32_t[::1] steps = np.zeros(slices + 1, np.int32)
-    cdef int32_t[::1] step_after = np.zeros(columns + height, np.int32)  # by first column
-    cdef int32_t[::1] firsts = np.empty(indices.shape[0], np.int32)
-    cdef int32_t[::1] last_row = np.empty(indices.shape[0], np.int32)  # of each step
-    cdef int64_t[::1] slots = np.empty(indices.shape[0], np.int64)
-    with nogil:
-        for k in range(slices):
-            for row in range(k * every * height, min((k * every + 1) * height, rows)):
-                for e in range(indptr[row], indptr[row + 1]):
-                    diagonal = <Py_ssize_t>indices[e] - row % height + height
-                    step = step_after[diagonal] - 1
-                    if step < steps[k] or last_row[step] == row:  # or a duplicate has the slot
-                        step, count = count, count + 1
-                        step_after[diagonal], firsts[step] = count, diagonal - height
-                    last_row[step], slots[edges] = row, step * height + row % height
-                    edges += 1
-            steps[k + 1] = count
-    return np.asarray(steps), np.array(firsts[:count]), np.asarray(slots[:edges])

@@ -1,6 +1,16 @@
 # NumPy arrays as the kernels see them, and aligned memory.
 
+from cpython.ref cimport Py_INCREF
+
+cdef extern from "numpy/arrayobject.h":
+    # It takes over a reference to the dtype.
+    object PyArray_NewFromDescr(
+        type kind, cnp.dtype dtype, int ndim, cnp.npy_intp* shape, cnp.npy_intp* strides,
+        void* data, int flags, void* parent,
+    )
+
 cdef enum:
+    MOST_AXES = 8
     HUGE_PAGE = 2 * 1024 * 1024
     HUGE_ARRAY = 4 * 1024 * 1024  # from this size NumPy asks for huge pages
 
@@ -14,16 +24,31 @@ cdef cnp.ndarray aligned_bytes(size_t size, char** memory):
     return owner
 
 
+cdef cnp.ndarray new_array(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, bint aligns):
+    cdef double size = dtype.itemsize
+    cdef char* memory = NULL
+    cdef int axis
+    for axis in range(ndim):
+        size *= shape[axis]
+    # A small one gains nothing, and NumPy refuses a huge one.
+    owner = aligned_bytes(<size_t>size, &memory) if aligns and 16384 <= size < 2.0**53 else None
+    Py_INCREF(dtype)
+    cdef cnp.ndarray array = PyArray_NewFromDescr(
+        cnp.ndarray, dtype, ndim, shape, NULL, memory, cnp.NPY_ARRAY_CARRAY * (memory != NULL), NULL
+    )
+    if owner is not None:
+        cnp.set_array_base(array, owner)
+    return array
+
+
 def empty(tuple shape, cnp.dtype dtype):
     """Like np.empty, but aligned."""
-    cdef char* memory
-    size = dtype.itemsize
-    for length in shape:
-        size *= length
-    if not 16384 <= size < 2**62:  # too small to gain, or for NumPy to refuse
+    cdef cnp.npy_intp[MOST_AXES] lengths
+    if len(shape) > MOST_AXES:
         return np.empty(shape, dtype)
-    cdef cnp.ndarray owner = aligned_bytes(size, &memory)
-    return np.ndarray(shape, dtype, owner, memory - cnp.PyArray_BYTES(owner))
+    for axis, length in enumerate(shape):
+        lengths[axis] = length
+    return new_array(len(shape), lengths, dtype, True)
 
 
 def has_plain_rows(cnp.ndarray array):

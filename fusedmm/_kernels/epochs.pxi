@@ -87,14 +87,14 @@ cdef class Training:
             job.matrix.indptr, job.matrix.edges = indices_of(walk_starts), walk_starts[len(Z)]
             job.matrix.indices.wide = True
             self.walks.length = np.diff(walk_starts).max()
-            self.walks.visits = <int64_t*>self.new_array(batch_size * <object>self.walks.length, 8)
+            self.walks.visits = <int64_t*>self.new_room(batch_size * <object>self.walks.length, 8)
         self.motion = job[0]
         self.motion.negatives, self.motion.prefetches = negatives, False
         self.motion.repulsion = settings.repulsion
         self.motion.has_set_steps = settings.has_set_steps
         self.motion.full_force = settings.full_force
-        self.motion.y.data = self.new_array(negatives, job.y.stride)
-        self.forces = self.new_array(batch_size, job.out.stride)
+        self.motion.y.data = self.new_room(negatives, job.y.stride)
+        self.forces = self.new_room(batch_size, job.out.stride)
 
         pairs = batch_size * (job.matrix.edges / <double>len(Z) + negatives + ROW_COST)
         useful = int(pairs * max(job.width, 16) / BATCH_ELEMENTS_PER_THREAD)
@@ -108,9 +108,9 @@ cdef class Training:
             start_run(&self.walks.run, kernels.ROWS, job, self.team.threads, self.room),
             start_run(&self.moving, kernels.STEP, &self.motion, self.team.threads, self.room),
         ]
-        self.partials = self.new_array(self.room, self.walks.run.kernel.partial_bytes(job))
+        self.partials = self.new_room(self.room, self.walks.run.kernel.partial_bytes(job))
 
-    cdef char* new_array(self, items, size) except NULL:
+    cdef char* new_room(self, items, size) except NULL:
         cdef char* memory
         if items * size >= 2**62:
             raise MemoryError(f"cannot allocate {items * size} bytes")

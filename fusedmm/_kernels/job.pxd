@@ -32,6 +32,10 @@ cdef enum ValueType:
 cdef enum:
     CACHE_LINE = 64
 
+cdef enum:  # among a slice's row ids
+    NO_ROW = -1
+    ALONG_ONE_ROW = -2  # as the second: every lane belongs to the first's row
+
 cdef struct Indices:
     const void* data
     bint wide  # int64, else int32

@@ -1,18 +1,18 @@
-# A @ x for one contiguous feature, where the lanes run over edges. It is bound by the count of
-# instructions and by the streams of values and indices, which the CPU fetches too late by itself.
+# A @ x for one contiguous feature, where the lanes run over edges. A run of edges is multiplied
+# with no regard to rows, so that its cache misses overlap. Each row then adds up its products under
+# a mask, so that only a long row costs a branch that depends on its length.
 
 cdef enum:
-    RUN_EDGES = 1024
-    RUN_ROWS = 128
-    VALUES_AHEAD = 512  # in edges
+    RUN_EDGES = 256
+    RUN_ROWS = 64
+    MOST_SPAN = 16  # products that a row adds in one step
 
-# Whole rows, or a stretch of one.
 cdef struct EdgeRun:
     vec lane_sums[RUN_ROWS]
-    mask tails[MAX_LANES + 1]
+    real products[RUN_EDGES + MOST_SPAN]
     real staged[RUN_EDGES + MAX_LANES]
     uint32_t columns[RUN_EDGES + MAX_LANES]  # checked copies
-    uint32_t stops[RUN_ROWS]  # where each row's edges end within the run; not yet checked
+    word ones_then_zeros[2 * MOST_SPAN]
 
 
 cdef size_t vector_bytes(const Job* job) noexcept nogil:
@@ -40,7 +40,7 @@ cdef inline bint copy_columns(
         for e in range(count):
             columns[e] = narrow[e]
             highest = max(highest, columns[e])
-    for e in range(GATHERED):
+    for e in range(LANES):
         columns[count + e] = 0
     return bits <= UINT32_MAX and highest < matrix.columns
 
@@ -58,78 +58,42 @@ cdef inline const real* run_weights(
     return staged
 
 
-cdef inline Py_ssize_t sum_rows_as(
-    EdgeRun* run, const real* x, const real* weights, const char* next_indices,
-    Py_ssize_t index_size, Py_ssize_t rows, size_t count,
+cdef bint multiply_run(
+    const Job* job, EdgeRun* run, int64_t first, Py_ssize_t count
 ) noexcept nogil:
-    cdef size_t stop, e = 0
-    cdef Py_ssize_t row
-    cdef vec total, gathered
-    for row in range(rows):
-        stop, total = run.stops[row], splat(0)
-        if not likely(stop - e <= count - e):
-            return row
-        while True:
-            prefetch(weights + e + VALUES_AHEAD)
-            prefetch(next_indices + e * index_size)
-            gathered = gather_few(x, run.columns + e)
-            if stop - e <= GATHERED:
-                break
-            total = fma(load(weights + e), gathered, total)
-            e = <size_t>opaque(<const void*>(e + GATHERED))  # or each array gets a counter
-        run.lane_sums[row] = add(
-            total if GATHERED == LANES else keep(run.tails[GATHERED], total),
-            keep(run.tails[stop - e], mul(load(weights + e), gathered)),
-        )
-        e = stop
-    return rows
-
-
-cdef Py_ssize_t sum_rows(
-    const Job* job, EdgeRun* run, int64_t first, Py_ssize_t rows, Py_ssize_t count
-) noexcept nogil:
-    """Return how many of the rows end within `count` edges, or -1 if an index is out of range."""
+    """The CPU would fetch the streams of values and indices too late by itself."""
     cdef const real* x = <const real*>job.y.data
     cdef const real* weights = run_weights(job, first, count, run.staged)
-    cdef const char* indices = <const char*>job.matrix.indices.data
+    cdef Py_ssize_t k, e, size = index_bytes(&job.matrix)
+    cdef const char* later = <const char*>job.matrix.indices.data + (first + 2 * RUN_EDGES) * size
     if not copy_columns(&job.matrix, first, count, run.columns):
-        return -1
-    first += max(count, <Py_ssize_t>RUN_EDGES // 2)
-    if job.matrix.has_short_indices:
-        return sum_rows_as(run, x, weights, indices + 2 * first, 2, rows, count)
-    if job.matrix.indices.wide:
-        return sum_rows_as(run, x, weights, indices + 8 * first, 8, rows, count)
-    return sum_rows_as(run, x, weights, indices + 4 * first, 4, rows, count)
-
-
-cdef bint sum_long_row(
-    const Job* job, EdgeRun* run, int64_t first, int64_t end
-) noexcept nogil:
-    cdef vec total = splat(0)
-    while first < end:
-        run.stops[0] = <uint32_t>min(end - first, <int64_t>RUN_EDGES)
-        if sum_rows(job, run, first, 1, run.stops[0]) < 0:
-            return False
-        total, first = add(total, run.lane_sums[0]), first + run.stops[0]
-    run.lane_sums[0] = total
+        return False
+    for k in range(vectors_in(count)):
+        e = k * LANES
+        prefetch(weights + e + RUN_EDGES)
+        prefetch(later + e * size)
+        store(run.products + e, mul(load(weights + e), gather_narrow(x, run.columns + e)))
     return True
 
 
-cdef inline void find_stops(
-    Indices indptr, int64_t row, Py_ssize_t rows, int64_t first, uint32_t* stops
+cdef inline vec sum_products(
+    const EdgeRun* run, size_t e, size_t stop, size_t span, vec total
 ) noexcept nogil:
-    cdef const uint64_t* wide = <const uint64_t*>indptr.data + row + 1
-    cdef const uint32_t* narrow = <const uint32_t*>indptr.data + row + 1
-    cdef Py_ssize_t k
-    if indptr.wide:
-        for k in range(rows):
-            stops[k] = <uint32_t>min(wide[k] - first, <uint64_t>UINT32_MAX)
-    else:
-        for k in range(rows):
-            stops[k] = narrow[k] - <uint32_t>first
+    cdef vec step
+    cdef const real* kept
+    cdef size_t k
+    while stop - e > span:
+        step = load(run.products + e)
+        for k in range(1, span // LANES):
+            step = add(step, load(run.products + e + k * LANES))
+        total, e = add(total, step), e + span
+    kept = <const real*>run.ones_then_zeros + MOST_SPAN - (stop - e)
+    for k in range(span // LANES):
+        total = add(total, keep(load_mask(kept + k * LANES), load(run.products + e + k * LANES)))
+    return total
 
 
-cdef inline void write_sums(
+cdef void write_sums(
     const Job* job, int64_t row, Py_ssize_t rows, const vec* lane_sums
 ) noexcept nogil:
     cdef Py_ssize_t group, k, left, stride = job.out.stride
@@ -145,34 +109,59 @@ cdef inline void write_sums(
         out += LANES * stride
 
 
+cdef inline bint sum_rows(
+    const Job* job, const Task* task, EdgeRun* run, bint is_wide, size_t span
+) noexcept nogil:
+    cdef Indices indptr = Indices(job.matrix.indptr.data, is_wide)
+    cdef int64_t first = task.first_edge, row = task.first_row
+    cdef size_t held, rows, stop, e = 0, count = 0
+    cdef vec total
+    while row < task.end_row:
+        rows = min(<int64_t>RUN_ROWS, task.end_row - row)
+        for held in range(rows):
+            total = splat(0)
+            stop = index_at(indptr, row + held + 1) - first
+            while not likely(stop - e <= count - e):
+                if stop < e or stop > <size_t>(task.end_edge - first):
+                    return False
+                total = sum_products(run, e, count, span, total)
+                first, stop, e = first + count, stop - count, 0
+                count = min(<int64_t>RUN_EDGES, task.end_edge - first)
+                if not multiply_run(job, run, first, count):
+                    return False
+            run.lane_sums[held], e = sum_products(run, e, stop, span, total), stop
+        write_sums(job, row, rows, run.lane_sums)
+        row += rows
+    return True
+
+
+cdef bint sum_piece(const Job* job, const Task* task, EdgeRun* run) noexcept nogil:
+    cdef int64_t count, first = task.first_edge
+    while first < task.end_edge:
+        count = min(<int64_t>RUN_EDGES, task.end_edge - first)
+        if not multiply_run(job, run, first, count):
+            return False
+        run.lane_sums[0] = sum_products(run, 0, count, MOST_SPAN, run.lane_sums[0])
+        first += count
+    store_first(<real*>task.partial, totals(run.lane_sums), 1)
+    return True
+
+
 cdef bint run_vector(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """out[i] = sum of weight * y[j]. There are 1 to 2**31 columns."""
     cdef EdgeRun* run = <EdgeRun*>scratch
-    cdef int64_t end, count, first = task.first_edge, row = task.first_row
-    cdef Py_ssize_t k, rows
+    cdef Py_ssize_t k
     if not STORES_REALS:
         return False
     memset(run.lane_sums, 0, sizeof(run.lane_sums))  # subnormal padding is slow
-    for k in range(GATHERED + 1):
-        run.tails[k] = first_lanes(<int>k)
+    for k in range(2 * MOST_SPAN):
+        run.ones_then_zeros[k] = -<word>(k < MOST_SPAN)
     for k in range(RUN_EDGES + MAX_LANES):
         run.staged[k] = 1
     if task.is_piece:
-        rows = sum_long_row(job, run, first, task.end_edge)
-        store_first(<real*>task.partial, totals(run.lane_sums), 1)
-        return rows
-    while row < task.end_row:
-        rows = min(<int64_t>RUN_ROWS, task.end_row - row)
-        find_stops(job.matrix.indptr, row, rows, first, run.stops)
-        count = min(<int64_t>min(run.stops[rows - 1], <uint32_t>RUN_EDGES), task.end_edge - first)
-        if run.stops[0] <= min(count, <int64_t>RUN_EDGES // 4):
-            rows = sum_rows(job, run, first, rows, count)
-            end = first + run.stops[max(rows - 1, 0)]
-        else:
-            end = index_at(job.matrix.indptr, row + 1)
-            rows = first <= end <= task.end_edge and sum_long_row(job, run, first, end)
-        if rows <= 0:
-            return False
-        write_sums(job, row, rows, run.lane_sums)
-        row, first = row + rows, end
-    return True
+        return sum_piece(job, task, run)
+    if job.matrix.indptr.wide:
+        return sum_rows(job, task, run, True, MOST_SPAN)
+    if LANES < MOST_SPAN and task.end_edge - task.first_edge < 7 * (task.end_row - task.first_row):
+        return sum_rows(job, task, run, False, MOST_SPAN // 2)
+    return sum_rows(job, task, run, False, MOST_SPAN)

@@ -122,6 +122,7 @@ FM_INLINE fm_bits fm_first_lanes(int count) {
 }
 FM_INLINE fm_bits fm_last_lanes(int count) { return ~fm_first_lanes(FM_LANES - count); }
 FM_INLINE fm_vec fm_keep(fm_bits mask, fm_vec a) { return (fm_vec)(mask & (fm_bits)a); }
+FM_INLINE fm_vec fm_drop(fm_bits mask, fm_vec a) { return fm_keep(~mask, a); }
 FM_INLINE fm_vec fm_select(fm_bits mask, fm_vec a, fm_vec b) {
 #ifdef FM_AVX2
     return FM_X86(blendv)(b, a, (fm_vec)mask);

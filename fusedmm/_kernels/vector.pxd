@@ -15,7 +15,6 @@ cdef extern from "vector.h" nogil:
     enum:
         LANES "FM_LANES"
         VECTOR_BYTES "FM_VECTOR_BYTES"
-        GATHERED "FM_GATHERED"
     const bint STORES_REALS "(!FM_HALF)"
     const real LOWEST "FM_LOWEST"
     const real LOG2_E "(fm_real)FM_LOG2_E"
@@ -44,6 +43,7 @@ cdef extern from "vector.h" nogil:
     mask first_lanes "fm_first_lanes" (int count)
     mask last_lanes "fm_last_lanes" (int count)
     vec keep "fm_keep" (mask lanes, vec a)
+    vec drop "fm_drop" (mask lanes, vec a)
     vec select "fm_select" (mask lanes, vec a, vec b)
 
     void prefetch "fm_prefetch" (const void* address)
@@ -51,11 +51,12 @@ cdef extern from "vector.h" nogil:
     const void* opaque "fm_opaque" (const void* address)
     void consume "fm_consume" (vec a)
     vec load "fm_load" (const real* source)
+    mask load_mask "fm_load_mask" (const real* source)
+    vec load_floats "fm_load_floats" (const float* source)
     vec load_first "fm_load_first" (const real* source, int count)
     void store "fm_store" (real* target, vec a)
     void store_first "fm_store_first" (real* target, vec a, int count)
     vec gather "fm_gather" (const char** addresses)
-    vec gather_few "fm_gather_few" (const real* x, const uint32_t* indices)
     vec gather_narrow "fm_gather_narrow" (const real* x, const uint32_t* indices)
     vec gather_short "fm_gather_short" (const real* x, const uint16_t* indices)
     vec read "fm_read" (const element* source)

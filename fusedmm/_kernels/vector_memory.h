@@ -61,6 +61,19 @@ FM_INLINE void fm_copy_bytes(void *target, const void *source, int count) {
 FM_INLINE fm_vec fm_load(const fm_real *source) { return *(const fm_unaligned *)source; }
 FM_INLINE void fm_store(fm_real *target, fm_vec a) { *(fm_unaligned *)target = a; }
 
+FM_INLINE fm_bits fm_load_mask(const fm_real *source) { return (fm_bits)fm_load(source); }
+
+FM_INLINE fm_vec fm_load_floats(const float *source) {
+#if FM_DOUBLE && defined(FM_AVX512)
+    return _mm512_cvtps_pd(_mm256_loadu_ps(source));
+#elif FM_DOUBLE && defined(FM_AVX2)
+    return _mm256_cvtps_pd(_mm_loadu_ps(source));
+#else
+#define FM_AT(lane, array) array[lane]
+    return (fm_vec){FM_EACH_LANE(FM_AT, source)};
+#endif
+}
+
 /* The partial forms take 1 to FM_LANES - 1 elements; loads fill the other lanes with 0. */
 FM_INLINE fm_vec fm_load_first(const fm_real *source, int count) {
 #if defined(FM_AVX512)
@@ -102,18 +115,13 @@ FM_INLINE float fm_from_float16(uint16_t stored) {
     return stored & 0x8000 ? -value : value;
 }
 
-/* x at these indices. Scalar loads beat the gather instructions. Rows are often short, so
- * fm_gather_few fills at most 8 lanes, and leaves 0 in the others. */
-#define FM_GATHERED (FM_LANES < 8 ? FM_LANES : 8)
-#define FM_INDEXED(lane, count) ((lane) < count ? x[indices[lane]] : 0)
-FM_INLINE fm_vec fm_gather_few(const fm_real *x, const uint32_t *indices) {
-    return (fm_vec){FM_EACH_LANE(FM_INDEXED, FM_GATHERED)};
-}
+/* x at these indices. Scalar loads beat the gather instructions. */
+#define FM_INDEXED(lane, array) array[indices[lane]]
 FM_INLINE fm_vec fm_gather_narrow(const fm_real *x, const uint32_t *indices) {
-    return (fm_vec){FM_EACH_LANE(FM_INDEXED, FM_LANES)};
+    return (fm_vec){FM_EACH_LANE(FM_INDEXED, x)};
 }
 FM_INLINE fm_vec fm_gather_short(const fm_real *x, const uint16_t *indices) {
-    return (fm_vec){FM_EACH_LANE(FM_INDEXED, FM_LANES)};
+    return (fm_vec){FM_EACH_LANE(FM_INDEXED, x)};
 }
 
 #define FM_ELEMENT_AT(lane, addresses) *(const fm_element *)addresses[lane]

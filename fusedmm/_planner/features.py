@@ -5,12 +5,10 @@ import hashlib
 
 import numpy as np
 
-from .._kernels import structure
+from .._kernels import slices, structure
 from .._typing import Array
 
 CACHE_LINE = 64
-LONGEST_SLICED = 256  # a longer row would leave the other lanes idle
-_SORTED_ROWS = 1024  # rows are sorted by length only this locally, to keep their neighbours' reuse
 _SAMPLES = 4096
 
 
@@ -50,7 +48,8 @@ class Features:
     @functools.cached_property
     def length_changes(self) -> float:
         """The share of rows that take another count of 8-edge steps than the row before."""
-        return float(np.count_nonzero(np.diff((self.lengths + 7) // 8))) / self.rows
+        steps = (self.lengths + 7) >> 3
+        return float(np.count_nonzero(steps[1:] != steps[:-1])) / self.rows
 
     @functools.cached_property
     def is_sorted(self) -> bool:
@@ -74,48 +73,33 @@ class Features:
 
         A row leaves after as many edges as it takes to touch a cache's worth of distinct rows.
         """
+        if self.columns * row_bytes <= cache_bytes:
+            return 0.0
         shift = max(CACHE_LINE // row_bytes, 1).bit_length() - 1
         if (shift, reorders) not in self._reuse:
             order = self.order if reorders else None
-            counts = structure.reuse_times(self.indptr, self.indices, order, self.columns, shift)
+            thinning = min((min(self.columns >> shift, self.edges) // _SAMPLES).bit_length(), 8)
+            counts = structure.reuse_times(
+                self.indptr, self.indices, order, self.columns, shift, thinning
+            )
             seen, counts[-1] = counts[-1], 0
-            later = 1 - np.concatenate([[0], np.cumsum(counts)]) / self.edges
+            # From the long times down: a hub, which is followed or not by chance, has short ones.
+            later = np.minimum(np.append(np.cumsum(counts[::-1])[::-1], 0) / self.edges, 1)
             distinct = np.cumsum([1, *((later[1:] + later[:-1]) / 2 * 2.0 ** np.arange(32))])
             self._reuse[shift, reorders] = distinct * seen / distinct[-1], later
         distinct, later = self._reuse[shift, reorders]
         return float(np.interp(cache_bytes / (row_bytes << shift), distinct, later))
 
-    def slices(self, height: int) -> tuple[Array, Array]:
-        """Each slice's rows, longest first and -1 for none; and each slice's count of steps."""
-        lengths = self.lengths
-        short = np.flatnonzero(lengths <= LONGEST_SLICED).astype(np.int32)
-        keys = np.full(-(-len(short) // _SORTED_ROWS) * _SORTED_ROWS, 1, np.int16)
-        keys[: len(short)] = -lengths[short]
-        order = np.argsort(keys.reshape(-1, _SORTED_ROWS), axis=1, kind="stable")
-        order += np.arange(0, len(keys), _SORTED_ROWS)[:, None]
-        rows = np.full(-(-len(short) // height) * height, -1, np.int32)
-        rows[: len(short)] = short[order.ravel()[: len(short)]]
-        return rows.reshape(-1, height), lengths[rows[::height]]
-
-    @functools.cached_property
-    def long_share(self) -> float:
-        """Of the edges, those in rows too long for slices."""
-        lengths = self.lengths
-        return float(lengths[lengths > LONGEST_SLICED].sum()) / self.edges
-
     @functools.cached_property
     def slice_padding(self) -> float:
         """Empty slots for each edge, in slices of 8 rows."""
-        return max(8 * float(self.slices(8)[1].sum()) / self.edges - 1 + self.long_share, 0)
+        return slices.slice_padding(self.indptr, self.indices, 8, self.rows // _SAMPLES | 1)
 
     @functools.cached_property
     def diagonal_padding(self) -> float:
         """The same for sliced diagonals."""
-        every = self.edges // (64 * _SAMPLES) | 1
-        steps, _, slots = structure.find_diagonals(
-            self.indptr, self.indices, self.columns, 8, every
-        )
-        return 8 * int(steps[-1]) / len(slots) - 1 if len(slots) else 7.0
+        every = min(self.edges // 1024, self.rows // 256) | 1
+        return slices.diagonal_padding(self.indptr, self.indices, 8, every)
 
     def _sampled_edges(self) -> tuple[Array, Array]:
         edges = np.random.default_rng(0).integers(0, self.edges, _SAMPLES, np.int32)

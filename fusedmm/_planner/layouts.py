@@ -1,12 +1,14 @@
 """A matrix rearranged for a strategy, as parts that the kernels walk one after another."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
-from .._kernels import driver, reordered, structure
+from .._kernels import reordered, slices, structure
+from .._sparse import Sparse
 from .._typing import Array, DType
-from .features import CACHE_LINE, LONGEST_SLICED, Features
+from .features import CACHE_LINE, Features
 from .strategies import Strategy
 
 _SHORT_COLUMNS = 2**16
@@ -20,7 +22,7 @@ class Part:
     nnz: int
     indptr: Array
     indices: Array
-    edge_ids: Array | None  # each edge's place in the caller's order; -1 is padding
+    edge_ids: Array | None  # each edge's place in the caller's order
     whole_rows: int
     first_column: int = 0
     kernel: str | None = None  # if only one can read it
@@ -28,6 +30,7 @@ class Part:
     earlier_edges: Array | None = None
     first_columns: Array | None = None
     repeats: Array | None = None
+    arrange: Callable[[Array, Callable[[], int]], Array] | None = None  # values from CSR's order
 
     @property
     def columns(self) -> slice:
@@ -38,16 +41,12 @@ class Part:
         """Must its rows be moved, or merged with those of earlier parts?"""
         return self.kernel is None and not (self.row_ids is self.earlier_edges is None)
 
-    def values_from(self, data: Array, dtype: DType) -> Array:
-        """The caller's values in this part's order."""
-        if self.edge_ids is None:
-            return data.astype(dtype, copy=False)
-        values = driver.empty(self.edge_ids.shape, dtype)
-        values[:] = reordered(data, self.edge_ids, lambda: 1)
-        if self.kernel in ("SLICES", "DIAGONALS"):
-            values[values == 0] = 0
-            values[self.edge_ids < 0] = -0.0  # see slices.pxi
-        return values
+    def values_from(self, A: Sparse, dtype: DType, limit: Callable[[], int]) -> Array:
+        """The plan's values in this part's order."""
+        if self.arrange is not None:
+            return self.arrange(A.data_by_row().astype(dtype, copy=False), limit)
+        values = A.data if self.edge_ids is None else reordered(A.data, self.edge_ids, limit)
+        return values.astype(dtype, copy=False)
 
 
 def layout_key(strategy: Strategy, itemsize: int) -> tuple[object, ...]:
@@ -56,13 +55,15 @@ def layout_key(strategy: Strategy, itemsize: int) -> tuple[object, ...]:
     return strategy.column_block, strategy.reorders, strategy.format, size
 
 
-def build(F: Features, edge_ids: Array | None, strategy: Strategy, itemsize: int) -> list[Part]:
+def build(
+    F: Features, edge_ids: Array | None, strategy: Strategy, itemsize: int, limit: Callable[[], int]
+) -> list[Part]:
     height = CACHE_LINE // itemsize
     if strategy.format == "slices":
-        parts = _slices(F, height)
-    elif strategy.format == "diagonals":
-        parts = [_diagonals(F, height)]
-    elif strategy.column_block:
+        return [_slices(F, height, limit)]
+    if strategy.format == "diagonals":
+        return [_part_of(slices.Diagonals(F.indptr, F.indices, height, limit), F, "DIAGONALS")]
+    if strategy.column_block:
         parts = _column_blocks(F, strategy.column_block)
     elif strategy.reorders:
         parts = [_chosen_rows(F, F.order)]
@@ -73,7 +74,7 @@ def build(F: Features, edge_ids: Array | None, strategy: Strategy, itemsize: int
         return [whole]
     for part in parts:
         if edge_ids is not None and part.edge_ids is not None:
-            part.edge_ids = np.where(part.edge_ids < 0, part.edge_ids, edge_ids[part.edge_ids])
+            part.edge_ids = reordered(edge_ids, part.edge_ids, limit)
     return parts
 
 
@@ -103,26 +104,15 @@ def _column_blocks(F: Features, block: int) -> list[Part]:
     return parts
 
 
-def _slices(F: Features, height: int) -> list[Part]:
-    long_rows = np.flatnonzero(F.lengths > LONGEST_SLICED).astype(np.int32)
-    parts = [_chosen_rows(F, long_rows)] if len(long_rows) else []
-    if len(long_rows) == F.rows:
-        return parts
-    rows, lengths = F.slices(height)
-    steps = np.zeros(len(rows) + 1, np.int32)
-    np.cumsum(lengths, out=steps[1:])
-    columns, positions, lowest, highest = structure.fill_slices(F.indptr, F.indices, rows, steps)
-    if (highest - lowest).max() < _SHORT_COLUMNS:
-        columns = (columns - np.repeat(lowest, lengths)[:, None]).astype(np.uint16)
-    shape = len(rows), F.columns
-    part = Part(shape, len(columns), steps, columns, positions.ravel(), F.rows, kernel="SLICES")
-    part.row_ids, part.first_columns = rows, lowest
-    return [part, *parts]
+def _slices(F: Features, height: int, limit: Callable[[], int]) -> Part:
+    built = slices.Slices(F.indptr, F.indices, height, limit)
+    part = _part_of(built, F, "SLICES")
+    part.row_ids, part.first_columns = built.row_ids, built.first_columns
+    return part
 
 
-def _diagonals(F: Features, height: int) -> Part:
-    steps, firsts, slots = structure.find_diagonals(F.indptr, F.indices, F.columns, height, 1)
-    positions = np.full(len(firsts) * height, -1, np.int32)
-    positions[slots] = np.arange(F.edges, dtype=np.int32)
-    shape = len(steps) - 1, F.columns
-    return Part(shape, len(firsts), steps, firsts, positions, F.rows, kernel="DIAGONALS")
+def _part_of(built: slices.Slices | slices.Diagonals, F: Features, kernel: str) -> Part:
+    shape, steps = (len(built.steps) - 1, F.columns), len(built.columns)
+    return Part(
+        shape, steps, built.steps, built.columns, None, F.rows, kernel=kernel, arrange=built.arrange
+    )

@@ -10,11 +10,12 @@ import math
 from .. import _kernels, _system
 from .._schedule import Schedule
 from .costs import NANOSECONDS
-from .features import CACHE_LINE, LONGEST_SLICED, Features
+from .features import CACHE_LINE, Features
 from .strategies import FORMATS, MOST_BLOCKS, MOST_PREFETCH, PLAIN, Strategy, Work
 
 MARGIN = 1.1  # a layout costs memory, and the model errs
-_SMALL_WORK = 2**17  # gathered bytes; with fewer, a call is mostly overhead
+_FEWEST_EDGES = 2048  # with fewer, choosing takes longer than a layout could ever save
+_SMALL_WORK = 2**17  # gathered bytes; the same for all but vectors
 _USUAL_CACHES = 2**20, 2**25
 _MOST_SHARED_CACHE = 2**25  # a larger one is divided among more cores, and no faster
 
@@ -49,7 +50,7 @@ def applies(strategy: Strategy, work: Work, F: Features) -> bool:
         return False
     if layout != "csr":
         is_alone = strategy == Strategy(format=layout)
-        fits = layout != "diagonals" or F.longest <= LONGEST_SLICED
+        fits = layout != "diagonals" or F.longest <= _kernels.slices.LONGEST_SLICED
         family = "sum" if layout == "panels" else "vector"
         return is_alone and fits and work.is_product and work.family == family
     if reorders:
@@ -58,26 +59,30 @@ def applies(strategy: Strategy, work: Work, F: Features) -> bool:
     return block < F.columns <= block * MOST_BLOCKS and keeps_ties
 
 
-def _proposals(work: Work, F: Features) -> list[Strategy]:
+def _proposals(work: Work, F: Features, is_thorough: bool) -> list[Strategy]:
+    """Unless thorough, leave out those whose weighing would take longer than dozens of calls."""
     own, shared = caches()
     found = []
     if work.is_product and work.family == "vector":
         found.append(Strategy(format="slices"))
         if F.diagonal_padding < 2:
             found.append(Strategy(format="diagonals"))
+        if not is_thorough:
+            return found
     elif work.is_product and F.repeated_share > 0.2:
         found.append(Strategy(format="panels"))
-    if F.columns * work.row_bytes < 2 * own or F.miss_ratio(work.row_bytes, own) < 0.15:
+    if F.columns * work.row_bytes < 2 * own:
         return found
-    found.append(Strategy(reorders=True))
+    cached = [Strategy(reorders=True)] * (is_thorough or work.row_bytes >= 2 * CACHE_LINE)
     for tile in (0, 4 * CACHE_LINE // work.itemsize, 2 * CACHE_LINE // work.itemsize):
-        found.append(Strategy(feature_tile=tile))
+        cached += [Strategy(feature_tile=tile)] * (0 < tile < work.width)
         gathered = F.columns * (tile or work.width) * work.itemsize
         for size in (shared // 2, shared // 4, shared // 8, own // 2):
             blocks = math.ceil(gathered / size)
-            if F.edges > 3 * blocks * F.rows:
-                found.append(Strategy(math.ceil(F.columns / blocks), tile))
-    return found
+            if blocks > 1 and F.edges > 3 * blocks * F.rows:
+                cached.append(Strategy(math.ceil(F.columns / blocks), tile))
+    cached = [each for each in cached if applies(each, work, F)]
+    return found + cached if cached and F.miss_ratio(work.row_bytes, own) >= 0.15 else found
 
 
 def overridden(strategy: Strategy, work: Work, F: Features, schedule: Schedule | None) -> Strategy:
@@ -97,15 +102,20 @@ def overridden(strategy: Strategy, work: Work, F: Features, schedule: Schedule |
     return strategy
 
 
-def candidates(work: Work, F: Features, schedule: Schedule | None = None) -> list[Strategy]:
+def candidates(
+    work: Work, F: Features, schedule: Schedule | None = None, is_thorough: bool = True
+) -> list[Strategy]:
     """The first is plain, but for what the schedule asks."""
-    is_large = F.allow_layouts and F.edges * work.row_bytes >= _SMALL_WORK
-    found = [PLAIN, *(_proposals(work, F) if is_large else ())]
+    least = _FEWEST_EDGES if work.family == "vector" else _SMALL_WORK / work.row_bytes
+    is_large = F.allow_layouts and F.edges >= least
+    found = [PLAIN, *(_proposals(work, F, is_thorough) if is_large else ())]
     fitting = (each for each in found if applies(each, work, F))
     return list(dict.fromkeys(overridden(each, work, F, schedule) for each in fitting))
 
 
-def counts(strategy: Strategy, work: Work, F: Features) -> dict[str, float]:
+def counts(
+    strategy: Strategy, work: Work, F: Features, with_misses: bool = True
+) -> dict[str, float]:
     """How often a call does each thing that has a cost."""
     own, shared = caches()
     blocks = math.ceil(F.columns / strategy.column_block) if strategy.column_block else 1
@@ -130,15 +140,14 @@ def counts(strategy: Strategy, work: Work, F: Features) -> dict[str, float]:
     }
     if strategy.format in ("slices", "diagonals"):
         is_sliced = strategy.format == "slices"
-        padding = F.slice_padding - F.long_share if is_sliced else F.diagonal_padding
+        padding = F.slice_padding if is_sliced else F.diagonal_padding
         found = {
-            "launches": 1 + (F.long_share > 0),
-            "loads": F.edges * F.long_share,
-            "loaded lines": F.edges * F.long_share,
+            "launches": 1,
             f"slots of {strategy.format}": F.edges * (1 + padding),
             f"rows of {strategy.format}": F.rows,
         }
-    for name, size in (("near", own), ("middle", shared // 4), ("far", shared)):
+    levels = ("near", own), ("middle", shared // 4), ("far", shared)
+    for name, size in levels if with_misses else ():
         # Within a block of columns, each is met again that much sooner.
         misses = F.edges * tiles * F.miss_ratio(row_bytes, size * blocks, strategy.reorders)
         misses = max(misses, F.columns * tiles * (blocks > 1) * min(row_bytes / CACHE_LINE, 1))
@@ -150,16 +159,19 @@ def cost_group(work: Work) -> str:
     return {"extreme": "sum", "fused extreme": "fused"}.get(work.family, work.family)
 
 
-def predicted_seconds(strategy: Strategy, work: Work, F: Features) -> float:
+def predicted_seconds(
+    strategy: Strategy, work: Work, F: Features, with_misses: bool = True
+) -> float:
     """On the machine that the costs were fitted on."""
-    costs = NANOSECONDS[cost_group(work)]
-    return 1e-9 * sum(costs.get(name, 0) * n for name, n in counts(strategy, work, F).items())
+    costs, found = NANOSECONDS[cost_group(work)], counts(strategy, work, F, with_misses)
+    return 1e-9 * sum(costs.get(name, 0) * n for name, n in found.items())
 
 
 def choose(work: Work, F: Features, schedule: Schedule | None) -> Strategy:
-    first, *others = candidates(work, F, schedule)
+    first, *others = candidates(work, F, schedule, is_thorough=False)
     if not others:
         return first
-    seconds = {each: MARGIN * predicted_seconds(each, work, F) for each in others}
+    misses_differ = any(each.format == "csr" for each in others)  # they take a pass to count
+    seconds = {each: MARGIN * predicted_seconds(each, work, F, misses_differ) for each in others}
     best = min(others, key=seconds.__getitem__)
-    return best if seconds[best] < predicted_seconds(first, work, F) else first
+    return best if seconds[best] < predicted_seconds(first, work, F, misses_differ) else first

@@ -2,9 +2,11 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._dtypes import FLOAT32, FLOAT64
+from .._kernels import driver
 from .._schedule import Schedule
 from .._sparse import Sparse
 from .._typing import Array
@@ -41,10 +43,10 @@ class Structure:
         """The same, for layouts that may be thrown away."""
         return Structure(self.features, self.edge_ids)
 
-    def layout(self, strategy: Strategy, work: Work) -> Layout:
+    def layout(self, strategy: Strategy, work: Work, limit: Callable[[], int]) -> Layout:
         key = layouts.layout_key(strategy, work.itemsize)
         if key not in self.built:
-            parts = layouts.build(self.features, self.edge_ids, strategy, work.itemsize)
+            parts = layouts.build(self.features, self.edge_ids, strategy, work.itemsize, limit)
             self.built.setdefault(key, parts)
         return Layout(strategy, self.built[key])
 
@@ -63,6 +65,7 @@ class Planner:
         self.mappings: dict[tuple[str, Work], Mapping] = {}  # by GPU
         self.written = _NONE_WRITTEN  # only tune sets it, and no derived plan gets it
         self.seconds: dict[Work, float] = {}  # that choosing and building took
+        self.repeats = driver.Repeats()
         self._values: dict[tuple[Part, object], tuple[Part, Array]] = {}
 
     def for_other_values(self) -> "Planner":
@@ -89,7 +92,9 @@ class Planner:
         given = self.forced or (record and record.choice)
         return self.mappings.setdefault((gpu, work), given if type(given) is Mapping else Mapping())
 
-    def layout_for(self, work: Work, schedule: Schedule | None = None) -> Layout | None:
+    def layout_for(
+        self, work: Work, limit: Callable[[], int], schedule: Schedule | None = None
+    ) -> Layout | None:
         """None for the plain kernel. A call's schedule stands in for the plan's."""
         key = work, schedule
         try:
@@ -97,16 +102,18 @@ class Planner:
         except KeyError:
             start = time.perf_counter()
             strategy = self.strategy_for(work, schedule or self.schedule)
-            layout = None if strategy == PLAIN else self.structure.layout(strategy, work)
+            layout = None if strategy == PLAIN else self.structure.layout(strategy, work, limit)
             self.seconds[work] = time.perf_counter() - start
             return self.layouts.setdefault(key, layout)
 
-    def with_values(self, part: Part, data: Array, work: Work) -> tuple[Part, Array]:
+    def with_values(
+        self, part: Part, A: Sparse, work: Work, limit: Callable[[], int]
+    ) -> tuple[Part, Array]:
         """The plan's own values in the order that the part is walked, and the part to read them."""
         key = part, work.dtype
         if key not in self._values:
             start = time.perf_counter()
-            values = part.values_from(data, FLOAT64 if work.itemsize == 8 else FLOAT32)
+            values = part.values_from(A, FLOAT64 if work.itemsize == 8 else FLOAT32, limit)
             self.seconds[work] += time.perf_counter() - start
             self._values[key] = dataclasses.replace(part, edge_ids=None), values
         return self._values[key]

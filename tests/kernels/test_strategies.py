@@ -204,3 +204,26 @@ def test_spmv_at_every_row_length(dtype, index):
             np.testing.assert_array_equal(fm.spmv(each, x), reference.spmm(A, x))
         unweighted = fm.spmm(A, x, weighted=False)
         np.testing.assert_array_equal(unweighted, reference.spmm(A, x, weighted=False))
+
+
+@pytest.mark.parametrize("layout", ["slices", "diagonals"])
+@pytest.mark.parametrize("odd_one", [3.0, 0.1, 1e-40, 1e300, 1e-300, np.nan, np.inf])
+def test_values_are_narrowed_only_if_all_stay_exact(layout, odd_one):
+    A = sp.csr_array(sp.diags([1.0, -2.0, 0.5], [-1, 0, 7], (5000, 5000)))
+    A.data[-1] = odd_one
+    x = np.ones(5000)
+    x[-2] = 0
+    P = fm.plan(A)._forced(Strategy(format=layout))
+    np.testing.assert_array_equal(P @ x, A @ x)
+    ((_, values),) = P._planner._values.values()
+    assert (values.dtype == np.float32) == (odd_one in (3.0, np.inf))
+
+
+@each_real
+def test_diagonals_of_unsorted_rows_with_duplicates(dtype):
+    regular = np.arange(300)[:, None] + [5, 0, 5, 9]
+    A = sp.csr_array((features(1200, dtype=dtype), regular.ravel(), range(0, 1201, 4)), (300, 309))
+    for each in (A, matrix([256] * 40, 30_000, dtype), matrix([256] * 40, 2, dtype)):
+        P, x = fm.plan(each)._forced(Strategy(format="diagonals")), features(each.shape[1])
+        assert_close(fm.spmv(P, x), reference.spmm(each, x))
+        assert used(P)

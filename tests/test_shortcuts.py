@@ -1,0 +1,56 @@
+"""The driver's short ways to A @ X give what the long way gives, and leave the rest to it."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import assert_same_bits, awkward_matrix, features, matrix
+
+import fusedmm as fm
+from fusedmm._aggregation import by_shortcut
+
+
+def the_long_way(A, X):
+    return fm.spmm(A, X, out=np.empty((A.shape[0], *X.shape[1:]), np.result_type(A.dtype, X.dtype)))
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csr_matrix, fm.plan])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(), (1,), (7,), (64,)])
+def test_the_same_bits(kind, dtype, shape):
+    A = kind(awkward_matrix(dtype))
+    for seed in range(3):
+        X = features(211, *shape, dtype=dtype, seed=seed)
+        wanted = the_long_way(A, X)
+        assert_same_bits(by_shortcut(A, X, lambda: 2), wanted)
+        assert_same_bits(fm.spmm(A, X), wanted)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, fm.plan])
+def test_other_operands_take_the_long_way(kind):
+    A, X = kind(matrix([3, 0, 9] * 400, 40)), features(40, 6)
+    fm.spmm(A, X), fm.spmm(A, X[:, 0].copy())
+    for other in (
+        np.asfortranarray(X), X[::-1], X[:, 0], X.astype(">f4"), X.astype(np.float64),
+        X.reshape(40, 2, 3), X[:, :0], np.ma.array(X),
+    ):  # fmt: skip
+        assert by_shortcut(A, other, lambda: 1) is None
+        assert_same_bits(fm.spmm(A, other), the_long_way(A, np.asarray(other)))
+    with pytest.raises(ValueError, match=r"X has shape \(39, 6\)"):
+        fm.spmm(A, X[1:])
+
+
+def test_matvec_keeps_linear_operators_rules():
+    P = fm.plan(matrix([3, 0, 9], 4))
+    for _ in range(2):
+        assert P.matvec(features(4)).shape == (3,)
+        assert P.matvec(features(4, 1)).shape == (3, 1)
+        assert (P @ features(4, 2)).shape == (3, 2)
+        with pytest.raises(ValueError, match="imension mismatch"):
+            P.matvec(features(4, 2))
+
+
+def test_a_product_in_pytorch_does_not_change_numpys_dtype():
+    torch, ft = pytest.importorskip("torch"), pytest.importorskip("fusedmm.torch")
+    P = fm.plan(matrix([3, 0, 9], 4, np.float64))
+    assert ft.spmm(P, torch.ones(4, 2)).dtype == torch.float32
+    assert (P @ np.ones((4, 2), np.float32)).dtype == np.float64
