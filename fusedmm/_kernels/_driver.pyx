@@ -185,9 +185,9 @@ cdef int set_operands(
     job.out = rows_of(out)
     job.out_is_real = out is not None and cnp.PyArray_ITEMSIZE(out) > 2
     job.prefetch_distance = prefetch or 0
-    job.prefetches = y is not None and (
-        pays_to_prefetch(job, job.width * cnp.PyArray_ITEMSIZE(y)) if prefetch is None else prefetch
-    ) != 0
+    job.prefetches = job.lean_prefetches = y is not None and job.prefetch_distance != 0
+    if y is not None and prefetch is None:
+        decide_prefetching(job, job.width * cnp.PyArray_ITEMSIZE(y))
     return 0
 
 
@@ -221,6 +221,10 @@ cdef bint run_aligned(
     cdef int64_t cost = max(task_cost(&job.matrix, width), least_task_cost)
     cdef Team team = team_for_job(job, cost, thread_limit)
     cdef bint shares_y = second != NULL and reads_same_y(job, second)
+    job.has_panels = (
+        second == NULL and job.rop == R_NONE and job.aop == A_SUM and job.values.data != NULL
+        and job.width > 1 and not job.prefetch_distance and rows_repeat(&job.matrix)
+    )
     workspace = align_y(job, y, team)
     second_workspace = None
     if shares_y:

@@ -7,9 +7,10 @@ Indices may be unsorted and may repeat. Time is O((rows + edges) * width), scrat
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
 from libc.stdint cimport (
-    UINT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
+    INT32_MAX, UINT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+    uintptr_t,
 )
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from .draws cimport mix_word, split_mix
 from .edge_stages cimport *
@@ -25,6 +26,9 @@ include "aggregate.pxi"
 include "tables.pxi"
 include "head_scores.pxi"
 include "head_sums.pxi"
+include "runs.pxi"
+include "lean_rows.pxi"
+include "panels.pxi"
 include "patterns.pxi"
 include "frame.pxi"
 include "softmax.pxi"
@@ -37,7 +41,6 @@ include "step.pxi"
 include "limit.pxi"
 include "spmv.pxi"
 include "slices.pxi"
-include "panels.pxi"
 include "placed.pxi"
 
 cdef Kernel kernels[17]
@@ -65,5 +68,5 @@ GENERATED = export(11, Kernel(host_bytes, run_generated, carry_bytes, combine_ge
 VECTOR = export(12, Kernel(vector_bytes, run_vector, row_bytes, combine_pieces))
 SLICES = export(13, Kernel(no_scratch, run_slices, row_bytes, combine_slice))
 DIAGONALS = export(14, Kernel(no_scratch, run_diagonals, NULL, NULL))
-PANELS = export(15, Kernel(pattern_scratch_bytes, run_panels, row_bytes, combine_pieces))
+PANELS = export(15, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
 PLACED = export(16, Kernel(placed_bytes, run_placed, placed_partial_bytes, combine_placed))

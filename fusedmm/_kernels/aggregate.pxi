@@ -214,6 +214,11 @@ cdef inline bint is_extreme(const Job* job) noexcept nogil:
     return job.aop == A_MAX or job.aop == A_MIN
 
 
+cdef inline bint sums_cols(const Job* job) noexcept nogil:
+    """Is it spmm, under any reduction?"""
+    return job.vop == V_COL and job.rop == R_NONE and job.sop == S_IDENTITY and job.mop == M_NONE
+
+
 cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
     """With one feature the lanes run over edges instead."""
     cdef real products[MAX_BLOCK_EDGES + MAX_LANES]

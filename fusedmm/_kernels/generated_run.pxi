@@ -33,7 +33,7 @@ cdef list place_operands(Job* job, fm_rows* operands, list arrays, Team team):
         elif table.kind == FM_COLUMN_TABLE:
             job.y = rows_of(array)
             gathered, gathered_bytes = gathered + 1, gathered_bytes + row_bytes
-            job.prefetches |= pays_to_prefetch(job, gathered_bytes)
+            decide_prefetching(job, gathered_bytes)
             if pays_to_align(job, row_bytes):
                 workspaces.append(aligned_copy(&job.y, job.matrix.columns, row_bytes, team))
                 operands[table.operand] = fm_rows(job.y.data, job.y.stride)

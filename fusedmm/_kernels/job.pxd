@@ -79,6 +79,8 @@ cdef struct Job:
     MOp mop
     AOp aop
     bint prefetches  # y's rows are likely to miss the cache
+    bint lean_prefetches  # or at least a core's first two; enough for lean_rows.pxi to gain
+    bint has_panels  # most rows have the columns of the row before
     int prefetch_distance  # in edges; 0 leaves it to the kernel
 
     # For attention and the gradients. Outputs with NULL data are not wanted.

@@ -1,8 +1,10 @@
-# Choices about memory traffic. None of them changes a bit of the result.
+# Choices about memory traffic. None that depends on an array's address changes a bit of the result.
 
 cdef enum:
     CACHED_BYTES = 2 * 1024 * 1024
+    NEAR_BYTES = 256 * 1024
     SAMPLES = 128
+    LEAST_PANEL_LENGTH = 12
     REUSE_THAT_PAYS = 32  # edges per column
     USUAL_PANEL_ROWS = 3
     COPY_ITEM_BYTES = 65536
@@ -11,16 +13,41 @@ cdef enum:
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15  # spreads samples, whatever the rows' lengths
 
 
-cdef bint pays_to_prefetch(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
+cdef inline int64_t spread(int64_t sample, int64_t count) noexcept nogil:
+    return <int64_t>((<uint64_t>sample * GOLDEN_RATIO >> 32) * 0.5**32 * count)
+
+
+cdef bint columns_come_in_runs(const Matrix* matrix) noexcept nogil:
+    cdef int64_t sample, edge, in_runs = 0
+    for sample in range(SAMPLES):
+        edge = spread(sample, matrix.edges - 1)
+        in_runs += <uint64_t>column_at(matrix, edge + 1) - column_at(matrix, edge) == 1
+    return 4 * in_runs >= 3 * SAMPLES
+
+
+cdef bint rows_repeat(const Matrix* matrix) noexcept nogil:
+    """By a sample of a matrix that is not checked. It compares only each row's ends."""
+    cdef int64_t sample, row, first, middle, end, repeats = 0
+    if matrix.edges < LEAST_PANEL_LENGTH * matrix.rows or matrix.rows < 8 * SAMPLES:
+        return False
+    for sample in range(SAMPLES // 2):
+        row = spread(sample, matrix.rows - 1)
+        first, middle = index_at(matrix.indptr, row), index_at(matrix.indptr, row + 1)
+        end = index_at(matrix.indptr, row + 2)
+        repeats += (
+            0 <= first < middle < end <= matrix.edges and end - middle == middle - first
+            and column_at(matrix, first) == column_at(matrix, middle)
+            and column_at(matrix, middle - 1) == column_at(matrix, end - 1)
+        )
+    return 5 * repeats > SAMPLES
+
+
+cdef void decide_prefetching(Job* job, Py_ssize_t row_bytes) noexcept nogil:
     """Not if the features stay in cache, nor if columns come in runs, which the CPU follows."""
     cdef const Matrix* matrix = &job.matrix
-    cdef int64_t sample, edge, in_runs = 0
-    if job.y.stride == 0 or matrix.columns < CACHED_BYTES // row_bytes or matrix.edges < SAMPLES:
-        return False
-    for sample in range(SAMPLES):
-        edge = (<uint64_t>sample * GOLDEN_RATIO >> 1) % (matrix.edges - 1)
-        in_runs += <uint64_t>column_at(matrix, edge + 1) - column_at(matrix, edge) == 1
-    return 4 * in_runs < 3 * SAMPLES
+    if job.y.stride and matrix.columns >= NEAR_BYTES // row_bytes and matrix.edges >= SAMPLES:
+        job.lean_prefetches = not columns_come_in_runs(matrix)
+        job.prefetches |= job.lean_prefetches and matrix.columns >= CACHED_BYTES // row_bytes
 
 
 cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
@@ -33,7 +60,8 @@ cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
         return False
     if (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0:
         return False
-    cdef int edges_per_read = 1 if job.part.repeats == NULL else USUAL_PANEL_ROWS
+    cdef bint has_panels = job.has_panels or job.part.repeats != NULL
+    cdef int edges_per_read = USUAL_PANEL_ROWS if has_panels else 1
     return job.matrix.edges > REUSE_THAT_PAYS * edges_per_read * job.matrix.columns
 
 

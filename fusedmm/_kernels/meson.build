@@ -56,6 +56,7 @@ if get_option('optimization') == '3'
 endif
 if cc.get_id() == 'gcc'
   stages_args += ['--param=max-completely-peeled-insns=2000', '-fno-unswitch-loops']
+  stages_args += '-fno-inline-functions-called-once'  # in one huge function, hot loops spill
 else
   stages_args += ['-mllvm', '-unroll-threshold=2000']
 endif

@@ -21,7 +21,7 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
     cdef bint scales_col = job.mop == M_MUL_COL or (job.mop == M_MUL_VEC and job.vop == V_COL)
     read_weights(job, block)
     if job.rop == R_NONE:
-        if job.vop == V_COL and job.sop == S_IDENTITY and job.mop == M_NONE:
+        if sums_cols(job):
             aggregate_weighted_cols(job, block)
         else:
             aggregate_any_message(job, block)
@@ -40,6 +40,10 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
 
 cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """out[i] = aggregate over row i of weight * message. With heads, the message is y."""
+    if (job.has_panels or job.part.repeats != NULL) and not task.is_piece and suits_panels(job):
+        return sum_panels(job, task)
+    if is_lean(job):
+        return run_lean(job, task, <Lean*>scratch)  # which is smaller than a Block
     cdef Block* block = start_task(job, task, scratch)
     cdef real* room = <real*>(scratch + sizeof(Block) + row_bytes(job))
     cdef Py_ssize_t block_edges = MAX_BLOCK_EDGES

@@ -58,7 +58,7 @@ def csr_product(A, given, kernels_for, thread_limit):
     if job.width == 1:
         return multiply(kernels.VECTOR, &job, VECTOR_TASK_COST, x, thread_limit)
     job.y = rows_of(x)
-    job.prefetches = pays_to_prefetch(&job, job.width * cnp.PyArray_ITEMSIZE(x))
+    decide_prefetching(&job, job.width * cnp.PyArray_ITEMSIZE(x))
     return multiply(kernels.ROWS, &job, 0, x, thread_limit)
 
 

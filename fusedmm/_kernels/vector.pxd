@@ -16,6 +16,8 @@ cdef extern from "vector.h" nogil:
         LANES "FM_LANES"
         VECTOR_BYTES "FM_VECTOR_BYTES"
     const bint STORES_REALS "(!FM_HALF)"
+    const bint LOADS_HALVES "FM_LOADS_HALVES"
+    const bint IS_BIG_ENDIAN "(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)"
     const real LOWEST "FM_LOWEST"
     const real LOG2_E "(fm_real)FM_LOG2_E"
 
@@ -49,8 +51,11 @@ cdef extern from "vector.h" nogil:
     void prefetch "fm_prefetch" (const void* address)
     bint likely "fm_likely" (bint condition)
     const void* opaque "fm_opaque" (const void* address)
+    vec in_register "fm_in_register" (vec a)
     void consume "fm_consume" (vec a)
     vec load "fm_load" (const real* source)
+    vec load_halves "fm_load_halves" (const real* low, const real* high)
+    void store_halves "fm_store_halves" (real* low, real* high, vec a)
     mask load_mask "fm_load_mask" (const real* source)
     vec load_floats "fm_load_floats" (const float* source)
     vec load_first "fm_load_first" (const real* source, int count)

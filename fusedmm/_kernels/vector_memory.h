@@ -12,6 +12,14 @@ FM_INLINE const void *fm_opaque(const void *address) {
     return address;
 }
 
+/* Keeps a vector that several instructions use from being loaded again by each. */
+FM_INLINE fm_vec fm_in_register(fm_vec a) {
+#ifdef FM_X86
+    __asm__("" : "+v"(a));
+#endif
+    return a;
+}
+
 #define fm_likely(condition) __builtin_expect(!!(condition), 1)
 
 /* Makes the compiler produce a vector that nothing uses. */
@@ -60,6 +68,23 @@ FM_INLINE void fm_copy_bytes(void *target, const void *source, int count) {
 
 FM_INLINE fm_vec fm_load(const fm_real *source) { return *(const fm_unaligned *)source; }
 FM_INLINE void fm_store(fm_real *target, fm_vec a) { *(fm_unaligned *)target = a; }
+
+/* A vector whose halves lie apart. It pays only on AVX2, so nothing else calls these. */
+#ifdef FM_AVX2
+#define FM_LOADS_HALVES 1
+FM_INLINE fm_vec fm_load_halves(const fm_real *low, const fm_real *high) {
+    __m256 wide = _mm256_castps128_ps256(_mm_loadu_ps((const float *)low));
+    return (fm_vec)_mm256_insertf128_ps(wide, _mm_loadu_ps((const float *)high), 1);
+}
+FM_INLINE void fm_store_halves(fm_real *low, fm_real *high, fm_vec a) {
+    _mm_storeu_ps((float *)low, _mm256_castps256_ps128((__m256)a));
+    _mm_storeu_ps((float *)high, _mm256_extractf128_ps((__m256)a, 1));
+}
+#else
+#define FM_LOADS_HALVES 0
+#define fm_load_halves(low, high) fm_load(low)
+#define fm_store_halves(low, high, a) fm_store(low, a)
+#endif
 
 FM_INLINE fm_bits fm_load_mask(const fm_real *source) { return (fm_bits)fm_load(source); }
 

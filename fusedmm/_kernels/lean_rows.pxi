@@ -1,0 +1,350 @@
+# The commonest sums, on the lean walk: spmm where a row's sums fit the registers, and the named
+# patterns on a few whole vectors. Everything else goes block by block (patterns.pxi). These loops
+# are bound by their count of instructions, so all that they read is made ready for them.
+
+cdef enum:
+    SCORED_EDGES = 64  # at a time, so that their rows are still in the level 1 cache for the sum
+    MOST_SCORED_VECTORS = 4
+    OUT_BYTES_AHEAD = 1024
+    OWN_BYTES_AHEAD = 4096
+    NEAR_ELEMENTS = 1 << 21  # so few come from the shared cache, and need less notice
+    NEAR_EDGES_AHEAD = 16
+
+cdef enum Fetch:
+    NO_ROWS, WHOLE_ROWS, ALL_BUT_FIRST_LINES
+
+cdef struct Lean:
+    vec carry[MAX_TILE]  # the sums of the row in hand; first, for their alignment
+    real scores[SCORED_EDGES + MAX_LANES]
+    int32_t own_offsets[SCORED_EDGES + 2 * MAX_LANES]  # of each edge's row of x, from `x`
+    EdgeRun run
+    # The stretch of the run that is in hand.
+    const int32_t* offsets
+    const real* weights
+    uint32_t first, count, summed  # its first edge, modulo 2**32, and its counts of edges
+    Py_ssize_t ahead
+    # Of the row in hand. Its stop is the lower half of an entry of indptr.
+    const real* x
+    char* out
+    const char* stop
+    const char* last_stop
+    Py_ssize_t stop_stride
+
+
+cdef inline uint32_t stop_at(const char* address, uint32_t first) noexcept nogil:
+    return (<const uint32_t*>address)[0] - first
+
+
+# NumPy's arrays start 16 bytes off a cache line, so every other load of 32 bytes would straddle
+# two. A wrapped row's vectors start half a vector in, and the last has its end and its start. Each
+# feature's sum is the same either way.
+cdef inline vec read_wrapped(const real* row, Tile tile, bint wraps, int k) noexcept nogil:
+    if wraps and k == tile.vectors - 1:
+        return load_halves(row + k * LANES + LANES // 2, row)
+    return load(row + k * LANES + LANES // 2) if wraps else load_tile(row, tile, k)
+
+
+cdef inline void write_wrapped(real* row, Tile tile, bint wraps, int k, vec a) noexcept nogil:
+    if wraps and k == tile.vectors - 1:
+        store_halves(row + k * LANES + LANES // 2, row, a)
+    elif wraps:
+        store(row + k * LANES + LANES // 2, a)
+    else:
+        store_tile(row, tile, k, a)
+
+
+cdef inline void add_neighbour(
+    const real* y, const int32_t* offsets, const int32_t* ahead, const real* weights, size_t e,
+    const vec* x, Tile tile, bint wraps, Fetch fetch, vec* total,
+) noexcept nogil:
+    """With `x`, the message is the difference."""
+    cdef const char* later = <const char*>(y + ahead[e])
+    cdef int k, size = tile.vectors * VECTOR_BYTES
+    cdef vec message, weight = splat(weights[e])
+    if fetch != NO_ROWS:
+        for k in range(fetch == ALL_BUT_FIRST_LINES, (size + CACHE_LINE - 1) // CACHE_LINE):
+            prefetch(later + k * CACHE_LINE)
+        prefetch(later + size - 1)  # an unaligned row ends in one more line
+    y = <const real*>opaque(y + offsets[e])
+    for k in range(tile.vectors):
+        message = read_wrapped(y, tile, wraps, k)
+        total[k] = fma(weight, message if x == NULL else sub(message, x[k]), total[k])
+
+
+cdef inline void sum_run(
+    const Job* job, Lean* lean, Tile tile, bint subtracts, bint wraps, Fetch fetch
+) noexcept nogil:
+    """Finish the rows that end in the run. A stop that falls leaves edges unsummed."""
+    cdef const real* y = <const real*>job.y.data
+    cdef const int32_t* offsets = lean.offsets
+    cdef const int32_t* ahead = offsets + lean.ahead
+    cdef const real* weights = lean.weights
+    cdef const char* at = lean.stop
+    cdef char* out = lean.out
+    cdef const real* own_row = lean.x
+    cdef size_t stop, end, e = 0
+    cdef vec own[MOST_SCORED_VECTORS]
+    cdef vec total[MAX_TILE]
+    cdef vec other[2]
+    cdef const vec* x = &own[0] if subtracts else NULL
+    cdef int k, lines = (tile.vectors * VECTOR_BYTES + CACHE_LINE - 1) // CACHE_LINE
+    for k in range(tile.vectors):
+        total[k] = lean.carry[k]
+    while at != lean.last_stop:
+        stop = stop_at(at, lean.first)
+        end = min(stop, <size_t>lean.count)
+        for k in range(tile.vectors if subtracts else 0):
+            own[k] = read_wrapped(own_row, tile, wraps, k)
+        # So few sums would wait for their own additions, so a long row gets two sets.
+        if tile.vectors <= 2 and not likely(e + 16 > end):
+            other[0] = other[1] = splat(0)
+            while e + 2 <= end:
+                add_neighbour(y, offsets, ahead, weights, e, x, tile, wraps, fetch, total)
+                add_neighbour(y, offsets, ahead, weights, e + 1, x, tile, wraps, fetch, other)
+                e += 2
+            for k in range(tile.vectors):
+                total[k] = add(total[k], other[k])
+        while e < end:
+            add_neighbour(y, offsets, ahead, weights, e, x, tile, wraps, fetch, total)
+            e += 1
+        if not likely(e == stop):
+            break
+        out = <char*>opaque(out)
+        for k in range(lines if fetch != NO_ROWS else 0):
+            prefetch(out + OUT_BYTES_AHEAD + k * CACHE_LINE)
+            if fetch == ALL_BUT_FIRST_LINES:
+                prefetch(<const char*>own_row + OWN_BYTES_AHEAD + k * CACHE_LINE)
+        for k in range(tile.vectors):
+            write_wrapped(<real*>out, tile, wraps, k, total[k])
+            total[k] = splat(0)
+        at, out = at + lean.stop_stride, out + job.out.stride
+        own_row = <const real*>(<const char*>own_row + job.x.stride)
+    for k in range(tile.vectors):
+        lean.carry[k] = total[k]
+    lean.stop, lean.out, lean.summed = at, out, <uint32_t>e
+
+
+cdef inline bint may_wrap(const Job* job) noexcept nogil:
+    return (
+        LOADS_HALVES and job.width % LANES == 0 and job.y.stride % VECTOR_BYTES == 0
+        and <uintptr_t>job.y.data % VECTOR_BYTES == VECTOR_BYTES // 2
+    )
+
+
+cdef inline void sum_run_any(
+    const Job* job, Lean* lean, Tile tile, bint subtracts, Fetch fetch
+) noexcept nogil:
+    cdef bint is_common = tile.vectors in (1, 2, 4, 8, 16)  # the others get only one loop
+    if is_common and tile.vectors >= 4 and may_wrap(job):
+        if lean.ahead:
+            sum_run(job, lean, tile, subtracts, True, fetch)
+        else:
+            sum_run(job, lean, tile, subtracts, True, NO_ROWS)
+    elif is_common and not lean.ahead:
+        sum_run(job, lean, tile, subtracts, False, NO_ROWS)
+    else:
+        sum_run(job, lean, tile, subtracts, False, fetch)
+
+
+cdef inline void sum_cols_tile(
+    const Job* job, Block* block, Tile tile, int unused, int also_unused
+) noexcept nogil:
+    tile.start = 0
+    sum_run_any(job, <Lean*>block, tile, False, WHOLE_ROWS)
+
+
+cdef void sum_cols_of_run(const Job* job, Lean* lean) noexcept nogil:
+    each_tile(sum_cols_tile, MAX_TILE, job, <Block*>lean, 0, 0)
+
+
+cdef inline void find_own_offsets(const Job* job, Lean* lean) noexcept nogil:
+    """A stop that falls gives wrong offsets, but all are of the task's rows."""
+    cdef const char* at = lean.stop
+    cdef size_t k, stop, e = 0, count = lean.count
+    cdef int32_t offset = 0, stride = <int32_t>(job.x.stride // <Py_ssize_t>sizeof(real))
+    while e < count:
+        stop = min(<size_t>stop_at(at, lean.first), count)
+        at += lean.stop_stride
+        if at == lean.last_stop:
+            stop = count
+        while True:
+            for k in range(MAX_LANES):  # in runs, so that short rows cost no mispredicted branch
+                lean.own_offsets[e + k] = offset
+            e = <size_t>opaque(<const void*>(e + MAX_LANES))  # or this loop would be unrolled
+            if e >= stop:
+                break
+        e, offset = stop, offset + stride
+    for k in range(LANES):
+        lean.own_offsets[count + k] = offset - stride
+
+
+cdef inline vec score_group(
+    const real* x, const real* y, const int32_t* own_offsets, const int32_t* offsets, Tile tile,
+    int vop, bint is_one_row,
+) noexcept nogil:
+    """A vector's worth of edges, whose lanes are added up together while still in registers."""
+    cdef vec own[MOST_SCORED_VECTORS]
+    cdef vec lane_sums[MAX_LANES]
+    cdef const real* row
+    cdef int e, k
+    for e in range(LANES):
+        if e == 0 or not is_one_row:
+            row = <const real*>opaque(x + own_offsets[e])
+            for k in range(tile.vectors):
+                own[k] = load_tile(row, tile, k)
+        lane_sums[e] = edge_lane_sums(
+            own, <const element*>opaque(y + offsets[e]), tile, last_lanes(LANES), vop,
+            R_SUM if vop == V_MUL else R_SQNORM,
+        )
+    return totals(lane_sums)
+
+
+cdef void weigh_run(const Job* job, Lean* lean) noexcept nogil:
+    """Run the scalar stage, and make the scores the run's weights."""
+    cdef Py_ssize_t k, vectors = vectors_in(lean.count)
+    cdef vec* scores = <vec*>lean.scores
+    cdef const real* weights = lean.weights
+    cdef vec sign = splat(-1 if job.vop == V_SUB else 1)
+    if job.sop == S_SIGMOID:
+        for k in range(vectors):
+            scores[k] = mul(mul(scalar_op(S_SIGMOID, scores[k]), load(weights + k * LANES)), sign)
+    else:
+        map_scalar_op(job.sop, scores, vectors)
+        for k in range(vectors):
+            scores[k] = mul(mul(scores[k], load(weights + k * LANES)), sign)
+    lean.weights = lean.scores
+
+
+cdef inline void score_and_sum(const Job* job, Lean* lean, int vectors, int vop) noexcept nogil:
+    cdef Tile tile = Tile(0, vectors * LANES, vectors, False)
+    cdef const real* x = lean.x
+    cdef const real* y = <const real*>job.y.data
+    cdef const int32_t* own = lean.own_offsets
+    cdef const int32_t* offsets = lean.offsets
+    cdef const int32_t* ahead = offsets + lean.ahead
+    cdef size_t k, e, lane
+    cdef vec scores
+    for k in range(vectors_in(lean.count)):
+        e = k * LANES
+        if ahead != offsets:  # the sum fetches the other lines, so memory is busy during both
+            for lane in range(LANES):
+                prefetch(y + ahead[e + lane])
+        if own[e] == own[e + LANES - 1]:
+            scores = score_group(x, y, own + e, offsets + e, tile, vop, True)
+        else:
+            scores = score_group(x, y, own + e, offsets + e, tile, vop, False)
+        store(lean.scores + e, scores)
+    weigh_run(job, lean)
+    sum_run_any(job, lean, tile, vop == V_SUB, ALL_BUT_FIRST_LINES)
+
+
+cdef inline void score_and_sum_any(const Job* job, Lean* lean, int vop) noexcept nogil:
+    if job.width == LANES:
+        score_and_sum(job, lean, 1, vop)
+    elif job.width == 2 * LANES:
+        score_and_sum(job, lean, 2, vop)
+    elif job.width == 3 * LANES:
+        score_and_sum(job, lean, 3, vop)
+    else:
+        score_and_sum(job, lean, 4, vop)
+
+
+cdef void sum_scored_run(const Job* job, Lean* lean) noexcept nogil:
+    find_own_offsets(job, lean)
+    if job.vop == V_MUL:
+        score_and_sum_any(job, lean, V_MUL)
+    else:
+        score_and_sum_any(job, lean, V_SUB)
+
+
+cdef inline bint offsets_fit(Rows operand, int64_t rows) noexcept nogil:
+    return abs(<double>operand.stride) * rows < <double>INT32_MAX * sizeof(real)
+
+
+cdef inline bint is_lean(const Job* job) noexcept nogil:
+    if not (STORES_REALS and job.heads == 1 and job.width > 1 and not is_extreme(job)
+            and job.matrix.columns <= INT32_MAX and offsets_fit(job.y, job.matrix.columns)):
+        return False
+    if sums_cols(job):
+        return job.width <= MAX_TILE * LANES
+    return (
+        job.width % LANES == 0 and job.width <= MOST_SCORED_VECTORS * LANES
+        and offsets_fit(job.x, job.matrix.rows) and (
+            (job.vop == V_MUL and job.rop == R_SUM and job.mop == M_MUL_COL)
+            or (job.vop in (V_SUB, V_RSUB) and job.rop == R_SQNORM and job.mop == M_MUL_VEC)
+        )
+    )
+
+
+cdef bint start_stops(const Job* job, const Task* task, Lean* lean) noexcept nogil:
+    """Return False if the upper half of a stop is wrong. A task has under 2**31 edges."""
+    cdef const int64_t* wide = <const int64_t*>job.matrix.indptr.data + 1
+    cdef int64_t row
+    cdef uint64_t bits = 0
+    lean.stop_stride = 8 if job.matrix.indptr.wide or task.is_piece else 4
+    lean.stop = <const char*>job.matrix.indptr.data + (task.first_row + 1) * lean.stop_stride
+    if task.is_piece:
+        lean.stop = <const char*>&task.end_edge
+    elif job.matrix.indptr.wide:
+        for row in range(task.first_row, task.end_row):
+            bits |= <uint64_t>wide[row] - task.first_edge
+    lean.stop += (lean.stop_stride - 4) * IS_BIG_ENDIAN
+    lean.last_stop = lean.stop + (task.end_row - task.first_row) * lean.stop_stride
+    return bits <= INT32_MAX
+
+
+cdef void divide_by_lengths(const Job* job, int64_t first, int64_t end) noexcept nogil:
+    cdef int64_t row, edges
+    cdef Py_ssize_t k
+    cdef real* out
+    for row in range(first, end):
+        out = <real*>(job.out.data + row * job.out.stride)
+        edges = index_at(job.matrix.indptr, row + 1) - index_at(job.matrix.indptr, row)
+        for k in range(job.width):
+            out[k] /= <real>max(edges, <int64_t>1)
+
+
+cdef inline Py_ssize_t usual_distance(const Job* job) noexcept nogil:
+    if not job.lean_prefetches:
+        return 0
+    if job.rop != R_NONE:
+        return SCORED_EDGES
+    if job.matrix.columns * job.width < NEAR_ELEMENTS:
+        return min(edges_ahead(job.width), <Py_ssize_t>NEAR_EDGES_AHEAD)
+    return edges_ahead(job.width)
+
+
+cdef bint run_lean(const Job* job, const Task* task, Lean* lean) noexcept nogil:
+    cdef bint is_scored = job.rop != R_NONE
+    cdef int64_t rows, count, began = 0, row = task.first_row, first = task.first_edge, read = first
+    cdef const char* stop
+    if not STORES_REALS or not start_stops(job, task, lean):
+        return False
+    start_runs(job, &lean.run)
+    memset(lean.carry, 0, vectors_in(job.width) * sizeof(vec))
+    lean.out = <char*>task.partial if task.is_piece else job.out.data + row * job.out.stride
+    lean.ahead = job.prefetch_distance or usual_distance(job)
+    while True:
+        if first == read:
+            count = min(<int64_t>RUN_EDGES, task.end_edge - first)
+            if not read_run(job, task, &lean.run, first, count, lean.ahead,
+                            <int32_t>(job.y.stride // <Py_ssize_t>sizeof(real))):
+                return False
+            began, read = first, first + count
+        lean.first, lean.x = <uint32_t>first, <const real*>(job.x.data + row * job.x.stride)
+        lean.count = min(<int64_t>(SCORED_EDGES if is_scored else RUN_EDGES), read - first)
+        lean.offsets = lean.run.offsets + (first - began)
+        lean.weights = lean.run.weights + (first - began)
+        prefetch_row(later_columns(job, first), lean.count * index_bytes(&job.matrix))
+        prefetch_row(<const char*>(lean.weights + RUN_EDGES), lean.count * sizeof(real))
+        stop = lean.stop
+        if is_scored:
+            sum_scored_run(job, lean)
+        else:
+            sum_cols_of_run(job, lean)
+        rows = (lean.stop - stop) >> (2 if lean.stop_stride == 4 else 3)
+        if job.aop == A_MEAN and not task.is_piece:
+            divide_by_lengths(job, row, row + rows)
+        row, first = row + rows, first + lean.count
+        if first == task.end_edge or row == task.end_row or lean.summed != lean.count:
+            return first == task.end_edge and row == task.end_row and lean.summed == lean.count
