@@ -69,7 +69,7 @@ class Graph:
 
     @classmethod
     def copy_of(cls, A: Sparse) -> "Graph":
-        A.check()
+        A.check(default_threads)
         return cls(_snapshot(A, _stored_values(A.data)), [])
 
     def with_values(self, values: Array) -> "Graph":

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from ._devices import is_cupy_sparse
 from ._dtypes import is_number
-from ._kernels import group_by_row, reordered
+from ._kernels import driver, group_by_row, reordered
 from ._tensors import (
     constant_array,
     index_tensors,
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from ._planner.planner import Planner
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
-_UNSIGNED = {_INT32: np.uint32, _INT64: np.uint64}
 _INT32_MAX = 2**31 - 1
 _CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 
@@ -45,9 +44,11 @@ class Sparse:
     planner: "Planner | None" = None  # a plan's
     on_devices: dict[int, Any] | None = None  # a plan's copy on each GPU
 
-    def check(self) -> None:
-        check_indptr(self.indptr)
-        check_range(self.indices, self.shape[1], "column")
+    def check(self, limit: Callable[[], int] = lambda: 1) -> None:
+        if not driver.is_sound(self, limit):
+            check_indptr(self.indptr)
+            check_range(self.indices, self.shape[1], "column")
+            raise changed_meanwhile()
 
     def callers_arrays(self) -> list[Array]:
         source = self.source
@@ -125,7 +126,7 @@ def checked_sparse(given: Any, name: str, limit: Callable[[], int]) -> Sparse:
     try:
         sparse = as_sparse(given, limit)
         if not isinstance(given, Snapshot):
-            sparse.check()
+            sparse.check(limit)
     except (TypeError, ValueError) as error:
         raise type(error)(re.sub(r"\bA\b", name, str(error))) from None
     return sparse
@@ -272,18 +273,13 @@ def check_indptr(indptr: Array) -> None:
 
 
 def check_range(indices: Array, size: int, axis: str) -> None:
-    if len(indices) == 0:
-        return
-    # As unsigned numbers, negative indices are too high, so one maximum checks both ends.
-    unsigned = _UNSIGNED.get(indices.dtype)
-    if unsigned and int(indices.view(unsigned).max()) < min(size, 2 ** (8 * indices.itemsize - 1)):
-        return
-    lowest, highest = int(indices.min()), int(indices.max())
-    if lowest < 0 or highest >= size:
-        raise ValueError(
-            f"A has {axis} index {lowest if lowest < 0 else highest}, which is out of range; "
-            f"expected 0 <= index < {size}"
-        )
+    if len(indices):
+        lowest, highest = int(indices.min()), int(indices.max())
+        if lowest < 0 or highest >= size:
+            raise ValueError(
+                f"A has {axis} index {lowest if lowest < 0 else highest}, which is out of range; "
+                f"expected 0 <= index < {size}"
+            )
 
 
 def _check_convertible(A: Any) -> None:

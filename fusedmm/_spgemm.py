@@ -1,6 +1,7 @@
 """The product of two sparse matrices."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -19,12 +20,10 @@ from ._typing import Array, DType, SciPySparse
 
 _Shape = tuple[int, int]
 
-_TASKS = 256
-_TASK_PRODUCTS = 2**13, 2**16  # the fewest, and the most whose results stay in cache
-_PRODUCTS_PER_THREAD = 30_000
 _SURELY_FITS = 2**26  # bytes; asking the system takes longer than a small product
 _MOST_DENSE_COLUMNS = 2**24
-_MERGED_ENTRIES = 2
+_RECYCLED_BYTES = 2**25  # the C library reuses a freed block up to this size, with no page faults
+_INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 _reserve = np.empty
 
 
@@ -92,10 +91,7 @@ def spgemm(
     check_flag(sort_indices, "sort_indices")
     most = None if top_k is None else as_count(top_k, "top_k", 0)
     wanted = _Wanted(found.get("mask"), found.get("exclude"), most, bool(sort_indices))
-    dtypes = [FLOAT32 if is_half(each.data.dtype) else each.data.dtype for each in (a, b)]
-    dtype = np.result_type(*dtypes)
-    if has_kernel(dtype) or found or most is not None:
-        dtype = kernel_dtype(("A", "B"), *dtypes)
+    dtype = _product_dtype(a.data.dtype, b.data.dtype, bool(found) or most is not None)
     if a.nnz == 0 or b.nnz == 0:
         return scipy.sparse.csr_array(shape, dtype=dtype)
     is_whole = has_kernel(dtype) and not found and most is None
@@ -104,7 +100,14 @@ def spgemm(
         if written := a.planner.written.kernel(hardware, problem, a, b):
             product: scipy.sparse.csr_array = written.product(b, limit)
             return product
-    return _Product(a, b, dtype, limit).result(wanted)
+    return _Product(a, b, dtype, wanted, limit).result()
+
+
+@functools.cache
+def _product_dtype(a: DType, b: DType, is_filtered: bool) -> DType:
+    dtypes = [FLOAT32 if is_half(each) else each for each in (a, b)]
+    dtype = np.result_type(*dtypes)
+    return kernel_dtype(("A", "B"), *dtypes) if has_kernel(dtype) or is_filtered else dtype
 
 
 def product_shape(a: _Shape, b: _Shape, filters: dict[str, _Shape]) -> _Shape:
@@ -125,102 +128,87 @@ class _Wanted:
 
 
 def _index_dtype(highest: int) -> DType:
-    return np.dtype(np.int32 if highest < 2**31 else np.int64)
+    return _INDEX_DTYPES[highest >= 2**31]
 
 
 def _dense_from(columns: int, products: int) -> int:
-    """The fewest products of a row that is summed in an array as long as the row, not hashed."""
+    """The fewest products of a row that uses a table with every column, not a hash table."""
     pays_for_its_pages = columns <= min(4 * products, _MOST_DENSE_COLUMNS)
-    return 0 if pays_for_its_pages else max(columns // 8, 1)
+    return 0 if pays_for_its_pages else max(columns // 8, 1) if columns < 2**31 else 2**62
+
+
+def _contiguous(array: Array, dtype: DType) -> Array:
+    is_ready = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    return array if is_ready else array.astype(dtype)
+
+
+def _shrunk(array: Array, size: int) -> Array:
+    """As in SciPy, a small array that is at least half full keeps its room."""
+    if len(array) <= (2 * size if array.nbytes <= _RECYCLED_BYTES else size + 1):
+        return array[:size]
+    array.resize(size, refcheck=False)
+    return array
 
 
 class _Product:
-    def __init__(self, A: Sparse, B: Sparse, dtype: DType, limit: Callable[[], int]) -> None:
+    def __init__(
+        self, A: Sparse, B: Sparse, dtype: DType, wanted: _Wanted, limit: Callable[[], int]
+    ) -> None:
         self.A, self.B, self.dtype, self.shape = A, B, dtype, (A.shape[0], B.shape[1])
-        self.limit = limit
-        threads = limit() if A.nnz + B.nnz > 2 * _PRODUCTS_PER_THREAD else 1
-        self.passes = Multiplication(A, B, threads)
-        products = self.passes.products
-        costs = np.cumsum(products + np.diff(A.indptr) + 4)
-        threads = max(min(limit(), int(costs[-1]) // _PRODUCTS_PER_THREAD), 1)
-        total = int(costs[-1])
-        step = max(min(total // _TASKS, _TASK_PRODUCTS[1]), _TASK_PRODUCTS[0], total // len(costs))
-        cuts = np.searchsorted(costs, np.arange(0, total + step, step), "right")
-        dense_from = _dense_from(B.shape[1], total)
-        self.passes.prepare(cuts.astype(np.int64), threads, dense_from, _MERGED_ENTRIES)
+        self.wanted, self.limit = wanted, limit
+        top_k = -1 if wanted.top_k is None else wanted.top_k
+        self.passes = Multiplication(A, B, wanted.mask, wanted.exclude, top_k, limit)
+        self.passes.prepare(_dense_from(B.shape[1], self.passes.products))
 
     def _refuse_if_too_large(self, entries: int, how_many: str) -> None:
         size = entries * (self.dtype.itemsize + _index_dtype(max(entries, *self.shape)).itemsize)
-        if size > _SURELY_FITS and size > (memory := _system.memory_bytes()):
+        if size > (memory := _system.memory_bytes()):
             raise MemoryError(
                 f"the product has {how_many} {entries:,} entries, which take {size / 1e9:,.1f} GB; "
                 f"this process may use {memory / 1e9:,.1f} GB. Use mask or top_k, or multiply "
                 "fewer rows of A at a time"
             )
 
-    def _longest_rows_of_b(self) -> Array:
-        """For each row of A: no fewer columns than that are reached."""
-        if self.passes.b_is_sorted:
-            return self.passes.entries
-        B = self.B
+    def _fewest_entries(self) -> int:
+        B, exclude = self.B, self.wanted.exclude
         distinct = B.csr_like(np.ones(B.nnz, bool), B.indices.copy())
         distinct.sum_duplicates()
-        return Multiplication(self.A, checked_sparse(distinct, "B", lambda: 1), 1).entries
+        fewest = self.passes.fewest_entries(np.diff(distinct.indptr).astype(np.int64))
+        return max(fewest - (0 if exclude is None else exclude.nnz), 0)
 
-    def _room(self, wanted: _Wanted) -> Array:
-        """The most entries that each row of the result can have.
+    def _room(self) -> int:
+        """The most entries that the result can have.
 
         Counting them takes half as long as multiplying, and room that stays empty takes only
-        addresses, so they are counted only if that is quick or memory is in doubt.
+        addresses, so they are counted only if memory is in doubt.
         """
-        most = min(self.shape[1], 2**62 if wanted.top_k is None else wanted.top_k)
-        room = np.minimum(self.passes.products, most)
-        if wanted.mask is not None:
-            return np.minimum(room, np.diff(wanted.mask.indptr), out=room)
-        size = 16 * int(room.sum())
+        size = 16 * self.passes.room
         if size > _SURELY_FITS and size > min(_system.memory_bytes() // 4, 2**34):
-            fewest = int(np.minimum(self._longest_rows_of_b(), most).sum())
-            excluded = 0 if wanted.exclude is None else wanted.exclude.nnz
-            self._refuse_if_too_large(max(fewest - excluded, 0), "at least")
-        elif wanted.top_k is not None or not self.passes.counts_quickly():
-            return room
-        self.passes.count()
-        return np.minimum(self.passes.entries, room, out=room)
+            if self.wanted.mask is None:
+                self._refuse_if_too_large(self._fewest_entries(), "at least")
+                self.passes.count()
+            self._refuse_if_too_large(self.passes.room, "up to")
+        return self.passes.room
 
-    def _by_scipy(self, sorts_indices: bool) -> scipy.sparse.csr_array:
+    def _by_scipy(self) -> scipy.sparse.csr_array:
         product: scipy.sparse.csr_array = self.A.tocsr(self.dtype) @ self.B.tocsr(self.dtype)
-        if sorts_indices:
+        if self.wanted.sorts_indices:
             product.sort_indices()
         return product
 
-    def result(self, wanted: _Wanted) -> scipy.sparse.csr_array:
-        A, B, dtype = self.A, self.B, self.dtype
-        starts = np.zeros(self.shape[0] + 1, np.int64)
-        np.cumsum(self._room(wanted), out=starts[1:])
-        room = int(starts[-1])
-        self._refuse_if_too_large(room, "up to")
+    def result(self) -> scipy.sparse.csr_array:
+        A, B, dtype, room = self.A, self.B, self.dtype, self._room()
         if not has_kernel(dtype):
-            return self._by_scipy(wanted.sorts_indices)
-
+            return self._by_scipy()
         index = _index_dtype(max(room, *self.shape))
-        indices, values = _reserve(room, index), _reserve(room, dtype)
-        self.passes.multiply(
-            np.require(A.data_by_row(self.limit), dtype, ["C", "A"]),
-            dataclasses.replace(B, indices=B.indices.astype(index, copy=False)),
-            np.require(B.data_by_row(self.limit), dtype, ["C", "A"]),
-            wanted.mask,
-            wanted.exclude,
-            -1 if wanted.top_k is None else wanted.top_k,
-            wanted.sorts_indices,
-            starts,
-            indices,
-            values,
-        )
-        np.cumsum(self.passes.entries, out=starts[1:])
-        kept = int(starts[-1])
-        for array in (indices, values):
-            array.resize(kept, refcheck=False)
-        index = _index_dtype(max(kept, *self.shape))
-        return trusted_csr(
-            values, indices.astype(index, copy=False), starts.astype(index), self.shape
-        )
+        indptr = np.empty(self.shape[0] + 1, index)
+        indices, values = _reserve(room + 1, index), _reserve(room + 1, dtype)
+        if B.indices.dtype != index:
+            B = dataclasses.replace(B, indices=B.indices.astype(index))
+        a, b = (_contiguous(each.data_by_row(self.limit), dtype) for each in (A, B))
+        self.passes.multiply(a, B, b, self.wanted.sorts_indices, indptr, indices, values)
+        kept = indptr.item(-1)
+        indices, values = _shrunk(indices, kept), _shrunk(values, kept)
+        if (narrow := _index_dtype(max(kept, *self.shape))) != index:
+            indptr, indices = indptr.astype(narrow), indices.astype(narrow)
+        return trusted_csr(values, indices, indptr, self.shape)

@@ -19,13 +19,11 @@ import fusedmm as fm
 from fusedmm import _spgemm, _system
 
 
-@pytest.fixture(params=["dense", "hashed", "mixed", "unmerged"], scope="class")
+@pytest.fixture(params=["dense", "hashed", "mixed"], scope="class")
 def accumulator(request):
     dense_from = {"hashed": 2**62, "mixed": 20}.get(request.param, 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_spgemm, "_dense_from", lambda columns, products: dense_from)
-        if request.param == "unmerged":
-            patch.setattr(_spgemm, "_MERGED_ENTRIES", 0)
         yield
 
 
@@ -91,6 +89,41 @@ def test_long_rows_and_rows_that_repeat(accumulator, top_k):
     check(mesh, mesh, top_k=top_k)
     A, B = whole_numbers([300, 2, 900], 40, 1, False), whole_numbers([200] * 40, 700, 2, True)
     check(A, B, top_k=top_k)
+
+
+def structured_matrices():
+    line = sp.diags([1.0] * 3, [-1, 0, 1], (40, 40))
+    nodes = matrix([9, 14, 3] * 150, 450)
+    nodes.sum_duplicates()
+    sizes = np.repeat(np.arange(450), np.arange(450) % 7 + 1)
+    hubs = matrix([2, 0, 5] * 1000 + [3000, 1500], 3002)
+    return {"stencil": sp.kronsum(line, line), "mesh": nodes[sizes][:, sizes], "hubs": hubs}
+
+
+@pytest.mark.parametrize("name", structured_matrices())
+@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_way_of_summing_adds_in_the_order_of_the_row(accumulator, name, cancels, dtype):
+    A = sp.csr_array(structured_matrices()[name])
+    A.sum_duplicates()
+    drawn = np.random.default_rng(0).standard_normal(A.nnz)
+    A.data = (np.sign(drawn) if cancels else drawn).astype(dtype)
+    wanted = np.zeros(A.shape, dtype)
+    for row, column, value in zip(*reference.edges(A), strict=True):
+        reached = slice(A.indptr[column], A.indptr[column + 1])
+        wanted[row, A.indices[reached]] += dtype(value) * A.data[reached]
+    C = fm.spgemm(A, A)
+    assert C.nnz == np.count_nonzero(wanted)
+    np.testing.assert_array_equal(C.toarray(), wanted)
+
+
+def test_counting_gives_the_same_product(accumulator, monkeypatch):
+    for A in structured_matrices().values():
+        wanted = fm.spgemm(A, A)
+        with monkeypatch.context() as patch:
+            patch.setattr(_spgemm, "_SURELY_FITS", 0)
+            patch.setattr(_system, "memory_bytes", lambda wanted=wanted: 13 * wanted.nnz + 2**16)
+            assert rows_of(fm.spgemm(A, A)) == rows_of(wanted)
 
 
 def test_a_row_whose_sums_keep_returning_to_zero(accumulator):

@@ -14,5 +14,6 @@ cdef struct Team:
 cdef Team team_for(int64_t useful, thread_limit) except *
 cdef bint run_team(Work work, void* context, Py_ssize_t items, Team team) except -1
 cdef bint keep_going() noexcept nogil
+cdef bint wait_for_others(int64_t* waits) noexcept nogil
 cdef Matrix matrix_of(structure) except *
 cdef void* data_of(array) except? NULL

@@ -37,6 +37,7 @@ cdef extern from "cpu.h" nogil:
     int64_t thread_id "fm_thread_id" ()
     int current_core "fm_current_core" ()
     void keep_off "fm_keep_off" (int64_t thread_id, int core)
+    void nap "fm_nap" ()
     void pause "fm_pause" ()
 
 cdef enum:  # in nanoseconds
@@ -285,6 +286,7 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     run_job(kernel, &job, cost, team_for_job(&job, cost, thread_limit), None)
 
 
+include "soundness.pxi"
 include "generated_run.pxi"
 include "written_run.pxi"
 include "epochs.pxi"

@@ -1,41 +1,380 @@
-# Three ways to sum one row of a sparse product. Each writes the entries that are not 0, and
-# returns their count.
+# The ways to sum the rows of a sparse product. Each gives the entries that are not 0.
+#
+# Most rows use a table with a place for each column. Places count up from row to row, so one below
+# the row's first is stale, and the table needs no clearing. A first loop finds each product's
+# place, and a second adds it there. Neither has a branch that depends on the data.
+#
+# Where speculative store bypass is off, as in many virtual machines, a load waits until every
+# earlier store has its address. So these loops load a group of addresses before they store.
 
-cdef inline void prefetch_b(const Product* p, int64_t entry, size_t value_size) noexcept nogil:
-    if entry + AHEAD >= p.a.edges:
-        return
-    cdef int64_t start = index_at(p.b.indptr, index_at(p.a.indices, entry + AHEAD))
-    prefetch(<const char*>p.b.indices.data + start * (8 if p.b.indices.wide else 4))
-    if value_size:
-        prefetch(<const char*>p.b_values + start * value_size)
+cdef enum:
+    GROUP = 4
+    COPIED = 8  # entries of B at a time, whatever its row's length, to spare a branch
+    SPANS = 256
+    AHEAD = 8  # entries of A; B's rows are short, and each starts with a cache miss
+    BATCH = 1024  # products; a row with more is long
+    LONG_SPAN = 24  # a row of B that is worth a loop of its own
+    MOST_DEPTH = 3  # rows of B with the same columns that are added together
+    BATCH_ROOM = BATCH + LONG_SPAN + COPIED
+    WATCHED_PRODUCTS = 1 << 20  # between looks at Ctrl-C
+
+cdef enum Summing:
+    PLACING  # the products find their places
+    PLACED  # the row before has left them in the table
+    BY_COLUMN  # every column has a sum
+
+# Products with their columns, wide enough for any index and value.
+cdef struct Batch:
+    int64_t columns[BATCH_ROOM]
+    double values[BATCH_ROOM]
+    uint32_t places[BATCH_ROOM]
+    # B's rows for some entries of A. They are looked up together, so their cache misses overlap.
+    int64_t starts[SPANS + AHEAD]
+    int64_t ends[SPANS + AHEAD]
+
+# The places of the row in hand. 0 is no place.
+cdef struct Places:
+    uint32_t first, end
 
 
-cdef inline int64_t merge_row(
-    const Product* p, int64_t start, int64_t end, index* indices, real* values
+cdef inline void look_up_as(
+    const Product* p, Batch* batch, int64_t first, int64_t count, Indices indices, Indices indptr
 ) noexcept nogil:
-    """For one or two sorted rows of B."""
-    cdef const index* columns = <const index*>p.b.indices.data
+    cdef int64_t k, row
+    for k in range(count):
+        row = index_at(indices, first + k)
+        batch.starts[k], batch.ends[k] = index_at(indptr, row), index_at(indptr, row + 1)
+
+
+cdef int64_t look_up(const Product* p, Batch* batch, int64_t first, int64_t end) noexcept nogil:
+    """Return the count of entries that it has covered."""
+    cdef int64_t k, count = min(end - first, <int64_t>SPANS)
+    cdef int64_t known = min(count + AHEAD, p.a.edges - first)
+    if p.a.indices.wide or p.b.indptr.wide:
+        look_up_as(p, batch, first, known, p.a.indices, p.b.indptr)
+    else:
+        look_up_as(p, batch, first, known, Indices(p.a.indices.data, False),
+                   Indices(p.b.indptr.data, False))
+    for k in range(known, count + AHEAD):
+        batch.starts[k] = 0
+    return count
+
+
+cdef inline void expand(
+    const index* source, const real* b, real a, int64_t length, bint may_overrun, index* columns,
+    real* values,
+) noexcept nogil:
+    cdef real products[COPIED]
+    cdef int64_t k, done = 0
+    if not likely(may_overrun):
+        for k in range(length):
+            columns[k], values[k] = source[k], a * b[k]
+        return
+    while True:
+        for k in range(COPIED):
+            products[k] = a * b[done + k]
+        for k in range(COPIED):
+            values[done + k] = products[k]
+        memcpy(columns + done, source + done, COPIED * sizeof(index))
+        done = in_register(done + COPIED)
+        if done >= length:
+            return
+
+
+cdef inline uint32_t place_all(
+    const index* columns, int64_t count, uint32_t* table, Places row, uint32_t* places
+) noexcept nogil:
+    """Return the row's new end. It may read and write up to a group beyond `count`."""
+    cdef int64_t column[GROUP]
+    cdef uint32_t place, end = row.end
+    cdef int64_t k, at = 0
+    while at < count:
+        for k in range(GROUP):
+            column[k] = in_register(columns[at + k])
+        if not likely(at + GROUP <= count):
+            for k in range(1, GROUP):
+                column[k] = in_register(column[k] if at + k < count else column[0])
+        for k in range(GROUP):
+            place = take_place(table[column[k]], row.first, &end)
+            table[column[k]] = places[at + k] = place
+        at += GROUP
+    return end
+
+
+cdef inline bint copy_places(const index* columns, int64_t count, uint32_t step,
+                             uint32_t* places) noexcept nogil:
+    """If the row is the one before, moved by some columns, as in a stencil, its places follow."""
+    cdef index differs = 0, shift = columns[0] - columns[-count]
+    cdef int64_t k
+    if columns[count - 1] - (columns - 1)[0] != shift:
+        return False
+    for k in range(count):
+        differs |= (columns[k] - columns[k - count]) ^ shift
+        places[k] = places[k - count] + step
+    return not differs
+
+
+cdef inline void add_one(
+    const real* products, const real* scales, int depth, int64_t stride, real* total
+) noexcept nogil:
+    cdef real result = total[0]
+    cdef int k
+    for k in range(depth):
+        result += products[k * stride] if scales == NULL else scales[k] * products[k * stride]
+    total[0] = result
+
+
+cdef inline void add_all(
+    const index* columns, const real* products, int64_t count, const real* given_scales, int depth,
+    Summing how, const uint32_t* places, uint32_t origin, index* indices, real* sums,
+) noexcept nogil:
+    """Add `depth` rows of products that have these columns, each times its scale if there are any.
+
+    `places` are the products' own or, if they are PLACED, the table.
+    """
+    cdef int64_t place[GROUP]
+    cdef real own_scales[MOST_DEPTH]
+    cdef const real* scales = NULL if given_scales == NULL else &own_scales[0]
+    cdef int64_t k, at, group, groups = <uint64_t>count // GROUP
+    for k in range(depth if scales != NULL else 0):
+        own_scales[k] = given_scales[k]
+    indices = <index*>(<uintptr_t>indices - origin * sizeof(index))
+    sums = <real*>(<uintptr_t>sums - origin * sizeof(real))
+    for group in range(groups):
+        at = group * GROUP
+        for k in range(GROUP):
+            place[k] = in_register(place_of(columns, at + k, how, places))
+        for k in range(GROUP):
+            if how == PLACING:
+                indices[place[k]] = columns[at + k]
+            add_one(products + at + k, scales, depth, count, sums + place[k])
+    for at in range(groups * GROUP, count):
+        k = place_of(columns, at, how, places)
+        if how == PLACING:
+            indices[k] = columns[at]
+        add_one(products + at, scales, depth, count, sums + k)
+
+
+cdef inline int64_t place_of(
+    const index* columns, int64_t at, Summing how, const uint32_t* places
+) noexcept nogil:
+    if how == BY_COLUMN:
+        return columns[at]
+    return places[at] if how == PLACING else places[columns[at]]
+
+
+cdef inline bint has_zeros(const real* values, int64_t count) noexcept nogil:
+    if real is float:
+        return has_zero_floats(values, count)
+    else:
+        return has_zero_doubles(values, count)
+
+
+cdef inline int64_t copy_nonzeros(
+    const index* columns, const real* sums, int64_t count, index* indices, real* values
+) noexcept nogil:
+    """The arrays may overlap if the copy lies first. It may write one entry too many."""
+    cdef int64_t k, kept = 0
+    cdef real value
+    for k in range(count):
+        value = sums[k]
+        indices[kept], values[kept] = <index>k if columns == NULL else columns[k], value
+        kept += value != 0
+    return kept
+
+
+cdef inline Places new_places(const Product* p, Scratch scratch, int64_t most) noexcept nogil:
+    if scratch.last_place[0] > UINT32_MAX - 1 - most:
+        memset(scratch.table, 0, p.b.columns * sizeof(uint32_t))
+        scratch.last_place[0] = 0
+    return Places(<uint32_t>scratch.last_place[0] + 1, <uint32_t>scratch.last_place[0] + 1)
+
+
+cdef void expand_entries(
+    const Product* p, Batch* batch, int64_t entry, int64_t end, index* columns, real* products
+) noexcept nogil:
+    cdef const index* b_columns = <const index*>p.b.indices.data
     cdef const real* b = <const real*>p.b_values
-    cdef real value, first = (<const real*>p.a_values)[start]
-    cdef real second = (<const real*>p.a_values)[end - 1]
-    cdef int64_t i, i_end, k = 0, k_end = 0, count = 0
-    prefetch_b(p, start, sizeof(real))
-    i, i_end = b_span(p, start)
-    if end - start == 2:
-        prefetch_b(p, start + 1, sizeof(real))
-        k, k_end = b_span(p, start + 1)
-    while i < i_end and k < k_end:
-        indices[count] = min(columns[i], columns[k])
-        value = first * b[i] if columns[i] == indices[count] else 0
-        value += second * b[k] if columns[k] == indices[count] else 0
-        i, k = i + (columns[i] == indices[count]), k + (columns[k] == indices[count])
-        values[count] = value
-        count += value != 0
-    if k < k_end:
-        i, i_end, first = k, k_end, second
-    for k in range(i, i_end):
-        indices[count], values[count] = columns[k], first * b[k]
-        count += values[count] != 0
+    cdef const real* a = <const real*>p.a_values + entry
+    cdef int64_t k, count, first, last, roomy = p.b.edges - COPIED
+    while entry < end:
+        count = look_up(p, batch, entry, end)
+        for k in range(count):
+            first, last = batch.starts[k], batch.ends[k]
+            prefetch(b_columns + batch.starts[k + AHEAD])
+            prefetch(b + batch.starts[k + AHEAD])
+            prefetch(b + batch.starts[k + AHEAD] + COPIED - 1)
+            expand(b_columns + first, b + first, a[k], last - first, last <= roomy, columns,
+                   products)
+            columns, products = columns + (last - first), products + (last - first)
+        entry, a = entry + count, a + count
+
+
+cdef int64_t sum_short_rows(
+    const Product* p, int64_t first_row, int64_t end_row, Scratch scratch, index* indices,
+    real* values,
+) noexcept nogil:
+    """Sum a batch of rows from the first on, and set their `entries`. Return the row after them.
+
+    All their products are written out first, so that no later loop depends on B's row lengths.
+    """
+    cdef Batch* batch = scratch.batch
+    cdef index* columns = <index*>batch.columns
+    cdef real* products = <real*>batch.values
+    cdef const int64_t* lengths = p.products
+    cdef int64_t* entries = p.entries
+    cdef uint32_t* places
+    cdef int64_t length, before = 0, kept = 0, count = 0, row = first_row
+    while row < end_row and p.dense_from <= lengths[row] <= BATCH - count:
+        count, row = count + lengths[row], row + 1
+    end_row, count = row, 0
+    expand_entries(p, batch, index_at(p.a.indptr, first_row), index_at(p.a.indptr, end_row),
+                   columns, products)
+
+    cdef Places own = new_places(p, scratch, BATCH)
+    cdef uint32_t origin = own.first
+    for row in range(first_row, end_row):
+        length, places = lengths[row], batch.places + count
+        if length == before >= 2 * GROUP and copy_places(columns + count, length, kept, places):
+            own.end += kept
+        else:
+            own.end = place_all(columns + count, length, scratch.table, own, places)
+        entries[row] = kept = own.end - own.first
+        own.first, count, before = own.end, count + length, length
+    scratch.last_place[0], kept = own.end - 1, own.end - origin
+    memset(values, 0, kept * sizeof(real))
+    add_all(columns, products, count, <const real*>NULL, 1, PLACING, batch.places, origin, indices,
+            values)
+
+    count = 0
+    if has_zeros(values, kept):
+        kept = 0
+        for row in range(first_row, end_row):
+            count, entries[row] = count + entries[row], copy_nonzeros(
+                indices + count, values + count, entries[row], indices + kept, values + kept
+            )
+            kept += entries[row]
+    return end_row
+
+
+cdef inline void add_at_depth(
+    const index* columns, const real* products, int64_t count, const real* scales, int depth,
+    Summing how, const Scratch* scratch, uint32_t origin,
+) noexcept nogil:
+    cdef index* indices = <index*>scratch.listed
+    cdef real* sums = <real*>scratch.long_sums
+    scales = <const real*>not_null(scales)
+    if how == BY_COLUMN:
+        add_all(columns, products, count, scales, depth, BY_COLUMN, NULL, 0, indices, sums)
+    elif how == PLACED:
+        add_all(columns, products, count, scales, depth, PLACED, scratch.table, origin, indices,
+                sums)
+    else:
+        add_all(columns, products, count, scales, depth, PLACING, scratch.batch.places, origin,
+                indices, sums)
+
+
+cdef void add_to_long_row(
+    const index* columns, const real* products, int64_t count, const real* scales, int depth,
+    Summing how, const Scratch* scratch, Places* row,
+) noexcept nogil:
+    cdef uint32_t end = row.end
+    if how == PLACING:
+        row.end = place_all(columns, count, scratch.table, row[0], scratch.batch.places)
+    if row.end != end:
+        memset(<real*>scratch.long_sums + (end - row.first), 0, (row.end - end) * sizeof(real))
+    if depth == 1:
+        add_at_depth(columns, products, count, scales, 1, how, scratch, row.first)
+    elif depth == 2:
+        add_at_depth(columns, products, count, scales, 2, how, scratch, row.first)
+    else:
+        add_at_depth(columns, products, count, scales, 3, how, scratch, row.first)
+
+
+cdef inline int depth_at(
+    const Batch* batch, int64_t k, int64_t spans, const index* columns
+) noexcept nogil:
+    """The rows of B from this one on that follow each other and have its columns."""
+    cdef int64_t first = batch.starts[k], length = batch.ends[k] - first
+    cdef int depth = 1
+    while (
+        depth < min(<int64_t>MOST_DEPTH, spans - k) and length <= BATCH
+        and batch.starts[k + depth] == first + depth * length
+        and batch.ends[k + depth] == first + (depth + 1) * length
+        and memcmp(columns + first, columns + first + depth * length, length * sizeof(index)) == 0
+    ):
+        depth += 1
+    return depth
+
+
+cdef void add_long_row(
+    const Product* p, int64_t row, Summing how, const Scratch* scratch, Places* own,
+    index* columns, real* products,
+) noexcept nogil:
+    """B's short rows are gathered in the batch. An interrupted call leaves the row unfinished."""
+    cdef const index* b_columns = <const index*>p.b.indices.data
+    cdef const real* b = <const real*>p.b_values
+    cdef const real* a = <const real*>p.a_values
+    cdef Batch* batch = scratch.batch
+    cdef int64_t k, entry, end, spans, first, last, length, count = 0, unwatched = 0
+    cdef int64_t roomy = p.b.edges - COPIED
+    cdef real one = 1
+    cdef int depth
+    entry, end = span(&p.a, row)
+    while entry < end:
+        spans = look_up(p, batch, entry, end)
+        k = 0
+        while k < spans:
+            first, last, depth = batch.starts[k], batch.ends[k], 1
+            prefetch(b_columns + batch.starts[k + AHEAD])
+            prefetch(b + batch.starts[k + AHEAD])
+            if count and (count >= BATCH or last - first >= LONG_SPAN):
+                add_to_long_row(columns, products, count, &one, 1, how, scratch, own)
+                count, unwatched = 0, unwatched + count
+            # `place_all` may read beyond a span, so the end of B goes through the batch.
+            while last - first >= LONG_SPAN:
+                length = min(min(last, roomy) - first, <int64_t>BATCH)
+                if length == last - batch.starts[k]:
+                    depth = depth_at(batch, k, spans, b_columns)
+                add_to_long_row(b_columns + first, b + first, length, a + entry + k, depth, how,
+                                scratch, own)
+                first += length
+                if is_interrupted(&unwatched, length):
+                    return
+            if first < last:
+                expand(b_columns + first, b + first, a[entry + k], last - first, last <= roomy,
+                       columns + count, products + count)
+                count += last - first
+            k += depth
+        entry += spans
+        if is_interrupted(&unwatched, spans):
+            return
+    add_to_long_row(columns, products, count, &one, 1, how, scratch, own)
+
+
+cdef inline int64_t sum_long_row(
+    const Product* p, int64_t row, Scratch scratch, Places* before, index* indices, real* values
+) noexcept nogil:
+    """`before` has the places that the row before has left, if any, and gets this one's."""
+    cdef const index* columns = <const index*>scratch.listed
+    cdef real* sums = <real*>scratch.long_sums
+    cdef Summing how = PLACING
+    cdef int64_t count = 0
+    if p.products[row] >= 2 * p.b.columns and p.reach == p.b.columns:
+        how, count, columns, before.first = BY_COLUMN, p.b.columns, NULL, 0
+    elif before.first and repeats_row_before(&p.a, row):
+        how, count = PLACED, before.end - before.first
+    else:
+        before[0] = new_places(p, scratch, min(p.products[row], p.reach))
+    memset(sums, 0, count * sizeof(real))
+    add_long_row(p, row, how, &scratch, before, <index*>scratch.batch.columns,
+                 <real*>scratch.batch.values)
+    if how == PLACING:
+        scratch.last_place[0], count = before.end - 1, before.end - before.first
+    if how == BY_COLUMN or has_zeros(sums, count):
+        return copy_nonzeros(columns, sums, count, indices, values)
+    memcpy(indices, columns, count * sizeof(index))
+    memcpy(values, sums, count * sizeof(real))
     return count
 
 
@@ -55,81 +394,45 @@ cdef inline int64_t slot_of(const index* keys, int bits, index column) noexcept 
     return slot
 
 
+cdef inline int64_t hash_products(
+    const Product* p, int64_t row, Scratch scratch, index* keys, real* sums
+) noexcept nogil:
+    """List the slots in use, and return their count. Without `sums`, it only finds the keys."""
+    cdef const index* columns = <const index*>p.b.indices.data
+    cdef const real* b = <const real*>p.b_values
+    cdef Batch* batch = scratch.batch
+    cdef int64_t* slots = <int64_t*>scratch.listed
+    cdef int64_t entry, end, spans, k, e, slot, used = 0, unwatched = 0
+    cdef int bits = table_bits(min(p.products[row], p.reach))
+    entry, end = span(&p.a, row)
+    while entry < end:
+        spans = look_up(p, batch, entry, end)
+        for k in range(spans):
+            prefetch(columns + batch.starts[k + AHEAD])
+            if sums != NULL:
+                prefetch(b + batch.starts[k + AHEAD])
+            for e in range(batch.starts[k], batch.ends[k]):
+                slots[used] = slot = slot_of(keys, bits, columns[e])
+                used += keys[slot] == 0
+                keys[slot] = columns[e] + 1
+                if sums != NULL:
+                    sums[slot] += (<const real*>p.a_values)[entry + k] * b[e]
+            if is_interrupted(&unwatched, batch.ends[k] - batch.starts[k] + 1):
+                return used
+        entry += spans
+    return used
+
+
 cdef inline int64_t hash_row(
     const Product* p, int64_t row, Scratch scratch, index* indices, real* values
 ) noexcept nogil:
-    cdef const index* columns = <const index*>p.b.indices.data
-    cdef const real* b = <const real*>p.b_values
+    """For a row with far fewer products than B has columns. It may write one entry too many."""
     cdef index* keys = <index*>scratch.keys
     cdef real* sums = <real*>scratch.sums
-    cdef int64_t* slots = <int64_t*>scratch.listed
-    cdef int64_t entry, start, end, k, first, last, slot, used = 0, count = 0
-    cdef int bits = table_bits(min(p.products[row], p.b.columns))
-    cdef real a
-    start, end = span(&p.a, row)
-    for entry in range(start, end):
-        prefetch_b(p, entry, sizeof(real))
-        first, last = b_span(p, entry)
-        a = (<const real*>p.a_values)[entry]
-        for k in range(first, last):
-            slots[used] = slot = slot_of(keys, bits, columns[k])
-            used += keys[slot] == 0
-            keys[slot] = columns[k] + 1
-            sums[slot] += a * b[k]
-    for k in range(used):
-        slot = slots[k]
+    cdef int64_t k, slot, count = 0
+    for k in range(hash_products(p, row, scratch, keys, sums)):
+        slot = (<const int64_t*>scratch.listed)[k]
         indices[count], values[count] = keys[slot] - 1, sums[slot]
         count += sums[slot] != 0
         keys[slot], sums[slot] = 0, 0
-    return count
-
-
-cdef inline bint is_untouched(const real* total) noexcept nogil:
-    cdef uint64_t bits = 0
-    memcpy(&bits, total, sizeof(real))
-    return bits == 0
-
-
-cdef inline int64_t dense_row(
-    const Product* p, int64_t row, Scratch scratch, int64_t* listed_before, index* indices,
-    real* values,
-) noexcept nogil:
-    """A column is listed whenever its sum is 0, so no marks are needed, and some may be twice.
-
-    `listed_before` is the length of the list that the row before has left, or -1.
-    """
-    cdef const index* columns = <const index*>p.b.indices.data
-    cdef const real* b = <const real*>p.b_values
-    cdef real* sums = <real*>scratch.dense
-    cdef index* listed = <index*>scratch.listed
-    cdef int64_t entry, start, end, k, first, last, count = 0
-    cdef bint reuses = listed_before[0] >= 0 and repeats_row_before(&p.a, row), is_whole = True
-    cdef int64_t used = listed_before[0] if reuses else 0
-    cdef index column
-    cdef real a
-    start, end = span(&p.a, row)
-    for entry in range(start, end):
-        first, last = b_span(p, entry)
-        a = (<const real*>p.a_values)[entry]
-        if reuses:
-            for k in range(first, last):
-                sums[columns[k]] += a * b[k]
-            continue
-        prefetch_b(p, entry, sizeof(real))
-        for k in range(first, last):
-            listed[used] = column = columns[k]
-            used += is_untouched(sums + column)
-            sums[column] += a * b[k]
-        if used > 2 * p.b.columns:  # only if many sums are 0
-            used, is_whole = 0, False
-            for k in range(p.b.columns):
-                listed[used] = <index>k
-                used += not is_untouched(sums + k)
-    for k in range(used):
-        column = listed[k]
-        a, sums[column] = sums[column], 0
-        if a != 0:
-            indices[count], values[count] = column, a
-            count += 1
-    listed_before[0] = used if is_whole else -1
     return count

@@ -82,6 +82,8 @@ static inline void fm_keep_off(int64_t thread_id, int core) {
 #define fm_keep_off(thread_id, core) ((void)0)
 #endif
 
+static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL); }
+
 /* For a loop that waits on another core. */
 #if defined(__x86_64__)
 #define fm_pause() __builtin_ia32_pause()

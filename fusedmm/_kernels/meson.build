@@ -19,6 +19,19 @@ isa_args = {
 }
 instruction_sets = host_machine.cpu_family() == 'x86_64' ? get_option('x86_sets') : ['baseline']
 
+inlining_args = [
+  # Kernels are specialised by inlining with constant arguments, then unrolling.
+  '-DCYTHON_INLINE=inline __attribute__((always_inline, unused))',
+  # Only an explicit fma fuses, so that every path through a kernel rounds alike.
+  '-ffp-contract=off',
+]
+if get_option('optimization') == '3'
+  inlining_args += '-O3'  # again, to come after a distribution's CFLAGS
+endif
+if cc.get_id() == 'gcc'
+  inlining_args += '-fno-inline-functions-called-once'  # in one huge function, hot loops spill
+endif
+
 py.extension_module(
   '_driver', '_driver.pyx',
   cython_args: cython_args,
@@ -34,7 +47,11 @@ py.extension_module(
   install: true, subdir: package,
 )
 foreach name : ['_edges', '_slices', '_sort', '_spgemm', '_structure']
-  py.extension_module(name, name + '.pyx', cython_args: cython_args, install: true, subdir: package)
+  py.extension_module(
+    name, name + '.pyx',
+    cython_args: cython_args, c_args: name == '_spgemm' ? inlining_args : [],
+    install: true, subdir: package,
+  )
 endforeach
 
 # One source becomes a module per instruction set and element type. Only a module that the
@@ -44,19 +61,9 @@ stages_c = custom_target(
   command: [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPUT@', '-o', '@OUTPUT@'],
 )
 
-stages_args = [
-  # Kernels are specialised by inlining with constant arguments, then unrolling.
-  '-DCYTHON_INLINE=inline __attribute__((always_inline, unused))',
-  # Only an explicit fma fuses, so that every path through a kernel rounds alike.
-  '-ffp-contract=off',
-  '-fno-math-errno',
-]
-if get_option('optimization') == '3'
-  stages_args += '-O3'  # again, to come after a distribution's CFLAGS
-endif
+stages_args = [inlining_args, '-fno-math-errno']
 if cc.get_id() == 'gcc'
   stages_args += ['--param=max-completely-peeled-insns=2000', '-fno-unswitch-loops']
-  stages_args += '-fno-inline-functions-called-once'  # in one huge function, hot loops spill
 else
   stages_args += ['-mllvm', '-unroll-threshold=2000']
 endif

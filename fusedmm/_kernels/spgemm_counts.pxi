@@ -1,135 +1,101 @@
 # What a sparse product needs to know before it multiplies: its work, and its size.
 
-cdef inline (int64_t, int64_t) surveyed_rows(const Matrix* matrix, Py_ssize_t item) noexcept nogil:
-    return item * SURVEYED_ROWS, min(<int64_t>(item + 1) * SURVEYED_ROWS, matrix.rows)
-
-
-cdef inline void survey_rows_of_b(Product* p, Py_ssize_t item, const index* columns) noexcept nogil:
-    cdef int64_t row, first, last, k, start, end
-    cdef index words, falls = 0
-    first, last = surveyed_rows(&p.b, item)
-    for row in range(first, last):
-        start, end = span(&p.b, row)
-        words = end > start
-        for k in range(start + 1, end):
-            words += (columns[k] ^ columns[k - 1]) > 31
-            falls |= columns[k] <= columns[k - 1]
-        p.word_starts[row + 1] = words
-    if falls:
-        p.b_is_sorted = False
-
-
-cdef bint survey_b(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    cdef Product* p = <Product*>context
-    if p.b.indices.wide:
-        survey_rows_of_b(p, item, <const int64_t*>p.b.indices.data)
-    else:
-        survey_rows_of_b(p, item, <const int32_t*>p.b.indices.data)
+cdef bint count_products(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    """By running totals over the entries, so that no loop depends on a row's length."""
+    cdef const Product* p = <const Product*>context
+    cdef Indices indptr = p.a.indptr, indices = p.a.indices, b_indptr = p.b.indptr
+    cdef int64_t totals[SPANS + 1]
+    cdef int64_t k, count, b_row, before = 0, total = 0, row = item * SURVEYED_ROWS
+    cdef int64_t end_row = min(row + SURVEYED_ROWS, p.a.rows)
+    cdef int64_t first = index_at(indptr, row), end = index_at(indptr, end_row)
+    while row < end_row:
+        count, totals[0] = min(end - first, <int64_t>SPANS), total
+        for k in range(count):
+            b_row = index_at(indices, first + k)
+            total += index_at(b_indptr, b_row + 1) - index_at(b_indptr, b_row)
+            totals[k + 1] = total
+        while row < end_row and index_at(indptr, row + 1) <= first + count:
+            k = totals[index_at(indptr, row + 1) - first]
+            p.products[row], before, row = k - before, k, row + 1
+        first += count
+        if first % WATCHED_PRODUCTS < SPANS and not keep_going():
+            return False
     return True
 
 
-cdef bint survey_a(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    cdef const Product* p = <const Product*>context
-    cdef int64_t row, first, last, entry, start, end, b_start, b_end, products, longest
-    first, last = surveyed_rows(&p.a, item)
-    for row in range(first, last):
+cdef inline int64_t room_of(const Product* p, int64_t row) noexcept nogil:
+    """The most entries that the row can give, without counting them."""
+    cdef int64_t start, end, room = min(p.products[row], p.reach)
+    if p.mask.rows:
+        start, end = span(&p.mask, row)
+        room = min(room, end - start)
+    return room if p.top_k < 0 else min(room, p.top_k)
+
+
+cdef void cut_tasks(Product* product, int64_t cost) noexcept nogil:
+    cdef Product p = product[0]
+    cdef int64_t row, spent = 0, room = 0, entry = 0, end
+    p.cuts[0] = 0
+    for row in range(p.a.rows):
+        end = index_at(p.a.indptr, row + 1)
+        spent, entry = spent + p.products[row] + end - entry + ROW_COST, end
+        room += room_of(&p, row)
+        if spent >= cost or row + 1 == p.a.rows:
+            p.rooms[p.tasks], p.cuts[p.tasks + 1] = room, row + 1
+            p.tasks, p.room, spent, room = p.tasks + 1, p.room + room, 0, 0
+    product.tasks, product.room = p.tasks, p.room
+
+
+cdef int64_t fewest_entries(const Product* p, const int64_t* lengths) noexcept nogil:
+    """Each row reaches at least the columns of the longest row of B that it multiplies."""
+    cdef int64_t row, entry, start, end, longest, total = 0
+    for row in range(p.a.rows):
         start, end = span(&p.a, row)
-        products = longest = 0
+        longest = 0
         for entry in range(start, end):
-            b_start, b_end = b_span(p, entry)
-            products += b_end - b_start
-            longest = max(longest, b_end - b_start)
-        p.products[row], p.entries[row] = products, longest
-    return True
+            longest = max(longest, lengths[index_at(p.a.indices, entry)])
+        total += min(longest, room_of(p, row))
+    return total
 
 
-cdef bint pack_b(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    cdef const Product* p = <const Product*>context
-    cdef int64_t row, first, last, k, start, end, column, place, word
-    cdef uint32_t bits = 0
-    first, last = surveyed_rows(&p.b, item)
-    for row in range(first, last):
-        start, end = span(&p.b, row)
-        word, place = p.word_starts[row] - 1, -1
-        for k in range(start, end):
-            column = index_at(p.b.indices, k)
-            bits = bits & -<uint32_t>(column >> 5 == place) | <uint32_t>1 << (column & 31)
-            word += column >> 5 != place
-            place = column >> 5
-            p.words[word] = Word(<uint32_t>place, bits)
-    return True
-
-
-cdef inline uint32_t set_bits(uint32_t bits) noexcept nogil:
-    bits -= bits >> 1 & 0x55555555U
-    bits = (bits & 0x33333333U) + (bits >> 2 & 0x33333333U)
-    return ((bits + (bits >> 4)) & 0x0F0F0F0FU) * 0x01010101U >> 24
-
-
-cdef inline int64_t count_by_words(const Product* p, int64_t row, Scratch scratch) noexcept nogil:
-    cdef uint32_t* seen = <uint32_t*>scratch.dense
-    cdef uint32_t* listed = <uint32_t*>scratch.listed
-    cdef int64_t entry, start, end, k, b_row, used = 0, count = 0
-    cdef Word word
-    start, end = span(&p.a, row)
-    for entry in range(start, end):
-        b_row = index_at(p.a.indices, entry)
-        for k in range(p.word_starts[b_row], p.word_starts[b_row + 1]):
-            word = p.words[k]
-            listed[used] = word.place
-            used += seen[word.place] == 0
-            seen[word.place] |= word.bits
-    for k in range(used):
-        count += set_bits(seen[listed[k]])
-        seen[listed[k]] = 0
-    return count
-
-
-cdef inline int64_t count_by_marks(
+cdef inline int64_t count_row(
     const Product* p, int64_t row, Scratch scratch, const index* columns
 ) noexcept nogil:
-    """In a byte for each column or, for a row that is hashed, in the table."""
-    cdef unsigned char* seen = <unsigned char*>scratch.dense
     cdef index* keys = <index*>scratch.keys
-    cdef int64_t* listed = <int64_t*>scratch.listed
-    cdef int64_t entry, start, end, k, first, last, slot, used = 0
-    cdef bint is_hashed = p.products[row] < p.dense_from
-    cdef int bits = table_bits(min(p.products[row], p.b.columns)) if is_hashed else 0
-    start, end = span(&p.a, row)
-    for entry in range(start, end):
-        prefetch_b(p, entry, 0)
-        first, last = b_span(p, entry)
-        if is_hashed:
-            for k in range(first, last):
-                listed[used] = slot = slot_of(keys, bits, columns[k])
-                used += keys[slot] == 0
-                keys[slot] = columns[k] + 1
-        else:
-            for k in range(first, last):
-                listed[used] = slot = columns[k]
-                used += seen[slot] == 0
-                seen[slot] = 1
-    for k in range(used):
-        if is_hashed:
-            keys[listed[k]] = 0
-        else:
-            seen[listed[k]] = 0
-    return used
+    cdef Batch* batch = scratch.batch
+    cdef int64_t entry, end, spans, k, e, count, unwatched = 0
+    if p.products[row] < p.dense_from:
+        count = hash_products(p, row, scratch, keys, <float*>NULL)
+        for k in range(count):
+            keys[(<const int64_t*>scratch.listed)[k]] = 0
+        return count
+    cdef uint32_t mark = new_places(p, scratch, 1).first
+    scratch.last_place[0], count = mark, 0
+    entry, end = span(&p.a, row)
+    while entry < end:
+        spans = look_up(p, batch, entry, end)
+        for k in range(spans):
+            prefetch(columns + batch.starts[k + AHEAD])
+            for e in range(batch.starts[k], batch.ends[k]):
+                count += scratch.table[columns[e]] != mark
+                scratch.table[columns[e]] = mark
+            if is_interrupted(&unwatched, batch.ends[k] - batch.starts[k] + 1):
+                return count
+        entry += spans
+    return count
 
 
 cdef bint count_task(void* context, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
     cdef const Product* p = <const Product*>context
     cdef Scratch scratch = scratch_of(p, thread)
-    cdef int64_t row
+    cdef int64_t row, count = 0, room = 0
     for row in range(p.cuts[task], p.cuts[task + 1]):
-        if p.b_is_sorted and p.entries[row] == p.products[row]:
-            continue
         if row > p.cuts[task] and repeats_row_before(&p.a, row):
-            p.entries[row] = p.entries[row - 1]
-        elif p.words != NULL:
-            p.entries[row] = count_by_words(p, row, scratch)
+            pass
         elif p.b.indices.wide:
-            p.entries[row] = count_by_marks(p, row, scratch, <const int64_t*>p.b.indices.data)
+            count = count_row(p, row, scratch, <const int64_t*>p.b.indices.data)
         else:
-            p.entries[row] = count_by_marks(p, row, scratch, <const int32_t*>p.b.indices.data)
+            count = count_row(p, row, scratch, <const int32_t*>p.b.indices.data)
+        room += min(count, room_of(p, row))
+    p.rooms[task] = room
     return True

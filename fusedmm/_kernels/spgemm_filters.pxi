@@ -16,10 +16,10 @@ cdef inline void mark(
 cdef inline int64_t filter_row(
     const Product* p, int64_t row, Scratch scratch, int64_t count, index* indices, real* values
 ) noexcept nogil:
-    """Marks go in the dense accumulator if there is one, else in the table."""
+    """Marks go by column if any row is summed so, and else in the hash table."""
     cdef int bits = 0 if p.dense_bytes else table_bits(count)
     cdef index* keys = <index*>scratch.keys
-    cdef real* marks = <real*>(scratch.sums if bits else scratch.dense)
+    cdef real* marks = <real*>(scratch.sums if bits else scratch.marks)
     cdef int64_t k, slot, kept = 0
     for k in range(count if bits else 0):
         keys[slot_of(keys, bits, indices[k])] = indices[k] + 1

@@ -4,6 +4,7 @@ cdef enum:
     # A helper that is still at work after this and two usual items has probably lost its core.
     PATIENCE = 20 * MICROSECOND
     MOST_PATIENCE = 300 * MICROSECOND
+    PATIENT_TURNS = 2000
 
 
 cdef class CallersTeam:
@@ -41,6 +42,16 @@ cdef void await_helpers(Crew* crew, Watch* watch) noexcept nogil:
             sleep_while(crew.sleepers, &board.unfinished, unfinished, LOOK_EVERY // 2)
             goes_on(watch, nanoseconds())
         unfinished = atomic_load(&board.unfinished)
+
+
+cdef bint wait_for_others(int64_t* waits) noexcept nogil:
+    """One turn of an item's wait for one that another thread has begun. `waits` starts at 0."""
+    waits[0] += 1
+    if waits[0] < PATIENT_TURNS:
+        pause()
+    else:
+        nap()
+    return keep_going()
 
 
 cdef struct Region:
