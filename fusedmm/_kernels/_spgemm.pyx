@@ -18,7 +18,7 @@ import numpy as np
 cdef extern from "scalar.h" nogil:
     void prefetch "__builtin_prefetch" (const void* address)
     bint likely "fm_likely" (bint condition)
-    int64_t in_register "fm_in_register" (int64_t word)  # here and now, not where it is used
+    int64_t in_register "fm_word_in_register" (int64_t word)
     const void* not_null "fm_not_null" (const void* address)
     bint has_zero_floats "fm_has_zero_floats" (const float* values, int64_t count)
     bint has_zero_doubles "fm_has_zero_doubles" (const double* values, int64_t count)

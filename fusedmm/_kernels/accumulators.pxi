@@ -3,9 +3,7 @@
 # Most rows use a table with a place for each column. Places count up from row to row, so one below
 # the row's first is stale, and the table needs no clearing. A first loop finds each product's
 # place, and a second adds it there. Neither has a branch that depends on the data.
-#
-# Where speculative store bypass is off, as in many virtual machines, a load waits until every
-# earlier store has its address. So these loops load a group of addresses before they store.
+# scalar.h says why they work in groups.
 
 cdef enum:
     GROUP = 4

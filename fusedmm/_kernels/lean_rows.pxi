@@ -83,6 +83,7 @@ cdef inline void sum_run(
     cdef char* out = lean.out
     cdef const real* own_row = lean.x
     cdef size_t stop, end, e = 0
+    cdef Py_ssize_t out_stride = job.out.stride
     cdef vec own[MOST_SCORED_VECTORS]
     cdef vec total[MAX_TILE]
     cdef vec other[2]
@@ -117,7 +118,7 @@ cdef inline void sum_run(
         for k in range(tile.vectors):
             write_wrapped(<real*>out, tile, wraps, k, total[k])
             total[k] = splat(0)
-        at, out = at + lean.stop_stride, out + job.out.stride
+        at, out = at + lean.stop_stride, out + out_stride
         own_row = <const real*>(<const char*>own_row + job.x.stride)
     for k in range(tile.vectors):
         lean.carry[k] = total[k]

@@ -4,9 +4,14 @@
 
 #include <stdint.h>
 
+#ifndef fm_likely
 #define fm_likely(condition) __builtin_expect(!!(condition), 1)
+#endif
 
-static inline int64_t fm_in_register(int64_t word) {
+/* Loads a word here and now. Where speculative store bypass is off, as in many virtual machines, a
+ * load waits until every earlier store has its address. So a loop that stores through indices
+ * loads a group of them first, which makes it twice as fast. */
+static inline int64_t fm_word_in_register(int64_t word) {
     __asm__ volatile("" : "+r"(word));
     return word;
 }

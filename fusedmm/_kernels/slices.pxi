@@ -55,6 +55,7 @@ cdef inline void sum_slices(
     cdef char* out = job.out.data
     cdef vec total[4]
     cdef vec gathered
+    cdef Py_ssize_t ids[8]
     for which in range(task.first_row, task.end_row):
         x = <const real*>job.y.data + (job.part.first_columns[which] if is_short else 0)
         stop = min(<int64_t>indptr[which + 1], task.end_edge)
@@ -80,9 +81,15 @@ cdef inline void sum_slices(
                 sum_of_lanes(total)
             )
             continue
-        for k in range(slice_rows()):
-            if likely(rows[k] != NO_ROW):
-                (<real*>(out + rows[k] * stride))[0] = lane_of(total[k // LANES], k % LANES)
+        prefetch(rows + STEPS_AHEAD * slice_rows())
+        for at in range(slice_rows() // 8):
+            for k in range(8):  # before any store: see scalar.h
+                ids[k] = word_in_register(rows[8 * at + k])
+            for k in range(8):
+                if likely(ids[k] != NO_ROW):
+                    (<real*>(out + ids[k] * stride))[0] = lane_of(
+                        total[(8 * at + k) // LANES], (8 * at + k) % LANES
+                    )
 
 
 cdef bint run_slices(const Job* job, const Task* task, char* scratch) noexcept nogil:

@@ -77,6 +77,9 @@ cdef extern from "vector.h" nogil:
     vec sigmoid_of_minus "fm_sigmoid_of_minus" (vec a)
     vec log2_one_plus "fm_log2_one_plus" (vec a)
 
+cdef extern from "scalar.h" nogil:
+    Py_ssize_t word_in_register "fm_word_in_register" (Py_ssize_t word)
+
 
 cdef inline Py_ssize_t vectors_in(Py_ssize_t elements) noexcept nogil:
     return <size_t>(elements + LANES - 1) // LANES
