@@ -9,6 +9,7 @@ from ._graphs.embedding import embed, layout
 from ._graphs.reading import read_graph
 from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._plan import Plan, plan
+from ._reorder import reorder
 from ._sampling import edge_dot, sddmm
 from ._schedule import Schedule
 from ._spgemm import spgemm
@@ -41,6 +42,7 @@ __all__ = [
     "layout",
     "plan",
     "read_graph",
+    "reorder",
     "rows",
     "sddmm",
     "spgemm",

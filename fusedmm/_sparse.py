@@ -80,13 +80,13 @@ class Sparse:
         ordered_columns[self.edge_ids] = self.indices
         return ordered_rows, ordered_columns
 
-    def transposed(self) -> "Sparse":
+    def transposed(self, limit: Callable[[], int] = default_threads) -> "Sparse":
         """Of a checked matrix, with the same edge order."""
         shape = self.shape[1], self.shape[0]
         if self.edge_ids is None:
-            return _grouped(shape, self.indices, self.indptr, True, self.data, default_threads)
+            return _grouped(shape, self.indices, self.indptr, True, self.data, limit)
         rows, columns = self.coordinates()
-        return from_coordinates(shape, columns, rows, self.data)
+        return from_coordinates(shape, columns, rows, self.data, limit)
 
     def csr_like(self, data: Array, indices: Array) -> scipy.sparse.csr_array:
         """A CSR array of `data` and a copy of the indices, both of which it takes over."""

@@ -1,7 +1,7 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
-  '__init__.py', '_driver.pyi', '_edges.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi',
-  '_stages.pyi', '_structure.pyi', subdir: package,
+  '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_slices.pyi', '_sort.pyi',
+  '_spgemm.pyi', '_stages.pyi', '_structure.pyi', subdir: package,
 )
 # Generated stages include these.
 py.install_sources('edge_stages.h', 'vector.h', 'vector_math.h', 'vector_memory.h', subdir: package)
@@ -46,7 +46,7 @@ py.extension_module(
   ],
   install: true, subdir: package,
 )
-foreach name : ['_edges', '_slices', '_sort', '_spgemm', '_structure']
+foreach name : ['_communities', '_edges', '_slices', '_sort', '_spgemm', '_structure']
   py.extension_module(
     name, name + '.pyx',
     cython_args: cython_args, c_args: name == '_spgemm' ? inlining_args : [],
