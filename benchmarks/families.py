@@ -36,12 +36,12 @@ def with_unknowns(A, count):
     return scipy.sparse.csr_array(scipy.sparse.kron(A, np.ones((count, count))))
 
 
-def communities(rows, per_row, size):
-    """Nine edges in ten stay within a community."""
+def communities(rows, per_row, size, crossing=0.1):
+    """That share of the edges goes anywhere, and the others stay within a community."""
     rng = np.random.default_rng(0)
     own = np.repeat(np.arange(rows), per_row // 2)
     near = np.minimum(own // size * size + rng.integers(0, size, len(own)), rows - 1)
-    other = np.where(rng.random(len(own)) < 0.9, near, rng.integers(0, rows, len(own)))
+    other = np.where(rng.random(len(own)) < 1 - crossing, near, rng.integers(0, rows, len(own)))
     return _from_edges(np.r_[own, other], np.r_[other, own], (rows, rows))
 
 
@@ -61,6 +61,44 @@ def nearest(points, neighbours, is_sorted):
     return _from_edges(np.repeat(np.arange(points), neighbours), found, (points, points))
 
 
+def scattered(rows, columns, mean):
+    """Short rows of random lengths, with no locality."""
+    rng = np.random.default_rng(0)
+    own = np.repeat(np.arange(rows), rng.poisson(mean, rows))
+    return _from_edges(own, rng.integers(0, columns, len(own)), (rows, columns))
+
+
+def circuit(nodes, rails, reach):
+    """A diagonal, a few wires to nearby nodes, and rails that each touch up to `reach` nodes."""
+    rng = np.random.default_rng(0)
+    own = np.repeat(np.arange(nodes), rng.geometric(0.4, nodes) - 1)
+    near = (own + rng.standard_cauchy(len(own)) * 20).astype(np.int64) % nodes
+    rail = np.repeat(rng.integers(0, nodes, rails), reach // np.arange(1, rails + 1))
+    touched, diagonal = rng.integers(0, nodes, len(rail)), np.arange(nodes)
+    ends = np.r_[own, near, rail, touched, diagonal], np.r_[near, own, touched, rail, diagonal]
+    return _from_edges(*ends, (nodes, nodes))
+
+
+def linear_program(constraints, variables, budgets):
+    """Each variable is in a few neighbouring constraints, and in some of the long budget rows."""
+    rng = np.random.default_rng(0)
+    own = np.repeat(np.arange(variables), rng.integers(1, 5, variables))
+    near = (own * constraints // variables + rng.integers(0, 200, len(own))) % constraints
+    budget, member = np.nonzero(rng.random((budgets, variables)) < 0.3)
+    return _from_edges(np.r_[near, budget], np.r_[own, member], (constraints, variables))
+
+
+IRREGULAR = {
+    "scattered": lambda: scattered(400_000, 400_000, 3),
+    "scattered, wide": lambda: scattered(100_000, 2_000_000, 5),
+    "circuit": lambda: circuit(150_000, 8, 2_500),
+    "linear program": lambda: linear_program(40_000, 200_000, 5),
+    "power law": lambda: power_law_graph(100_000, 250_000, 0.6),
+    "power law, steep": lambda: power_law_graph(20_000, 60_000, 0.9),
+    "small, scattered": lambda: scattered(3_000, 3_000, 4),
+    "small circuit": lambda: circuit(1_000, 2, 100),
+    "tiny": lambda: banded(150, 5, 10),
+}
 FITTED = {
     "power law, small": lambda: power_law_graph(6_000, 40_000, 0.6),
     "power law, small and dense": lambda: power_law_graph(16_000, 900_000, 0.5),

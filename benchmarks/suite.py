@@ -4,6 +4,7 @@ import functools
 import os
 from pathlib import Path
 
+import families
 import numpy as np
 import pytest
 import scipy.sparse
@@ -30,6 +31,8 @@ def data_file(name: str) -> Path:
 def graph(name: str) -> scipy.sparse.csr_array:
     if name in GENERATED:
         return power_law_graph(**GENERATED[name])
+    if name in families.IRREGULAR:
+        return families.IRREGULAR[name]()
     return scipy.sparse.csr_array(scipy.sparse.load_npz(data_file(f"{name}.npz")))
 
 

@@ -1,4 +1,4 @@
-"""Planned and tuned calls: beside MKL, plain and prepared, and beside our own plain kernels."""
+"""Planned and tuned calls: beside their peers, and beside our own plain kernels."""
 
 import functools
 import importlib.util
@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import suite
+from graphblas_peer import from_graphblas, graphblas_calls
 from mkl_prepared import prepared_product
+from plain_loop import plain_product
 
 import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
@@ -53,7 +55,8 @@ def race_tuned(race, benchmark, work, case, fn, A, args, peers):
     planned, tuned = plans[0], fm.tune(fn, A, *args)
     others = {"plain": lambda: fn(A, *args), "planned": lambda: fn(planned, *args), **peers}
     for name, call in others.items():
-        check_agreement(work, name, fn(tuned, *args), call())
+        theirs = from_graphblas(call()) if name == "GraphBLAS" else call()
+        check_agreement(work, name, fn(tuned, *args), theirs)
     race(work, case, lambda: fn(tuned, *args), others, turns=9)
     planning = copying + sum(planned._planner.seconds.values())
     benchmark.extra_info.update(planning=planning, tuned=strategy_of(tuned))
@@ -64,14 +67,15 @@ def race_tuned(race, benchmark, work, case, fn, A, args, peers):
 def test_spmm(race, benchmark, name, width):
     inputs = random_inputs(suite.graph(name), width)
     A, X = inputs.A, inputs.Y
-    race_tuned(race, benchmark, "tuned spmm", f"{name}, {width}", fm.spmm, A, [X], mkl_calls(A, X))
+    peers = {"C loop": plain_product(A, X), **mkl_calls(A, X)}
+    race_tuned(race, benchmark, "tuned spmm", f"{name}, {width}", fm.spmm, A, [X], peers)
 
 
-@pytest.mark.parametrize("name", suite.MATRICES)
+@pytest.mark.parametrize("name", [*suite.MATRICES, *families.IRREGULAR])
 def test_spmv(race, benchmark, name):
     A = suite.matrix(name)
     x = np.random.default_rng(0).random(A.shape[1])
-    peers = {"SciPy": lambda: A @ x, **mkl_calls(A, x)}
+    peers = {"SciPy": lambda: A @ x, **mkl_calls(A, x), **graphblas_calls(A, x)}
     race_tuned(race, benchmark, "tuned spmv", name, fm.spmv, A, [x], peers)
     wide = random_inputs(A, 128)
     benchmark.extra_info["spmm"] = medians({"": lambda: fm.spmm(wide.A, wide.Y)})[""]

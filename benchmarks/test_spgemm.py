@@ -2,18 +2,18 @@
 
 import importlib.util
 
+import families
 import numpy as np
 import pytest
 import scipy.sparse
 import suite
+from graphblas_peer import from_graphblas, graphblas_calls
 
 import fusedmm as fm
 from fusedmm._bench.peers import start_mkl
 from fusedmm._threads import default_threads
 
-each_matrix = pytest.mark.parametrize(
-    "name", [name for name in suite.MATRICES if name != "cnr-2000"]
-)
+MATRICES = [name for name in suite.MATRICES if name != "cnr-2000"]
 
 
 def operands(name):
@@ -27,7 +27,7 @@ def assert_agrees(ours, theirs):
     np.testing.assert_allclose(ours @ x, theirs @ x, rtol=1e-10)
 
 
-@each_matrix
+@pytest.mark.parametrize("name", [*MATRICES, *families.IRREGULAR])
 def test_product(race, name):
     A, B = operands(name)
     ours, others = fm.spgemm(A, B), {"SciPy": lambda: A @ B}
@@ -39,18 +39,14 @@ def test_product(race, name):
         others["MKL"] = lambda: dot_product_mkl(*matrices)
     for call in others.values():
         assert_agrees(ours, call())
-    if importlib.util.find_spec("graphblas"):
-        import graphblas
-
-        graphblas.ss.config["nthreads"] = default_threads()
-        left, right = map(graphblas.io.from_scipy_sparse, (A, B))
-        others["GraphBLAS"] = lambda: (left @ right).new()
-        assert_agrees(ours, graphblas.io.to_scipy_sparse(others["GraphBLAS"]()))
+    for peer, call in graphblas_calls(A, B).items():
+        assert_agrees(ours, from_graphblas(call()))
+        others[peer] = call
     del ours
     race("spgemm", name, lambda: fm.spgemm(A, B), others, turns=7)
 
 
-@each_matrix
+@pytest.mark.parametrize("name", MATRICES)
 def test_top_k(race, name):
     peer = pytest.importorskip("sparse_dot_topn")
     A, B = operands(name)
