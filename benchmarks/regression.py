@@ -1,7 +1,7 @@
 """Save a baseline of the kernels' speed, or fail if they have become slower than it.
 
-Times drift between runs, so each kernel is measured in multiples of the limit loop's time, taken
-in alternate turns of the same run.
+Times drift between runs, so each case is measured in multiples of a yardstick's time, taken in
+alternate turns of the same run. A kernel's yardstick is the limit loop, and a whole job's is SciPy.
 """
 
 import argparse
@@ -27,10 +27,12 @@ def measure(path: Path, names: Sequence[str] = ()) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 
 
-def limits_taken(run: Any) -> dict[str, float]:
-    """Each case's time over the limit's."""
+def yardsticks_taken(run: Any) -> dict[str, float]:
+    """Each case's time over its yardstick's."""
     return {
-        case["name"]: 1 / case["extra_info"]["paired_ratios"]["limit"] for case in run["benchmarks"]
+        case["name"]: 1 / ratio
+        for case in run["benchmarks"]
+        for ratio in case["extra_info"]["paired_ratios"].values()
     }
 
 
@@ -42,17 +44,17 @@ def compare(baseline: Any, scratch: Path) -> bool:
     run = measure(scratch)
     if machine(run) != machine(baseline):
         sys.exit(f"the baseline is from {machine(baseline)}, but this is {machine(run)}: save anew")
-    before, now = limits_taken(baseline), limits_taken(run)
+    before, now = yardsticks_taken(baseline), yardsticks_taken(run)
 
     def slower() -> list[str]:
         return [name for name in now if name in before and now[name] > TOLERANCE * before[name]]
 
     for _ in range(RETRIES):
         if slower():
-            for name, taken in limits_taken(measure(scratch, slower())).items():
+            for name, taken in yardsticks_taken(measure(scratch, slower())).items():
                 now[name] = min(now[name], taken)
 
-    print(f"\n{'time over the limit':<52}{'baseline':>9}{'now':>7}{'change':>8}")
+    print(f"\n{'time over the yardstick':<52}{'baseline':>9}{'now':>7}{'change':>8}")
     for name, taken in now.items():
         if name in before:
             change = taken / before[name] - 1

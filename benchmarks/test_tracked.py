@@ -1,14 +1,19 @@
-"""The cases that regression.py tracks, each beside the limit loop. They need no data or peer."""
+"""The cases that regression.py tracks, which need no data.
+
+A kernel runs beside the limit loop, and a whole job beside the same job on the SciPy matrix.
+"""
 
 import functools
 
+import families
 import ml_dtypes
 import numpy as np
 import pytest
 import threadpoolctl
+from jobs import JOBS
 
 import fusedmm as fm
-from fusedmm._bench import timing
+from fusedmm import _timing
 from fusedmm._bench.inputs import power_law_graph, random_inputs
 from fusedmm._bench.works import limit_call, our_calls
 
@@ -30,7 +35,7 @@ def tracked_calls(inputs):
     }
 
 
-@pytest.fixture(scope="module", params=GRAPHS)
+@pytest.fixture(params=GRAPHS)
 def graph(request):
     vertices, edges, width, threads = GRAPHS[request.param]
     inputs = random_inputs(power_law_graph(vertices, edges, skew=0.5), width)
@@ -41,5 +46,12 @@ def graph(request):
 @pytest.mark.parametrize("work", tracked_calls(random_inputs(power_law_graph(2, 1, 0), 4)))
 def test_beside_the_limit(race, graph, work, monkeypatch):
     name, calls, limit = graph
-    monkeypatch.setattr(timing, "_TURN_S", 0.01)  # many short turns follow the machine's drift
+    monkeypatch.setattr(_timing, "_TURN_S", 0.01)  # many short turns follow the machine's drift
     race(work, name, calls[work], {"limit": limit}, turns=41)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_beside_scipy(race, job):
+    matrix_from, solve = JOBS[job]
+    A = matrix_from(families.nearest(20_000, 12, is_sorted=True).astype(np.float64))
+    race(job, "nearest neighbours", lambda: solve(fm.plan(A)), {"SciPy": lambda: solve(A)}, turns=9)
