@@ -1,30 +1,13 @@
 """The tables of the manual's page on plans and sparse products."""
 
+import functools
 import math
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from figures import cases, table, verdict
+from figures import cases, costs, over, speed_ups, table
 
 KINDS = ("blocks", "tiles", "both", "reordering", "prefetch", "panels", "slices", "diagonals")
-
-
-def summary(
-    text: str, figures: dict[str, float], goal: float | None = None, is_cost: bool = False
-) -> list[str]:
-    mean = statistics.geometric_mean(figures.values())
-    worst = (max if is_cost else min)(figures, key=figures.__getitem__)
-    spread = f"{figures[worst]:.2f} ({worst})" if len(figures) > 1 else ""
-    return [text, f"{mean:.2f}", spread, verdict(mean, goal, is_cost)]
-
-
-def over(runs: Sequence[Any], work: str, *peers: str, ours: str = "") -> dict[str, float]:
-    """The fastest peer's time over ours, or over that of another of our calls."""
-    return {
-        case["case"]: min(case["ratios"][peer] for peer in peers) / case["ratios"].get(ours, 1)
-        for case in cases(runs, work)
-    }
 
 
 def plain_seconds(case: Any) -> float:
@@ -39,27 +22,27 @@ def planning_in_calls(runs: Sequence[Any]) -> dict[str, float]:
     } | {case["case"]: case["planning"] / case["spmm"] for case in cases(runs, "tuned spmv")}
 
 
-def target_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
-    spmm, fused = over(runs, "tuned spmm", "MKL"), over(runs, "tuned fused", "plain")
-    planned = [over(runs, f"tuned {work}", "planned") for work in ("spmm", "spmv", "fused")]
-    yield ["Figure", "Mean", "Worst case", "Target"]
-    yield summary("tuned ``spmm`` over MKL", spmm, 1.5)
-    yield summary("the same, dense-social, 128", {"": spmm["dense-social, 128"]}, 2)
-    yield summary("tuned ``spmm`` over prepared MKL", over(runs, "tuned spmm", "prepared MKL"))
-    for work, goal in (("sigmoid", 1.7), ("attention", 1.7), ("sddmm", None)):
-        yield summary(f"tuned {work} over unplanned, dense-social, 128", {"": fused[work]}, goal)
-    yield summary("``plan``: time over ``tune``'s", planned[0] | planned[1] | planned[2], 1.1, True)
-    yield summary("planning, in plain ``spmm`` calls at d = 128", planning_in_calls(runs), 20, True)
-    plain = over(runs, "tuned spmv", "SciPy", "MKL", ours="plain")
-    yield summary("plain ``spmv`` over the faster of SciPy and MKL", plain, 1.4)
-    yield summary("tuned ``spmv`` over SciPy", over(runs, "tuned spmv", "SciPy"), 2)
-    yield summary(
-        "tuned ``spmv`` over prepared MKL", over(runs, "tuned spmv", "prepared MKL"), 1.15
-    )
-    fastest = over(runs, "spgemm", "SciPy", "MKL", "GraphBLAS")
-    yield summary("``spgemm`` over the fastest peer", fastest, 1.5)
-    yield summary("``top_k=10`` over sparse_dot_topn", over(runs, "top_k", "sparse_dot_topn"), 1.3)
-    yield summary("CSC to CSR over SciPy's ``tocsr``", over(runs, "conversion", "SciPy"))
+def summaries(runs: Sequence[Any]) -> list[str]:
+    spmm, spmv = (functools.partial(over, runs, f"tuned {work}") for work in ("spmm", "spmv"))
+    peers = "SciPy", "MKL", "GraphBLAS"
+    faster = {
+        "``spmm`` on a SciPy matrix as the C loop": spmm("C loop", ours="plain"),
+        "``spmm`` on a plan as the C loop": spmm("C loop", ours="planned"),
+        "``spmm`` on a plan as MKL": spmm("MKL", ours="planned"),
+        "``spmm`` on a plan as prepared MKL": spmm("prepared MKL", ours="planned"),
+        "``spmv`` on a SciPy matrix as the fastest peer": spmv(*peers, ours="plain"),
+        "``spmv`` on a plan as the fastest peer": spmv(*peers, ours="planned"),
+        "``spmv`` on a plan as prepared MKL": spmv("prepared MKL", ours="planned"),
+        "``spgemm`` as the fastest peer": over(runs, "spgemm", *peers),
+        "``top_k=10`` as sparse_dot_topn": over(runs, "top_k", "sparse_dot_topn"),
+        "converting CSC as SciPy's ``tocsr``": over(runs, "conversion", "SciPy"),
+    }
+    planned = spmm("planned") | spmv("planned") | over(runs, "tuned fused", "planned")
+    longer = {
+        "a call on a plan as on a tuned plan": planned,
+        "planning as one ``spmm`` at d = 128": planning_in_calls(runs),
+    }
+    return [speed_ups(faster), costs(longer)]
 
 
 def tuned_rows(runs: Sequence[Any], work: str) -> Iterator[list[str]]:
@@ -84,7 +67,7 @@ def ratio_rows(runs: Sequence[Any], work: str, ours: str = "fusedmm") -> Iterato
     yield ["Matrix", f"{ours}, ms", *others]
     for case in cases(runs, work):
         ratios = (f"{case['ratios'][other]:.2f}" for other in others)
-        yield [case["case"], f"{case['seconds'] * 1e3:,.1f}", *ratios]
+        yield [case["case"], f"{case['seconds'] * 1e3:.3g}", *ratios]
 
 
 def strategy_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
@@ -96,7 +79,7 @@ def strategy_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
 
 def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
     return {
-        "planner-targets": [table(target_rows(runs))],
+        "planner": summaries(runs),
         "tuned": [
             f".. rubric:: {title}\n\n{table(tuned_rows(runs, f'tuned {work}'))}"
             for work, title in (("spmm", "spmm"), ("spmv", "spmv"), ("fused", "dense-social, 128"))

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import job_tables
 import planner_tables
 import tables
 
@@ -34,7 +35,8 @@ def main() -> None:
     for run in json.loads((PAGE / "results.json").read_text(encoding="utf-8")):
         if kept := [case for case in run["cases"] if not figures(case) <= fresh]:
             runs.append(run | {"cases": kept})
-    for name, sections in (tables.pages(runs) | planner_tables.pages(runs)).items():
+    pages = tables.pages(runs) | planner_tables.pages(runs) | job_tables.pages(runs)
+    for name, sections in pages.items():
         (PAGE / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8")
     (PAGE / "results.json").write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")
 
