@@ -1,0 +1,120 @@
+"""The same inputs through every way in: NumPy, CUDA, PyTorch, and PyTorch on CUDA."""
+
+import functools
+import importlib
+
+import numpy as np
+import pytest
+import reference
+import scipy.sparse as sp
+from gpu_support import on_gpu
+from per_edge import is_marked, marked_like, unmarked
+from support import assert_close, features, matrix
+
+import fusedmm as fm
+
+A = matrix([0, 3, 1, 0, 17, 2, 30, 5], 9)
+X, Y, W = features(8, 2, 4), features(9, 2, 4), features(A.nnz, 2)
+x, y, w = X[:, 0], Y[:, 0], W[:, 0]
+STAGES = "max", "dot", "tanh", "add_vec", "min"
+
+# The function, its operands and its options.
+CALLS = {
+    **{reduce: ("spmm", (Y,), {"reduce": reduce}) for reduce in reference.AOPS},
+    "vector": ("spmm", (y[:, 0],), {}),
+    "unweighted": ("spmm", (y,), {"weighted": False}),
+    "heads": ("spmm", (Y,), {"values": W, "reduce": "mean"}),
+    "edge_dot": ("edge_dot", (X, Y), {}),
+    "sigmoid": ("fusedmm", (x, y, "sigmoid"), {"values": w}),
+    "any pattern": ("fusedmm", (x, y, STAGES), {}),
+    "edge_softmax": ("edge_softmax", (W,), {}),
+    "attention": ("attention", (X, Y, Y), {"bias": w, "scale": 0.3}),
+    "gat": ("additive_attention", (x[:, 0], y[:, 0], y), {}),
+    "gatv2": ("additive_attention", (X, Y, Y), {"att": X[0], "bias": W}),
+}
+
+
+def in_numpy(name, *args, **kwargs):
+    return getattr(fm, name)(*args, **kwargs)
+
+
+def in_cupy(name, B, *args, **kwargs):
+    return on_gpu(functools.partial(getattr(fm, name), B), *args, **kwargs)
+
+
+def in_torch(device, name, *args, **kwargs):
+    torch = pytest.importorskip("torch")
+
+    def tensor(given):
+        if is_marked(given):
+            return marked_like(given, tensor(unmarked(given)))
+        return torch.tensor(given, device=device) if isinstance(given, np.ndarray) else given
+
+    function = getattr(importlib.import_module("fusedmm.torch"), name)
+    found = function(*map(tensor, args), **{key: tensor(each) for key, each in kwargs.items()})
+    return found.cpu().numpy()
+
+
+@pytest.fixture(params=["NumPy", "CUDA", "PyTorch", "PyTorch on CUDA"])
+def way(request):
+    if request.param.startswith("PyTorch"):
+        device = request.getfixturevalue("device") if "CUDA" in request.param else "cpu"
+        return functools.partial(in_torch, device)
+    return in_numpy if request.param == "NumPy" else in_cupy
+
+
+def with_patterns(operands):
+    return [fm.Pattern(*each) if type(each) is tuple else each for each in operands]
+
+
+@pytest.mark.parametrize("case", CALLS)
+def test_results(way, case):
+    name, operands, options = CALLS[case]
+    for B in (A, A.tocsc()):
+        wanted = getattr(reference, name)(B, *operands, **options)
+        for given in (B, fm.plan(B)):
+            found = way(name, given, *with_patterns(operands), **options)
+            assert found.dtype == np.float32
+            assert_close(found, wanted)
+
+
+def test_edge_functions(way):
+    operands = lambda u, v: (u * v).sum(-1), fm.rows(X), fm.cols(Y)
+    dots = reference.edge_dot(A, X, Y)
+    assert_close(way("edgewise", A, *operands), dots)
+    assert_close(
+        way("aggregate", A, *operands, reduce="max"), reference.aggregate(A, dots, "max", False)
+    )
+
+
+@pytest.mark.parametrize("case", CALLS)
+def test_a_matrix_without_edges(way, case):
+    name, operands, options = CALLS[case]
+    empty, *operands = (
+        each[:0] if np.shape(each)[:1] == (A.nnz,) else each
+        for each in (sp.csr_array(A.shape, dtype=np.float32), *operands)
+    )
+    options = {key: each[:0] if key in ("values", "bias") else each for key, each in options.items()}
+    found = way(name, empty, *with_patterns(operands), **options)
+    assert_close(found, getattr(reference, name)(empty, *operands, **options))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (("spmm", (x,), {}), r"X has shape \(8, 4\); expected \(9,\)"),
+        (("spmm", (y,), {"values": w[1:]}), r"values has shape \(57,\)"),
+        (("spmm", (y,), {"values": w, "weighted": False}), "weighted=False"),
+        (("spmm", (y,), {"reduce": "prod"}), "reduce is 'prod'"),
+        (("edge_dot", (x, Y), {}), r"Y has shape \(9, 2, 4\); expected \(9, 4\)"),
+        (("fusedmm", (y, y, "fr"), {}), r"X has shape \(9, 4\)"),
+        (("fusedmm", (y, y, "gcn"), {}), r"X has shape \(9, 4\)"),
+        (("edge_softmax", (x,), {}), r"scores has shape \(8, 4\)"),
+        (("attention", (X, X, Y), {}), r"K has shape \(8, 2, 4\)"),
+        (("additive_attention", (X, Y, Y), {"att": x}), r"att has shape \(8, 4\)"),
+    ],
+)
+def test_refusals(way, call, message):
+    name, operands, options = call
+    with pytest.raises(ValueError, match=message):
+        way(name, A, *operands, **options)
