@@ -4,8 +4,9 @@ import statistics
 
 import pytest
 
-from fusedmm import _kernels, _threads
-from fusedmm._timing import Contender, take_turns, wait_for_quiet
+from fusedmm import _kernels
+from fusedmm._core import threads
+from fusedmm._core.timing import Contender, take_turns, wait_for_quiet
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
     machine_info["fusedmm"] = {
         "cpu": machine_info["cpu"].get("brand_raw", machine_info["machine"]),
         "instruction_set": _kernels.instruction_set,
-        "threads": _threads.default_threads(),
+        "threads": threads.default_threads(),
         "versions": versions,
     }
 

@@ -13,9 +13,9 @@ import scipy.optimize
 
 import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
+from fusedmm._core.timing import Contender
 from fusedmm._planner import model
 from fusedmm._planner.strategies import PLAIN, Strategy, Work
-from fusedmm._timing import Contender
 
 COSTS = Path(__file__).resolve().parent.parent / "fusedmm" / "_planner" / "costs.py"
 HEADER = '"""Nanoseconds for each thing that model.py counts, from benchmarks/fit_model.py."""'

@@ -5,8 +5,8 @@ from typing import Any
 
 import scipy.sparse
 
-from fusedmm._threads import default_threads
-from fusedmm._timing import Call
+from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import Call
 
 
 def graphblas_calls(A: scipy.sparse.csr_array, B: Any) -> dict[str, Call]:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg as solvers
 
-from fusedmm._typing import Array
+from fusedmm._core.aliases import Array
 
 Matrix = scipy.sparse.csr_array
 

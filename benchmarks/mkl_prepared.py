@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm._bench.peers import start_mkl
-from fusedmm._timing import Call
-from fusedmm._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.timing import Call
 
 # From mkl_spblas.h.
 NON_TRANSPOSE, ZERO_BASED, ROW_MAJOR, MEMORY_AGGRESSIVE, NOT_SUPPORTED = 10, 0, 101, 81, 6

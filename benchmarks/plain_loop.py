@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from fusedmm._threads import default_threads
-from fusedmm._timing import Call
-from fusedmm._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import Call
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from scipy.special import expit
 
 import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
-from fusedmm._timing import Contender, fastest
+from fusedmm._core.timing import Contender, fastest
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "edge_functions.py"
 gallery = runpy.run_path(str(EXAMPLE))["gallery"]

@@ -11,8 +11,8 @@ import suite
 import fusedmm as fm
 from fusedmm._bench.inputs import power_law_graph
 from fusedmm._bench.peers import installed_peers
+from fusedmm._core.timing import fastest
 from fusedmm._graphs.classes import f1_scores, read_classes
-from fusedmm._timing import fastest
 
 SETTINGS = {
     "defaults": {},

@@ -17,9 +17,9 @@ import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
 from fusedmm._bench.peers import start_mkl
 from fusedmm._bench.works import check_agreement
+from fusedmm._core.sparse import as_sparse
+from fusedmm._core.timing import race as medians
 from fusedmm._planner import model
-from fusedmm._sparse import as_sparse
-from fusedmm._timing import race as medians
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
-from fusedmm._timing import race as medians
+from fusedmm._core.timing import race as medians
 
 
 def product_on(A, width):

@@ -12,8 +12,8 @@ import suite
 
 import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
-from fusedmm._threads import default_threads
-from fusedmm._timing import race as medians
+from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import race as medians
 
 BATCH_S = 0.3  # many time slices, so that a batch's time is a mean over all that befalls a call
 CASES = [

@@ -11,7 +11,7 @@ from graphblas_peer import from_graphblas, graphblas_calls
 
 import fusedmm as fm
 from fusedmm._bench.peers import start_mkl
-from fusedmm._threads import default_threads
+from fusedmm._core.threads import default_threads
 
 MATRICES = [name for name in suite.MATRICES if name != "cnr-2000"]
 

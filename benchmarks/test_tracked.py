@@ -13,9 +13,9 @@ import threadpoolctl
 from jobs import JOBS
 
 import fusedmm as fm
-from fusedmm import _timing
 from fusedmm._bench.inputs import power_law_graph, random_inputs
 from fusedmm._bench.works import limit_call, our_calls
+from fusedmm._core import timing
 
 # Name: vertices, edges drawn, width, threads.
 GRAPHS = {"short rows": (20_000, 60_000, 32, 1), "long rows": (6_000, 150_000, 128, 2)}
@@ -46,7 +46,7 @@ def graph(request):
 @pytest.mark.parametrize("work", tracked_calls(random_inputs(power_law_graph(2, 1, 0), 4)))
 def test_beside_the_limit(race, graph, work, monkeypatch):
     name, calls, limit = graph
-    monkeypatch.setattr(_timing, "_TURN_S", 0.01)  # many short turns follow the machine's drift
+    monkeypatch.setattr(timing, "_TURN_S", 0.01)  # many short turns follow the machine's drift
     race(work, name, calls[work], {"limit": limit}, turns=41)
 
 

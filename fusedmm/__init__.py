@@ -1,17 +1,17 @@
 """Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra."""
 
-from . import _system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
 from ._agents import Agent, ChatServer
 from ._aggregation import fusedmm, spmm, spmv
 from ._attention import additive_attention, attention, edge_softmax
+from ._core import system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
+from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
+from ._core.schedule import Schedule
 from ._edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
 from ._graphs.embedding import embed, layout
 from ._graphs.reading import read_graph
-from ._pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._plan import Plan, plan
 from ._reorder import reorder
 from ._sampling import edge_dot, sddmm
-from ._schedule import Schedule
 from ._spgemm import spgemm
 from ._tune import tune
 

@@ -7,15 +7,15 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from ._dense import as_features, check_out, check_same_width, edge_values, heads_of
-from ._devices import also_on_gpu
-from ._dtypes import has_kernel, kernel_dtype, result_dtype
+from ._core.aliases import Array, SciPySparse
+from ._core.dense import as_features, check_out, check_same_width, edge_values, heads_of
+from ._core.devices import also_on_gpu
+from ._core.dtypes import has_kernel, kernel_dtype, result_dtype
+from ._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
+from ._core.sparse import Snapshot, Sparse, as_sparse
+from ._core.threads import thread_limit
 from ._kernels import driver, kernels_for
 from ._launch import launch
-from ._pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
-from ._sparse import Snapshot, Sparse, as_sparse
-from ._threads import thread_limit
-from ._typing import Array, SciPySparse
 
 _SUM = SPMM_PATTERNS["sum"]
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)

@@ -6,15 +6,15 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
-from ._devices import also_on_gpu
-from ._dtypes import kernel_dtype, real_dtype
+from ._core.aliases import Array, DType, SciPySparse
+from ._core.dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
+from ._core.devices import also_on_gpu
+from ._core.dtypes import kernel_dtype, real_dtype
+from ._core.pattern import DOT
+from ._core.sparse import Snapshot, Sparse, as_sparse
+from ._core.threads import thread_limit
 from ._kernels import driver
 from ._launch import Extras, Score, launch
-from ._pattern import DOT
-from ._sparse import Snapshot, Sparse, as_sparse
-from ._threads import thread_limit
-from ._typing import Array, DType, SciPySparse
 
 
 @also_on_gpu

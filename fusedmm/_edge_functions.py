@@ -8,14 +8,14 @@ from ._codegen.call import MARKS, Call
 from ._codegen.graph import COLUMN, EDGE, ROW, SHARED
 from ._codegen.passes import ROW_REDUCTIONS
 from ._codegen.requests import Request, forward
-from ._dense import as_dense, check_out
-from ._devices import Marked, also_on_gpu
+from ._core.aliases import Array, SciPySparse
+from ._core.dense import as_dense, check_out
+from ._core.devices import Marked, also_on_gpu
+from ._core.pattern import AOp
+from ._core.schedule import Schedule, as_schedule
+from ._core.sparse import Snapshot, as_sparse
+from ._core.threads import thread_limit
 from ._kernels import driver
-from ._pattern import AOp
-from ._schedule import Schedule, as_schedule
-from ._sparse import Snapshot, as_sparse
-from ._threads import thread_limit
-from ._typing import Array, SciPySparse
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

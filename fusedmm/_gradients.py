@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ._attention import Attention
-from ._dense import heads_of
-from ._dtypes import real_dtype
+from ._core.aliases import Array, DType
+from ._core.dense import heads_of
+from ._core.dtypes import real_dtype
+from ._core.pattern import DOT, SPMM_PATTERNS, Pattern, VOp
+from ._core.sparse import Sparse
 from ._graph import Graph
 from ._kernels import driver
 from ._launch import Extras, Score, launch
-from ._pattern import DOT, SPMM_PATTERNS, Pattern, VOp
-from ._sparse import Sparse
-from ._typing import Array, DType
 
 Limit = Callable[[], int]
 _SUM = SPMM_PATTERNS["sum"]

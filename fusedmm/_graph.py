@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ._dtypes import FLOAT32, is_half, native
+from ._core.aliases import Array
+from ._core.dtypes import FLOAT32, is_half, native
+from ._core.sparse import Sparse
+from ._core.threads import default_threads
 from ._kernels import copied
 from ._planner.planner import Planner, Structure
-from ._sparse import Sparse
-from ._threads import default_threads
-from ._typing import Array
 
 _by_number: "weakref.WeakValueDictionary[int, Graph]" = weakref.WeakValueDictionary()
 

@@ -7,16 +7,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from ._dtypes import FLOAT32, name_of, real_dtype, result_dtype
+from ._core.aliases import Array, DType
+from ._core.dtypes import FLOAT32, name_of, real_dtype, result_dtype
+from ._core.pattern import SPMM_PATTERNS, AOp, Pattern, ROp
+from ._core.sparse import Sparse, changed_meanwhile
 from ._kernels import driver, kernels_for
-from ._pattern import SPMM_PATTERNS, AOp, Pattern, ROp
 from ._planner.layouts import Part
 from ._planner.model import hardware
 from ._planner.planner import Layout
 from ._planner.strategies import Work, family_of
 from ._planner.written import Problem
-from ._sparse import Sparse, changed_meanwhile
-from ._typing import Array, DType
 
 _Maybe = TypeVar("_Maybe", Array, Array | None)
 

@@ -11,10 +11,10 @@ from scipy.special import expit
 from ._codegen.call import Call
 from ._codegen.graph import COLUMN, EDGE, ROW
 from ._codegen.requests import backward
-from ._dense import as_dense
+from ._core.aliases import Array
+from ._core.dense import as_dense
+from ._core.pattern import MOp, Pattern, ROp, SOp, VOp
 from ._graph import Graph
-from ._pattern import MOp, Pattern, ROp, SOp, VOp
-from ._typing import Array
 
 
 def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:

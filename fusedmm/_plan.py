@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
 from ._aggregation import spmm
-from ._dense import as_dense
-from ._devices import gpu_operands, is_cupy_sparse
+from ._core.aliases import Array, SciPySparse
+from ._core.dense import as_dense
+from ._core.devices import gpu_operands, is_cupy_sparse
+from ._core.schedule import Schedule, as_schedule
+from ._core.sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
+from ._core.threads import default_threads
 from ._graph import Graph
 from ._planner import records, report
 from ._planner.planner import Planner, Structure
 from ._planner.strategies import Choice
 from ._planner.written import Outcomes, Written
-from ._schedule import Schedule, as_schedule
-from ._sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
 from ._spgemm import spgemm
-from ._threads import default_threads
-from ._typing import Array, SciPySparse
 
 _PICKLE_VERSION = 2  # 1 had no schedule and no tuning
 

@@ -2,15 +2,15 @@
 
 from numpy.typing import ArrayLike
 
-from ._dense import as_features, check_out, check_same_width, edge_values
-from ._devices import also_on_gpu
-from ._dtypes import kernel_dtype, real_dtype
+from ._core.aliases import Array, Sampled, SciPySparse
+from ._core.dense import as_features, check_out, check_same_width, edge_values
+from ._core.devices import also_on_gpu
+from ._core.dtypes import kernel_dtype, real_dtype
+from ._core.pattern import DOT
+from ._core.sparse import Snapshot, as_sparse
+from ._core.threads import thread_limit
 from ._kernels import driver
 from ._launch import launch
-from ._pattern import DOT
-from ._sparse import Snapshot, as_sparse
-from ._threads import thread_limit
-from ._typing import Array, Sampled, SciPySparse
 
 
 @also_on_gpu

@@ -7,16 +7,16 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
-from . import _system
-from ._dense import as_count, check_flag
-from ._devices import also_on_gpu
-from ._dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
+from ._core import system
+from ._core.aliases import Array, DType, SciPySparse
+from ._core.dense import as_count, check_flag
+from ._core.devices import also_on_gpu
+from ._core.dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
+from ._core.sparse import Snapshot, Sparse, checked_sparse, trusted_csr
+from ._core.threads import thread_limit
 from ._kernels import Multiplication
 from ._planner.model import hardware
 from ._planner.written import Problem
-from ._sparse import Snapshot, Sparse, checked_sparse, trusted_csr
-from ._threads import thread_limit
-from ._typing import Array, DType, SciPySparse
 
 _Shape = tuple[int, int]
 
@@ -162,7 +162,7 @@ class _Product:
 
     def _refuse_if_too_large(self, entries: int, how_many: str) -> None:
         size = entries * (self.dtype.itemsize + _index_dtype(max(entries, *self.shape)).itemsize)
-        if size > (memory := _system.memory_bytes()):
+        if size > (memory := system.memory_bytes()):
             raise MemoryError(
                 f"the product has {how_many} {entries:,} entries, which take {size / 1e9:,.1f} GB; "
                 f"this process may use {memory / 1e9:,.1f} GB. Use mask or top_k, or multiply "
@@ -183,7 +183,7 @@ class _Product:
         addresses, so they are counted only if memory is in doubt.
         """
         size = 16 * self.passes.room
-        if size > _SURELY_FITS and size > min(_system.memory_bytes() // 4, 2**34):
+        if size > _SURELY_FITS and size > min(system.memory_bytes() // 4, 2**34):
             if self.wanted.mask is None:
                 self._refuse_if_too_large(self._fewest_entries(), "at least")
                 self.passes.count()

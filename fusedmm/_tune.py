@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ._agents import Agent, Chat
-from ._dense import as_number
-from ._devices import gpu_operands
+from ._core.aliases import Array, SciPySparse
+from ._core.dense import as_number
+from ._core.devices import gpu_operands
+from ._core.sparse import Snapshot
 from ._plan import Plan, plan
 from ._planner import records, tuner
 from ._planner.planner import Planner
 from ._planner.written import NO_PROBLEM, Outcome
-from ._sparse import Snapshot
-from ._typing import Array, SciPySparse
 
 _NOT_COVERED = (
     "the agent was not asked, so the built-in kernel stays: it writes spmv, spmm, spgemm and "

@@ -1,12 +1,18 @@
+# A new folder of Python files goes in this list, or its __pycache__ would be installed.
+caches = []
+foreach folder : [
+  '.', '_api', '_backends', '_backends/cpu', '_backends/cpu/codegen', '_backends/cuda', '_bench',
+  '_cli', '_core', '_dispatch', '_graphs', '_graphs/embedding', '_graphs/files', '_ir', '_ops',
+  '_planning', '_tuning', '_tuning/search', 'pyg', 'torch',
+]
+  caches += folder == '.' ? '__pycache__' : folder / '__pycache__'
+endforeach
+
 install_subdir(
   '.',
   install_dir: py.get_install_dir() / 'fusedmm',
   install_tag: 'python-runtime',
-  exclude_directories: [
-    '_kernels', '__pycache__', '_bench/__pycache__', '_cli/__pycache__', '_codegen/__pycache__',
-    '_cuda/__pycache__', '_graphs/__pycache__', '_planner/__pycache__', '_search/__pycache__',
-    'pyg/__pycache__', 'torch/__pycache__',
-  ],
+  exclude_directories: ['_kernels'] + caches,
   exclude_files: ['meson.build'],
 )
 

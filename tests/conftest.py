@@ -4,8 +4,9 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from fusedmm import _kernels, _threads
+from fusedmm import _kernels
 from fusedmm._codegen import requests
+from fusedmm._core import threads
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -50,7 +51,7 @@ def compiled_or_not(request):
 @pytest.fixture
 def many_cores(monkeypatch):
     """Let `workers` start more threads than this machine has cores, whether or not they help."""
-    monkeypatch.setattr(_threads, "_MACHINE_CORES", 64)
+    monkeypatch.setattr(threads, "_MACHINE_CORES", 64)
     _kernels.driver.adapt_threads(False)
     yield
     _kernels.driver.adapt_threads(True)

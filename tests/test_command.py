@@ -10,9 +10,10 @@ import scipy.sparse as sp
 from support import printed_by, python, small_matrix
 
 import fusedmm as fm
-from fusedmm import _cli, _kernels, _timing
+from fusedmm import _cli, _kernels
 from fusedmm._bench import peers
 from fusedmm._bench.inputs import power_law_graph
+from fusedmm._core import timing
 
 MATRIX_MARKET = "%%MatrixMarket matrix coordinate real general\n% a note\n2 3 2\n1 2 0.5\n2 3 -1\n"
 
@@ -20,8 +21,8 @@ MATRIX_MARKET = "%%MatrixMarket matrix coordinate real general\n% a note\n2 3 2\
 @pytest.fixture
 def quick(monkeypatch):
     """Short turns, and SciPy as the only peer."""
-    monkeypatch.setattr(_timing, "_TURN_S", 1e-5)
-    monkeypatch.setattr(_timing, "wait_for_quiet", lambda: None)
+    monkeypatch.setattr(timing, "_TURN_S", 1e-5)
+    monkeypatch.setattr(timing, "wait_for_quiet", lambda: None)
     monkeypatch.setattr(peers, "_OPTIONAL_PEERS", ())
 
 

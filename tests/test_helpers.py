@@ -7,12 +7,12 @@ import pytest
 from support import assert_same_bits, matrix, needs_openmp, operands, printed_by
 
 import fusedmm as fm
-from fusedmm import _threads
+from fusedmm._core import threads
 
 pytestmark = [
     needs_openmp,
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
-    pytest.mark.skipif(_threads.usable_cores() < 2, reason="needs two cores"),
+    pytest.mark.skipif(threads.usable_cores() < 2, reason="needs two cores"),
 ]
 
 WITH_A_HELPER = """

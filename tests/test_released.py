@@ -25,7 +25,9 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: 
 
 def parameters(function):
     listed = inspect.signature(function).parameters.values()
-    return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in listed]
+    return [
+        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in listed
+    ]
 
 
 def signatures(module):

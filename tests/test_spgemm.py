@@ -16,7 +16,8 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm import _spgemm, _system
+from fusedmm import _spgemm
+from fusedmm._core import system
 
 
 @pytest.fixture(params=["dense", "hashed", "mixed"], scope="class")
@@ -122,7 +123,7 @@ def test_counting_gives_the_same_product(accumulator, monkeypatch):
         wanted = fm.spgemm(A, A)
         with monkeypatch.context() as patch:
             patch.setattr(_spgemm, "_SURELY_FITS", 0)
-            patch.setattr(_system, "memory_bytes", lambda wanted=wanted: 13 * wanted.nnz + 2**16)
+            patch.setattr(system, "memory_bytes", lambda wanted=wanted: 13 * wanted.nnz + 2**16)
             assert rows_of(fm.spgemm(A, A)) == rows_of(wanted)
 
 
@@ -218,7 +219,7 @@ def test_a_product_too_large_for_memory_is_refused_but_a_part_of_it_is_not(dtype
 
 
 def test_the_counted_size_is_checked_too(monkeypatch):
-    monkeypatch.setattr(_system, "memory_bytes", lambda: 10**8)
+    monkeypatch.setattr(system, "memory_bytes", lambda: 10**8)
     with pytest.raises(MemoryError, match=r"9,000,000 entries, which take 0\.1 GB"):
         fm.spgemm(sp.csr_array(np.ones((3000, 1))), sp.csr_array(np.ones((1, 3000))))
 

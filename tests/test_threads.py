@@ -24,10 +24,10 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm import _system, _threads
-from fusedmm._sparse import as_sparse
+from fusedmm._core import system, threads
+from fusedmm._core.sparse import as_sparse
 
-needs_two_cores = pytest.mark.skipif(_threads.usable_cores() < 2, reason="needs two cores")
+needs_two_cores = pytest.mark.skipif(threads.usable_cores() < 2, reason="needs two cores")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 BIG_CALL = """
@@ -89,8 +89,8 @@ def test_every_thread_rounds_as_the_caller_does():
         ("threadpoolctl.threadpool_limits(1)", "", {}, 0),
         ("threadpoolctl.threadpool_limits(2, 'openmp')", "", {"OMP_NUM_THREADS": "1"}, 1),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "", {}, 0),
-        ("fusedmm._system.cpu_quota = lambda: 1", "", {"OMP_NUM_THREADS": "8"}, 0),
-        ("fusedmm._system.cpu_quota = lambda: 1", "workers=-1", {}, 0),
+        ("fusedmm._core.system.cpu_quota = lambda: 1", "", {"OMP_NUM_THREADS": "8"}, 0),
+        ("fusedmm._core.system.cpu_quota = lambda: 1", "workers=-1", {}, 0),
     ],
 )
 def test_threads_really_started(setup, options, environment, started):
@@ -100,8 +100,8 @@ def test_threads_really_started(setup, options, environment, started):
 
 @needs_openmp
 def test_workers(monkeypatch, many_cores):
-    monkeypatch.setattr(_threads, "usable_cores", lambda: 8)
-    limits = {workers: _threads.thread_limit(workers)() for workers in (3, 10**6, -1, -3, -60)}
+    monkeypatch.setattr(threads, "usable_cores", lambda: 8)
+    limits = {workers: threads.thread_limit(workers)() for workers in (3, 10**6, -1, -3, -60)}
     assert limits == {3: 3, 10**6: 64, -1: 8, -3: 6, -60: 1}
 
 
@@ -142,11 +142,11 @@ def test_container_quota(tmp_path, mount, group, files, quota):
     for name, text in files.items():
         (tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "groups" / name).write_text(f"{text}\n")
-    assert _system.cpu_quota(tmp_path) == quota
+    assert system.cpu_quota(tmp_path) == quota
 
 
 def test_a_system_without_cgroups_has_no_quota(tmp_path):
-    assert _system.cpu_quota(tmp_path) is None
+    assert system.cpu_quota(tmp_path) is None
 
 
 FORKED_POOL = """
@@ -246,8 +246,8 @@ def test_conversion_on_many_threads_keeps_the_edge_order(layout):
     A = matrix([0, 900, 3] * 300, 700).tocsc().asformat(layout)
     rows, columns, _ = reference.edges(A)
     order = np.argsort(rows, kind="stable")
-    for threads in (1, 3, 8):
-        sparse = as_sparse(A, lambda threads=threads: threads)
+    for count in (1, 3, 8):
+        sparse = as_sparse(A, lambda count=count: count)
         np.testing.assert_array_equal(sparse.edge_ids, order)
         np.testing.assert_array_equal(sparse.indices, columns[order])
         np.testing.assert_array_equal(sparse.indptr, np.searchsorted(rows[order], range(901)))

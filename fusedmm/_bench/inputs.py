@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
 
 
 def power_law_graph(

@@ -15,9 +15,10 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from .._threads import default_threads
-from .._timing import Call
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import Call
+
 from .inputs import Inputs
 
 Ways = dict[str, list[Call]]

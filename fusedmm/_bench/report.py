@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import scipy.sparse
 
-from .._timing import Call, fastest, race
+from fusedmm._core.timing import Call, fastest, race
+
 from .inputs import random_inputs
 from .peers import Peer, Ways
 from .works import check_agreement, limit_call, our_calls

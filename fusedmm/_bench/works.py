@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._aggregation import fusedmm, spmm
-from .._attention import attention
-from .._kernels import driver, kernels_for
-from .._sampling import sddmm
-from .._sparse import as_sparse
-from .._threads import default_threads
-from .._timing import Call, fastest
-from .._typing import Array
+from fusedmm._aggregation import fusedmm, spmm
+from fusedmm._attention import attention
+from fusedmm._core.aliases import Array
+from fusedmm._core.sparse import as_sparse
+from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import Call, fastest
+from fusedmm._kernels import driver, kernels_for
+from fusedmm._sampling import sddmm
+
 from .inputs import Inputs
 
 _LIMIT_DISTANCES = (0, 4, 8, 16, 32, 64)

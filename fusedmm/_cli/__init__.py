@@ -10,10 +10,12 @@ from typing import NoReturn
 import numpy as np
 import scipy
 
-from .. import __version__, _kernels, _system, _threads
-from .._bench import report
-from .._bench.inputs import power_law_graph
-from .._bench.peers import installed_peers
+from fusedmm import __version__, _kernels
+from fusedmm._bench import report
+from fusedmm._bench.inputs import power_law_graph
+from fusedmm._bench.peers import installed_peers
+from fusedmm._core import system, threads
+
 from . import graphs, tuning
 from .reading import add_reading_options, positive_integer, read
 
@@ -21,10 +23,10 @@ from .reading import add_reading_options, positive_integer, read
 def _threads_line() -> str:
     if not _kernels.driver.HAS_OPENMP:
         return "1 (single-threaded: built without OpenMP)"
-    quota = _system.cpu_quota()
+    quota = system.cpu_quota()
     return (
-        f"{_threads.default_threads()} (OpenMP limit {_kernels.driver.openmp_limit()}, "
-        f"usable cores {_threads.usable_cores()}{f', cgroup quota {quota}' if quota else ''})"
+        f"{threads.default_threads()} (OpenMP limit {_kernels.driver.openmp_limit()}, "
+        f"usable cores {threads.usable_cores()}{f', cgroup quota {quota}' if quota else ''})"
     )
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import scipy.sparse
 
-from .._extras import require
-from .._graphs import classes, vector_files
-from .._graphs.embedding import MODELS, embed, layout
-from .._graphs.files import check_writable, replacing
+from fusedmm._core.extras import require
+from fusedmm._graphs import classes, vector_files
+from fusedmm._graphs.embedding import MODELS, embed, layout
+from fusedmm._graphs.files import check_writable, replacing
+
 from .reading import add_reading_options, read
 
 _SETTINGS: dict[str, tuple[type, str]] = {
@@ -136,7 +137,7 @@ def _layout(given: argparse.Namespace) -> None:
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})
             vector_files.write_csv(file, texts, ["x", "y"], xy)
         else:
-            from .._graphs.pictures import write_picture
+            from fusedmm._graphs.pictures import write_picture
 
             write_picture(file, kind, A, xy, nodes, known)
     _report(given, A)

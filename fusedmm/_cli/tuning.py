@@ -6,19 +6,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._agents import REPLY_TOKENS, Agent, ChatServer, Message
-from .._aggregation import fusedmm, spmm, spmv
-from .._attention import attention
-from .._bench.inputs import Inputs, random_inputs
-from .._bench.works import limit_call
-from .._extras import require
-from .._graphs.files import check_writable, replacing
-from .._pattern import NAMED_PATTERNS
-from .._planner import report
-from .._sampling import sddmm
-from .._spgemm import spgemm
-from .._timing import race
-from .._tune import tune
+from fusedmm._agents import REPLY_TOKENS, Agent, ChatServer, Message
+from fusedmm._aggregation import fusedmm, spmm, spmv
+from fusedmm._attention import attention
+from fusedmm._bench.inputs import Inputs, random_inputs
+from fusedmm._bench.works import limit_call
+from fusedmm._core.extras import require
+from fusedmm._core.pattern import NAMED_PATTERNS
+from fusedmm._core.timing import race
+from fusedmm._graphs.files import check_writable, replacing
+from fusedmm._planner import report
+from fusedmm._sampling import sddmm
+from fusedmm._spgemm import spgemm
+from fusedmm._tune import tune
+
 from .reading import add_reading_options, positive_integer, read
 
 _OPERATIONS = ("spmv", "spmm", "spmm_max", "spgemm", "sddmm", "attention", *NAMED_PATTERNS)
@@ -100,7 +101,7 @@ def _tune(given: argparse.Namespace) -> None:
         print("Nothing would be sent:")
     print(plan.explain(), flush=True)
     if given.plot is not None:
-        from .._planner.chart import draw
+        from fusedmm._planner.chart import draw
 
         planner, limit = plan._planner, race({"limit": limit_call(inputs)})["limit"]
         work, schedule = report.known_works(planner)[0]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._dtypes import real_dtype
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import real_dtype
+from fusedmm._core.sparse import Sparse
+
 from . import graph as g
 from .graph import Node
 from .interpreter import evaluate, narrowed, widened

@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-from .._cache import private_folder, write_files
+from fusedmm._core.cache import private_folder, write_files
 
 _FORMAT = "edge-functions-1"
 _DIGEST_BYTES = 32

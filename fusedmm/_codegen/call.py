@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _kernels
-from .._dtypes import FLOAT64, has_kernel, native, result_dtype
-from .._sparse import Sparse
-from .._typing import Array, DType
+from fusedmm import _kernels
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.dtypes import FLOAT64, has_kernel, native, result_dtype
+from fusedmm._core.sparse import Sparse
+
 from . import graph as g
 from .arithmetic import as_real
 from .graph import COLUMN, EDGE, ROW, SHARED, Kind, Node

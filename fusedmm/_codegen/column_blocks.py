@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._dtypes import name_of
-from .._graph import Graph
-from .._kernels import driver, kernels_for
-from .._planner.planner import Layout, Planner, Structure
-from .._planner.strategies import Work, family_of
-from .._schedule import Schedule
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import name_of
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse
+from fusedmm._graph import Graph
+from fusedmm._kernels import driver, kernels_for
+from fusedmm._planner.planner import Layout, Planner, Structure
+from fusedmm._planner.strategies import Work, family_of
+
 from .graph import COLUMN
 from .passes import Pass
 

@@ -11,7 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .._system import environment_without_secrets
+from fusedmm._core.system import environment_without_secrets
+
 from . import cache
 
 _HEADER_FOLDERS = (Path(__file__).parent, Path(__file__).parent.parent / "_kernels")

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._dtypes import real_dtype
-from .._kernels import driver, kernels_for
-from .._launch import deliver, plain_rows, writable
-from .._sparse import Sparse, changed_meanwhile
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import real_dtype
+from fusedmm._core.sparse import Sparse, changed_meanwhile
+from fusedmm._kernels import driver, kernels_for
+from fusedmm._launch import deliver, plain_rows, writable
+
 from . import blockwise, column_blocks, compiler, library
 from . import graph as g
 from .column_blocks import LayOut

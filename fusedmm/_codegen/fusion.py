@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from .._dtypes import real_dtype
+from fusedmm._core.dtypes import real_dtype
+
 from . import graph as g
 from .graph import EDGE, Kind, Node
 from .layouts import Layout, Shape, compose, contiguous, strided

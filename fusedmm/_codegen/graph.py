@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._typing import DType
+from fusedmm._core.aliases import DType
+
 from .layouts import Layout, Shape, compose, contiguous, strided
 
 # What a node depends on. The bits combine: a row's term with a column's is an edge's.

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
+
 from . import graph as g
 from .graph import Kind, Node
 from .layouts import Layout

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._typing import DType
+from fusedmm._core.aliases import DType
+
 from .code import Code, Value
 from .formulas import integer_formula, vector_formula
 from .graph import Node

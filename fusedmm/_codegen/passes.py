@@ -4,7 +4,8 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-from .._typing import DType
+from fusedmm._core.aliases import DType
+
 from .graph import Node
 
 ROW_REDUCTIONS = ("sum", "mean", "max", "min", "softmax")

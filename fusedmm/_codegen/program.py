@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._dtypes import real_dtype
-from .._typing import DType
+from fusedmm._core.aliases import DType
+from fusedmm._core.dtypes import real_dtype
+
 from . import graph as g
 from .gradients import Adjoint, add_to, depending_on, propagate
 from .graph import COLUMN, EDGE, ROW, SHARED, Kind, Node

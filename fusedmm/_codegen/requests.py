@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._dtypes import real_dtype
-from .._kernels import driver
-from .._launch import plain_rows
-from .._schedule import Schedule
-from .._sparse import Sparse
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.dtypes import real_dtype
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse
+from fusedmm._kernels import driver
+from fusedmm._launch import plain_rows
+
 from .column_blocks import layouts_of
 from .compiler import CompilerError
 from .execution import Executable, Limit

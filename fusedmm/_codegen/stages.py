@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._typing import DType
+from fusedmm._core.aliases import DType
+
 from . import graph as g
 from .graph import Kind, Node
 from .layouts import Layout, Shape

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .._dtypes import real_dtype
-from .._typing import DType
+from fusedmm._core.aliases import DType
+from fusedmm._core.dtypes import real_dtype
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 # Bytes in a vector, vector registers, and the flags that _kernels/meson.build uses.

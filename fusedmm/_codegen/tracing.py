@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._devices import DeviceArray
-from .._dtypes import result_dtype
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.devices import DeviceArray
+from fusedmm._core.dtypes import result_dtype
+
 from . import arithmetic, functions
 from . import graph as g
 from .graph import SHARED, Kind, Node

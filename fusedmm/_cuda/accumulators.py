@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._codegen.code import Value
-from .._codegen.passes import Result
+from fusedmm._codegen.code import Value
+from fusedmm._codegen.passes import Result
+
 from .values import At, Run, Values
 
 _STARTS = {"max": ("-fm_infinity()", "0"), "softmax": ("fm_lowest()", "0")}

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .._attention import as_scores, checked
-from .._codegen.call import Call
-from .._codegen.graph import COLUMN, EDGE, ROW, SHARED, Node
-from .._codegen.products import Reuse
-from .._codegen.requests import Request
-from .._dense import as_features, check_same_width, edge_values
-from .._dtypes import has_kernel, kernel_dtype
-from .._launch import Score
-from .._pattern import SPMM_PATTERNS, Pattern
-from .._pattern_functions import message_of
-from .._typing import DType
+from fusedmm._attention import as_scores, checked
+from fusedmm._codegen.call import Call
+from fusedmm._codegen.graph import COLUMN, EDGE, ROW, SHARED, Node
+from fusedmm._codegen.products import Reuse
+from fusedmm._codegen.requests import Request
+from fusedmm._core.aliases import DType
+from fusedmm._core.dense import as_features, check_same_width, edge_values
+from fusedmm._core.dtypes import has_kernel, kernel_dtype
+from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
+from fusedmm._launch import Score
+from fusedmm._pattern_functions import message_of
 
 _MOST_TRACES = 256
 _traces: dict[Any, tuple[Request, dict[Node, Any]]] = {}

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._devices import DeviceArray
+from fusedmm._core.devices import DeviceArray
+
 from .device import cupy
 from .matrices import Matrix, without_zeros
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._codegen.tracing import CONSTANT_IN_FN
-from .._dense import as_dense
-from .._devices import DeviceArray, gpu_operands, library_of
-from .._dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of, native
-from .._extras import require
-from .._tensors import is_sparse_tensor, refuse_gradient
-from .._typing import Array, DType
+from fusedmm._codegen.tracing import CONSTANT_IN_FN
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.dense import as_dense
+from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
+from fusedmm._core.dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of, native
+from fusedmm._core.extras import require
+from fusedmm._core.tensors import is_sparse_tensor, refuse_gradient
 
 cupy: Any = require("cupy", "an operand on a GPU", extra="cuda13")
 

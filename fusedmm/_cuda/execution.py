@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .._codegen import graph as g
-from .._codegen import interpreter
-from .._codegen.graph import COLUMN, SHARED, Kind, Node
-from .._codegen.layouts import Layout
-from .._codegen.passes import Pass
-from .._codegen.program import Over, Program, Step
-from .._codegen.requests import Request
-from .._devices import DeviceArray
-from .._dtypes import name_of, real_dtype
-from .._planner.planner import Planner
-from .._planner.strategies import Mapping, Work
-from .._typing import DType
+from fusedmm._codegen import graph as g
+from fusedmm._codegen import interpreter
+from fusedmm._codegen.graph import COLUMN, SHARED, Kind, Node
+from fusedmm._codegen.layouts import Layout
+from fusedmm._codegen.passes import Pass
+from fusedmm._codegen.program import Over, Program, Step
+from fusedmm._codegen.requests import Request
+from fusedmm._core.aliases import DType
+from fusedmm._core.devices import DeviceArray
+from fusedmm._core.dtypes import name_of, real_dtype
+from fusedmm._planner.planner import Planner
+from fusedmm._planner.strategies import Mapping, Work
+
 from . import cusparse, mapping
 from .device import Caller, cupy, in_rows, launch, uploaded, with_stride
 from .mapping import Tasks

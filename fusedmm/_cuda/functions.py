@@ -5,19 +5,20 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .._codegen.call import Call
-from .._codegen.graph import COLUMN, EDGE, ROW
-from .._codegen.requests import Request
-from .._dense import as_number, overlaps_itself
-from .._devices import DeviceArray
-from .._dtypes import name_of, real_dtype
-from .._edge_functions import as_reduction, with_sides
-from .._launch import Score
-from .._pattern import SPMM_PATTERNS, as_pattern, spmm_pattern
-from .._planner.written import Problem
-from .._schedule import as_schedule
-from .._sparse import as_sparse
-from .._threads import thread_limit
+from fusedmm._codegen.call import Call
+from fusedmm._codegen.graph import COLUMN, EDGE, ROW
+from fusedmm._codegen.requests import Request
+from fusedmm._core.dense import as_number, overlaps_itself
+from fusedmm._core.devices import DeviceArray
+from fusedmm._core.dtypes import name_of, real_dtype
+from fusedmm._core.pattern import SPMM_PATTERNS, as_pattern, spmm_pattern
+from fusedmm._core.schedule import as_schedule
+from fusedmm._core.sparse import as_sparse
+from fusedmm._core.threads import thread_limit
+from fusedmm._edge_functions import as_reduction, with_sides
+from fusedmm._launch import Score
+from fusedmm._planner.written import Problem
+
 from . import builtins, products
 from .builtins import Job
 from .device import Caller, cupy, in_rows

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._planner.strategies import Mapping, Work
+from fusedmm._planner.strategies import Mapping, Work
+
 from .device import cupy
 from .matrices import Matrix, lines_of
 from .sources import BLOCK, WARP

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._devices import DeviceArray, gpu_operands, library_of
-from .._planner.planner import Planner
-from .._sparse import Sparse, check_indptr, check_range, checked_sparse
-from .._tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
-from .._threads import default_threads
+from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
+from fusedmm._core.sparse import Sparse, check_indptr, check_range, checked_sparse
+from fusedmm._core.tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
+from fusedmm._core.threads import default_threads
+from fusedmm._planner.planner import Planner
+
 from .device import Caller, check_dtype, cupy, is_sparse, uploaded, wait
 
 MOST = 2**31 - 2**10  # rows, columns or edges; a team's last stride must not overflow

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._dense import as_count, check_flag
-from .._dtypes import FLOAT32, has_kernel, is_half
-from .._planner.strategies import Work
-from .._planner.written import Problem
-from .._sparse import as_sparse
-from .._spgemm import product_shape
-from .._typing import DType
+from fusedmm._core.aliases import DType
+from fusedmm._core.dense import as_count, check_flag
+from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half
+from fusedmm._core.sparse import as_sparse
+from fusedmm._planner.strategies import Work
+from fusedmm._planner.written import Problem
+from fusedmm._spgemm import product_shape
+
 from . import cusparse, mapping
 from .device import Caller, cupy, launch, widened
 from .matrices import MOST, Matrix, as_matrix, sparse_result

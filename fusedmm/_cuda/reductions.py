@@ -1,8 +1,9 @@
 """The sums, maxima and concatenations of one edge that must be finished before they are read."""
 
-from .._codegen.code import Value
-from .._codegen.graph import Kind, Node
-from .._codegen.layouts import contiguous
+from fusedmm._codegen.code import Value
+from fusedmm._codegen.graph import Kind, Node
+from fusedmm._codegen.layouts import contiguous
+
 from .values import TYPES, At, Source, Values, joining, offset_in, trailing_run
 
 _STAGED_ALIGNMENT = 16

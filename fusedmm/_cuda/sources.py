@@ -10,13 +10,14 @@ import importlib.resources
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._codegen import graph as g
-from .._codegen.code import Code, Value
-from .._codegen.graph import COLUMN, SHARED, Node
-from .._codegen.layouts import Layout
-from .._codegen.passes import ROW_REDUCTIONS, Pass
-from .._dtypes import name_of, real_dtype
-from .._typing import DType
+from fusedmm._codegen import graph as g
+from fusedmm._codegen.code import Code, Value
+from fusedmm._codegen.graph import COLUMN, SHARED, Node
+from fusedmm._codegen.layouts import Layout
+from fusedmm._codegen.passes import ROW_REDUCTIONS, Pass
+from fusedmm._core.aliases import DType
+from fusedmm._core.dtypes import name_of, real_dtype
+
 from .accumulators import Accumulator, Cell, store, tiles_for
 from .reductions import by_one_thread, compute_first
 from .values import TYPES, At, ComputeFirst, Source, Values, as_sum, offset_in

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._devices import DeviceArray, is_cupy_sparse
-from .._dtypes import FLOAT32
-from .._planner.planner import Planner
-from .._planner.strategies import Choice, Work
-from .._planner.tuner import Arena
-from .._schedule import Schedule
-from .._tensors import is_sparse_tensor, stored_values
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.devices import DeviceArray, is_cupy_sparse
+from fusedmm._core.dtypes import FLOAT32
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.tensors import is_sparse_tensor, stored_values
+from fusedmm._planner.planner import Planner
+from fusedmm._planner.strategies import Choice, Work
+from fusedmm._planner.tuner import Arena
+
 from . import mapping
 from .device import Caller, cupy, is_sparse, launch, widened
 from .sources import with_prelude

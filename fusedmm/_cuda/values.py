@@ -10,11 +10,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._codegen import graph as g
-from .._codegen.code import Code, Value
-from .._codegen.formulas import ON_INTEGERS
-from .._codegen.graph import Kind, Node
-from .._codegen.layouts import Layout, contiguous
+from fusedmm._codegen import graph as g
+from fusedmm._codegen.code import Code, Value
+from fusedmm._codegen.formulas import ON_INTEGERS
+from fusedmm._codegen.graph import Kind, Node
+from fusedmm._codegen.layouts import Layout, contiguous
 
 TYPES = {Kind.BOOL: "bool", Kind.INTEGER: "int64", Kind.REAL: "real"}
 BARRIERS = ("sum", "max", "assemble")

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._planner.written import Converted, Problem
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.sparse import Sparse
+from fusedmm._planner.written import Converted, Problem
+
 from . import mapping
 from .device import Caller, cupy, launch, wait
 from .matrices import without_zeros

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
+
 from . import dialect
 from .files import as_text, errors_naming, read_content
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
+
 from .dialect import Columns, records, sample
 from .tables import read_table
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._dense import as_count, as_number
-from .._sparse import Snapshot, Sparse, as_sparse
-from .._threads import thread_limit
-from .._typing import Array, SciPySparse
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.dense import as_count, as_number
+from fusedmm._core.sparse import Snapshot, Sparse, as_sparse
+from fusedmm._core.threads import thread_limit
+
 from .packing import pack_components
 from .training import Settings, train
 

@@ -13,8 +13,8 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from .. import _system
-from .._sparse import as_sparse
+from fusedmm._core import system
+from fusedmm._core.sparse import as_sparse
 
 _BYTES_PER_NODE = 100  # mostly its label, as a str
 _BYTES_PER_ENTRY = 32
@@ -44,7 +44,7 @@ def read_matrix_file(path: Path, content: bytes) -> scipy.sparse.csr_array:
 
 
 def _check_memory(nodes: int, entries: int) -> None:
-    needed, available = nodes * _BYTES_PER_NODE + entries * _BYTES_PER_ENTRY, _system.memory_bytes()
+    needed, available = nodes * _BYTES_PER_NODE + entries * _BYTES_PER_ENTRY, system.memory_bytes()
     if needed > available:
         raise ValueError(
             f"it claims {nodes:,} nodes and {entries:,} entries, needing {needed / 1e9:,.0f} GB; "

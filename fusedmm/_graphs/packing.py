@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
 
 
 def pack_components(xy: Array, links: scipy.sparse.csr_array) -> Array:

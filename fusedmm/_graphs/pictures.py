@@ -9,7 +9,8 @@ import scipy.sparse
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
+
 from .classes import Classes
 
 _MOST_EDGES = 100_000  # more would only darken the picture

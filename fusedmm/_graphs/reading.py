@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from .._kernels._edges import last_edges_by_row
-from .._threads import default_threads
+from fusedmm._core.threads import default_threads
+from fusedmm._kernels._edges import last_edges_by_row
+
 from . import dialect
 from .files import as_text, errors_naming, read_content
 from .matrix_files import is_matrix_file, read_matrix_file

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._kernels._edges import Numbering
-from .._threads import default_threads
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.threads import default_threads
+from fusedmm._kernels._edges import Numbering
+
 from .dialect import SPACES, Columns
 
 _PIECE_CHARACTERS = 2**21

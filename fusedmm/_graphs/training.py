@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import FLOAT32
-from .._kernels import driver, kernels_for
-from .._pattern import NAMED_PATTERNS
-from .._sparse import Sparse, changed_meanwhile
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import FLOAT32
+from fusedmm._core.pattern import NAMED_PATTERNS
+from fusedmm._core.sparse import Sparse, changed_meanwhile
+from fusedmm._kernels import driver, kernels_for
 
 _SLICE_SECONDS = 0.1  # between looks at Ctrl-C and the progress bar
 _DRAWN_AT_ONCE = 2**22

@@ -6,7 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
+
 from .dialect import is_number
 
 NPZ_VERSION = 1

@@ -21,7 +21,7 @@ from types import ModuleType
 
 import numpy as np
 
-from .._dtypes import name_of
+from fusedmm._core.dtypes import name_of
 
 try:
     from . import _driver as driver

@@ -1,6 +1,6 @@
-from .._reorder import Level
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.sparse import Sparse
+from fusedmm._reorder import Level
 
 def undirected(A: Sparse, T: Sparse) -> tuple[Array, Array]: ...
 def twins(graph: Level) -> Array: ...

@@ -1,11 +1,11 @@
 from collections.abc import Callable
 from types import ModuleType
 
-from .._graphs.training import Settings
-from .._launch import Extras
-from .._planner.layouts import Part
-from .._sparse import Sparse
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.sparse import Sparse
+from fusedmm._graphs.training import Settings
+from fusedmm._launch import Extras
+from fusedmm._planner.layouts import Part
 
 HAS_OPENMP: bool
 BUILT_SETS: list[str]

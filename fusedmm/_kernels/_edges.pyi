@@ -1,6 +1,6 @@
 from concurrent.futures import Executor
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
 
 class Numbering:
     def __init__(self, words: int) -> None: ...

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from .._typing import Array
+from fusedmm._core.aliases import Array
 
 LONGEST_SLICED: int
 

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
 
 def group_by_row(
     row_count: int,

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.sparse import Sparse
 
 class Multiplication:
     def __init__(

@@ -1,4 +1,4 @@
-from .._typing import Array
+from fusedmm._core.aliases import Array
 
 def reuse_times(
     indptr: Array, indices: Array, order: Array | None, columns: int, shift: int, thinning: int

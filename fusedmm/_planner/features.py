@@ -5,8 +5,8 @@ import hashlib
 
 import numpy as np
 
-from .._kernels import slices, structure
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._kernels import slices, structure
 
 CACHE_LINE = 64
 _SAMPLES = 4096

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._kernels import reordered, slices, structure
-from .._sparse import Sparse
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.sparse import Sparse
+from fusedmm._kernels import reordered, slices, structure
+
 from .features import CACHE_LINE, Features
 from .strategies import Strategy
 

@@ -7,8 +7,10 @@ benchmarks/fit_model.py fits costs.py.
 import functools
 import math
 
-from .. import _kernels, _system
-from .._schedule import Schedule
+from fusedmm import _kernels
+from fusedmm._core import system
+from fusedmm._core.schedule import Schedule
+
 from .costs import NANOSECONDS
 from .features import CACHE_LINE, Features
 from .strategies import FORMATS, MOST_BLOCKS, MOST_PREFETCH, PLAIN, Strategy, Work
@@ -23,14 +25,14 @@ _MOST_SHARED_CACHE = 2**25  # a larger one is divided among more cores, and no f
 @functools.cache
 def caches() -> tuple[int, int]:
     """Bytes of a core's own cache, and of the shared one."""
-    sizes = _system.cache_bytes()
+    sizes = system.cache_bytes()
     own = sizes.get(2, _USUAL_CACHES[0])
     return own, min(sizes.get(3, own if sizes else _USUAL_CACHES[1]), _MOST_SHARED_CACHE)
 
 
 def hardware() -> str:
     """What a measurement is good for."""
-    return f"{_system.cpu_name()}, {_kernels.instruction_set}, caches {caches()}"
+    return f"{system.cpu_name()}, {_kernels.instruction_set}, caches {caches()}"
 
 
 def applies(strategy: Strategy, work: Work, F: Features) -> bool:

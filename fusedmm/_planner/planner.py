@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._dtypes import FLOAT32, FLOAT64
-from .._kernels import driver
-from .._schedule import Schedule
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import FLOAT32, FLOAT64
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse
+from fusedmm._kernels import driver
+
 from . import layouts, model
 from .features import Features
 from .layouts import Part

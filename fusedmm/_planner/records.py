@@ -5,9 +5,10 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._cache import private_folder, write_files
-from .._pattern import Pattern
-from .._schedule import Schedule
+from fusedmm._core.cache import private_folder, write_files
+from fusedmm._core.pattern import Pattern
+from fusedmm._core.schedule import Schedule
+
 from .features import Features
 from .planner import Records
 from .strategies import Choice, Mapping, Record, Strategy, Trial, Work

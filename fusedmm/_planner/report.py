@@ -7,9 +7,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from .. import _kernels
-from .._schedule import Schedule
-from .._sparse import Sparse
+from fusedmm import _kernels
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse
+
 from . import model, records
 from .features import Features
 from .planner import Planner

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse
 
-from .._dense import as_dense
-from .._kernels import driver, kernels_for
-from .._schedule import Schedule
-from .._sparse import Sparse, as_sparse
-from .._threads import default_threads
-from .._timing import Contender, race
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.dense import as_dense
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse, as_sparse
+from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import Contender, race
+from fusedmm._kernels import driver, kernels_for
+
 from . import model, records
 from .planner import Planner
 from .strategies import PLAIN, Choice, Record, Strategy, Trial, Work

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from .. import _kernels
-from .._codegen import compiler
-from .._codegen.target import Target
-from .._pattern import SPMM_PATTERNS, Pattern
-from .._sparse import Sparse, trusted_csr
-from .._typing import Array, DType
+from fusedmm import _kernels
+from fusedmm._codegen import compiler
+from fusedmm._codegen.target import Target
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
+from fusedmm._core.sparse import Sparse, trusted_csr
+
 from .features import CACHE_LINE, structure_digest
 
 _FLAGS = (

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._planner import report
-from .._planner.features import Features
-from .._threads import default_threads
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.threads import default_threads
+from fusedmm._planner import report
+from fusedmm._planner.features import Features
+
 from .contract import Case
 from .example import example_for
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from .._aggregation import fusedmm
-from .._edge_functions import aggregate, cols, edges, rows
-from .._pattern import AOp, Pattern, SOp
-from .._pattern_functions import MESSAGE, REDUCE, SCALAR, VECTOR
-from .._planner.written import product_pattern
-from .._spgemm import spgemm
-from .._typing import Array
+from fusedmm._aggregation import fusedmm
+from fusedmm._core.aliases import Array
+from fusedmm._core.pattern import AOp, Pattern, SOp
+from fusedmm._edge_functions import aggregate, cols, edges, rows
+from fusedmm._pattern_functions import MESSAGE, REDUCE, SCALAR, VECTOR
+from fusedmm._planner.written import product_pattern
+from fusedmm._spgemm import spgemm
+
 from .contract import Case
 
 _SPECIAL = (np.inf, -np.inf, np.nan, 0.0)

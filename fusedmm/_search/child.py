@@ -19,14 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from .._aggregation import fusedmm
-from .._codegen.compiler import CompilerError
-from .._kernels import driver
-from .._plan import Plan
-from .._planner.tuner import Arena, gain_of
-from .._planner.written import Outcome, library_of, matrix_arrays
-from .._spgemm import spgemm
-from .._typing import Array
+from fusedmm._aggregation import fusedmm
+from fusedmm._codegen.compiler import CompilerError
+from fusedmm._core.aliases import Array
+from fusedmm._kernels import driver
+from fusedmm._plan import Plan
+from fusedmm._planner.tuner import Arena, gain_of
+from fusedmm._planner.written import Outcome, library_of, matrix_arrays
+from fusedmm._spgemm import spgemm
+
 from .checks import Judge, Operands
 from .contract import Case
 from .rigs import GpuRig, Place, Rig
@@ -73,7 +74,7 @@ class _Trial:
         self.arena = Arena()
         self.placed: Callable[[Array], Any] = np.asarray
         if case.gpu is not None:
-            from .._cuda import device, tuning
+            from fusedmm._cuda import device, tuning
 
             device.cupy.cuda.Device(case.gpu).use()
             self.placed = device.cupy.asarray

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .._agents import Agent
-from .._codegen import compiler
-from .._plan import Plan
-from .._planner.report import milliseconds
-from .._planner.tuner import Arena, agrees, gain_of
-from .._planner.written import Outcome, Problem, product_pattern
-from .._sparse import Sparse
-from .._typing import Array
+from fusedmm._agents import Agent
+from fusedmm._codegen import compiler
+from fusedmm._core.aliases import Array
+from fusedmm._core.sparse import Sparse
+from fusedmm._plan import Plan
+from fusedmm._planner.report import milliseconds
+from fusedmm._planner.tuner import Arena, agrees, gain_of
+from fusedmm._planner.written import Outcome, Problem, product_pattern
+
 from .briefing import first_messages
 from .contract import Case
 from .loop import Candidate, Loop

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _kernels
-from .._codegen.target import Target
-from .._cuda.sources import BLOCK
-from .._plan import Plan
-from .._planner.written import FIRST_LINE, Problem
-from .._typing import DType
+from fusedmm import _kernels
+from fusedmm._codegen.target import Target
+from fusedmm._core.aliases import DType
+from fusedmm._cuda.sources import BLOCK
+from fusedmm._plan import Plan
+from fusedmm._planner.written import FIRST_LINE, Problem
 
 _HERE, _KERNELS = Path(__file__).parent, Path(_kernels.__file__).parent
 

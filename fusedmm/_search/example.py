@@ -1,6 +1,7 @@
 """A plain kernel that meets the contract. It also tells the agent what is to be computed."""
 
-from .._pattern import Pattern
+from fusedmm._core.pattern import Pattern
+
 from .contract import Case
 
 _VECTOR = {

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import NamedTuple, NoReturn
 
-from .._agents import Agent, Message
-from .._planner.report import milliseconds
+from fusedmm._agents import Agent, Message
+from fusedmm._planner.report import milliseconds
+
 from .briefing import MOST_PLANS
 from .verifier import Verdict
 

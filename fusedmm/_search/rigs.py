@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._planner.features import CACHE_LINE
-from .._planner.written import Converted
-from .._typing import Array, DType
+from fusedmm._core.aliases import Array, DType
+from fusedmm._planner.features import CACHE_LINE
+from fusedmm._planner.written import Converted
 
 Place = Literal["end", "start", "misaligned"]
 
@@ -98,7 +98,7 @@ class GpuRig(Rig):
     """A GPU has no guard pages, so poisoned margins stand in for them."""
 
     def __init__(self, source: str, arrays: list[Array], place: Place) -> None:
-        from .._cuda import device, written
+        from fusedmm._cuda import device, written
 
         super().__init__(source, arrays, place)
         self.uploaded, self.cupy = written.Uploaded(self.converted), device.cupy

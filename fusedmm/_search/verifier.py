@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import _kernels
-from .._system import environment_without_secrets
-from .._threads import default_threads
+from fusedmm import _kernels
+from fusedmm._core.system import environment_without_secrets
+from fusedmm._core.threads import default_threads
+
 from .contract import Case
 
 

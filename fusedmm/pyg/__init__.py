@@ -5,7 +5,7 @@ be an ``edge_index``, a sparse adjacency or a `fusedmm.Plan`. What cannot be fus
 code.
 """
 
-from .._extras import require
+from fusedmm._core.extras import require
 
 require("torch_geometric", "fusedmm.pyg", extra="pyg")
 

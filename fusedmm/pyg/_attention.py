@@ -6,9 +6,10 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
-from ..torch._functions import attend
-from ..torch._handles import derive
-from ..torch._loops import loop_recipe
+from fusedmm.torch._functions import attend
+from fusedmm.torch._handles import derive
+from fusedmm.torch._loops import loop_recipe
+
 from ._graphs import Features, Fusable, Size, as_pair, for_pyg, size_for_pyg
 
 

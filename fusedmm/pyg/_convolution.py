@@ -6,10 +6,11 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
-from ..torch._arrays import real_dtype
-from ..torch._functions import aggregate_cols
-from ..torch._handles import derive
-from ..torch._loops import loop_recipe, normalised, values_with_loops
+from fusedmm.torch._arrays import real_dtype
+from fusedmm.torch._functions import aggregate_cols
+from fusedmm.torch._handles import derive
+from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
+
 from ._graphs import (
     Features,
     Fusable,

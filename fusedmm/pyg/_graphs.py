@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from .._plan import Plan
-from ..torch._arrays import FEATURE_DTYPES
-from ..torch._handles import Matrix, derive
-from ..torch._matrices import as_matrix, plan_edges
+from fusedmm._plan import Plan
+from fusedmm.torch._arrays import FEATURE_DTYPES
+from fusedmm.torch._handles import Matrix, derive
+from fusedmm.torch._matrices import as_matrix, plan_edges
 
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size: TypeAlias = tuple[int | None, int | None] | None

@@ -4,7 +4,7 @@ Each function takes the arguments of its namesake in `fusedmm`, less `out` and `
 on ``torch.get_num_threads()`` threads. `A` may also be a PyTorch CSR or COO tensor.
 """
 
-from .._extras import require
+from fusedmm._core.extras import require
 
 require("torch", "fusedmm.torch", extra="torch")
 

@@ -6,12 +6,12 @@ from typing import Any, NoReturn, overload
 import torch
 from torch import Tensor
 
-from .. import _devices
-from .._dtypes import BFLOAT16_BITS
-from .._kernels import driver
-from .._tensors import check_device
-from .._threads import thread_limit
-from .._typing import Array
+from fusedmm._core import devices
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import BFLOAT16_BITS
+from fusedmm._core.tensors import check_device
+from fusedmm._core.threads import thread_limit
+from fusedmm._kernels import driver
 
 FEATURE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -30,7 +30,7 @@ def on_gpu(*tensors: Tensor | None) -> bool:
     if any([tensor.device != given[0].device for tensor in given]):  # noqa: C419
         places = " and ".join(sorted({str(tensor.device) for tensor in given}))
         raise ValueError(f"the operands are on {places}; expected all on one device")
-    return _devices.is_gpu_tensor(given[0])
+    return devices.is_gpu_tensor(given[0])
 
 
 @overload

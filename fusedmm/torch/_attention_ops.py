@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._attention import Attention, as_scores, checked, fill_softmax, new_notes
-from .._gradients import attention_gradients, softmax_gradient, sum_of_products
-from .._kernels import driver
-from .._launch import Score
+from fusedmm._attention import Attention, as_scores, checked, fill_softmax, new_notes
+from fusedmm._gradients import attention_gradients, softmax_gradient, sum_of_products
+from fusedmm._kernels import driver
+from fusedmm._launch import Score
+
 from ._arrays import (
     array,
     fake_gradients,

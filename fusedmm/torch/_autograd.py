@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from .._codegen.graph import Node
-from .._codegen.requests import Arrays, Request
+from fusedmm._codegen.graph import Node
+from fusedmm._codegen.requests import Arrays, Request
+
 from ._arrays import second_derivative_error
 
 

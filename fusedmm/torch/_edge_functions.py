@@ -6,18 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._codegen.call import Call, floating_dtypes
-from .._codegen.graph import Node
-from .._codegen.requests import Arrays, Request, backward, forward
-from .._dense import as_dense
-from .._devices import gpu_operands
-from .._dtypes import result_dtype
-from .._edge_functions import as_reduction, feature_tile_for, with_sides
-from .._graph import Graph
-from .._kernels import driver
-from .._pattern import AOp
-from .._schedule import Schedule
-from .._typing import Array
+from fusedmm._codegen.call import Call, floating_dtypes
+from fusedmm._codegen.graph import Node
+from fusedmm._codegen.requests import Arrays, Request, backward, forward
+from fusedmm._core.aliases import Array
+from fusedmm._core.dense import as_dense
+from fusedmm._core.devices import gpu_operands
+from fusedmm._core.dtypes import result_dtype
+from fusedmm._core.pattern import AOp
+from fusedmm._core.schedule import Schedule
+from fusedmm._edge_functions import as_reduction, feature_tile_for, with_sides
+from fusedmm._graph import Graph
+from fusedmm._kernels import driver
+
 from . import _gpu
 from ._arrays import (
     FEATURE_DTYPES,

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._dense import as_number, check_flag
-from .._pattern import AOp, MOp, Pattern, ROp, SOp, VOp, as_pattern, spmm_pattern
+from fusedmm._core.dense import as_number, check_flag
+from fusedmm._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp, as_pattern, spmm_pattern
+
 from . import _attention_ops, _gpu, _pattern_ops, _product_ops
 from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu, wants_gradient
 from ._handles import Matrix

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._codegen.graph import Node
-from .._codegen.requests import Arrays, Request
-from .._codegen.tracing import CONSTANT_IN_FN
-from .._devices import DeviceArray
-from .._graph import Graph
-from .._launch import Score
-from .._pattern import SPMM_PATTERNS, Pattern
+from fusedmm._codegen.graph import Node
+from fusedmm._codegen.requests import Arrays, Request
+from fusedmm._codegen.tracing import CONSTANT_IN_FN
+from fusedmm._core.devices import DeviceArray
+from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
+from fusedmm._graph import Graph
+from fusedmm._launch import Score
+
 from ._arrays import wants_gradient
 from ._autograd import Traced, differentiable
 from ._handles import graph_of

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._graph import Graph, graph_named
-from .._plan import Plan
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._graph import Graph, graph_named
+from fusedmm._plan import Plan
 
 Recipe = Callable[[Graph, torch.dtype], Graph]
 

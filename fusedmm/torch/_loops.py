@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._graph import Graph
-from .._sparse import from_coordinates
+from fusedmm._core.sparse import from_coordinates
+from fusedmm._graph import Graph
+
 from ._arrays import array
 from ._functions import aggregate_cols, dot_ends
 from ._handles import RECIPES, graph_of, handle_of, stored_values

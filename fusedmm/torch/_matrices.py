@@ -10,12 +10,19 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._graph import Graph
-from .._kernels import driver
-from .._plan import Plan
-from .._sparse import as_sparse, from_coordinates, from_tensor
-from .._tensors import check_device, constant_array, index_tensors, is_sparse_tensor, stored_values
-from .._typing import Array
+from fusedmm._core.aliases import Array
+from fusedmm._core.sparse import as_sparse, from_coordinates, from_tensor
+from fusedmm._core.tensors import (
+    check_device,
+    constant_array,
+    index_tensors,
+    is_sparse_tensor,
+    stored_values,
+)
+from fusedmm._graph import Graph
+from fusedmm._kernels import driver
+from fusedmm._plan import Plan
+
 from ._arrays import on_gpu, threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of
 

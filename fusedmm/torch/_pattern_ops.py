@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._dense import as_features, check_same_width
-from .._gradients import pattern_gradients
-from .._kernels import driver
-from .._launch import launch
-from .._pattern import NAMED_PATTERNS, Pattern
-from .._pattern_functions import any_pattern_gradients
+from fusedmm._core.dense import as_features, check_same_width
+from fusedmm._core.pattern import NAMED_PATTERNS, Pattern
+from fusedmm._gradients import pattern_gradients
+from fusedmm._kernels import driver
+from fusedmm._launch import launch
+from fusedmm._pattern_functions import any_pattern_gradients
+
 from ._arrays import (
     array,
     fake_gradients,

@@ -1,7 +1,7 @@
 import pytest
 from gpu_support import IS_REAL
 
-from fusedmm import _devices
+from fusedmm._core import devices
 
 
 @pytest.fixture
@@ -12,6 +12,6 @@ def device(monkeypatch):
     if IS_REAL:
         return "cuda"
     stream = type("Stream", (), {"cuda_stream": 77})
-    monkeypatch.setattr(_devices, "is_gpu_tensor", lambda tensor: True)
+    monkeypatch.setattr(devices, "is_gpu_tensor", lambda tensor: True)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda number: stream)
     return "cpu"

@@ -94,7 +94,9 @@ def test_a_matrix_without_edges(way, case):
         each[:0] if np.shape(each)[:1] == (A.nnz,) else each
         for each in (sp.csr_array(A.shape, dtype=np.float32), *operands)
     )
-    options = {key: each[:0] if key in ("values", "bias") else each for key, each in options.items()}
+    options = {
+        key: each[:0] if key in ("values", "bias") else each for key, each in options.items()
+    }
     found = way(name, empty, *with_patterns(operands), **options)
     assert_close(found, getattr(reference, name)(empty, *operands, **options))
 

@@ -69,7 +69,7 @@ def test_host_tensors_that_a_function_holds_reach_the_backward_pass(device, monk
         return view(caller, tensor)
 
     monkeypatch.setattr(Caller, "view", strictly)
-    monkeypatch.setattr(fm._devices, "is_gpu_tensor", lambda t: t.data_ptr() not in on_host)
+    monkeypatch.setattr(fm._core.devices, "is_gpu_tensor", lambda t: t.data_ptr() not in on_host)
     assert gradcheck(
         lambda Y: ft.aggregate(A, lambda y, s: np.tanh(s * y @ W), fm.cols(Y), scale), Y
     )

@@ -12,7 +12,7 @@ from scipy.sparse import linalg
 from support import assert_close, assert_same_bits, awkward_matrix, features, matrix
 
 import fusedmm as fm
-from fusedmm import _system
+from fusedmm._core import system
 from fusedmm._planner import model
 from fusedmm._planner.strategies import PLAIN, Strategy, Work
 
@@ -154,14 +154,14 @@ def test_solvers_on_a_plan_with_a_layout():
 
 
 def test_cache_sizes_are_read_from_the_system(tmp_path):
-    assert _system.cache_bytes(tmp_path) == {}
+    assert system.cache_bytes(tmp_path) == {}
     caches = ("1", "Data", "48K"), ("1", "Instruction", "32K"), ("2", "Unified", "1024K")
     for number, cache in enumerate(caches):
         folder = tmp_path / "cache" / f"index{number}"
         folder.mkdir(parents=True)
         for name, text in zip(("level", "type", "size"), cache, strict=True):
             (folder / name).write_text(f"{text}\n")
-    assert _system.cache_bytes(tmp_path) == {1: 48 * 1024, 2: 2**20}
+    assert system.cache_bytes(tmp_path) == {1: 48 * 1024, 2: 2**20}
 
 
 def test_spmv_checks_its_input():

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from support import assert_close, features, printed_by
 
 import fusedmm as fm
-from fusedmm import _cli, _timing
+from fusedmm import _cli
+from fusedmm._core import timing
 from fusedmm._planner import model, tuner
 from fusedmm._planner.strategies import PLAIN, Strategy, Work
 
@@ -42,7 +43,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (_timing, tuner):
+    for module in (timing, tuner):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -50,7 +51,7 @@ def clock(monkeypatch):
 @pytest.fixture(autouse=True)
 def cache(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEDMM_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_timing, "_TURN_S", 1e-5)
+    monkeypatch.setattr(timing, "_TURN_S", 1e-5)
     return tmp_path / "tuning-1"
 
 
@@ -214,7 +215,7 @@ def test_wrong_arguments(fn, options, error, message):
 
 @pytest.mark.parametrize("op", ["spmv", "sigmoid"])
 def test_the_command(op, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(_timing, "wait_for_quiet", lambda: None)
+    monkeypatch.setattr(timing, "wait_for_quiet", lambda: None)
     monkeypatch.chdir(tmp_path)
     sp.save_npz("A.npz", A)
     assert _cli.main(["tune", "A.npz", "--op", op, "--dtype", "float64", "--plot"]) == 0

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from support import assert_close, awkward_matrix, matrix, operands
 
 import fusedmm as fm
-from fusedmm._pattern import NAMED_PATTERNS, SPMM_PATTERNS
+from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS
 from fusedmm._planner.tuner import Arena
 from fusedmm._planner.written import Outcome, Problem
 from fusedmm._search import child, contest

@@ -74,7 +74,7 @@ def test_a_winner_serves_only_its_own_call_on_plans_from_tune(monkeypatch, runs,
     assert not runs(fm.spmm, pickle.loads(pickled), X)
     monkeypatch.delenv("CC")
     with monkeypatch.context() as patch:
-        patch.setattr(fm._system, "cpu_name", lambda: "another")
+        patch.setattr(fm._core.system, "cpu_name", lambda: "another")
         assert not runs(fm.spmm, pickle.loads(pickled), X)
 
     (entry,) = (cache / "kernels-1").iterdir()

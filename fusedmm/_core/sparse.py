@@ -8,21 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from ._devices import is_cupy_sparse
-from ._dtypes import is_number
-from ._kernels import driver, group_by_row, reordered
-from ._tensors import (
-    constant_array,
-    index_tensors,
-    is_sparse_tensor,
-    refuse_gradient,
-    stored_values,
-)
-from ._threads import default_threads
-from ._typing import Array, DType
+from fusedmm._kernels import driver, group_by_row, reordered
+
+from .aliases import Array, DType
+from .devices import is_cupy_sparse
+from .dtypes import is_number
+from .tensors import constant_array, index_tensors, is_sparse_tensor, refuse_gradient, stored_values
+from .threads import default_threads
 
 if TYPE_CHECKING:
-    from ._planner.planner import Planner
+    from fusedmm._planner.planner import Planner
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1

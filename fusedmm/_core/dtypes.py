@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ._typing import DType
+from .aliases import DType
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 # Carries PyTorch's bfloat16 tensors to the kernels, with no need for ml_dtypes.

@@ -6,8 +6,9 @@ import os
 import time
 from collections.abc import Callable
 
-from . import _system
-from ._kernels import driver
+from fusedmm._kernels import driver
+
+from . import system
 
 _MACHINE_CORES = os.cpu_count() or 1
 _QUOTA_LIFETIME_S = 5.0  # a quota can change, but reading it costs more than a small call
@@ -15,7 +16,7 @@ _QUOTA_LIFETIME_S = 5.0  # a quota can change, but reading it costs more than a 
 
 @functools.lru_cache(maxsize=1)
 def _quota_during(period: int) -> int:
-    return _system.cpu_quota() or _MACHINE_CORES
+    return system.cpu_quota() or _MACHINE_CORES
 
 
 def usable_cores() -> int:
@@ -24,7 +25,7 @@ def usable_cores() -> int:
 
 
 def _where_teams_work(threads: int) -> int:
-    return threads if driver.HAS_OPENMP and not _system.is_forked_child else 1
+    return threads if driver.HAS_OPENMP and not system.is_forked_child else 1
 
 
 def default_threads() -> int:

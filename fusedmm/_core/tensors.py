@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ._typing import Array
+from .aliases import Array
 
 
 def refuse_gradient(given: object, name: str) -> None:

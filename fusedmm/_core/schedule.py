@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ._dense import as_count
+from .dense import as_count
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,11 @@ from typing import cast
 import numpy as np
 import scipy.sparse
 
-from ._devices import DeviceArray
-from ._dtypes import is_number
-from ._sparse import Snapshot, Sparse
-from ._tensors import refuse_gradient
-from ._typing import Array, DType
+from .aliases import Array, DType
+from .devices import DeviceArray
+from .dtypes import is_number
+from .sparse import Snapshot, Sparse
+from .tensors import refuse_gradient
 
 
 def as_dense(given: object, name: str) -> Array:

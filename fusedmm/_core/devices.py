@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
-from ._typing import DType
+from .aliases import DType
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -1,0 +1,1 @@
+"""What every layer above shares: plain CSR, dense operands, dtypes, patterns and threads."""
