@@ -21,10 +21,10 @@ import suite
 import torch
 
 import fusedmm as fm
+from fusedmm._backends.cuda import cusparse, mapping, matrices
+from fusedmm._backends.cuda.device import Caller, cupy
+from fusedmm._backends.cuda.tuning import EventTimer
 from fusedmm._bench.inputs import random_inputs
-from fusedmm._cuda import cusparse, mapping, matrices
-from fusedmm._cuda.device import Caller, cupy
-from fusedmm._cuda.tuning import EventTimer
 from fusedmm._planner.strategies import Mapping
 
 Case = dict[str, Any]

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
+from ._backends.cpu.launch import launch
 from ._core.aliases import Array, SciPySparse
 from ._core.dense import as_features, check_out, check_same_width, edge_values, heads_of
 from ._core.devices import also_on_gpu
@@ -15,7 +16,6 @@ from ._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
 from ._core.sparse import Snapshot, Sparse, as_sparse
 from ._core.threads import thread_limit
 from ._kernels import driver, kernels_for
-from ._launch import launch
 
 _SUM = SPMM_PATTERNS["sum"]
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._backends.cpu.launch import Extras, Score, launch
 from ._core.aliases import Array, DType, SciPySparse
 from ._core.dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
 from ._core.devices import also_on_gpu
@@ -14,7 +15,6 @@ from ._core.pattern import DOT
 from ._core.sparse import Snapshot, Sparse, as_sparse
 from ._core.threads import thread_limit
 from ._kernels import driver
-from ._launch import Extras, Score, launch
 
 
 @also_on_gpu

@@ -4,10 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._codegen.call import MARKS, Call
-from ._codegen.graph import COLUMN, EDGE, ROW, SHARED
-from ._codegen.passes import ROW_REDUCTIONS
-from ._codegen.requests import Request, forward
+from ._backends.cpu.codegen.requests import Request, forward
 from ._core.aliases import Array, SciPySparse
 from ._core.dense import as_dense, check_out
 from ._core.devices import Marked, also_on_gpu
@@ -15,6 +12,9 @@ from ._core.pattern import AOp
 from ._core.schedule import Schedule, as_schedule
 from ._core.sparse import Snapshot, as_sparse
 from ._core.threads import thread_limit
+from ._ir.call import MARKS, Call
+from ._ir.expression import COLUMN, EDGE, ROW, SHARED
+from ._ir.passes import ROW_REDUCTIONS
 from ._kernels import driver
 
 

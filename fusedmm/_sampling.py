@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from ._backends.cpu.launch import launch
 from ._core.aliases import Array, Sampled, SciPySparse
 from ._core.dense import as_features, check_out, check_same_width, edge_values
 from ._core.devices import also_on_gpu
@@ -10,7 +11,6 @@ from ._core.pattern import DOT
 from ._core.sparse import Snapshot, as_sparse
 from ._core.threads import thread_limit
 from ._kernels import driver
-from ._launch import launch
 
 
 @also_on_gpu

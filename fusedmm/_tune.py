@@ -85,7 +85,7 @@ def tune(
     arena, operands = tuner.Arena(), (*args, *kwargs.values())
     arrays = [each for each in operands if isinstance(each, np.ndarray)][:1]
     if on_gpu := gpu_operands(operands):
-        from ._cuda.tuning import OnGpu
+        from ._backends.cuda.tuning import OnGpu
 
         arena = OnGpu(on_gpu)
         arrays = [arena.numbers(on_gpu[0])]

@@ -5,7 +5,7 @@ import hypothesis
 import pytest
 
 from fusedmm import _kernels
-from fusedmm._codegen import requests
+from fusedmm._backends.cpu.codegen import requests
 from fusedmm._core import threads
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -77,7 +77,7 @@ def also_on_gpu(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
         else:
             return function(*args, **kwargs)
         if found := gpu_operands(operands):
-            functions = importlib.import_module("._cuda.functions", __package__)
+            functions = importlib.import_module("fusedmm._backends.cuda.functions")
             result: _Result = functions.call(function.__name__, found, args, kwargs)
             return result
         return function(*args, **kwargs)

@@ -1,10 +1,10 @@
 from collections.abc import Callable
 from types import ModuleType
 
+from fusedmm._backends.cpu.launch import Extras
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.sparse import Sparse
 from fusedmm._graphs.training import Settings
-from fusedmm._launch import Extras
 from fusedmm._planner.layouts import Part
 
 HAS_OPENMP: bool

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm import _kernels
-from fusedmm._codegen import compiler
-from fusedmm._codegen.target import Target
+from fusedmm._backends.cpu.codegen import compiler
+from fusedmm._backends.cpu.codegen.target import Target
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._core.sparse import Sparse, trusted_csr

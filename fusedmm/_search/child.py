@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from fusedmm._aggregation import fusedmm
-from fusedmm._codegen.compiler import CompilerError
+from fusedmm._backends.cpu.codegen.compiler import CompilerError
 from fusedmm._core.aliases import Array
 from fusedmm._kernels import driver
 from fusedmm._plan import Plan
@@ -74,7 +74,7 @@ class _Trial:
         self.arena = Arena()
         self.placed: Callable[[Array], Any] = np.asarray
         if case.gpu is not None:
-            from fusedmm._cuda import device, tuning
+            from fusedmm._backends.cuda import device, tuning
 
             device.cupy.cuda.Device(case.gpu).use()
             self.placed = device.cupy.asarray

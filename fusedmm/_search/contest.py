@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusedmm._agents import Agent
-from fusedmm._codegen import compiler
+from fusedmm._backends.cpu.codegen import compiler
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
 from fusedmm._plan import Plan

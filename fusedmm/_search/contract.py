@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from fusedmm import _kernels
-from fusedmm._codegen.target import Target
+from fusedmm._backends.cpu.codegen.target import Target
+from fusedmm._backends.cuda.sources import BLOCK
 from fusedmm._core.aliases import DType
-from fusedmm._cuda.sources import BLOCK
 from fusedmm._plan import Plan
 from fusedmm._planner.written import FIRST_LINE, Problem
 

@@ -98,7 +98,7 @@ class GpuRig(Rig):
     """A GPU has no guard pages, so poisoned margins stand in for them."""
 
     def __init__(self, source: str, arrays: list[Array], place: Place) -> None:
-        from fusedmm._cuda import device, written
+        from fusedmm._backends.cuda import device, written
 
         super().__init__(source, arrays, place)
         self.uploaded, self.cupy = written.Uploaded(self.converted), device.cupy

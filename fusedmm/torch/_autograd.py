@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from fusedmm._codegen.graph import Node
-from fusedmm._codegen.requests import Arrays, Request
+from fusedmm._backends.cpu.codegen.requests import Arrays, Request
+from fusedmm._ir.expression import Node
 
 from ._arrays import second_derivative_error
 

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusedmm._codegen.graph import Node
-from fusedmm._codegen.requests import Arrays, Request
-from fusedmm._codegen.tracing import CONSTANT_IN_FN
+from fusedmm._backends.cpu.codegen.requests import Arrays, Request
+from fusedmm._backends.cpu.launch import Score
 from fusedmm._core.devices import DeviceArray
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._graph import Graph
-from fusedmm._launch import Score
+from fusedmm._ir.expression import Node
+from fusedmm._ir.tracing import CONSTANT_IN_FN
 
 from ._arrays import wants_gradient
 from ._autograd import Traced, differentiable
@@ -30,7 +30,7 @@ _eager: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] = torch.compile
 
 @functools.cache
 def _cuda(name: str) -> Any:
-    return importlib.import_module(f".._cuda.{name}", __package__)
+    return importlib.import_module(f"fusedmm._backends.cuda.{name}")
 
 
 class _OnGpu:

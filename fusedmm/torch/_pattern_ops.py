@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusedmm._backends.cpu.gradients import pattern_gradients
+from fusedmm._backends.cpu.launch import launch
 from fusedmm._core.dense import as_features, check_same_width
 from fusedmm._core.pattern import NAMED_PATTERNS, Pattern
-from fusedmm._gradients import pattern_gradients
 from fusedmm._kernels import driver
-from fusedmm._launch import launch
 from fusedmm._pattern_functions import any_pattern_gradients
 
 from ._arrays import (

@@ -5,14 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusedmm._backends.cpu.gradients import (
+    extreme_and_winners,
+    extreme_feature_gradient,
+    extreme_value_gradient,
+)
+from fusedmm._backends.cpu.launch import launch
 from fusedmm._core.aliases import Array
 from fusedmm._core.dense import as_features, check_same_width, edge_values, heads_of
 from fusedmm._core.dtypes import has_kernel
 from fusedmm._core.pattern import DOT, SPMM_PATTERNS
 from fusedmm._core.sparse import Sparse
-from fusedmm._gradients import extreme_and_winners, extreme_feature_gradient, extreme_value_gradient
 from fusedmm._kernels import driver
-from fusedmm._launch import launch
 
 from ._arrays import (
     array,

@@ -11,7 +11,7 @@ from per_edge import check, gallery
 from support import features, matrix, printed_by, small_matrix
 
 import fusedmm as fm
-from fusedmm._codegen import compiler, requests
+from fusedmm._backends.cpu.codegen import compiler, requests
 
 A, Y = small_matrix(), features(13, 64)
 SUM_OF_SQUARES = """

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from gpu_support import cupy, needs_shim
 
+from fusedmm._backends.cuda import mapping
 from fusedmm._bench.inputs import power_law_graph
-from fusedmm._cuda import mapping
 from fusedmm._planner.strategies import Mapping
 
 

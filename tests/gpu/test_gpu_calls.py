@@ -10,7 +10,7 @@ from gpu_support import cupy, cupy_sparse, needs_shim, on_gpu, up
 from support import assert_close, assert_same_bits, features, matrix, printed_by, small_matrix
 
 import fusedmm as fm
-from fusedmm._cuda import matrices
+from fusedmm._backends.cuda import matrices
 from fusedmm._planner.strategies import Mapping
 
 A, X, Y = small_matrix(), features(10, 8), features(13, 8)
@@ -184,6 +184,6 @@ def test_the_cpu_functions_import_no_gpu_library():
     code = """
         import sys, numpy as np, scipy.sparse as sp, fusedmm as fm
         fm.spmm(sp.identity(3), np.ones(3))
-        print([name for name in sys.modules if "cupy" in name or "fusedmm._cuda" in name])
+        print([name for name in sys.modules if "cupy" in name or "fusedmm._backends.cuda" in name])
     """
     assert printed_by(code) == "[]"

@@ -25,7 +25,7 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm._cuda import execution, mapping
+from fusedmm._backends.cuda import execution, mapping
 from fusedmm._planner.strategies import Work
 
 MAPPINGS = mapping.candidates(Work("sum", 8, "float32", is_product=True))

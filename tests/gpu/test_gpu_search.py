@@ -10,7 +10,7 @@ from gpu_support import IS_REAL, up
 from support import assert_close, features, matrix
 
 import fusedmm as fm
-from fusedmm._cuda import mapping, written
+from fusedmm._backends.cuda import mapping, written
 from fusedmm._planner.strategies import Mapping
 
 A = matrix([3, 0, 40, 1] * 70 + [5], 90)

@@ -9,7 +9,7 @@ from gpu_support import on_gpu, up
 from support import assert_close, matrix, whole_numbers
 
 import fusedmm as fm
-from fusedmm._cuda import products
+from fusedmm._backends.cuda import products
 
 
 def check(A, B, **options):

@@ -9,7 +9,7 @@ from random_functions import random_entry
 from support import assert_close, features, matrix
 
 import fusedmm as fm
-from fusedmm._cuda.device import Caller
+from fusedmm._backends.cuda.device import Caller
 
 torch = pytest.importorskip("torch")
 pyg = pytest.importorskip("torch_geometric.nn")

@@ -13,9 +13,9 @@ from per_edge import gallery
 from support import features, matrix, operands, run
 
 import fusedmm as fm
+from fusedmm._backends.cuda import device as seam
+from fusedmm._backends.cuda import mapping, products, tuning
 from fusedmm._core.pattern import NAMED_PATTERNS
-from fusedmm._cuda import device as seam
-from fusedmm._cuda import mapping, products, tuning
 from fusedmm._planner.strategies import Work
 from fusedmm._planner.written import Problem
 from fusedmm._search.contract import Case

@@ -1,0 +1,55 @@
+"""Runs a compiled pass over a plan's blocks of columns."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import name_of
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse
+from fusedmm._graph import Graph
+from fusedmm._ir.expression import COLUMN
+from fusedmm._ir.passes import Pass
+from fusedmm._kernels import driver, kernels_for
+from fusedmm._planner.planner import Layout, Planner, Structure
+from fusedmm._planner.strategies import Work, family_of
+
+LayOut = Callable[[Pass, Callable[[], int]], Layout | None]
+
+
+def _layout(
+    planner: Planner, schedule: Schedule | None, work: Pass, limit: Callable[[], int]
+) -> Layout | None:
+    how = work.results[0].how
+    family = {"edges": "dots", "softmax": "attention"}.get(how)
+    width = sum(leaf.size for leaf in work.inputs if leaf.side == COLUMN)
+    family = family or family_of(False, how in ("max", "min"))
+    described = Work(family, width, name_of(work.element), is_function=True)
+    return planner.layout_for(described, limit, schedule) if width else None
+
+
+def layouts_of(A: Sparse, schedule: Schedule | None) -> LayOut | None:
+    """A matrix that is no plan gets blocks only on request, as they are built at each call."""
+    planner = A.planner
+    if planner is None and schedule is not None and schedule.column_block:
+        planner = Planner(Structure.of(Graph.copy_of(A).sparse))
+    return None if planner is None else functools.partial(_layout, planner, schedule)
+
+
+def run(
+    work: Pass, layout: Layout, stages: int, arrays: list[Array], limit: Callable[[], int]
+) -> Array | None:
+    """Return no totals, or None if an index is out of range."""
+    kernels, (result,) = kernels_for(work.element), work.results
+    notes = None
+    if result.extra is not None:
+        notes = driver.empty((len(arrays[-1]), 2, result.extra.size), work.element)
+    gathered = {k for k, leaf in enumerate(work.inputs) if leaf.side == COLUMN}
+    for part in layout.parts:
+        own = [array[part.columns] if k in gathered else array for k, array in enumerate(arrays)]
+        kernel = kernels.PLACED if part.is_placed and result.how != "edges" else kernels.GENERATED
+        if driver.run_generated(kernel, part, stages, own, notes, limit, kernels.GENERATED) is None:
+            return None
+    return np.empty(0)

@@ -1,0 +1,91 @@
+"""Compiles generated C with the user's compiler, and loads it."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from fusedmm import _kernels
+from fusedmm._core.system import environment_without_secrets
+
+from . import cache
+
+_HEADER_FOLDERS = (Path(__file__).parent, Path(_kernels.__file__).parent)
+_FLAGS = ("-O2", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno")
+
+
+class CompilerError(Exception):
+    pass
+
+
+def command() -> list[str]:
+    if chosen := shlex.split(os.environ.get("CC", "")):
+        if not shutil.which(chosen[0]):
+            raise CompilerError(f"CC names {chosen[0]!r}, which was not found")
+        return chosen
+    for name in ("cc", "gcc", "clang"):
+        if shutil.which(name):
+            return [name]
+    raise CompilerError("none of cc, gcc and clang was found, and CC is not set")
+
+
+@functools.cache
+def _headers() -> bytes:
+    paths = (path for folder in _HEADER_FOLDERS for path in sorted(folder.glob("*.h")))
+    return b"".join(path.read_bytes() for path in paths)
+
+
+def _key(command: list[str], source: str) -> str:
+    """Asking the compiler for its version would take longer than all else; its file will do."""
+    programs = [Path(found).resolve() for found in map(shutil.which, command) if found]
+    files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in programs]
+    described = repr((command, files, platform.machine(), source))
+    return hashlib.sha256(ascii(described).encode() + _headers()).hexdigest()[:40]
+
+
+def _compile(command: list[str], source: str, folder: Path) -> Path:
+    code, library = folder / "stages.c", folder / "stages.so"
+    code.write_text(source, encoding="ascii")
+    includes = [f"-I{path}" for path in _HEADER_FOLDERS]
+    finished = subprocess.run(
+        [*command, *includes, code, "-o", library, "-lm"],
+        stdin=subprocess.DEVNULL,
+        env=environment_without_secrets(),
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if finished.returncode:
+        reason = finished.stderr.strip()[:1000] or f"exit status {finished.returncode}"
+        raise CompilerError(f"{command[0]} failed: {reason}")
+    return library
+
+
+@functools.cache  # libraries stay loaded for good: a running call may be inside one
+def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
+    key = _key(list(command), source)
+    if found := cache.find(key):
+        try:
+            return ctypes.CDLL(str(found))
+        except OSError:  # the cache's file system may forbid running code
+            pass
+    with tempfile.TemporaryDirectory(prefix="fusedmm-") as folder:
+        library = _compile(list(command), source, Path(folder))
+        cache.keep(key, library.read_bytes(), source)
+        try:
+            return ctypes.CDLL(str(library))
+        except OSError:  # and so may that of temporary files
+            return ctypes.CDLL(str(cache.find(key) or library))
+
+
+def load(source: str, flags: tuple[str, ...]) -> ctypes.CDLL:
+    try:
+        return _load((*command(), *_FLAGS, *flags), source)
+    except (OSError, ValueError) as error:
+        raise CompilerError(str(error)) from error

@@ -1,0 +1,165 @@
+"""The seam to CuPy and PyTorch: a caller's device, stream and memory, and launching kernels."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.dense import as_dense
+from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
+from fusedmm._core.dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of, native
+from fusedmm._core.extras import require
+from fusedmm._core.tensors import is_sparse_tensor, refuse_gradient
+from fusedmm._ir.tracing import CONSTANT_IN_FN
+
+cupy: Any = require("cupy", "an operand on a GPU", extra="cuda13")
+
+_NULL = np.int64(0)
+
+
+def _carrier(dtype: DType) -> DType:
+    """bfloat16 travels as its bits."""
+    return np.dtype(np.int16) if dtype.kind == "V" else dtype
+
+
+def check_dtype(dtype: DType, name: str) -> None:
+    if not has_kernel(native(dtype)) and (dtype.kind not in "biu" or dtype == np.uint64):
+        raise TypeError(f"{name} has dtype {dtype}; expected real numbers of at most 64 bits")
+
+
+def is_sparse(operand: Any) -> bool:
+    """Of any library, on any device."""
+    return hasattr(operand, "nnz") or is_sparse_tensor(operand)
+
+
+def widened(bits: Any) -> Any:
+    """bfloat16's carrier as float32."""
+    return (bits.astype(np.int32) << 16).view(np.float32)
+
+
+def _device_number(operand: Any) -> int:
+    if library_of(operand) == "torch":
+        return int(operand.device.index or 0)
+    return int((operand.data if hasattr(operand, "nnz") else operand).device.id)
+
+
+class _TorchStream:
+    def __init__(self, number: int) -> None:
+        self._pointer = sys.modules["torch"].cuda.current_stream(number).cuda_stream
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._pointer
+
+
+class Caller:
+    """The device and the library of a call's operands. Results come from that library."""
+
+    def __init__(self, operands: Sequence[Any]) -> None:
+        numbers = sorted({_device_number(operand) for operand in operands})
+        if len(numbers) > 1:
+            raise ValueError(f"the operands are on GPUs {numbers}; expected all on one")
+        dense = [operand for operand in operands if not is_sparse(operand)]
+        self.number, first = numbers[0], (dense or operands)[0]
+        self.tensor_device = first.device if library_of(first) == "torch" else None
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.number):
+            if self.tensor_device is None:
+                yield
+                return
+            with cupy.cuda.Stream.from_external(_TorchStream(self.number)):
+                yield
+
+    def view(self, given: Any) -> DeviceArray:
+        """Without a copy, and whether or not it requires grad."""
+        if library_of(given) == "cupy":
+            return DeviceArray(
+                given.view(np.int16) if given.dtype.kind == "V" else given, given.dtype, given
+            )
+        torch, tensor = sys.modules["torch"], given.detach().resolve_neg()
+        if tensor.dtype == torch.bfloat16:
+            return DeviceArray(cupy.from_dlpack(tensor.view(torch.int16)), BFLOAT16_BITS, given)
+        return DeviceArray(cupy.from_dlpack(tensor), None, given)
+
+    def dense(self, given: Any, name: str) -> Any:
+        """A constant operand, as the checks that the CPU's functions share expect it."""
+        refuse_gradient(given, name)
+        return self.any_dense(given, name)
+
+    def any_dense(self, given: Any, name: str) -> Any:
+        if given is None or isinstance(given, DeviceArray):
+            return given
+        if is_sparse(given):
+            raise TypeError(f"{name} is sparse; expected a dense array. For a product, use spgemm")
+        if not gpu_operands([given]):
+            array = as_dense(given, name)
+            if array.ndim and name != CONSTANT_IN_FN:
+                raise ValueError(
+                    f"{name} is on the CPU; expected it on GPU {self.number}, like others"
+                )
+            return array
+        if _device_number(given) != self.number:
+            raise ValueError(
+                f"{name} is on GPU {_device_number(given)}; expected GPU {self.number}"
+            )
+        found = self.view(given)
+        check_dtype(found.dtype, name)
+        return found
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        if self.tensor_device is None:
+            array = cupy.empty(shape, _carrier(dtype))
+            return DeviceArray(array, dtype, array.view(dtype) if dtype.kind == "V" else array)
+        torch = sys.modules["torch"]
+        tensor = torch.empty(shape, dtype=getattr(torch, name_of(dtype)), device=self.tensor_device)
+        return self.view(tensor)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        result = self.empty(shape, dtype)
+        result.array.fill(0)
+        return result
+
+
+def uploaded(array: Array) -> DeviceArray:
+    plain = np.ascontiguousarray(
+        array, array.dtype.newbyteorder("=") if not is_half(array.dtype) else None
+    )
+    return DeviceArray(cupy.asarray(plain.view(_carrier(plain.dtype))), plain.dtype)
+
+
+def wait() -> None:
+    """Finish what is queued, so that another stream may use it."""
+    cupy.cuda.get_current_stream().synchronize()
+
+
+def in_rows(given: DeviceArray, is_shared: bool = False, pack: int = 1) -> DeviceArray:
+    """With contiguous rows, each aligned for loads of `pack` elements: itself, or else a copy."""
+    array = given.array
+    is_plain = array.flags.c_contiguous or (not is_shared and array[:1].flags.c_contiguous)
+    alignment = min(pack * given.dtype.itemsize, 16)
+    stride = 0 if is_shared or array.flags.c_contiguous else array.strides[0]
+    if is_plain and (array.data.ptr | stride) % alignment == 0:
+        return given
+    return DeviceArray(array.copy(), given.dtype)
+
+
+def with_stride(given: DeviceArray) -> tuple[Any, np.int64]:
+    return given.array, np.int64(given.array.strides[0] if given.ndim else 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(source: str, name: str, device: int) -> Any:
+    return cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name)
+
+
+def launch(
+    source: str, name: str, grid: tuple[int, ...], threads: int, arguments: Sequence[Any]
+) -> None:
+    """On the current device and stream. CuPy compiles with NVRTC, and caches the result on disk."""
+    kernel = _kernel(source, name, cupy.cuda.runtime.getDevice())
+    kernel(grid, (threads,), tuple(_NULL if each is None else each for each in arguments))

@@ -1,0 +1,256 @@
+"""Runs a traced function's steps on a GPU, forward or backward."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fusedmm._backends.cpu.codegen.requests import Request
+from fusedmm._core.aliases import DType
+from fusedmm._core.devices import DeviceArray
+from fusedmm._core.dtypes import name_of, real_dtype
+from fusedmm._ir import expression as ir
+from fusedmm._ir import interpreter
+from fusedmm._ir.expression import COLUMN, SHARED, Kind, Node
+from fusedmm._ir.passes import Pass
+from fusedmm._ir.program import Over, Program, Step
+from fusedmm._ir.views import View
+from fusedmm._planner.planner import Planner
+from fusedmm._planner.strategies import Mapping, Work
+
+from . import cusparse, mapping
+from .device import Caller, cupy, in_rows, launch, uploaded, with_stride
+from .mapping import Tasks
+from .matrices import Matrix, one_edge_each
+from .sources import BLOCK, WARP, Form, Stored, Walk, filler_for, lanes_for, walk_for
+from .values import BARRIERS, as_sum
+
+Known = dict[Node, Any]  # DeviceArrays; or NumPy's, for constants
+
+_TOTALS_BYTES = 64 * 2**20
+_RESIDENT_BLOCKS = 1024  # where a block has set-up or memory of its own, each takes many tasks
+
+
+class Ready:
+    """A step, with its kernels. Hashing a pass takes too long to do at each call."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, self.lanes = step, lanes_for(step.work)
+        self.walk = functools.cache(functools.partial(walk_for, step.work))
+        width = sum(leaf.size for leaf in step.work.inputs if leaf.side == COLUMN)
+        hows = " and ".join(dict.fromkeys(result.how for result in step.work.results))
+        family = hows + " of fused messages" * any(
+            n.op in BARRIERS for n in ir.in_order(step.work.roots)
+        )
+        self.work = Work(family, width, name_of(step.work.element))
+
+
+@functools.lru_cache(maxsize=256)
+def _ready(request: Request, wanted: frozenset[Node] | None) -> tuple[Program, list[Ready], Known]:
+    program = request.program(None)
+    steps, gradients = (program.steps, {}) if wanted is None else program.backward(wanted)
+    return program, list(map(Ready, steps)), gradients
+
+
+def _as_read(node: Node, given: Any) -> Any:
+    """A number that is passed by value, or an array on the device."""
+    if isinstance(given, DeviceArray):
+        return given
+    if given.size > 1:
+        return uploaded(given)
+    return (np.float64 if node.kind is Kind.REAL else np.int64)(given.item())
+
+
+def _stored(inputs: list[Any]) -> Stored:
+    return tuple(each.dtype if isinstance(each, DeviceArray) else None for each in inputs)
+
+
+def _arguments(nodes: tuple[Node, ...], inputs: list[Any], packed: dict[int, int]) -> list[Any]:
+    arguments: list[Any] = []
+    for k, (node, each) in enumerate(zip(nodes, inputs, strict=True)):
+        if isinstance(each, DeviceArray):
+            arguments += with_stride(in_rows(each, node.side == SHARED, packed.get(k, 1)))
+        else:
+            arguments.append(each)
+    return arguments
+
+
+@functools.lru_cache(maxsize=1024)
+def _inputs_of(node: Node, is_root: bool = True) -> tuple[Node, ...]:
+    """The leaves below a node. A sum or concatenation stands for those behind it."""
+    if node.op == "product":
+        return _inputs_of(as_sum(node), is_root)
+    if node.op == "input" or (node.op in BARRIERS and not is_root):
+        return (node,)
+    return tuple(dict.fromkeys(found for arg in node.args for found in _inputs_of(arg, False)))
+
+
+class Run:
+    """One call's passes over a matrix."""
+
+    def __init__(
+        self, caller: Caller, A: Matrix, planner: Planner | None, element: DType,
+        is_product: bool = False,
+    ) -> None:  # fmt: skip
+        """If the forward pass `is_product`, it is A @ X, which cuSPARSE can do too."""
+        self.caller, self.A, self.planner, self.is_product = caller, A, planner, is_product
+        self.element, self.real = element, real_dtype(element)
+
+    def _fill(
+        self, node: Node, layout: View | None, known: Known, out: DeviceArray, rows: int
+    ) -> None:
+        nodes = _inputs_of(node, layout is None)
+        inputs = [_as_read(each, self.evaluate(each, known)) for each in nodes]
+        source, count = (
+            filler_for(node, layout, nodes, _stored(inputs), self.real),
+            rows * node.size,
+        )
+        stride = out.size // rows * out.dtype.itemsize
+        arguments = np.int64(count), out.array, np.int64(stride), *_arguments(nodes, inputs, {})
+        launch(source, "fill", (-(-count // BLOCK),), BLOCK, arguments)
+
+    def evaluate(self, node: Node, known: Known) -> Any:
+        """What needs no walk: shared terms, and the sums of gradients."""
+        if node in known:
+            return known[node]
+        if node.op == "product":
+            return self.evaluate(as_sum(node), known)
+        leaves = {n: known[n] for n in ir.in_order([node]) if n.op == "input"}
+        if not any(isinstance(each, DeviceArray) for each in leaves.values()):
+            on_host = {
+                n: interpreter.widened(a, n.kind, self.real)[None] for n, a in leaves.items()
+            }
+            return np.asarray(interpreter.evaluate(node, on_host, self.real)[0])
+        leading = ((), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,))[node.side]
+        dtype, rows = (np.dtype(bool), np.dtype(np.int64), self.real)[node.kind], (*leading, 1)[0]
+        is_assembled = node.op == "assemble"
+        out = (self.caller.zeros if is_assembled else self.caller.empty)(
+            (*leading, *node.shape), dtype
+        )
+        parts = zip(node.args, node.detail, strict=True) if is_assembled else [(node, None)]
+        for part, layout in parts:
+            self._fill(part, layout, known, out, rows)
+        return known.setdefault(node, out)
+
+    def _mapping(self, ready: Ready) -> Mapping:
+        if self.planner is None or ready.step.over in (Over.ROWS, Over.COLUMNS):
+            return Mapping()
+        is_product = self.is_product and ready.step.over is Over.EDGES
+        work = ready.work._replace(is_product=is_product)
+        return self.planner.mapping_for(mapping.hardware(self.caller.number), work)
+
+    def _walk(
+        self, work: Pass, walk: Walk, A: Matrix, tasks: Tasks, inputs: list[Any],
+        outputs: list[DeviceArray], fault: Any,
+    ) -> None:  # fmt: skip
+        form, piece_count = walk.form, 0 if tasks.pieces is None else len(tasks.pieces)
+        blocks, groups = -(-tasks.size * form.team // form.threads), form.threads // form.lanes
+        totals = [k for k, result in enumerate(work.results) if result.how == "total"]
+        if totals or walk.hubs:
+            size = sum(outputs[k].size for k in totals) * self.real.itemsize * groups
+            blocks = min(blocks, _RESIDENT_BLOCKS, _TOTALS_BYTES // (size + 1) + 1)
+        written = list(outputs)
+        for k in totals:
+            written[k] = self.caller.zeros((blocks * groups, outputs[k].size), self.real)
+        partials = None
+        if piece_count and walk.registers:
+            partials = self.caller.empty(
+                (piece_count * walk.tiles, walk.registers, form.lanes), self.real
+            )
+        common = [A.indptr, A.edge_ids, partials and partials.array]
+        common += [each for out in written for each in with_stride(out)]
+        hubs, indices = mapping.with_hubs(A, walk.hubs) if walk.hubs else (None, A.indices)
+        counts = piece_count, tasks.longest, 0 if hubs is None else len(hubs)
+        own = indices, tasks.rows, tasks.pieces, hubs, fault, np.int64(tasks.size)
+        arguments = *own, *map(np.int32, counts), *_arguments(work.inputs, inputs, walk.packed)
+        launch(walk.source, "walk", (blocks, walk.tiles), form.threads, (*common, *arguments))
+        if partials is not None:
+            count = len(tasks.splits)
+            grid = -(-count * WARP // form.threads), walk.tiles
+            launch(
+                walk.source, "combine", grid, form.threads, (*common, tasks.splits, np.int64(count))
+            )
+        for k in totals:
+            outputs[k].array[...] += written[k].array.sum(0).reshape(outputs[k].shape)
+
+    def _launch(
+        self, ready: Ready, A: Matrix, inputs: list[Any], outputs: list[DeviceArray]
+    ) -> None:
+        work, chosen = ready.step.work, self._mapping(ready)
+        if chosen.cusparse and self.is_product and ready.step.over is Over.EDGES:
+            (X,) = (
+                each for leaf, each in zip(work.inputs, inputs, strict=True) if leaf.side == COLUMN
+            )
+            if cusparse.multiply(A, X, outputs[0], chosen.cusparse):
+                return
+        fault = cupy.zeros(1, np.int32) if work.checks else None
+        for tasks in mapping.tasks_for(A, chosen, ready.lanes):
+            form = Form(
+                tasks.team, A.edge_ids is not None, chosen.stages_indices, chosen.keeps_hubs
+            )
+            self._walk(work, ready.walk(_stored(inputs), form), A, tasks, inputs, outputs, fault)
+        if fault is not None and int(fault[0]):
+            lengths = " and ".join(str(check.detail) for check in work.checks)
+            raise ValueError(
+                f"fn indexes out of range on some edge; expected an index under {lengths}"
+            )
+
+    def _matrix_for(self, over: Over, is_backward: bool) -> tuple[Matrix, bool]:
+        """What a pass walks, and whether it leaves out the vertices without edges."""
+        A = self.A
+        if over is Over.EDGES:
+            return A, False
+        if not is_backward:
+            return one_edge_each(A.shape[over is Over.COLUMNS]), False
+        A = A if over is Over.ROWS else A.transposed()
+        if over is Over.TRANSPOSE:
+            return A, False
+        used = A.kept(
+            "used", lambda: one_edge_each(0, cupy.flatnonzero(A.lengths).astype(np.int32))
+        )
+        return used, used.nnz < A.shape[0]
+
+    def steps(self, steps: list[Ready], known: Known, notes: Any, is_backward: bool) -> None:
+        lengths = (), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,)
+        for ready in steps:
+            step = ready.step
+            inputs = [_as_read(node, self.evaluate(node, known)) for node in step.inputs]
+            matrix, is_partial = self._matrix_for(step.over, is_backward)
+            for node in step.outputs:
+                if node not in known:
+                    new = (
+                        self.caller.zeros
+                        if is_partial or node.side == SHARED
+                        else self.caller.empty
+                    )
+                    known[node] = new((*lengths[node.side], *node.shape), self.real)
+            outputs = [known[node] for node in step.outputs] + [notes] * step.work.takes_notes
+            self._launch(ready, matrix, inputs, outputs)
+
+    def forward(self, request: Request, arrays: Known, out: DeviceArray) -> Known:
+        """Fill `out`, which is plain. Return what `backward` needs of what was computed."""
+        if self.A.nnz == 0 or out.size == 0:
+            out.array.fill(0)
+            return {}
+        program, steps, _ = _ready(request, None)
+        known, kept, notes = arrays | {program.result: out}, program.stored, None
+        if program.notes is not None:
+            notes = self.caller.empty((self.A.shape[0], *program.notes.shape), self.real)
+            known[program.notes] = notes
+            kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
+        self.steps(steps, known, notes, is_backward=False)
+        return {node: known[node] for node in kept}
+
+    def backward(
+        self, request: Request, arrays: Known, kept: Known, gradient: DeviceArray,
+        wanted: frozenset[Node],
+    ) -> Known:  # fmt: skip
+        if self.A.nnz == 0 or gradient.size == 0:
+            return {}
+        program, steps, gradients = _ready(request, wanted)
+        known = arrays | kept | {program.result_gradient: gradient}
+        if request.how == "mean":
+            known[program.counts] = DeviceArray(self.A.lengths)
+        self.steps(steps, known, None, is_backward=True)
+        found = {leaf: self.evaluate(node, known) for leaf, node in gradients.items()}
+        return {leaf: each for leaf, each in found.items() if isinstance(each, DeviceArray)}

@@ -1,0 +1,151 @@
+"""Reverse-mode differentiation of the graph. An adjoint is a node of its own node's shape."""
+
+import functools
+import math
+from collections.abc import Callable, Container
+from typing import NamedTuple
+
+from . import expression as ir
+from .arithmetic import swap_last_axes
+from .expression import SHARED, Kind, Node
+from .products import gather_factors
+from .views import View, contiguous
+
+_ZERO, _HALF, _ONE = ir.constant(0), ir.constant(0.5), ir.constant(1)
+_add, _sub, _div, _neg, _where, _less, _equal = (
+    functools.partial(ir.apply, op)
+    for op in ("add", "subtract", "divide", "negative", "where", "less", "equal")
+)
+
+
+def _mul(a: Node, b: Node) -> Node:
+    return gather_factors(ir.apply("multiply", a, b))
+
+
+def _unless_zero(tested: Node, value: Node) -> Node:
+    return _where(ir.cast(tested, Kind.BOOL), value, _ZERO)
+
+
+def _of_extreme(d: Node, node: Node, k: int) -> Node:
+    """A tie is shared, as in PyTorch, but gives nothing beside a constant, as its relu does."""
+    own, other = node.args[k], node.args[1 - k]
+    wins = _less(other, own) if node.op == "maximum" else _less(own, other)
+    tie = _ZERO if other.op == "constant" else _where(_equal(own, other), _mul(d, _HALF), _ZERO)
+    return _where(wins, d, tie)
+
+
+def _of_power(d: Node, node: Node, k: int) -> Node:
+    base, exponent = node.args
+    if k:
+        return _unless_zero(base, _mul(d, _mul(node, ir.apply("log", base))))
+    slope = _mul(exponent, ir.apply("power", base, _sub(exponent, _ONE)))
+    return _unless_zero(exponent, _mul(d, slope))
+
+
+def _of_reduction(d: Node, node: Node, k: int) -> Node:
+    (arg,) = node.args
+    kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(arg.shape))
+    if node.op == "sum":
+        return ir.broadcast(ir.reshape(d, kept), arg.shape)
+    wins = _equal(arg, ir.reshape(node, kept))
+    winners = ir.reduce("sum", ir.cast(wins, Kind.REAL), node.detail)
+    return _where(wins, ir.reshape(_div(d, winners), kept), _ZERO)
+
+
+def _of_view(d: Node, node: Node, k: int) -> Node:
+    (arg,), layout = node.args, node.detail
+    moving = [axis for axis, stride in enumerate(layout.strides) if stride]
+    d = ir.reduce("sum", d, set(range(len(node.shape))) - set(moving))
+    taken: View = layout.only(moving)
+    order = sorted(range(len(moving)), key=lambda axis: -taken.strides[axis])
+    if d.size == arg.size and taken.only(order) == contiguous(taken.only(order).shape):
+        return ir.reshape(ir.transpose(d, order), arg.shape)
+    return ir.assemble([d], [taken], arg.shape)
+
+
+def _of_product(d: Node, node: Node, k: int) -> Node:
+    vector, weights = node.args
+    if k == 0:
+        return ir.product(d, swap_last_axes(weights))
+    count = math.prod(node.shape[:-1])
+    left = ir.reshape(vector, (count, weights.shape[0], 1))
+    right = ir.reshape(d, (count, 1, weights.shape[1]))
+    if count == 1:
+        return _mul(ir.reshape(left, left.shape[1:]), ir.reshape(right, right.shape[1:]))
+    return ir.reduce("sum", _mul(left, right), [0])
+
+
+def _of_take(d: Node, node: Node, k: int) -> Node:
+    whole, position = node.args
+    return _where(ir.spread(_equal(ir.counting(whole.shape[0]), position), whole.shape), d, _ZERO)
+
+
+# From a node's adjoint d, the node, and k: what it adds to the adjoint of its argument k.
+_RULES: dict[str, Callable[[Node, Node, int], Node]] = {
+    "add": lambda d, n, k: d,
+    "subtract": lambda d, n, k: _neg(d) if k else d,
+    "multiply": lambda d, n, k: _mul(d, n.args[1 - k]),
+    "divide": lambda d, n, k: _neg(_mul(_div(d, n.args[1]), n)) if k else _div(d, n.args[1]),
+    "negative": lambda d, n, k: _neg(d),
+    "absolute": lambda d, n, k: _mul(d, ir.apply("sign", *n.args)),
+    "sqrt": lambda d, n, k: _div(_mul(d, _HALF), n),
+    "root": lambda d, n, k: _unless_zero(n, _div(_mul(d, _HALF), n)),
+    "exp": lambda d, n, k: _mul(d, n),
+    "log": lambda d, n, k: _div(d, *n.args),
+    "log1p": lambda d, n, k: _div(d, _add(_ONE, *n.args)),
+    "tanh": lambda d, n, k: _mul(d, _sub(_ONE, _mul(n, n))),
+    "sin": lambda d, n, k: _mul(d, ir.apply("cos", *n.args)),
+    "cos": lambda d, n, k: _neg(_mul(d, ir.apply("sin", *n.args))),
+    "expit": lambda d, n, k: _mul(d, _mul(n, _sub(_ONE, n))),
+    "remainder": lambda d, n, k: _neg(_mul(d, ir.apply("floor_divide", *n.args))) if k else d,
+    "where": lambda d, n, k: _where(n.args[0], *((d, _ZERO) if k == 1 else (_ZERO, d))),
+    "assemble": lambda d, n, k: ir.view(d, n.detail[k]),
+    "power": _of_power,
+    "maximum": _of_extreme,
+    "minimum": _of_extreme,
+    "sum": _of_reduction,
+    "max": _of_reduction,
+    "view": _of_view,
+    "product": _of_product,
+    "take": _of_take,
+}
+
+
+class Adjoint(NamedTuple):
+    """Of the whole node, or of ``node[position]``."""
+
+    node: Node
+    position: Node | None = None
+
+
+def depending_on(wanted: Container[Node], roots: list[Node]) -> set[Node]:
+    """The nodes through which a gradient reaches a wanted leaf."""
+    live: set[Node] = set()
+    for node in ir.in_order(roots):
+        passes = node.op in _RULES and node.kind is Kind.REAL and not live.isdisjoint(node.args)
+        if passes or node in wanted:
+            live.add(node)
+    return live
+
+
+def add_to(sums: dict[Adjoint, Node], key: Adjoint, term: Node) -> None:
+    sums[key] = _add(sums[key], term) if key in sums else term
+
+
+def propagate(
+    seeds: dict[Adjoint, Node], live: set[Node], is_end: Callable[[Node], bool]
+) -> dict[Adjoint, Node]:
+    """Carry the adjoints down to the leaves, or to the first nodes that `is_end` names."""
+    sums = {key: seed for key, seed in seeds.items() if key.node in live}
+    for node in reversed(ir.in_order(key.node for key in sums)):
+        if Adjoint(node) not in sums or not node.args or is_end(node):
+            continue
+        d = sums.pop(Adjoint(node))
+        for k, arg in enumerate(node.args):
+            if arg not in live:
+                continue
+            if node.op == "take" and arg.side == SHARED and is_end(arg):
+                add_to(sums, Adjoint(arg, node.args[1]), d)  # touches one row of a large table
+            else:
+                add_to(sums, Adjoint(arg), _RULES[node.op](d, node, k))
+    return sums

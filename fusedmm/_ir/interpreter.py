@@ -1,0 +1,94 @@
+"""Evaluates nodes with NumPy. Every array has a leading axis: the edges, or 1 if it is shared."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusedmm._core.aliases import Array, DType
+
+from . import expression as ir
+from .expression import Kind, Node
+from .views import View
+
+_ELEMENT_WISE: dict[str, Callable[..., Any]] = {
+    **{
+        op: getattr(np, op)
+        for op in ir.COSTS.keys() - {"cast", "index", "same_bits", "root", "expit"}
+    },
+    "root": np.sqrt,
+    "expit": lambda a: 1 / (1 + np.exp(-a)),  # importing scipy.special would slow every start
+}
+_BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
+
+
+def _laid_out(whole: Array, layout: View) -> Array:
+    """A view of a contiguous array."""
+    size = whole.itemsize
+    strides = (whole.size // len(whole) * size, *(stride * size for stride in layout.strides))
+    return np.ndarray(
+        (len(whole), *layout.shape), whole.dtype, whole, layout.offset * size, strides
+    )
+
+
+def _compute(node: Node, args: list[Array], real: DType) -> Any:
+    op, dtype = node.op, (_BOOL, _INT64, real)[node.kind]
+    if op in _ELEMENT_WISE:
+        return _ELEMENT_WISE[op](*args)
+    if op == "constant":
+        shape = (1, *node.shape)
+        return np.ndarray(shape, dtype, np.array(node.detail, dtype), 0, [0] * len(shape))
+    if op == "counting":
+        return np.arange(node.size)[None]
+    if op == "cast":
+        return args[0].astype(dtype)
+    if op == "packed":
+        return np.ascontiguousarray(args[0])
+    if op == "view":
+        return _laid_out(np.ascontiguousarray(args[0]), node.detail)
+    if op in ("sum", "max"):
+        return getattr(args[0], op)(tuple(axis + 1 for axis in node.detail))
+    if op == "product":  # not by BLAS, whose threads are not the caller's to limit
+        return np.einsum("...k,kn->...n", args[0], args[1][0])
+    if op == "assemble":
+        whole = np.zeros((max(map(len, args)), *node.shape), dtype)
+        for part, layout in zip(args, node.detail, strict=True):
+            _laid_out(whole, layout)[...] = part
+        return whole
+    if op == "index":
+        return np.where(args[0] < 0, args[0] + node.detail, args[0]).clip(0, node.detail - 1)
+    if op == "take":
+        return args[0][np.arange(len(args[0])), args[1]]
+    assert op == "same_bits"
+    return args[0].view(f"i{real.itemsize}") == args[1].view(f"i{real.itemsize}")
+
+
+def compute_each(nodes: list[Node], known: dict[Node, Array], real: DType) -> None:
+    """Add them to `known`, in which each must find its arguments when its turn comes."""
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            if node not in known:
+                known[node] = _compute(node, [known[arg] for arg in node.args], real)
+
+
+def evaluate(root: Node, known: dict[Node, Array], real: DType) -> Array:
+    """`known` has the leaves, and gains the nodes that are computed."""
+    if root not in known:
+        compute_each(ir.in_order([root], known), known, real)
+    return known[root]
+
+
+def widened(array: Array, kind: Kind, real: DType) -> Array:
+    """Stored values as they are computed with."""
+    if array.dtype.names:  # PyTorch's bfloat16, as bits
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return array.astype(_INT64 if kind is Kind.INTEGER else real, copy=False)
+
+
+def narrowed(array: Array, element: DType) -> Array:
+    if not element.names:
+        with np.errstate(all="ignore"):
+            return array.astype(element, copy=False)
+    bits = np.ascontiguousarray(array, np.float32).view(np.uint32)
+    rounded: Array = np.where(array != array, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    return rounded.astype(np.uint16).view(element)
