@@ -14,10 +14,10 @@ import scipy.optimize
 import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
 from fusedmm._core.timing import Contender
-from fusedmm._planner import model
-from fusedmm._planner.strategies import PLAIN, Strategy, Work
+from fusedmm._planning import model
+from fusedmm._planning.strategies import PLAIN, Strategy, Work
 
-COSTS = Path(__file__).resolve().parent.parent / "fusedmm" / "_planner" / "costs.py"
+COSTS = Path(__file__).resolve().parent.parent / "fusedmm" / "_planning" / "costs.py"
 HEADER = '"""Nanoseconds for each thing that model.py counts, from benchmarks/fit_model.py."""'
 CALLS = {
     "spmm": lambda P, X, Y: fm.spmm(P, Y),

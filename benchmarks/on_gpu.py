@@ -25,7 +25,7 @@ from fusedmm._backends.cuda import cusparse, mapping, matrices
 from fusedmm._backends.cuda.device import Caller, cupy
 from fusedmm._backends.cuda.tuning import EventTimer
 from fusedmm._bench.inputs import random_inputs
-from fusedmm._planner.strategies import Mapping
+from fusedmm._planning.strategies import Mapping
 
 Case = dict[str, Any]
 

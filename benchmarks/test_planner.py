@@ -19,7 +19,7 @@ from fusedmm._bench.peers import start_mkl
 from fusedmm._bench.works import check_agreement
 from fusedmm._core.sparse import as_sparse
 from fusedmm._core.timing import race as medians
-from fusedmm._planner import model
+from fusedmm._planning import model
 
 
 @pytest.fixture(autouse=True)

@@ -1,19 +1,23 @@
 """Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra."""
 
-from ._agents import Agent, ChatServer
-from ._aggregation import fusedmm, spmm, spmv
-from ._attention import additive_attention, attention, edge_softmax
-from ._core import system  # noqa: F401  (first: it looks for OpenMP before the kernels load it)
+import sys as _sys
+
+from ._core import system as _system  # noqa: F401  (looks for OpenMP before the kernels load it)
+
+# isort: split
+from ._api.aggregation import fusedmm, spmm, spmv
+from ._api.attention import additive_attention, attention, edge_softmax
+from ._api.edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
+from ._api.plan import Plan, plan
+from ._api.sampling import edge_dot, sddmm
+from ._api.spgemm import spgemm
 from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._core.schedule import Schedule
-from ._edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
 from ._graphs.embedding import embed, layout
 from ._graphs.reading import read_graph
-from ._plan import Plan, plan
-from ._reorder import reorder
-from ._sampling import edge_dot, sddmm
-from ._spgemm import spgemm
-from ._tune import tune
+from ._graphs.reorder import reorder
+from ._tuning.agents import Agent, ChatServer
+from ._tuning.tune import tune
 
 __version__ = "0.1.0"
 
@@ -55,3 +59,9 @@ __all__ = [
 for _public in (AOp, Agent, ChatServer, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
     _public.__module__ = __name__
 del _public
+
+# Release 0.1's pickles name its functions by these private modules.
+for _old in ("_aggregation", "_attention", "_plan", "_sampling", "_spgemm", "_tune"):
+    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[__name__]
+_sys.modules[f"{__name__}._edge_functions"] = _sys.modules[rows.__module__]
+del _old

@@ -2,7 +2,7 @@
 
 import re
 
-from fusedmm._search import contest, loop
+from fusedmm._tuning.search import contest, loop
 
 PLANS = "1. Rows in order.\n2. The same again."
 

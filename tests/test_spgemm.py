@@ -16,7 +16,7 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm import _spgemm
+from fusedmm._api import spgemm
 from fusedmm._core import system
 
 
@@ -24,7 +24,7 @@ from fusedmm._core import system
 def accumulator(request):
     dense_from = {"hashed": 2**62, "mixed": 20}.get(request.param, 0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_spgemm, "_dense_from", lambda columns, products: dense_from)
+        patch.setattr(spgemm, "_dense_from", lambda columns, products: dense_from)
         yield
 
 
@@ -122,7 +122,7 @@ def test_counting_gives_the_same_product(accumulator, monkeypatch):
     for A in structured_matrices().values():
         wanted = fm.spgemm(A, A)
         with monkeypatch.context() as patch:
-            patch.setattr(_spgemm, "_SURELY_FITS", 0)
+            patch.setattr(spgemm, "_SURELY_FITS", 0)
             patch.setattr(system, "memory_bytes", lambda wanted=wanted: 13 * wanted.nnz + 2**16)
             assert rows_of(fm.spgemm(A, A)) == rows_of(wanted)
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fusedmm._aggregation import fusedmm, spmm
-from fusedmm._attention import attention
+from fusedmm._api.aggregation import fusedmm, spmm
+from fusedmm._api.attention import attention
+from fusedmm._api.sampling import sddmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import as_sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._core.timing import Call, fastest
 from fusedmm._kernels import driver, kernels_for
-from fusedmm._sampling import sddmm
 
 from .inputs import Inputs
 

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fusedmm._agents import REPLY_TOKENS, Agent, ChatServer, Message
-from fusedmm._aggregation import fusedmm, spmm, spmv
-from fusedmm._attention import attention
+from fusedmm._api import report
+from fusedmm._api.aggregation import fusedmm, spmm, spmv
+from fusedmm._api.attention import attention
+from fusedmm._api.sampling import sddmm
+from fusedmm._api.spgemm import spgemm
 from fusedmm._bench.inputs import Inputs, random_inputs
 from fusedmm._bench.works import limit_call
 from fusedmm._core.extras import require
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.timing import race
 from fusedmm._graphs.files import check_writable, replacing
-from fusedmm._planner import report
-from fusedmm._sampling import sddmm
-from fusedmm._spgemm import spgemm
-from fusedmm._tune import tune
+from fusedmm._tuning.agents import REPLY_TOKENS, Agent, ChatServer, Message
+from fusedmm._tuning.tune import tune
 
 from .reading import add_reading_options, positive_integer, read
 
@@ -101,7 +101,7 @@ def _tune(given: argparse.Namespace) -> None:
         print("Nothing would be sent:")
     print(plan.explain(), flush=True)
     if given.plot is not None:
-        from fusedmm._planner.chart import draw
+        from fusedmm._tuning.chart import draw
 
         planner, limit = plan._planner, race({"limit": limit_call(inputs)})["limit"]
         work, schedule = report.known_works(planner)[0]

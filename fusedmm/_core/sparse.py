@@ -17,7 +17,7 @@ from .tensors import constant_array, index_tensors, is_sparse_tensor, refuse_gra
 from .threads import default_threads
 
 if TYPE_CHECKING:
-    from fusedmm._planner.planner import Planner
+    from fusedmm._planning.planner import Planner
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1

@@ -1,6 +1,6 @@
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
-from fusedmm._reorder import Level
+from fusedmm._graphs.reorder import Level
 
 def undirected(A: Sparse, T: Sparse) -> tuple[Array, Array]: ...
 def twins(graph: Level) -> Array: ...

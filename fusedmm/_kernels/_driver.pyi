@@ -5,7 +5,7 @@ from fusedmm._backends.cpu.launch import Extras
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.sparse import Sparse
 from fusedmm._graphs.training import Settings
-from fusedmm._planner.layouts import Part
+from fusedmm._planning.layouts import Part
 
 HAS_OPENMP: bool
 BUILT_SETS: list[str]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from fusedmm._plan import Plan
+from fusedmm._api.plan import Plan
 from fusedmm.torch._arrays import FEATURE_DTYPES
 from fusedmm.torch._handles import Matrix, derive
 from fusedmm.torch._matrices import as_matrix, plan_edges

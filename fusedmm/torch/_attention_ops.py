@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusedmm._attention import Attention, as_scores, checked, fill_softmax, new_notes
+from fusedmm._api.attention import Attention, as_scores, checked, fill_softmax, new_notes
 from fusedmm._backends.cpu.gradients import attention_gradients, softmax_gradient, sum_of_products
 from fusedmm._backends.cpu.launch import Score
 from fusedmm._kernels import driver

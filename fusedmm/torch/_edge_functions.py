@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusedmm._api.edge_functions import as_reduction, feature_tile_for, with_sides
 from fusedmm._backends.cpu.codegen.requests import Arrays, Request, backward, forward
 from fusedmm._core.aliases import Array
 from fusedmm._core.dense import as_dense
@@ -13,11 +14,10 @@ from fusedmm._core.devices import gpu_operands
 from fusedmm._core.dtypes import result_dtype
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule
-from fusedmm._edge_functions import as_reduction, feature_tile_for, with_sides
-from fusedmm._graph import Graph
 from fusedmm._ir.call import Call, floating_dtypes
 from fusedmm._ir.expression import Node
 from fusedmm._kernels import driver
+from fusedmm._planning.state import Graph
 
 from . import _gpu
 from ._arrays import (

@@ -17,9 +17,9 @@ from fusedmm._backends.cpu.codegen.requests import Arrays, Request
 from fusedmm._backends.cpu.launch import Score
 from fusedmm._core.devices import DeviceArray
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
-from fusedmm._graph import Graph
 from fusedmm._ir.expression import Node
 from fusedmm._ir.tracing import CONSTANT_IN_FN
+from fusedmm._planning.state import Graph
 
 from ._arrays import wants_gradient
 from ._autograd import Traced, differentiable

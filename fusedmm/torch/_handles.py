@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fusedmm._api.plan import Plan
 from fusedmm._core.aliases import Array
-from fusedmm._graph import Graph, graph_named
-from fusedmm._plan import Plan
+from fusedmm._planning.state import Graph, graph_named
 
 Recipe = Callable[[Graph, torch.dtype], Graph]
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fusedmm._core.sparse import from_coordinates
-from fusedmm._graph import Graph
+from fusedmm._planning.state import Graph
 
 from ._arrays import array
 from ._functions import aggregate_cols, dot_ends

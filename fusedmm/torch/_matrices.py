@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from fusedmm._api.plan import Plan
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import as_sparse, from_coordinates, from_tensor
 from fusedmm._core.tensors import (
@@ -19,9 +20,8 @@ from fusedmm._core.tensors import (
     is_sparse_tensor,
     stored_values,
 )
-from fusedmm._graph import Graph
 from fusedmm._kernels import driver
-from fusedmm._plan import Plan
+from fusedmm._planning.state import Graph
 
 from ._arrays import on_gpu, threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of

@@ -11,7 +11,7 @@ from fusedmm._backends.cpu.launch import launch
 from fusedmm._core.dense import as_features, check_same_width
 from fusedmm._core.pattern import NAMED_PATTERNS, Pattern
 from fusedmm._kernels import driver
-from fusedmm._pattern_functions import any_pattern_gradients
+from fusedmm._ops.stages import any_pattern_gradients
 
 from ._arrays import (
     array,

@@ -10,7 +10,7 @@ from gpu_support import cupy, needs_shim
 
 from fusedmm._backends.cuda import mapping
 from fusedmm._bench.inputs import power_law_graph
-from fusedmm._planner.strategies import Mapping
+from fusedmm._planning.strategies import Mapping
 
 
 @needs_shim

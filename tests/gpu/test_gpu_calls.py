@@ -11,7 +11,7 @@ from support import assert_close, assert_same_bits, features, matrix, printed_by
 
 import fusedmm as fm
 from fusedmm._backends.cuda import matrices
-from fusedmm._planner.strategies import Mapping
+from fusedmm._planning.strategies import Mapping
 
 A, X, Y = small_matrix(), features(10, 8), features(13, 8)
 

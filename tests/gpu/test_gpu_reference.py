@@ -26,7 +26,7 @@ from support import (
 
 import fusedmm as fm
 from fusedmm._backends.cuda import execution, mapping
-from fusedmm._planner.strategies import Work
+from fusedmm._planning.strategies import Work
 
 MAPPINGS = mapping.candidates(Work("sum", 8, "float32", is_product=True))
 

@@ -11,7 +11,7 @@ from support import assert_close, features, matrix
 
 import fusedmm as fm
 from fusedmm._backends.cuda import mapping, written
-from fusedmm._planner.strategies import Mapping
+from fusedmm._planning.strategies import Mapping
 
 A = matrix([3, 0, 40, 1] * 70 + [5], 90)
 

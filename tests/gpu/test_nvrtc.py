@@ -13,13 +13,13 @@ from per_edge import gallery
 from support import features, matrix, operands, run
 
 import fusedmm as fm
+from fusedmm._backends.cpu.written import Problem
 from fusedmm._backends.cuda import device as seam
 from fusedmm._backends.cuda import mapping, products, tuning
 from fusedmm._core.pattern import NAMED_PATTERNS
-from fusedmm._planner.strategies import Work
-from fusedmm._planner.written import Problem
-from fusedmm._search.contract import Case
-from fusedmm._search.example import example_for
+from fusedmm._planning.strategies import Work
+from fusedmm._tuning.search.contract import Case
+from fusedmm._tuning.search.example import example_for
 
 pytestmark = needs_shim
 A = matrix([0, 3, 1, 30, 5000], 13)

@@ -20,8 +20,8 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm import _aggregation, _attention, _sampling
-from fusedmm._planner.strategies import Strategy
+from fusedmm._api import aggregation, attention, sampling
+from fusedmm._planning.strategies import Strategy
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -83,7 +83,7 @@ def test_every_kernel(strategy, dtype):
 
 @pytest.fixture
 def forced_everywhere(monkeypatch, strategy):
-    for module in (_aggregation, _attention, _sampling):
+    for module in (aggregation, attention, sampling):
         monkeypatch.setattr(module, "as_sparse", lambda A, _: fm.plan(A)._forced(strategy)._sparse)
 
 

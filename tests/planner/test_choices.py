@@ -13,8 +13,8 @@ from support import assert_close, assert_same_bits, awkward_matrix, features, ma
 
 import fusedmm as fm
 from fusedmm._core import system
-from fusedmm._planner import model
-from fusedmm._planner.strategies import PLAIN, Strategy, Work
+from fusedmm._planning import model
+from fusedmm._planning.strategies import PLAIN, Strategy, Work
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,9 @@ from support import assert_close, features, printed_by
 import fusedmm as fm
 from fusedmm import _cli
 from fusedmm._core import timing
-from fusedmm._planner import model, tuner
-from fusedmm._planner.strategies import PLAIN, Strategy, Work
+from fusedmm._planning import model
+from fusedmm._planning.strategies import PLAIN, Strategy, Work
+from fusedmm._tuning import tuner
 
 A = sp.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (9000, 9000), "csr")
 x = features(9000, dtype=np.float64)

@@ -11,12 +11,12 @@ import scipy.sparse as sp
 from support import assert_close, awkward_matrix, matrix, operands
 
 import fusedmm as fm
+from fusedmm._backends.cpu.written import Outcome, Problem
 from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS
-from fusedmm._planner.tuner import Arena
-from fusedmm._planner.written import Outcome, Problem
-from fusedmm._search import child, contest
-from fusedmm._search.example import example_for
-from fusedmm._search.verifier import Verifier
+from fusedmm._tuning.search import child, contest
+from fusedmm._tuning.search.example import example_for
+from fusedmm._tuning.search.verifier import Verifier
+from fusedmm._tuning.tuner import Arena
 
 A = matrix([3, 0, 40, 1] * 150 + [5], 90)
 

@@ -12,8 +12,9 @@ from agents import Scripted, edited, fix_gains
 from support import assert_close, assert_same_bits, features, matrix, printed_by
 
 import fusedmm as fm
-from fusedmm._planner import model, written
-from fusedmm._search import loop
+from fusedmm._backends.cpu import written
+from fusedmm._planning import model
+from fusedmm._tuning.search import loop
 
 A, X = matrix([3, 0, 40, 1] * 150 + [5], 90).tocsc(), features(90, 5)
 STORED = Path(__file__).parent.parent / "stored"
@@ -208,6 +209,6 @@ def test_nothing_else_loads_the_search_or_a_client():
     code = """
         import sys, numpy as np, scipy.sparse as sp, fusedmm as fm
         fm.tune(fm.spmm, sp.identity(3), np.ones(3))
-        print([name for name in sys.modules if name.startswith(("openai", "fusedmm._search"))])
+        print([n for n in sys.modules if n.startswith(("openai", "fusedmm._tuning.search"))])
     """
     assert printed_by(code) == "[]"

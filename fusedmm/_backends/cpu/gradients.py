@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedmm._attention import Attention
+from fusedmm._api.attention import Attention
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dense import heads_of
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.pattern import DOT, SPMM_PATTERNS, Pattern, VOp
 from fusedmm._core.sparse import Sparse
-from fusedmm._graph import Graph
 from fusedmm._kernels import driver
+from fusedmm._planning.state import Graph
 
 from .launch import Extras, Score, launch
 

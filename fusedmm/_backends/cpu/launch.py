@@ -12,11 +12,12 @@ from fusedmm._core.dtypes import FLOAT32, name_of, real_dtype, result_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, ROp
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._kernels import driver, kernels_for
-from fusedmm._planner.layouts import Part
-from fusedmm._planner.model import hardware
-from fusedmm._planner.planner import Layout
-from fusedmm._planner.strategies import Work, family_of
-from fusedmm._planner.written import Problem
+from fusedmm._planning.layouts import Part
+from fusedmm._planning.model import hardware
+from fusedmm._planning.planner import Layout
+from fusedmm._planning.strategies import Work, family_of
+
+from .written import Problem
 
 _Maybe = TypeVar("_Maybe", Array, Array | None)
 

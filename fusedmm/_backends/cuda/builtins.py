@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedmm._attention import as_scores, checked
+from fusedmm._api.attention import as_scores, checked
 from fusedmm._backends.cpu.codegen.requests import Request
 from fusedmm._backends.cpu.launch import Score
 from fusedmm._core.aliases import DType
@@ -17,7 +17,7 @@ from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._ir.call import Call
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Node
 from fusedmm._ir.products import Reuse
-from fusedmm._pattern_functions import message_of
+from fusedmm._ops.stages import message_of
 
 _MOST_TRACES = 256
 _traces: dict[Any, tuple[Request, dict[Node, Any]]] = {}

@@ -15,8 +15,8 @@ from fusedmm._ir.expression import COLUMN, SHARED, Kind, Node
 from fusedmm._ir.passes import Pass
 from fusedmm._ir.program import Over, Program, Step
 from fusedmm._ir.views import View
-from fusedmm._planner.planner import Planner
-from fusedmm._planner.strategies import Mapping, Work
+from fusedmm._planning.planner import Planner
+from fusedmm._planning.strategies import Mapping, Work
 
 from . import cusparse, mapping
 from .device import Caller, cupy, in_rows, launch, uploaded, with_stride

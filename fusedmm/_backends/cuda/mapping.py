@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusedmm._planner.strategies import Mapping, Work
+from fusedmm._planning.strategies import Mapping, Work
 
 from .device import cupy
 from .matrices import Matrix, lines_of

@@ -12,7 +12,7 @@ from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
 from fusedmm._core.sparse import Sparse, check_indptr, check_range, checked_sparse
 from fusedmm._core.tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
 from fusedmm._core.threads import default_threads
-from fusedmm._planner.planner import Planner
+from fusedmm._planning.planner import Planner
 
 from .device import Caller, check_dtype, cupy, is_sparse, uploaded, wait
 

@@ -11,9 +11,9 @@ from fusedmm._core.devices import DeviceArray, is_cupy_sparse
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.tensors import is_sparse_tensor, stored_values
-from fusedmm._planner.planner import Planner
-from fusedmm._planner.strategies import Choice, Work
-from fusedmm._planner.tuner import Arena
+from fusedmm._planning.planner import Planner
+from fusedmm._planning.strategies import Choice, Work
+from fusedmm._tuning.tuner import Arena
 
 from . import mapping
 from .device import Caller, cupy, is_sparse, launch, widened

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fusedmm._backends.cpu.written import Converted, Problem
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
-from fusedmm._planner.written import Converted, Problem
 
 from . import mapping
 from .device import Caller, cupy, launch, wait

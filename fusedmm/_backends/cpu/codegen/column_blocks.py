@@ -9,12 +9,12 @@ from fusedmm._core.aliases import Array
 from fusedmm._core.dtypes import name_of
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
-from fusedmm._graph import Graph
 from fusedmm._ir.expression import COLUMN
 from fusedmm._ir.passes import Pass
 from fusedmm._kernels import driver, kernels_for
-from fusedmm._planner.planner import Layout, Planner, Structure
-from fusedmm._planner.strategies import Work, family_of
+from fusedmm._planning.planner import Layout, Planner, Structure
+from fusedmm._planning.state import Graph
+from fusedmm._planning.strategies import Work, family_of
 
 LayOut = Callable[[Pass, Callable[[], int]], Layout | None]
 

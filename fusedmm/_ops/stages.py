@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from ._backends.cpu.codegen.requests import backward
-from ._core.aliases import Array
-from ._core.dense import as_dense
-from ._core.pattern import MOp, Pattern, ROp, SOp, VOp
-from ._graph import Graph
-from ._ir.call import Call
-from ._ir.expression import COLUMN, EDGE, ROW
+from fusedmm._backends.cpu.codegen.requests import backward
+from fusedmm._core.aliases import Array
+from fusedmm._core.dense import as_dense
+from fusedmm._core.pattern import MOp, Pattern, ROp, SOp, VOp
+from fusedmm._ir.call import Call
+from fusedmm._ir.expression import COLUMN, EDGE, ROW
+from fusedmm._planning.state import Graph
 
 
 def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fusedmm._agents import Agent
+from fusedmm._api.plan import Plan
+from fusedmm._api.report import milliseconds
 from fusedmm._backends.cpu.codegen import compiler
+from fusedmm._backends.cpu.written import Outcome, Problem, product_pattern
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
-from fusedmm._plan import Plan
-from fusedmm._planner.report import milliseconds
-from fusedmm._planner.tuner import Arena, agrees, gain_of
-from fusedmm._planner.written import Outcome, Problem, product_pattern
+from fusedmm._tuning.agents import Agent
+from fusedmm._tuning.tuner import Arena, agrees, gain_of
 
 from .briefing import first_messages
 from .contract import Case

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from fusedmm._aggregation import fusedmm
+from fusedmm._api.aggregation import fusedmm
+from fusedmm._api.edge_functions import aggregate, cols, edges, rows
+from fusedmm._api.spgemm import spgemm
+from fusedmm._backends.cpu.written import product_pattern
 from fusedmm._core.aliases import Array
 from fusedmm._core.pattern import AOp, Pattern, SOp
-from fusedmm._edge_functions import aggregate, cols, edges, rows
-from fusedmm._pattern_functions import MESSAGE, REDUCE, SCALAR, VECTOR
-from fusedmm._planner.written import product_pattern
-from fusedmm._spgemm import spgemm
+from fusedmm._ops.stages import MESSAGE, REDUCE, SCALAR, VECTOR
 
 from .contract import Case
 

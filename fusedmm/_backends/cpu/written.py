@@ -11,13 +11,13 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm import _kernels
-from fusedmm._backends.cpu.codegen import compiler
-from fusedmm._backends.cpu.codegen.target import Target
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._core.sparse import Sparse, trusted_csr
+from fusedmm._planning.features import CACHE_LINE, structure_digest
 
-from .features import CACHE_LINE, structure_digest
+from .codegen import compiler
+from .codegen.target import Target
 
 _FLAGS = (
     *("-O3", "-ffp-contract=fast", "-DHOST_PART=1", "-Werror=implicit-function-declaration"),

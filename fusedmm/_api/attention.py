@@ -6,15 +6,15 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._backends.cpu.launch import Extras, Score, launch
-from ._core.aliases import Array, DType, SciPySparse
-from ._core.dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
-from ._core.devices import also_on_gpu
-from ._core.dtypes import kernel_dtype, real_dtype
-from ._core.pattern import DOT
-from ._core.sparse import Snapshot, Sparse, as_sparse
-from ._core.threads import thread_limit
-from ._kernels import driver
+from fusedmm._backends.cpu.launch import Extras, Score, launch
+from fusedmm._core.aliases import Array, DType, SciPySparse
+from fusedmm._core.dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
+from fusedmm._core.devices import also_on_gpu
+from fusedmm._core.dtypes import kernel_dtype, real_dtype
+from fusedmm._core.pattern import DOT
+from fusedmm._core.sparse import Snapshot, Sparse, as_sparse
+from fusedmm._core.threads import thread_limit
+from fusedmm._kernels import driver
 
 
 @also_on_gpu

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse
 
+from fusedmm._backends.cpu.written import Problem, Scout
 from fusedmm._core.aliases import Array
 from fusedmm._core.dense import as_dense
 from fusedmm._core.schedule import Schedule
@@ -16,11 +17,9 @@ from fusedmm._core.sparse import Sparse, as_sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._core.timing import Contender, race
 from fusedmm._kernels import driver, kernels_for
-
-from . import model, records
-from .planner import Planner
-from .strategies import PLAIN, Choice, Record, Strategy, Trial, Work
-from .written import Problem, Scout
+from fusedmm._planning import model, records
+from fusedmm._planning.planner import Planner
+from fusedmm._planning.strategies import PLAIN, Choice, Record, Strategy, Trial, Work
 
 Bind = Callable[[Planner], Callable[[], Any]]  # makes the user's call on a plan with this planner
 

@@ -7,16 +7,16 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
-from ._core import system
-from ._core.aliases import Array, DType, SciPySparse
-from ._core.dense import as_count, check_flag
-from ._core.devices import also_on_gpu
-from ._core.dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
-from ._core.sparse import Snapshot, Sparse, checked_sparse, trusted_csr
-from ._core.threads import thread_limit
-from ._kernels import Multiplication
-from ._planner.model import hardware
-from ._planner.written import Problem
+from fusedmm._backends.cpu.written import Problem
+from fusedmm._core import system
+from fusedmm._core.aliases import Array, DType, SciPySparse
+from fusedmm._core.dense import as_count, check_flag
+from fusedmm._core.devices import also_on_gpu
+from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
+from fusedmm._core.sparse import Snapshot, Sparse, checked_sparse, trusted_csr
+from fusedmm._core.threads import thread_limit
+from fusedmm._kernels import Multiplication
+from fusedmm._planning.model import hardware
 
 _Shape = tuple[int, int]
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fusedmm._backends.cpu.written import Written
 from fusedmm._core.aliases import Array
 from fusedmm._core.dtypes import FLOAT32, FLOAT64
 from fusedmm._core.schedule import Schedule
@@ -15,7 +16,6 @@ from . import layouts, model
 from .features import Features
 from .layouts import Part
 from .strategies import PLAIN, Choice, Mapping, Record, Strategy, Work
-from .written import Written
 
 Records = dict[tuple[str, Work], Record]  # by hardware and work
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._core.aliases import Array, SciPySparse
-from ._core.sparse import Snapshot, Sparse, checked_sparse
-from ._core.threads import thread_limit
-from ._kernels import _communities, group_by_row, structure
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.sparse import Snapshot, Sparse, checked_sparse
+from fusedmm._core.threads import thread_limit
+from fusedmm._kernels import _communities, group_by_row, structure
 
 _LIMIT = 2**30  # of vertices and of edges, which with their mirrors are counted in int32
 _LEAST_SHRINKING = 0.9

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ._core.dense import as_count
-from ._core.extras import require
+from fusedmm._core.dense import as_count
+from fusedmm._core.extras import require
 
 Message = dict[str, str]
 Chat = Callable[[list[Message]], str]

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from fusedmm._backends.cpu.written import Outcome, Outcomes, Problem
 from fusedmm._core.cache import private_folder, write_files
 from fusedmm._core.pattern import Pattern
 from fusedmm._core.schedule import Schedule
@@ -12,7 +13,6 @@ from fusedmm._core.schedule import Schedule
 from .features import Features
 from .planner import Records
 from .strategies import Choice, Mapping, Record, Strategy, Trial, Work
-from .written import Outcome, Outcomes, Problem
 
 _VERSION = 1
 _FOLDER = f"tuning-{_VERSION}"

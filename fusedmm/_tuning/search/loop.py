@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import NamedTuple, NoReturn
 
-from fusedmm._agents import Agent, Message
-from fusedmm._planner.report import milliseconds
+from fusedmm._api.report import milliseconds
+from fusedmm._tuning.agents import Agent, Message
 
 from .briefing import MOST_PLANS
 from .verifier import Verdict

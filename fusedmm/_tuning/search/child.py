@@ -19,14 +19,14 @@ from typing import Any
 
 import numpy as np
 
-from fusedmm._aggregation import fusedmm
+from fusedmm._api.aggregation import fusedmm
+from fusedmm._api.plan import Plan
+from fusedmm._api.spgemm import spgemm
 from fusedmm._backends.cpu.codegen.compiler import CompilerError
+from fusedmm._backends.cpu.written import Outcome, library_of, matrix_arrays
 from fusedmm._core.aliases import Array
 from fusedmm._kernels import driver
-from fusedmm._plan import Plan
-from fusedmm._planner.tuner import Arena, gain_of
-from fusedmm._planner.written import Outcome, library_of, matrix_arrays
-from fusedmm._spgemm import spgemm
+from fusedmm._tuning.tuner import Arena, gain_of
 
 from .checks import Judge, Operands
 from .contract import Case

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ._agents import Agent, Chat
-from ._core.aliases import Array, SciPySparse
-from ._core.dense import as_number
-from ._core.devices import gpu_operands
-from ._core.sparse import Snapshot
-from ._plan import Plan, plan
-from ._planner import records, tuner
-from ._planner.planner import Planner
-from ._planner.written import NO_PROBLEM, Outcome
+from fusedmm._api.plan import Plan, plan
+from fusedmm._backends.cpu.written import NO_PROBLEM, Outcome
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.dense import as_number
+from fusedmm._core.devices import gpu_operands
+from fusedmm._core.sparse import Snapshot
+from fusedmm._planning import records
+from fusedmm._planning.planner import Planner
+
+from . import tuner
+from .agents import Agent, Chat
 
 _NOT_COVERED = (
     "the agent was not asked, so the built-in kernel stays: it writes spmv, spmm, spgemm and "
@@ -85,7 +87,7 @@ def tune(
     arena, operands = tuner.Arena(), (*args, *kwargs.values())
     arrays = [each for each in operands if isinstance(each, np.ndarray)][:1]
     if on_gpu := gpu_operands(operands):
-        from ._backends.cuda.tuning import OnGpu
+        from fusedmm._backends.cuda.tuning import OnGpu
 
         arena = OnGpu(on_gpu)
         arrays = [arena.numbers(on_gpu[0])]
@@ -102,7 +104,7 @@ def tune(
         key = records.winner_key(tuned._planner.structure.features, problem, arena.hardware)
         outcomes |= records.find_winner(key)
         if bounded is not None and not (name in outcomes and outcomes[name].source):
-            from ._search.contest import Contest
+            from .search.contest import Contest
 
             contest = Contest(tuned, problem, B, arena, call, scale)
             outcomes[name] = _logged(contest.run(bounded, deadline))

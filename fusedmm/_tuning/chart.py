@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from .features import Features
-from .report import Candidate
+from fusedmm._api.report import Candidate
+from fusedmm._planning.features import Features
 
 _CELLS = 256
 

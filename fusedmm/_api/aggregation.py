@@ -7,15 +7,15 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from ._backends.cpu.launch import launch
-from ._core.aliases import Array, SciPySparse
-from ._core.dense import as_features, check_out, check_same_width, edge_values, heads_of
-from ._core.devices import also_on_gpu
-from ._core.dtypes import has_kernel, kernel_dtype, result_dtype
-from ._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
-from ._core.sparse import Snapshot, Sparse, as_sparse
-from ._core.threads import thread_limit
-from ._kernels import driver, kernels_for
+from fusedmm._backends.cpu.launch import launch
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.dense import as_features, check_out, check_same_width, edge_values, heads_of
+from fusedmm._core.devices import also_on_gpu
+from fusedmm._core.dtypes import has_kernel, kernel_dtype, result_dtype
+from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
+from fusedmm._core.sparse import Snapshot, Sparse, as_sparse
+from fusedmm._core.threads import thread_limit
+from fusedmm._kernels import driver, kernels_for
 
 _SUM = SPMM_PATTERNS["sum"]
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)

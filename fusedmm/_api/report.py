@@ -8,14 +8,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fusedmm import _kernels
+from fusedmm._backends.cpu.written import FIRST_LINE, Outcome, Problem
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
-
-from . import model, records
-from .features import Features
-from .planner import Planner
-from .strategies import PLAIN, Mapping, Record, Strategy, Work
-from .written import FIRST_LINE, Outcome, Problem
+from fusedmm._planning import model, records
+from fusedmm._planning.features import Features
+from fusedmm._planning.planner import Planner
+from fusedmm._planning.strategies import PLAIN, Mapping, Record, Strategy, Work
 
 
 class Candidate(NamedTuple):

@@ -9,19 +9,21 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
-from ._aggregation import spmm
-from ._core.aliases import Array, SciPySparse
-from ._core.dense import as_dense
-from ._core.devices import gpu_operands, is_cupy_sparse
-from ._core.schedule import Schedule, as_schedule
-from ._core.sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
-from ._core.threads import default_threads
-from ._graph import Graph
-from ._planner import records, report
-from ._planner.planner import Planner, Structure
-from ._planner.strategies import Choice
-from ._planner.written import Outcomes, Written
-from ._spgemm import spgemm
+from fusedmm._backends.cpu.written import Outcomes, Written
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.dense import as_dense
+from fusedmm._core.devices import gpu_operands, is_cupy_sparse
+from fusedmm._core.schedule import Schedule, as_schedule
+from fusedmm._core.sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
+from fusedmm._core.threads import default_threads
+from fusedmm._planning import records
+from fusedmm._planning.planner import Planner, Structure
+from fusedmm._planning.state import Graph
+from fusedmm._planning.strategies import Choice
+
+from . import report
+from .aggregation import spmm
+from .spgemm import spgemm
 
 _PICKLE_VERSION = 2  # 1 had no schedule and no tuning
 

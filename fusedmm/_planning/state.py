@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ._core.aliases import Array
-from ._core.dtypes import FLOAT32, is_half, native
-from ._core.sparse import Sparse
-from ._core.threads import default_threads
-from ._kernels import copied
-from ._planner.planner import Planner, Structure
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import FLOAT32, is_half, native
+from fusedmm._core.sparse import Sparse
+from fusedmm._core.threads import default_threads
+from fusedmm._kernels import copied
+
+from .planner import Planner, Structure
 
 _by_number: "weakref.WeakValueDictionary[int, Graph]" = weakref.WeakValueDictionary()
 

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._backends.cpu.codegen.requests import Request, forward
-from ._core.aliases import Array, SciPySparse
-from ._core.dense import as_dense, check_out
-from ._core.devices import Marked, also_on_gpu
-from ._core.pattern import AOp
-from ._core.schedule import Schedule, as_schedule
-from ._core.sparse import Snapshot, as_sparse
-from ._core.threads import thread_limit
-from ._ir.call import MARKS, Call
-from ._ir.expression import COLUMN, EDGE, ROW, SHARED
-from ._ir.passes import ROW_REDUCTIONS
-from ._kernels import driver
+from fusedmm._backends.cpu.codegen.requests import Request, forward
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.dense import as_dense, check_out
+from fusedmm._core.devices import Marked, also_on_gpu
+from fusedmm._core.pattern import AOp
+from fusedmm._core.schedule import Schedule, as_schedule
+from fusedmm._core.sparse import Snapshot, as_sparse
+from fusedmm._core.threads import thread_limit
+from fusedmm._ir.call import MARKS, Call
+from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED
+from fusedmm._ir.passes import ROW_REDUCTIONS
+from fusedmm._kernels import driver
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

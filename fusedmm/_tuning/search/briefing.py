@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fusedmm._api import report
 from fusedmm._core.aliases import Array
 from fusedmm._core.threads import default_threads
-from fusedmm._planner import report
-from fusedmm._planner.features import Features
+from fusedmm._planning.features import Features
 
 from .contract import Case
 from .example import example_for

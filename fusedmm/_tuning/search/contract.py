@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fusedmm import _kernels
+from fusedmm._api.plan import Plan
 from fusedmm._backends.cpu.codegen.target import Target
+from fusedmm._backends.cpu.written import FIRST_LINE, Problem
 from fusedmm._backends.cuda.sources import BLOCK
 from fusedmm._core.aliases import DType
-from fusedmm._plan import Plan
-from fusedmm._planner.written import FIRST_LINE, Problem
 
 _HERE, _KERNELS = Path(__file__).parent, Path(_kernels.__file__).parent
 

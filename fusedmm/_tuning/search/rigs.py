@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fusedmm._backends.cpu.written import Converted
 from fusedmm._core.aliases import Array, DType
-from fusedmm._planner.features import CACHE_LINE
-from fusedmm._planner.written import Converted
+from fusedmm._planning.features import CACHE_LINE
 
 Place = Literal["end", "start", "misaligned"]
 

@@ -1,0 +1,1 @@
+"""The public functions and `Plan`: their signatures and docstrings."""
