@@ -12,7 +12,7 @@ import fusedmm as fm
 from fusedmm._bench.inputs import power_law_graph
 from fusedmm._bench.peers import installed_peers
 from fusedmm._core.timing import fastest
-from fusedmm._graphs.classes import f1_scores, read_classes
+from fusedmm._graphs.embedding.classes import f1_scores, read_classes
 
 SETTINGS = {
     "defaults": {},

@@ -13,8 +13,8 @@ from ._api.sampling import edge_dot, sddmm
 from ._api.spgemm import spgemm
 from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._core.schedule import Schedule
-from ._graphs.embedding import embed, layout
-from ._graphs.reading import read_graph
+from ._graphs.embedding.force2vec import embed, layout
+from ._graphs.files.reading import read_graph
 from ._graphs.reorder import reorder
 from ._tuning.agents import Agent, ChatServer
 from ._tuning.tune import tune
@@ -61,7 +61,7 @@ for _public in (AOp, Agent, ChatServer, MOp, Pattern, Plan, ROp, Schedule, SOp, 
 del _public
 
 # Release 0.1's pickles name its functions by these private modules.
-for _old in ("_aggregation", "_attention", "_plan", "_sampling", "_spgemm", "_tune"):
-    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[__name__]
+for _old in ("aggregation", "attention", "graphs.reading", "plan", "sampling", "spgemm", "tune"):
+    _sys.modules[f"{__name__}._{_old}"] = _sys.modules[__name__]
 _sys.modules[f"{__name__}._edge_functions"] = _sys.modules[rows.__module__]
 del _old

@@ -10,9 +10,10 @@ from typing import Any
 import scipy.sparse
 
 from fusedmm._core.extras import require
-from fusedmm._graphs import classes, vector_files
-from fusedmm._graphs.embedding import MODELS, embed, layout
-from fusedmm._graphs.files import check_writable, replacing
+from fusedmm._graphs.embedding import classes
+from fusedmm._graphs.embedding.force2vec import MODELS, embed, layout
+from fusedmm._graphs.files import vector_files
+from fusedmm._graphs.files.access import check_writable, replacing
 
 from .reading import add_reading_options, read
 
@@ -137,7 +138,7 @@ def _layout(given: argparse.Namespace) -> None:
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})
             vector_files.write_csv(file, texts, ["x", "y"], xy)
         else:
-            from fusedmm._graphs.pictures import write_picture
+            from fusedmm._graphs.drawing import write_picture
 
             write_picture(file, kind, A, xy, nodes, known)
     _report(given, A)

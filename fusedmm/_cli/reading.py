@@ -6,7 +6,7 @@ from pathlib import Path
 
 import scipy.sparse
 
-from fusedmm._graphs.reading import read_file
+from fusedmm._graphs.files.reading import read_file
 
 _OPTIONS = ("directed", "delimiter", "header", "columns", "decimal", "encoding")
 

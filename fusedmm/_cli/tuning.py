@@ -16,7 +16,7 @@ from fusedmm._bench.works import limit_call
 from fusedmm._core.extras import require
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.timing import race
-from fusedmm._graphs.files import check_writable, replacing
+from fusedmm._graphs.files.access import check_writable, replacing
 from fusedmm._tuning.agents import REPLY_TOKENS, Agent, ChatServer, Message
 from fusedmm._tuning.tune import tune
 

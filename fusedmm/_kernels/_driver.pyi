@@ -4,7 +4,7 @@ from types import ModuleType
 from fusedmm._backends.cpu.launch import Extras
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.sparse import Sparse
-from fusedmm._graphs.training import Settings
+from fusedmm._graphs.embedding.training import Settings
 from fusedmm._planning.layouts import Part
 
 HAS_OPENMP: bool

@@ -10,7 +10,7 @@ from fusedmm.torch._functions import attend
 from fusedmm.torch._handles import derive
 from fusedmm.torch._loops import loop_recipe
 
-from ._graphs import Features, Fusable, Size, as_pair, for_pyg, size_for_pyg
+from ._fusable import Features, Fusable, Size, as_pair, for_pyg, size_for_pyg
 
 
 class _Attending(Fusable):

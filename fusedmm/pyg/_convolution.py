@@ -11,7 +11,7 @@ from fusedmm.torch._functions import aggregate_cols
 from fusedmm.torch._handles import derive
 from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
 
-from ._graphs import (
+from ._fusable import (
     Features,
     Fusable,
     Size,

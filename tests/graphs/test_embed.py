@@ -14,8 +14,8 @@ import scipy.sparse as sp
 from support import assert_same_bits, matrix
 
 import fusedmm as fm
-from fusedmm._graphs.classes import f1_scores, read_classes
-from fusedmm._graphs.embedding import MODELS
+from fusedmm._graphs.embedding.classes import f1_scores, read_classes
+from fusedmm._graphs.embedding.force2vec import MODELS
 
 each_model = pytest.mark.parametrize("model", MODELS)
 

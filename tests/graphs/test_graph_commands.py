@@ -12,8 +12,8 @@ import pytest
 
 import fusedmm as fm
 from fusedmm import _cli
-from fusedmm._graphs import vector_files
-from fusedmm._graphs.classes import read_classes
+from fusedmm._graphs.embedding.classes import read_classes
+from fusedmm._graphs.files import vector_files
 
 ODD = ["007", "NA", "=1+1", "-5", 'a "b", c', "Zoë", "<b>&$x^$", "_x"]
 

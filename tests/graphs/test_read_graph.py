@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from hypothesis import strategies as st
 
 import fusedmm as fm
-from fusedmm._graphs import tables
+from fusedmm._graphs.files import tables
 
 PLAIN = {("a", "b"): 1, ("b", "c"): 1}
 WEIGHTED = {("a", "b"): 1.5, ("b", "c"): 2}

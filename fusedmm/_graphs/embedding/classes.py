@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from fusedmm._core.aliases import Array
-
-from . import dialect
-from .files import as_text, errors_naming, read_content
+from fusedmm._graphs.files import dialect
+from fusedmm._graphs.files.access import as_text, errors_naming, read_content
 
 _NODE_NAMES = ("node", "nodeid", "id", "vertex", "name", "label")
 _CLASS_NAMES = ("class", "category", "group", "community", "cluster", "label", "labels", "type")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from fusedmm._core.aliases import Array
 
-from .classes import Classes
+from .embedding.classes import Classes
 
 _MOST_EDGES = 100_000  # more would only darken the picture
 _MOST_SHAPES = 20_000  # past this many dots or lines, an SVG holds them as an image

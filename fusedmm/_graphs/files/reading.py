@@ -13,7 +13,7 @@ from fusedmm._core.threads import default_threads
 from fusedmm._kernels._edges import last_edges_by_row
 
 from . import dialect
-from .files import as_text, errors_naming, read_content
+from .access import as_text, errors_naming, read_content
 from .matrix_files import is_matrix_file, read_matrix_file
 
 _KONECT_HEADER = re.compile(r"(sym|asym|bip)\b(?:[ \t]+\w+){0,2}")

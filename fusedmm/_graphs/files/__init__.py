@@ -1,0 +1,1 @@
+"""Reading graphs, and writing their vectors."""
