@@ -17,7 +17,7 @@ import fusedmm as fm
 from fusedmm._bench.inputs import random_inputs
 from fusedmm._bench.peers import start_mkl
 from fusedmm._bench.works import check_agreement
-from fusedmm._core.sparse import as_sparse
+from fusedmm._core.conversion import as_sparse
 from fusedmm._core.timing import race as medians
 from fusedmm._planning import model
 

@@ -25,7 +25,7 @@ from support import (
 
 import fusedmm as fm
 from fusedmm._core import system, threads
-from fusedmm._core.sparse import as_sparse
+from fusedmm._core.conversion import as_sparse
 
 needs_two_cores = pytest.mark.skipif(threads.usable_cores() < 2, reason="needs two cores")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

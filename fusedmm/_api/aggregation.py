@@ -1,19 +1,19 @@
 """The kernels that give one result per row: spmm, spmv and fusedmm."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
 from fusedmm._backends.cpu.launch import launch
-from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.aliases import Array, Limit, SciPySparse
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_features, check_out, check_same_width, edge_values, heads_of
 from fusedmm._core.devices import also_on_gpu
 from fusedmm._core.dtypes import has_kernel, kernel_dtype, result_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
-from fusedmm._core.sparse import Snapshot, Sparse, as_sparse
+from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import driver, kernels_for
 
@@ -127,7 +127,7 @@ def spmv(
     return _aggregated(sparse, vector, "x", _SUM, sparse.data, None, out, limit)
 
 
-def by_shortcut(A: object, X: object, limit: Callable[[], int]) -> Array | None:
+def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
     """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
     if type(A) in _CSR_TYPES:
         return driver.csr_product(A, X, kernels_for, limit)
@@ -138,7 +138,7 @@ def by_shortcut(A: object, X: object, limit: Callable[[], int]) -> Array | None:
 
 def _aggregated(
     A: Sparse, x: Array, name: str, pattern: Pattern, weights: Array | None, values: object,
-    out: Array | None, limit: Callable[[], int],
+    out: Array | None, limit: Limit,
 ) -> Array:  # fmt: skip
     shape = (A.shape[0], *x.shape[1:])
     dtype = result_dtype((x.dtype,), A.data.dtype)

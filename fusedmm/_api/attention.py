@@ -1,18 +1,18 @@
 """Softmax over each row's edges, alone and fused into attention."""
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmm._backends.cpu.launch import Extras, Score, launch
-from fusedmm._core.aliases import Array, DType, SciPySparse
+from fusedmm._core.aliases import Array, DType, Limit, SciPySparse
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
 from fusedmm._core.devices import also_on_gpu
 from fusedmm._core.dtypes import kernel_dtype, real_dtype
 from fusedmm._core.pattern import DOT
-from fusedmm._core.sparse import Snapshot, Sparse, as_sparse
+from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import driver
 
@@ -85,7 +85,7 @@ def new_notes(A: Sparse, heads: int, element: DType) -> Array:
     return driver.empty((A.shape[0], 2, heads), real_dtype(element))
 
 
-def fill_softmax(A: Sparse, scores: Array, out: Array, limit: Callable[[], int]) -> None:
+def fill_softmax(A: Sparse, scores: Array, out: Array, limit: Limit) -> None:
     heads = heads_of(scores)
     extras = Extras(notes=new_notes(A, heads, out.dtype))
     launch("ATTENTION", A, DOT, None, None, scores, heads, out.dtype, None, limit, extras=extras)
@@ -245,7 +245,7 @@ class Attention:
         return self.A.shape[0], *self.V.shape[1:]
 
     def launch(
-        self, kernel: str, A: Sparse, out: Array | None, element: DType, limit: Callable[[], int],
+        self, kernel: str, A: Sparse, out: Array | None, element: DType, limit: Limit,
         extras: Extras,
     ) -> None:  # fmt: skip
         """Complete `extras` with what every pass needs to score the edges, and run the kernel."""
@@ -261,7 +261,7 @@ class Attention:
             bias = np.broadcast_to(bias[:, None], (A.nnz, self.heads))
         launch(kernel, A, DOT, x, y, bias, self.heads, element, out, limit, extras=extras)
 
-    def fill(self, out: Array, limit: Callable[[], int], notes: Array | None = None) -> None:
+    def fill(self, out: Array, limit: Limit, notes: Array | None = None) -> None:
         extras = Extras(y=self.V, out=out, notes=notes)
         self.launch("ATTENTION", self.A, None, out.dtype, limit, extras)
 
@@ -298,7 +298,7 @@ def checked(
     return Attention(A, score, q, k, v, weights, added, heads, constant)
 
 
-def _result(call: Attention, out: Array | None, limit: Callable[[], int]) -> Array:
+def _result(call: Attention, out: Array | None, limit: Limit) -> Array:
     operands = {"Q": call.Q, "K": call.K, "V": call.V, "att": call.att, "bias": call.bias}
     dtypes = (None if operand is None else operand.dtype for operand in operands.values())
     dtype = kernel_dtype(tuple(operands), *dtypes, values=2)

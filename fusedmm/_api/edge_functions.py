@@ -6,11 +6,11 @@ from typing import Any
 
 from fusedmm._backends.cpu.codegen.requests import Request, forward
 from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense, check_out
 from fusedmm._core.devices import Marked, also_on_gpu
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule, as_schedule
-from fusedmm._core.sparse import Snapshot, as_sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._ir.call import MARKS, Call
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED

@@ -11,10 +11,11 @@ from scipy.sparse.linalg import LinearOperator
 
 from fusedmm._backends.cpu.written import Outcomes, Written
 from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.conversion import Snapshot, as_indices, as_sparse, compressed
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
 from fusedmm._core.schedule import Schedule, as_schedule
-from fusedmm._core.sparse import Snapshot, Sparse, as_indices, as_sparse, compressed
+from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._planning import records
 from fusedmm._planning.planner import Planner, Structure

@@ -4,11 +4,11 @@ from numpy.typing import ArrayLike
 
 from fusedmm._backends.cpu.launch import launch
 from fusedmm._core.aliases import Array, Sampled, SciPySparse
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_features, check_out, check_same_width, edge_values
 from fusedmm._core.devices import also_on_gpu
 from fusedmm._core.dtypes import kernel_dtype, real_dtype
 from fusedmm._core.pattern import DOT
-from fusedmm._core.sparse import Snapshot, as_sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import driver
 

@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse
 
 from fusedmm._backends.cpu.written import Problem
 from fusedmm._core import system
-from fusedmm._core.aliases import Array, DType, SciPySparse
+from fusedmm._core.aliases import Array, DType, Limit, SciPySparse
+from fusedmm._core.conversion import Snapshot, checked_sparse
 from fusedmm._core.dense import as_count, check_flag
 from fusedmm._core.devices import also_on_gpu
 from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
-from fusedmm._core.sparse import Snapshot, Sparse, checked_sparse, trusted_csr
+from fusedmm._core.sparse import Sparse, trusted_csr
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import Multiplication
 from fusedmm._planning.model import hardware
@@ -151,9 +151,7 @@ def _shrunk(array: Array, size: int) -> Array:
 
 
 class _Product:
-    def __init__(
-        self, A: Sparse, B: Sparse, dtype: DType, wanted: _Wanted, limit: Callable[[], int]
-    ) -> None:
+    def __init__(self, A: Sparse, B: Sparse, dtype: DType, wanted: _Wanted, limit: Limit) -> None:
         self.A, self.B, self.dtype, self.shape = A, B, dtype, (A.shape[0], B.shape[1])
         self.wanted, self.limit = wanted, limit
         top_k = -1 if wanted.top_k is None else wanted.top_k

@@ -10,7 +10,7 @@ from fusedmm._api.aggregation import fusedmm, spmm
 from fusedmm._api.attention import attention
 from fusedmm._api.sampling import sddmm
 from fusedmm._core.aliases import Array
-from fusedmm._core.sparse import as_sparse
+from fusedmm._core.conversion import as_sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._core.timing import Call, fastest
 from fusedmm._kernels import driver, kernels_for

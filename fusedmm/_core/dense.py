@@ -6,9 +6,10 @@ import numpy as np
 import scipy.sparse
 
 from .aliases import Array, DType
+from .conversion import Snapshot
 from .devices import DeviceArray
 from .dtypes import is_number
-from .sparse import Snapshot, Sparse
+from .sparse import Sparse
 from .tensors import refuse_gradient
 
 

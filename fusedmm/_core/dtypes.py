@@ -7,6 +7,7 @@ import numpy as np
 from .aliases import DType
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 # Carries PyTorch's bfloat16 tensors to the kernels, with no need for ml_dtypes.
 BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
 

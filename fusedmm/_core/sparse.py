@@ -1,8 +1,6 @@
 """A sparse matrix as the kernels read it: CSR, plus each edge's place in the caller's order."""
 
 import dataclasses
-import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,16 +8,13 @@ import scipy.sparse
 
 from fusedmm._kernels import driver, group_by_row, reordered
 
-from .aliases import Array, DType
-from .devices import is_cupy_sparse
-from .dtypes import is_number
-from .tensors import constant_array, index_tensors, is_sparse_tensor, refuse_gradient, stored_values
+from .aliases import Array, DType, Limit
+from .dtypes import INT32, INT64
 from .threads import default_threads
 
 if TYPE_CHECKING:
     from fusedmm._planning.planner import Planner
 
-_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _INT32_MAX = 2**31 - 1
 _CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 
@@ -39,7 +34,7 @@ class Sparse:
     planner: "Planner | None" = None  # a plan's
     on_devices: dict[int, Any] | None = None  # a plan's copy on each GPU
 
-    def check(self, limit: Callable[[], int] = lambda: 1) -> None:
+    def check(self, limit: Limit = lambda: 1) -> None:
         if not driver.is_sound(self, limit):
             check_indptr(self.indptr)
             check_range(self.indices, self.shape[1], "column")
@@ -55,7 +50,7 @@ class Sparse:
             return [source.data, source.indices, source.indptr]
         return [source.data] if source.format == "dia" else []
 
-    def data_by_row(self, limit: Callable[[], int] = default_threads) -> Array:
+    def data_by_row(self, limit: Limit = default_threads) -> Array:
         if self.by_row is not None:
             return self.by_row.data
         return self.data if self.edge_ids is None else reordered(self.data, self.edge_ids, limit)
@@ -75,11 +70,11 @@ class Sparse:
         ordered_columns[self.edge_ids] = self.indices
         return ordered_rows, ordered_columns
 
-    def transposed(self, limit: Callable[[], int] = default_threads) -> "Sparse":
+    def transposed(self, limit: Limit = default_threads) -> "Sparse":
         """Of a checked matrix, with the same edge order."""
         shape = self.shape[1], self.shape[0]
         if self.edge_ids is None:
-            return _grouped(shape, self.indices, self.indptr, True, self.data, limit)
+            return grouped(shape, self.indices, self.indptr, True, self.data, limit)
         rows, columns = self.coordinates()
         return from_coordinates(shape, columns, rows, self.data, limit)
 
@@ -100,13 +95,6 @@ class Sparse:
         return scipy.sparse.coo_array((data, places), self.shape)
 
 
-class Snapshot:
-    """What the functions need to know of a plan."""
-
-    _sparse: Sparse
-    _schedule: Any
-
-
 def trusted_csr(
     data: Array, indices: Array, indptr: Array, shape: tuple[int, int]
 ) -> scipy.sparse.csr_array:
@@ -116,111 +104,27 @@ def trusted_csr(
     return result
 
 
-def checked_sparse(given: Any, name: str, limit: Callable[[], int]) -> Sparse:
-    """For code that trusts every index. Errors call the matrix by that name."""
-    try:
-        sparse = as_sparse(given, limit)
-        if not isinstance(given, Snapshot):
-            sparse.check(limit)
-    except (TypeError, ValueError) as error:
-        raise type(error)(re.sub(r"\bA\b", name, str(error))) from None
-    return sparse
-
-
-def as_sparse(A: Any, limit: Callable[[], int] = default_threads) -> Sparse:
-    if isinstance(A, Snapshot):
-        return A._sparse
-    if scipy.sparse.issparse(A):
-        return _from_scipy(A, limit)
-    if is_cupy_sparse(A):
-        return _from_scipy(A.get(), limit)
-    if is_sparse_tensor(A):
-        refuse_gradient(A, "A")
-        return from_tensor(A, constant_array(stored_values(A)), limit)
-    raise TypeError(
-        f"A is of type {type(A).__name__}; expected a SciPy sparse array or matrix, a PyTorch "
-        "sparse tensor, or a Plan"
-    )
-
-
-def from_tensor(A: Any, data: Array, limit: Callable[[], int] = default_threads) -> Sparse:
-    """The structure of a PyTorch sparse tensor, with these values."""
-    lines, columns = map(constant_array, index_tensors(A))
-    shape = A.shape[0], A.shape[1]
-    if A.is_sparse:
-        return from_coordinates(
-            shape, as_indices(lines, "A"), as_indices(columns, "A"), _data(data), limit
-        )
-    indptr, indices, data = compressed(lines, columns, data, shape[0])
-    return Sparse(shape, len(data), indptr, indices, data)
-
-
-def _from_scipy(A: Any, limit: Callable[[], int]) -> Sparse:
-    shape, layout = A.shape, A.format
-    if len(shape) != 2:
-        raise ValueError(f"A has shape {shape}; expected two dimensions")
-    if layout == "csr":
-        indptr, indices, data = compressed(A.indptr, A.indices, A.data, shape[0])
-        return Sparse(shape, len(data), indptr, indices, data, None, A)
-    if layout == "csc":
-        indptr, rows, data = compressed(A.indptr, A.indices, A.data, shape[1])
-        check_indptr(indptr)
-        sparse = _grouped(shape, rows, indptr, True, data, limit)
-    elif layout == "coo":
-        rows, columns, data = as_indices(A.row, "A.row"), as_indices(A.col, "A.col"), _data(A.data)
-        if not len(rows) == len(columns) == len(data):
-            raise ValueError(
-                f"A.row, A.col and A.data have {len(rows)}, {len(columns)} and {len(data)} "
-                "entries; expected the same number"
-            )
-        sparse = from_coordinates(shape, rows, columns, data, limit)
-    else:
-        _check_convertible(A)
-        sparse = _from_scipy(A.tocsr(), limit)
-    sparse.source = A
-    return sparse
-
-
-def compressed(indptr: Any, indices: Any, data: Any, lines: int) -> tuple[Array, Array, Array]:
-    """The arrays of a CSR or CSC matrix, with their lengths checked and spare room cut off."""
-    indptr, indices = as_indices(indptr, "A.indptr"), as_indices(indices, "A.indices")
-    data = _data(data)
-    if len(indptr) != lines + 1:
-        raise ValueError(f"A.indptr has {len(indptr)} entries; expected {lines + 1}")
-    if indptr.item(0) != 0:
-        raise ValueError(f"A.indptr starts at {indptr[0]}; expected 0")
-    nnz = indptr.item(lines)
-    if nnz == len(indices) == len(data):
-        return indptr, indices, data
-    if not 0 <= nnz <= min(len(indices), len(data)):
-        raise ValueError(
-            f"A.indptr ends at {nnz}; expected at most the {len(indices)} indices and "
-            f"{len(data)} values that A stores"
-        )
-    return indptr, indices[:nnz], data[:nnz]
-
-
 def from_coordinates(
     shape: tuple[int, int], rows: Array, columns: Array, data: Array,
-    limit: Callable[[], int] = default_threads,
+    limit: Limit = default_threads,
 ) -> Sparse:  # fmt: skip
     """Group edges by row; within a row they keep their order."""
-    return _grouped(shape, rows, columns, False, data, limit)
+    return grouped(shape, rows, columns, False, data, limit)
 
 
-def _grouped(
+def grouped(
     shape: tuple[int, int], rows: Array, columns: Array, is_compressed: bool, data: Array,
-    limit: Callable[[], int],
+    limit: Limit,
 ) -> Sparse:  # fmt: skip
     dtype = np.result_type(
-        rows, columns, _INT64 if max(len(rows), len(columns)) > _INT32_MAX else _INT32
+        rows, columns, INT64 if max(len(rows), len(columns)) > _INT32_MAX else INT32
     )
     rows, columns = np.require(rows, dtype, ["C", "A"]), np.require(columns, dtype, ["C", "A"])
-    grouped = group_by_row(shape[0], rows, columns, is_compressed, limit)
-    if grouped is None:
+    found = group_by_row(shape[0], rows, columns, is_compressed, limit)
+    if found is None:
         check_range(rows, shape[0], "row")
         raise changed_meanwhile()
-    indptr, indices, edge_ids = grouped
+    indptr, indices, edge_ids = found
     return Sparse(shape, len(data), indptr, indices, data, edge_ids)
 
 
@@ -228,32 +132,11 @@ def changed_meanwhile() -> ValueError:
     return ValueError("A was changed by another thread during the call")
 
 
-def as_indices(given: Any, name: str) -> Array:
-    array = np.asarray(given)
-    if array.ndim != 1:
-        raise ValueError(f"{name} has shape {array.shape}; expected one dimension")
-    if array.dtype not in (_INT32, _INT64):
-        if array.dtype.kind not in "iu":
-            raise TypeError(f"{name} has dtype {array.dtype}; expected int32 or int64")
-        return array.astype(_INT64)
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else array.copy()
-
-
-def _data(given: Any) -> Array:
-    array = np.asarray(given)
-    if array.ndim != 1:
-        raise ValueError(f"A.data has shape {array.shape}; expected one dimension")
-    if not is_number(array.dtype):
-        raise TypeError(f"A has dtype {array.dtype}; expected numbers")
-    return array
-
-
 def _expand(indptr: Array) -> Array:
     """The line of each entry."""
     lines = len(indptr) - 1
     return np.repeat(
-        np.arange(lines, dtype=_INT64 if lines > _INT32_MAX else _INT32), np.diff(indptr)
+        np.arange(lines, dtype=INT64 if lines > _INT32_MAX else INT32), np.diff(indptr)
     )
 
 
@@ -275,22 +158,3 @@ def check_range(indices: Array, size: int, axis: str) -> None:
                 f"A has {axis} index {lowest if lowest < 0 else highest}, which is out of range; "
                 f"expected 0 <= index < {size}"
             )
-
-
-def _check_convertible(A: Any) -> None:
-    """SciPy's compiled conversions to CSR trust these arrays."""
-    if A.format == "bsr":
-        block_rows, block_columns = A.blocksize
-        blocks = np.broadcast_to(0, len(A.data))
-        indptr, indices, _ = compressed(A.indptr, A.indices, blocks, A.shape[0] // block_rows)
-        check_indptr(indptr)
-        check_range(indices, A.shape[1] // block_columns, "block column")
-    elif A.format == "lil":
-        if len(A.rows) != A.shape[0] or list(map(len, A.rows)) != list(map(len, A.data)):
-            raise ValueError("A.rows and A.data differ in length; expected a value for each index")
-        ends = [end(row) for row in A.rows if row for end in (min, max)]
-        check_range(np.array(ends, object), A.shape[1], "column")
-    elif A.format == "dia" and (A.data.ndim != 2 or A.offsets.shape != A.data.shape[:1]):
-        raise ValueError(
-            f"A.data has shape {A.data.shape}; expected a row for each of {A.offsets.size} offsets"
-        )

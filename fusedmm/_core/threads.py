@@ -4,11 +4,11 @@ import functools
 import operator
 import os
 import time
-from collections.abc import Callable
 
 from fusedmm._kernels import driver
 
 from . import system
+from .aliases import Limit
 
 _MACHINE_CORES = os.cpu_count() or 1
 _QUOTA_LIFETIME_S = 5.0  # a quota can change, but reading it costs more than a small call
@@ -32,7 +32,7 @@ def default_threads() -> int:
     return _where_teams_work(min(driver.openmp_limit(), usable_cores()))
 
 
-def thread_limit(workers: int | None) -> Callable[[], int]:
+def thread_limit(workers: int | None) -> Limit:
     """Check `workers`. The limit comes as a function, so that small calls need not work it out."""
     if workers is None:
         return default_threads

@@ -1,13 +1,13 @@
 """reorder: a numbering of the vertices that keeps neighbours together."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fusedmm._core.aliases import Array, SciPySparse
-from fusedmm._core.sparse import Snapshot, Sparse, checked_sparse
+from fusedmm._core.aliases import Array, Limit, SciPySparse
+from fusedmm._core.conversion import Snapshot, checked_sparse
+from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import _communities, group_by_row, structure
 
@@ -68,7 +68,7 @@ def reorder(A: SciPySparse | Snapshot, *, workers: int | None = None) -> Array:
     return _order_of(_undirected(sparse, limit), limit).astype(np.int64)
 
 
-def _undirected(A: Sparse, limit: Callable[[], int]) -> Level:
+def _undirected(A: Sparse, limit: Limit) -> Level:
     def transposed(M: Sparse) -> Sparse:
         """Its rows come out sorted."""
         indptr, indices = (each.astype(np.int32, copy=False) for each in (M.indptr, M.indices))
@@ -80,7 +80,7 @@ def _undirected(A: Sparse, limit: Callable[[], int]) -> Level:
     return Level(indptr, indices, None, np.diff(indptr))
 
 
-def _by_label(labels: Array, count: int, limit: Callable[[], int]) -> Array:
+def _by_label(labels: Array, count: int, limit: Limit) -> Array:
     """A stable argsort."""
     grouped = group_by_row(count, labels, labels, False, limit)
     assert grouped is not None
@@ -94,7 +94,7 @@ def _numbered(labels: Array) -> tuple[Array, int]:
     return numbers[labels] - np.int32(1), int(numbers[-1])
 
 
-def _order_of(graph: Level, limit: Callable[[], int]) -> Array:
+def _order_of(graph: Level, limit: Limit) -> Array:
     """Order the communities, as the vertices of a smaller graph; then walk through each."""
     vertices = len(graph.volumes)
     most = _LEAST_SHRINKING * vertices

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from fusedmm._backends.cpu.codegen.requests import backward
-from fusedmm._core.aliases import Array
+from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dense import as_dense
 from fusedmm._core.pattern import MOp, Pattern, ROp, SOp, VOp
 from fusedmm._ir.call import Call
@@ -76,7 +76,7 @@ def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
 
 def any_pattern_gradients(
     graph: Graph, pattern: Pattern, G: Array, operands: tuple[Array | None, Array, Array | None],
-    wanted: list[bool], limit: Callable[[], int],
+    wanted: list[bool], limit: Limit,
 ) -> list[Array]:  # fmt: skip
     """The wanted gradients of X, Y and the values."""
     given = [

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fusedmm._core.aliases import Array, DType
+from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.sparse import Sparse
 from fusedmm._kernels import reordered, slices, structure
 
@@ -31,7 +31,7 @@ class Part:
     earlier_edges: Array | None = None
     first_columns: Array | None = None
     repeats: Array | None = None
-    arrange: Callable[[Array, Callable[[], int]], Array] | None = None  # values from CSR's order
+    arrange: Callable[[Array, Limit], Array] | None = None  # values from CSR's order
 
     @property
     def columns(self) -> slice:
@@ -42,7 +42,7 @@ class Part:
         """Must its rows be moved, or merged with those of earlier parts?"""
         return self.kernel is None and not (self.row_ids is self.earlier_edges is None)
 
-    def values_from(self, A: Sparse, dtype: DType, limit: Callable[[], int]) -> Array:
+    def values_from(self, A: Sparse, dtype: DType, limit: Limit) -> Array:
         """The plan's values in this part's order."""
         if self.arrange is not None:
             return self.arrange(A.data_by_row().astype(dtype, copy=False), limit)
@@ -57,7 +57,7 @@ def layout_key(strategy: Strategy, itemsize: int) -> tuple[object, ...]:
 
 
 def build(
-    F: Features, edge_ids: Array | None, strategy: Strategy, itemsize: int, limit: Callable[[], int]
+    F: Features, edge_ids: Array | None, strategy: Strategy, itemsize: int, limit: Limit
 ) -> list[Part]:
     height = CACHE_LINE // itemsize
     if strategy.format == "slices":
@@ -105,7 +105,7 @@ def _column_blocks(F: Features, block: int) -> list[Part]:
     return parts
 
 
-def _slices(F: Features, height: int, limit: Callable[[], int]) -> Part:
+def _slices(F: Features, height: int, limit: Limit) -> Part:
     built = slices.Slices(F.indptr, F.indices, height, limit)
     part = _part_of(built, F, "SLICES")
     part.row_ids, part.first_columns = built.row_ids, built.first_columns

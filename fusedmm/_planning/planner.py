@@ -2,11 +2,10 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from fusedmm._backends.cpu.written import Written
-from fusedmm._core.aliases import Array
+from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import FLOAT32, FLOAT64
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
@@ -44,7 +43,7 @@ class Structure:
         """The same, for layouts that may be thrown away."""
         return Structure(self.features, self.edge_ids)
 
-    def layout(self, strategy: Strategy, work: Work, limit: Callable[[], int]) -> Layout:
+    def layout(self, strategy: Strategy, work: Work, limit: Limit) -> Layout:
         key = layouts.layout_key(strategy, work.itemsize)
         if key not in self.built:
             parts = layouts.build(self.features, self.edge_ids, strategy, work.itemsize, limit)
@@ -94,7 +93,7 @@ class Planner:
         return self.mappings.setdefault((gpu, work), given if type(given) is Mapping else Mapping())
 
     def layout_for(
-        self, work: Work, limit: Callable[[], int], schedule: Schedule | None = None
+        self, work: Work, limit: Limit, schedule: Schedule | None = None
     ) -> Layout | None:
         """None for the plain kernel. A call's schedule stands in for the plan's."""
         key = work, schedule
@@ -107,9 +106,7 @@ class Planner:
             self.seconds[work] = time.perf_counter() - start
             return self.layouts.setdefault(key, layout)
 
-    def with_values(
-        self, part: Part, A: Sparse, work: Work, limit: Callable[[], int]
-    ) -> tuple[Part, Array]:
+    def with_values(self, part: Part, A: Sparse, work: Work, limit: Limit) -> tuple[Part, Array]:
         """The plan's own values in the order that the part is walked, and the part to read them."""
         key = part, work.dtype
         if key not in self._values:

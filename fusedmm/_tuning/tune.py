@@ -12,9 +12,9 @@ import numpy as np
 from fusedmm._api.plan import Plan, plan
 from fusedmm._backends.cpu.written import NO_PROBLEM, Outcome
 from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
 from fusedmm._core.devices import gpu_operands
-from fusedmm._core.sparse import Snapshot
 from fusedmm._planning import records
 from fusedmm._planning.planner import Planner
 

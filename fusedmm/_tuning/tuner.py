@@ -11,9 +11,10 @@ import scipy.sparse
 
 from fusedmm._backends.cpu.written import Problem, Scout
 from fusedmm._core.aliases import Array
+from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.schedule import Schedule
-from fusedmm._core.sparse import Sparse, as_sparse
+from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._core.timing import Contender, race
 from fusedmm._kernels import driver, kernels_for

@@ -1,13 +1,12 @@
 """Tensors as arrays and back, sharing their memory, and what else every operator needs."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn, overload
 
 import torch
 from torch import Tensor
 
 from fusedmm._core import devices
-from fusedmm._core.aliases import Array
+from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import BFLOAT16_BITS
 from fusedmm._core.tensors import check_device
 from fusedmm._core.threads import thread_limit
@@ -51,7 +50,7 @@ def tensor(result: Array) -> Tensor:
     return torch.from_numpy(result)
 
 
-def threads() -> Callable[[], int]:
+def threads() -> Limit:
     return driver.CallersTeam(thread_limit(torch.get_num_threads()))
 
 

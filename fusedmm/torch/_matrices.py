@@ -12,7 +12,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fusedmm._api.plan import Plan
 from fusedmm._core.aliases import Array
-from fusedmm._core.sparse import as_sparse, from_coordinates, from_tensor
+from fusedmm._core.conversion import as_sparse, from_tensor
+from fusedmm._core.sparse import from_coordinates
 from fusedmm._core.tensors import (
     check_device,
     constant_array,

@@ -5,13 +5,12 @@ one over its transpose what belongs to the columns, so no two threads add into t
 Gradients that are not wanted come back as None.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fusedmm._api.attention import Attention
-from fusedmm._core.aliases import Array, DType
+from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dense import heads_of
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.pattern import DOT, SPMM_PATTERNS, Pattern, VOp
@@ -21,7 +20,6 @@ from fusedmm._planning.state import Graph
 
 from .launch import Extras, Score, launch
 
-Limit = Callable[[], int]
 _SUM = SPMM_PATTERNS["sum"]
 
 

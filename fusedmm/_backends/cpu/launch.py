@@ -2,12 +2,12 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from fusedmm._core.aliases import Array, DType
+from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dtypes import FLOAT32, name_of, real_dtype, result_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, ROp
 from fusedmm._core.sparse import Sparse, changed_meanwhile
@@ -139,7 +139,7 @@ class _Call:
                 operands = x, y[part.columns], self.values, self.heads, self.element, out, more
                 yield _Call(part.kernel or self.kernel, self.pattern, *operands), part
 
-    def run_written(self, A: Sparse, limit: Callable[[], int]) -> bool:
+    def run_written(self, A: Sparse, limit: Limit) -> bool:
         """Return whether a kernel was written for this call."""
         assert A.planner is not None
         x, y, element, written = self.x, self.y, self.element, A.planner.written
@@ -152,7 +152,7 @@ class _Call:
         return kernel is not None
 
     def run(
-        self, A: Sparse | Part, limit: Callable[[], int], indices_copy: Array | None,
+        self, A: Sparse | Part, limit: Limit, indices_copy: Array | None,
         prefetch: int | None = None, repeats: driver.Repeats | None = None,
     ) -> bool:  # fmt: skip
         kernels = kernels_for(self.element)
@@ -177,7 +177,7 @@ def launch(
     heads: int,
     element: DType,
     out: Array | None,
-    thread_limit: Callable[[], int],
+    thread_limit: Limit,
     indices_copy: Array | None = None,
     extras: Extras | None = None,
 ) -> None:

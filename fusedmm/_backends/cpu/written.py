@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm import _kernels
-from fusedmm._core.aliases import Array, DType
+from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._core.sparse import Sparse, trusted_csr
 from fusedmm._planning.features import CACHE_LINE, structure_digest
@@ -135,21 +135,21 @@ class Converted:
         self._address = ctypes.addressof(self._layout)
 
     def run(
-        self, X: Array, Y: Array, out: Array, limit: Callable[[], int], memory: Array | None = None
+        self, X: Array, Y: Array, out: Array, limit: Limit, memory: Array | None = None
     ) -> None:
         _kernels.driver.run_written(
             self._entry, self._address, self.tasks, X, Y, out, self.shared_bytes,
             self.scratch_bytes, limit, memory,
         )  # fmt: skip
 
-    def fill(self, X: Array, Y: Array, out: Array, limit: Callable[[], int]) -> None:
+    def fill(self, X: Array, Y: Array, out: Array, limit: Limit) -> None:
         is_plain = out.flags.c_contiguous and _kernels.driver.starts_a_line(out)
         target, y = out if is_plain else aligned(out.shape, out.dtype), np.ascontiguousarray(Y)
         self.run(y if X is Y else np.ascontiguousarray(X), y, target, limit)
         if target is not out:
             out[...] = target
 
-    def product(self, B: Sparse, limit: Callable[[], int]) -> scipy.sparse.csr_array:
+    def product(self, B: Sparse, limit: Limit) -> scipy.sparse.csr_array:
         (indptr, indices), dtype = self.arrays[-2:], self.arrays[0].dtype
         values, b = (
             aligned(indices.shape, dtype),

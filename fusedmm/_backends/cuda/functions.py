@@ -9,12 +9,12 @@ from fusedmm._api.edge_functions import as_reduction, with_sides
 from fusedmm._backends.cpu.codegen.requests import Request
 from fusedmm._backends.cpu.launch import Score
 from fusedmm._backends.cpu.written import Problem
+from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dense import as_number, overlaps_itself
 from fusedmm._core.devices import DeviceArray
 from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, as_pattern, spmm_pattern
 from fusedmm._core.schedule import as_schedule
-from fusedmm._core.sparse import as_sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._ir.call import Call
 from fusedmm._ir.expression import COLUMN, EDGE, ROW

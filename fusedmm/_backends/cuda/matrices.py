@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fusedmm._core.conversion import checked_sparse
 from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
-from fusedmm._core.sparse import Sparse, check_indptr, check_range, checked_sparse
+from fusedmm._core.sparse import Sparse, check_indptr, check_range
 from fusedmm._core.tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
 from fusedmm._core.threads import default_threads
 from fusedmm._planning.planner import Planner

@@ -8,9 +8,9 @@ import numpy as np
 from fusedmm._api.spgemm import product_shape
 from fusedmm._backends.cpu.written import Problem
 from fusedmm._core.aliases import DType
+from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dense import as_count, check_flag
 from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half
-from fusedmm._core.sparse import as_sparse
 from fusedmm._planning.strategies import Work
 
 from . import cusparse, mapping

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_count, as_number
-from fusedmm._core.sparse import Snapshot, Sparse, as_sparse
+from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 
 from .packing import pack_components

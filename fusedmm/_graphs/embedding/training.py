@@ -2,12 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fusedmm._core.aliases import Array
+from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.sparse import Sparse, changed_meanwhile
@@ -32,9 +31,7 @@ class Settings:
     repulsion: float = 1  # the weight of each negative
 
 
-def train(
-    A: Sparse, settings: Settings, rng: Any, progress: bool, limit: Callable[[], int]
-) -> Array:
+def train(A: Sparse, settings: Settings, rng: Any, progress: bool, limit: Limit) -> Array:
     """`A` is square and checked."""
     try:
         generator = np.random.default_rng(rng)

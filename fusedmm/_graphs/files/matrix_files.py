@@ -14,7 +14,7 @@ import scipy.io
 import scipy.sparse
 
 from fusedmm._core import system
-from fusedmm._core.sparse import as_sparse
+from fusedmm._core.conversion import as_sparse
 
 _BYTES_PER_NODE = 100  # mostly its label, as a str
 _BYTES_PER_ENTRY = 32

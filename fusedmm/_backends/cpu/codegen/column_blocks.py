@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fusedmm._core.aliases import Array
+from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import name_of
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
@@ -16,12 +16,10 @@ from fusedmm._planning.planner import Layout, Planner, Structure
 from fusedmm._planning.state import Graph
 from fusedmm._planning.strategies import Work, family_of
 
-LayOut = Callable[[Pass, Callable[[], int]], Layout | None]
+LayOut = Callable[[Pass, Limit], Layout | None]
 
 
-def _layout(
-    planner: Planner, schedule: Schedule | None, work: Pass, limit: Callable[[], int]
-) -> Layout | None:
+def _layout(planner: Planner, schedule: Schedule | None, work: Pass, limit: Limit) -> Layout | None:
     how = work.results[0].how
     family = {"edges": "dots", "softmax": "attention"}.get(how)
     width = sum(leaf.size for leaf in work.inputs if leaf.side == COLUMN)
@@ -38,9 +36,7 @@ def layouts_of(A: Sparse, schedule: Schedule | None) -> LayOut | None:
     return None if planner is None else functools.partial(_layout, planner, schedule)
 
 
-def run(
-    work: Pass, layout: Layout, stages: int, arrays: list[Array], limit: Callable[[], int]
-) -> Array | None:
+def run(work: Pass, layout: Layout, stages: int, arrays: list[Array], limit: Limit) -> Array | None:
     """Return no totals, or None if an index is out of range."""
     kernels, (result,) = kernels_for(work.element), work.results
     notes = None

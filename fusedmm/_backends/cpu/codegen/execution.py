@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fusedmm._backends.cpu.launch import deliver, plain_rows, writable
-from fusedmm._core.aliases import Array
+from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._ir import blockwise
@@ -21,8 +21,6 @@ from . import column_blocks, compiler, library
 from .column_blocks import LayOut
 from .target import Target
 from .tiling import Tile, tiles_of
-
-Limit = Callable[[], int]
 
 
 def _each_of(count: int, chosen: Array | None) -> Sparse:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusedmm._backends.cpu.launch import plain_rows
-from fusedmm._core.aliases import Array, DType
+from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
@@ -20,7 +20,7 @@ from fusedmm._kernels import driver
 
 from .column_blocks import layouts_of
 from .compiler import CompilerError
-from .execution import Executable, Limit
+from .execution import Executable
 from .lowering import lower_products
 from .target import Target
 
