@@ -10,8 +10,10 @@ from typing import Any
 import families
 import numpy as np
 import scipy.optimize
+from plans import forced, only_choice
 
 import fusedmm as fm
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._bench.inputs import random_inputs
 from fusedmm._core.timing import Contender
 from fusedmm._planning import model
@@ -47,11 +49,11 @@ def measure(name: str, A: Any) -> Timings:
         dtype = np.float64 if width == 1 else np.float32
         P, X, Y = fm.plan(inputs.A.astype(dtype)), inputs.X, inputs.Y.astype(dtype, copy=False)
         for kernel, call in list(CALLS.items())[: 1 if width == 1 else None]:
-            plain = P._forced(PLAIN)
+            plain = forced(P, PLAIN)
             call(plain, X, Y)
-            ((work, _),) = plain._planner.layouts
-            strategies = model.candidates(work, P._planner.structure.features)
-            calls = {s: functools.partial(call, P._forced(s), X, Y) for s in strategies}
+            work, _ = only_choice(plain)
+            strategies = CPU.candidates(work, P._state.structure.features)
+            calls = {s: functools.partial(call, forced(P, s), X, Y) for s in strategies}
             found = {"strategies": strategies, "seconds": time_in_turns(calls)}
             timings.append({"matrix": name, "kernel": kernel, "work": work, **found})
     return timings
@@ -100,7 +102,7 @@ def main() -> None:
         timings += measure(name, matrices[name])
         path.write_text(json.dumps(timings), encoding="utf-8")
     plans = {name: fm.plan(random_inputs(A, 1).A) for name, A in matrices.items()}
-    features = {name: P._planner.structure.features for name, P in plans.items()}
+    features = {name: P._state.structure.features for name, P in plans.items()}
     fitted = [timing for timing in timings if timing["matrix"] in families.FITTED]
     for group in model.NANOSECONDS:
         own = [timing for timing in fitted if model.cost_group(Work(*timing["work"])) == group]

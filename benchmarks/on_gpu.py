@@ -19,9 +19,10 @@ import layers
 import numpy as np
 import suite
 import torch
+from plans import forced
 
 import fusedmm as fm
-from fusedmm._backends.cuda import cusparse, mapping, matrices
+from fusedmm._backends.cuda import candidates, cusparse, matrices
 from fusedmm._backends.cuda.device import Caller, cupy
 from fusedmm._backends.cuda.tuning import EventTimer
 from fusedmm._bench.inputs import random_inputs
@@ -57,13 +58,13 @@ def product(A: Any, X: np.ndarray) -> Case:
     """`tuned` may be cuSPARSE itself; `own` is the best of our kernels, and `untuned` the usual."""
     x, start = cupy.asarray(X), time.perf_counter()
     tuned = fm.tune(fm.spmm, A, x, budget=5)
-    tuning_seconds, (record,) = time.perf_counter() - start, tuned._planner.records.values()
+    tuning_seconds, (record,) = time.perf_counter() - start, tuned._state.choices.records.values()
     trials = sorted((t for t in record.trials if t.seconds), key=lambda trial: trial.seconds)
     own = next(trial.strategy for trial in trials if not trial.strategy.cusparse)
-    plans = {"tuned": tuned, "own": tuned._forced(own), "untuned": tuned._forced(Mapping())}
+    plans = {"tuned": tuned, "own": forced(tuned, own), "untuned": forced(tuned, Mapping())}
     calls = {name: functools.partial(fm.spmm, P, x) for name, P in plans.items()}
     caller = Caller([x])
-    on_gpu = matrices.copy_of(caller, tuned._sparse)
+    on_gpu = matrices.copy_of(caller, tuned._state)
 
     def by_cusparse(algorithm: int) -> Any:
         out = caller.empty((A.shape[0], *X.shape[1:]), X.dtype)
@@ -184,7 +185,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("statuses", nargs="*", metavar="CHECK=STATUS", help="to record as well")
     options = parser.parse_args(arguments)
     report = {
-        "gpu": mapping.hardware(0),
+        "gpu": candidates.hardware(0),
         "exit_statuses": dict(each.split("=") for each in options.statuses),
         "has_real_matrices": bool(os.environ.get("FUSEDMM_DATA")),
     }

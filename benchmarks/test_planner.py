@@ -12,14 +12,15 @@ import suite
 from graphblas_peer import from_graphblas, graphblas_calls
 from mkl_prepared import prepared_product
 from plain_loop import plain_product
+from plans import forced, only_choice
 
 import fusedmm as fm
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._bench.inputs import random_inputs
 from fusedmm._bench.peers import start_mkl
 from fusedmm._bench.works import check_agreement
 from fusedmm._core.conversion import as_sparse
 from fusedmm._core.timing import race as medians
-from fusedmm._planning import model
 
 
 @pytest.fixture(autouse=True)
@@ -43,11 +44,6 @@ def seconds_of(call):
     return time.perf_counter() - start
 
 
-def strategy_of(P):
-    (layout,) = P._planner.layouts.values()
-    return str(layout.strategy) if layout else "plain CSR"
-
-
 def race_tuned(race, benchmark, work, case, fn, A, args, peers):
     """The tuned plan's call is ours. The cost of planning is `plan` and its first call's extra."""
     plans = []
@@ -58,8 +54,8 @@ def race_tuned(race, benchmark, work, case, fn, A, args, peers):
         theirs = from_graphblas(call()) if name == "GraphBLAS" else call()
         check_agreement(work, name, fn(tuned, *args), theirs)
     race(work, case, lambda: fn(tuned, *args), others, turns=9)
-    planning = copying + sum(planned._planner.seconds.values())
-    benchmark.extra_info.update(planning=planning, tuned=strategy_of(tuned))
+    planning = copying + sum(planned._state.seconds.values())
+    benchmark.extra_info.update(planning=planning, tuned=str(only_choice(tuned)[1]))
 
 
 @pytest.mark.parametrize("width", suite.WIDTHS)
@@ -131,10 +127,10 @@ def test_each_strategy(benchmark, case):
     dtype = np.float64 if width == "1" else np.float32
     P, X = fm.plan(inputs.A.astype(dtype)), inputs.Y.astype(dtype)
     fm.spmm(P, X)
-    ((work, _),), F = P._planner.layouts, P._planner.structure.features
-    plain, *others = model.candidates(work, F)
+    work, F = only_choice(P)[0], P._state.structure.features
+    plain, *others = CPU.candidates(work, F)
     others += [plain._replace(prefetch=distance) for distance in (0, 12, 48) if width != "1"]
-    calls = {each: functools.partial(fm.spmm, P._forced(each), X) for each in (plain, *others)}
+    calls = {each: functools.partial(fm.spmm, forced(P, each), X) for each in (plain, *others)}
     seconds = benchmark.pedantic(medians, (calls,))
     gains = {kind_of(s): seconds[plain] / seconds[s] for s in sorted(others, key=seconds.get)[::-1]}
     benchmark.extra_info.update(work="strategies", case=case, gains=gains)

@@ -13,6 +13,8 @@ import reference
 import scipy.sparse as sp
 
 import fusedmm as fm
+from fusedmm._api.plan import plan_on, state_of
+from fusedmm._planning.choosing import Choices
 
 BFLOAT16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float64, np.float16, BFLOAT16]
@@ -49,6 +51,16 @@ for _name, _stages in {
 
 each_kernel = pytest.mark.parametrize("kernel", KERNELS)
 each_kernel_with_out = pytest.mark.parametrize("kernel", [k for k in KERNELS if k != "sddmm"])
+
+
+def forced(A, choice):
+    """A plan that uses this strategy or mapping wherever it applies, with layouts of its own."""
+    return plan_on(state_of(fm.plan(A)).with_choices(Choices(forced=choice), is_trial=True))
+
+
+def chosen(P):
+    """For each kind of call that the plan has met."""
+    return list(state_of(P).chosen.values())
 
 
 def run(kernel, *operands, **options):

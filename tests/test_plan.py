@@ -150,7 +150,8 @@ def test_a_plan_pickled_in_format_1_opens():
 def test_a_plan_pickled_in_format_2_opens_with_its_schedule():
     P = pickle.loads((Path(__file__).parent / "stored" / "plan-v2.pickle").read_bytes())
     np.testing.assert_equal(reference.edges(P.tocoo()), ([1, 0, 1, 1], [2, 1, 0, 2], [1, 2, 0, 4]))
-    assert P._schedule == P.T._schedule == fm.Schedule(feature_tile=16, column_block=2)
+    assert P._state.choices.schedule == fm.Schedule(feature_tile=16, column_block=2)
+    assert P.T._state.choices.schedule == P._state.choices.schedule
 
 
 @pytest.mark.parametrize(

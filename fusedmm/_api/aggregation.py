@@ -16,6 +16,7 @@ from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import driver, kernels_for
+from fusedmm._planning.state import PlanState
 
 _SUM = SPMM_PATTERNS["sum"]
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
@@ -131,8 +132,8 @@ def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
     """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
     if type(A) in _CSR_TYPES:
         return driver.csr_product(A, X, kernels_for, limit)
-    if isinstance(A, Snapshot) and A._sparse.planner is not None:
-        return A._sparse.planner.repeats(X, limit)
+    if isinstance(A, Snapshot) and isinstance(state := as_sparse(A), PlanState):
+        return state.repeats(X, limit)
     return None
 
 

@@ -16,6 +16,7 @@ from fusedmm._ir.call import MARKS, Call
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED
 from fusedmm._ir.passes import ROW_REDUCTIONS
 from fusedmm._kernels import driver
+from fusedmm._planning.state import PlanState
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +57,8 @@ def with_sides(operands: Sequence[object]) -> list[tuple[int, object]]:
 
 
 def feature_tile_for(A: object, schedule: object) -> int:
-    chosen = as_schedule(schedule, A._schedule if isinstance(A, Snapshot) else None)
+    state = as_sparse(A) if isinstance(A, Snapshot) else None
+    chosen = as_schedule(schedule, state.choices.schedule if isinstance(state, PlanState) else None)
     return (chosen.feature_tile or 0) if chosen else 0
 
 

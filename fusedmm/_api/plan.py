@@ -1,6 +1,5 @@
 """Plans: validated snapshots of a sparse matrix."""
 
-import dataclasses
 import weakref
 from typing import Any, cast
 
@@ -9,24 +8,19 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
-from fusedmm._backends.cpu.written import Outcomes, Written
 from fusedmm._core.aliases import Array, SciPySparse
-from fusedmm._core.conversion import Snapshot, as_indices, as_sparse, compressed
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
 from fusedmm._core.schedule import Schedule, as_schedule
-from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
-from fusedmm._planning import records
-from fusedmm._planning.planner import Planner, Structure
-from fusedmm._planning.state import Graph
-from fusedmm._planning.strategies import Choice
+from fusedmm._planning import pickling
+from fusedmm._planning.choosing import Choices
+from fusedmm._planning.state import PlanState
 
 from . import report
 from .aggregation import spmm
 from .spgemm import spgemm
-
-_PICKLE_VERSION = 2  # 1 had no schedule and no tuning
 
 
 def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Plan":
@@ -64,7 +58,8 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     given = A if isinstance(A, Plan) else Plan(A)
     if chosen is None:
         return given
-    return given._with(Planner(given._planner.structure, chosen, given._planner.records))
+    state = state_of(given)
+    return plan_on(state.with_choices(Choices(chosen, state.choices.records)))
 
 
 class Plan(Snapshot, LinearOperator):
@@ -81,31 +76,15 @@ class Plan(Snapshot, LinearOperator):
         That of the stored values.
     """
 
+    _state: PlanState
+
     def __init__(self, A: SciPySparse | Snapshot) -> None:
-        self._adopt(Graph.copy_of(as_sparse(A)))
+        self._adopt(PlanState.copy_of(as_sparse(A)))
 
-    @staticmethod
-    def _of(graph: Graph) -> "Plan":
-        return object.__new__(Plan)._adopt(graph)
-
-    def _with(self, planner: Planner) -> "Plan":
-        return Plan._of(self._graph.with_planner(planner))
-
-    def _with_written(self, outcomes: Outcomes) -> "Plan":
-        planner = self._planner.for_other_values()
-        planner.written = Written(outcomes)
-        return self._with(planner)
-
-    def _forced(self, strategy: Choice) -> "Plan":
-        """A plan that uses this strategy wherever it applies, with layouts of its own."""
-        return self._with(Planner(self._planner.structure.apart(), forced=strategy))
-
-    def _adopt(self, graph: Graph) -> "Plan":
-        sparse = graph.sparse
-        sparse.planner = self._planner = sparse.planner or Planner(Structure.of(sparse))
-        LinearOperator.__init__(self, sparse.data.dtype, sparse.shape)  # type: ignore[call-arg]
-        self._graph, self._sparse, self._schedule = graph, sparse, self._planner.schedule
-        self._handle = graph.new_handle()  # made now, as torch.compile could not make it later
+    def _adopt(self, state: PlanState) -> "Plan":
+        LinearOperator.__init__(self, state.data.dtype, state.shape)  # type: ignore[call-arg]
+        self._state = state
+        self._handle = state.new_handle()  # made now, as torch.compile could not make it later
         self._transposed: Plan | None = None
         self._transposed_from: weakref.ref[Plan] | None = None  # weak: a cycle would hold memory
         return self
@@ -113,12 +92,12 @@ class Plan(Snapshot, LinearOperator):
     @property
     def nnz(self) -> int:
         """The number of edges, explicit zeros and duplicates included."""
-        return self._sparse.nnz
+        return self._state.nnz
 
     @property
     def data(self) -> Array:
         """The stored values in edge order, read-only."""
-        return self._sparse.data.view()  # or setting its shape would reach the plan
+        return self._state.data.view()  # or setting its shape would reach the plan
 
     @property
     def T(self) -> "Plan":  # type: ignore[override]
@@ -127,18 +106,18 @@ class Plan(Snapshot, LinearOperator):
         if original is not None:
             return original
         if self._transposed is None:
-            transposed = Plan._of(self._graph.transposed())
+            transposed = plan_on(self._state.transposed())
             transposed._transposed_from = weakref.ref(self)
             self._transposed = transposed
         return self._transposed
 
     def tocoo(self) -> scipy.sparse.coo_array:
         """A new COO array with the edges in edge order."""
-        return scipy.sparse.coo_array((self.data.copy(), self._sparse.coordinates()), self.shape)
+        return scipy.sparse.coo_array((self.data.copy(), self._state.coordinates()), self.shape)
 
     def tocsr(self) -> scipy.sparse.csr_array:
         """A new CSR array. Duplicates are kept, and each row's edges stay in edge order."""
-        sparse = self._sparse
+        sparse = self._state
         arrays = sparse.data_by_row(), sparse.indices, sparse.indptr
         return scipy.sparse.csr_array(arrays, self.shape, copy=True)
 
@@ -157,7 +136,7 @@ class Plan(Snapshot, LinearOperator):
         values = as_dense(w, "w")
         if values.shape != (self.nnz,):
             raise ValueError(f"w has shape {values.shape}; expected ({self.nnz},), one per edge")
-        return Plan._of(self._graph.with_values(values))
+        return plan_on(self._state.with_values(values))
 
     def explain(self) -> str:
         """Describe the matrix, and each kind of call that the plan has met or was tuned for.
@@ -166,10 +145,10 @@ class Plan(Snapshot, LinearOperator):
         the number of calls after which building its layout has paid. After a search by an agent, it
         says how that ended, and shows the winner's source.
         """
-        return report.explanation(self._sparse, self._planner)
+        return report.explanation(self._state)
 
     def __matmul__(self, other: Any) -> Any:
-        if (product := self._planner.repeats(other, default_threads)) is not None:
+        if (product := self._state.repeats(other, default_threads)) is not None:
             return product
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
@@ -188,7 +167,7 @@ class Plan(Snapshot, LinearOperator):
     def matvec(self, x: Any) -> Any:
         """``P @ x`` for `x` of shape (n,) or (n, 1). The solvers call this."""
         is_vector = type(x) is np.ndarray and x.ndim == 1
-        product = self._planner.repeats(x, default_threads) if is_vector else None
+        product = self._state.repeats(x, default_threads) if is_vector else None
         return super().matvec(x) if product is None else product
 
     def _matvec(self, x: Array) -> Array:
@@ -201,46 +180,23 @@ class Plan(Snapshot, LinearOperator):
         return self.T.with_values(self.data.conj()) if self.dtype.kind == "c" else self.T
 
     def __getstate__(self) -> dict[str, Any]:
-        sparse = self._sparse
-        return {
-            "version": _PICKLE_VERSION,
-            "shape": (int(sparse.shape[0]), int(sparse.shape[1])),
-            "indptr": sparse.indptr,
-            "indices": sparse.indices,
-            "edge_ids": sparse.edge_ids,
-            "data": sparse.data,
-            "schedule": self._schedule and dataclasses.asdict(self._schedule),
-            "tuned": records.as_plain(self._planner.records),
-            "written": records.outcomes_as_plain(self._planner.written.outcomes),
-        }
+        return pickling.as_plain(self._state)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") not in range(1, _PICKLE_VERSION + 1):
-            raise ValueError(
-                f"the pickled plan has format version {state.get('version')!r}; this release reads "
-                f"up to version {_PICKLE_VERSION}, so upgrade fusedmm"
-            )
-        shape, edge_ids = state["shape"], state["edge_ids"]
-        indptr, indices, data = compressed(
-            state["indptr"], state["indices"], state["data"], shape[0]
-        )
-        if edge_ids is not None:
-            edge_ids = as_indices(edge_ids, "the edge order")
-            _check_permutation(edge_ids, len(data))
-        graph = Graph.copy_of(Sparse(shape, len(data), indptr, indices, data, edge_ids))
-        schedule = Schedule(**state["schedule"]) if state.get("schedule") else None
-        tuned = records.from_plain(state.get("tuned", []))
-        planner = Planner(Structure.of(graph.sparse), schedule, tuned)
-        planner.written = Written(records.outcomes_from_plain(state.get("written", [])))
-        self._adopt(graph.with_planner(planner))
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        self._adopt(pickling.from_plain(stored))
+
+
+def plan_on(state: PlanState) -> Plan:
+    return object.__new__(Plan)._adopt(state)
+
+
+def state_of(plan: Plan) -> PlanState:
+    return plan._state
+
+
+def handle_of(plan: Plan) -> Array:
+    return plan._handle
 
 
 def _is_sparse(given: object) -> bool:
     return scipy.sparse.issparse(given) or is_cupy_sparse(given)
-
-
-def _check_permutation(edge_ids: Array, nnz: int) -> None:
-    seen = np.zeros(nnz, bool)
-    seen[edge_ids[(edge_ids >= 0) & (edge_ids < nnz)]] = True
-    if len(edge_ids) != nnz or not seen.all():
-        raise ValueError("the pickled plan is damaged: its edge order is not a permutation")

@@ -8,12 +8,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fusedmm import _kernels
-from fusedmm._backends.cpu.written import FIRST_LINE, Outcome, Problem
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
 from fusedmm._planning import model, records
+from fusedmm._planning.choosing import choose
 from fusedmm._planning.features import Features
-from fusedmm._planning.planner import Planner
+from fusedmm._planning.outcomes import FIRST_LINE, Outcome, Problem
+from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import PLAIN, Mapping, Record, Strategy, Work
 
 
@@ -45,19 +47,22 @@ def _feature_lines(A: Sparse, F: Features) -> Iterator[tuple[str, str]]:
     yield "caches", f"{own >> 10:,} KiB for each core, {shared >> 10:,} KiB shared"
 
 
-def known_works(planner: Planner) -> list[tuple[Work, Schedule | None]]:
-    tuned = [(work, None) for hardware, work in planner.records if hardware == model.hardware()]
-    return list(dict.fromkeys([*tuned, *planner.layouts]))
+def known_works(state: PlanState) -> list[tuple[Work, Schedule | None]]:
+    tuned = [
+        (work, None) for hardware, work in state.choices.records if hardware == model.hardware()
+    ]
+    met = [(work, schedule) for gpu, work, schedule in state.chosen if gpu is None]
+    return list(dict.fromkeys([*tuned, *met]))
 
 
-def candidates_of(planner: Planner, work: Work, schedule: Schedule | None) -> list[Candidate]:
+def candidates_of(state: PlanState, work: Work, schedule: Schedule | None) -> list[Candidate]:
     F, record, schedule = (
-        planner.structure.features,
-        planner.record_for(work),
-        schedule or planner.schedule,
+        state.structure.features,
+        state.choices.record_for(CPU, work),
+        schedule or state.choices.schedule,
     )
     trials = {cast(Strategy, t.strategy): t.seconds for t in record.trials} if record else {}
-    chosen = planner.strategy_for(work, schedule)
+    chosen = cast(Strategy, choose(state.choices, CPU, work, F, schedule))
     return [
         Candidate(
             strategy,
@@ -66,7 +71,7 @@ def candidates_of(planner: Planner, work: Work, schedule: Schedule | None) -> li
             strategy == chosen,
             strategy in trials and trials[strategy] is None,
         )
-        for strategy in dict.fromkeys([*model.candidates(work, F, schedule), *trials, chosen])
+        for strategy in dict.fromkeys([*CPU.candidates(work, F, schedule), *trials, chosen])
     ]
 
 
@@ -76,21 +81,21 @@ def milliseconds(seconds: float | None) -> str:
     return f"{seconds * 1e3:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
 
 
-def _pay_off(planner: Planner, work: Work, plain: Candidate, chosen: Candidate) -> str:
-    record = planner.record_for(work)
+def _pay_off(state: PlanState, work: Work, plain: Candidate, chosen: Candidate) -> str:
+    record = state.choices.record_for(CPU, work)
     if record and plain.measured and chosen.measured:
         cost = next(trial.building for trial in record.trials if trial.strategy == chosen.strategy)
         saved, source = plain.measured - chosen.measured, "measured"
     else:
-        cost, source = planner.seconds.get(work, 0), "predicted"
+        cost, source = state.seconds.get(work, 0), "predicted"
         saved = (plain.predicted or 0) - (chosen.predicted or 0)
     calls = max(math.ceil(cost / saved), 1) if saved > 0 else 0
     verdict = f"pays after {calls:,} call{'s' * (calls > 1)}" if calls else "never pays"
     return f"planning took {milliseconds(cost)} and {verdict}, by the {source} times"
 
 
-def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iterator[str]:
-    candidates = candidates_of(planner, work, schedule)
+def _work_lines(state: PlanState, work: Work, schedule: Schedule | None) -> Iterator[str]:
+    candidates = candidates_of(state, work, schedule)
     width = max(len(str(work)), *(len(str(each.strategy)) + 2 for each in candidates))
     yield f"\n{work!s:<{width}}{'predicted':>13}{'measured':>13}"
     for each in candidates:
@@ -101,7 +106,7 @@ def _work_lines(planner: Planner, work: Work, schedule: Schedule | None) -> Iter
     if chosen.strategy in (PLAIN, candidates[0].strategy):
         yield f"chose {chosen.strategy}"
     else:
-        yield f"chose {chosen.strategy}: {_pay_off(planner, work, candidates[0], chosen)}"
+        yield f"chose {chosen.strategy}: {_pay_off(state, work, candidates[0], chosen)}"
 
 
 def _gpu_lines(gpu: str, work: Work, record: Record) -> Iterator[str]:
@@ -112,25 +117,25 @@ def _gpu_lines(gpu: str, work: Work, record: Record) -> Iterator[str]:
 
 
 def _search_lines(
-    planner: Planner, hardware: str, problem: Problem, outcome: Outcome
+    state: PlanState, hardware: str, problem: Problem, outcome: Outcome
 ) -> Iterator[str]:
     yield f"\nthe agent's search for {problem}, on {hardware}"
     yield outcome.reason
     if outcome.source:
-        key = records.winner_key(planner.structure.features, problem, hardware)
+        key = records.winner_key(state.structure.features, problem, hardware)
         yield f"its transcript is cached in {records.WINNERS_FOLDER}/{key}.json\n"
         yield textwrap.indent(outcome.source.partition(FIRST_LINE)[2].rstrip(), "    ")
 
 
-def explanation(A: Sparse, planner: Planner) -> str:
-    lines = [f"{name:<17}{text}" for name, text in _feature_lines(A, planner.structure.features)]
-    works = known_works(planner)
+def explanation(state: PlanState) -> str:
+    lines = [f"{name:<17}{text}" for name, text in _feature_lines(state, state.structure.features)]
+    works = known_works(state)
     for work, schedule in works:
-        lines += _work_lines(planner, work, schedule)
+        lines += _work_lines(state, work, schedule)
     if not works:
         lines.append(f"{'layout':<17}plain CSR, until a call needs one")
-    for (gpu, work), record in planner.records.items():
+    for (gpu, work), record in state.choices.records.items():
         lines += _gpu_lines(gpu, work, record) if isinstance(record.choice, Mapping) else ()
-    for (hardware, problem), outcome in planner.written.outcomes.items():
-        lines += _search_lines(planner, hardware, problem, outcome)
+    for (hardware, problem), outcome in state.choices.outcomes.items():
+        lines += _search_lines(state, hardware, problem, outcome)
     return "\n".join(lines)

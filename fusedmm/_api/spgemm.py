@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import scipy.sparse
 
-from fusedmm._backends.cpu.written import Problem
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core import system
 from fusedmm._core.aliases import Array, DType, Limit, SciPySparse
 from fusedmm._core.conversion import Snapshot, checked_sparse
@@ -16,7 +16,7 @@ from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
 from fusedmm._core.sparse import Sparse, trusted_csr
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import Multiplication
-from fusedmm._planning.model import hardware
+from fusedmm._planning.state import PlanState, product_problem
 
 _Shape = tuple[int, int]
 
@@ -95,9 +95,8 @@ def spgemm(
     if a.nnz == 0 or b.nnz == 0:
         return scipy.sparse.csr_array(shape, dtype=dtype)
     is_whole = has_kernel(dtype) and not found and most is None
-    if a.planner and a.planner.written.is_active and is_whole:
-        problem = Problem.product_with(b, dtype)
-        if written := a.planner.written.kernel(hardware, problem, a, b):
+    if isinstance(a, PlanState) and a.may_be_written and is_whole:
+        if written := a.written_for(CPU, product_problem(b, dtype), b):
             product: scipy.sparse.csr_array = written.product(b, limit)
             return product
     return _Product(a, b, dtype, wanted, limit).result()
@@ -202,7 +201,7 @@ class _Product:
         indptr = np.empty(self.shape[0] + 1, index)
         indices, values = _reserve(room + 1, index), _reserve(room + 1, dtype)
         if B.indices.dtype != index:
-            B = dataclasses.replace(B, indices=B.indices.astype(index))
+            B = Sparse(B.shape, B.nnz, B.indptr, B.indices.astype(index), B.data, B.edge_ids)
         a, b = (_contiguous(each.data_by_row(self.limit), dtype) for each in (A, B))
         self.passes.multiply(a, B, b, self.wanted.sorts_indices, indptr, indices, values)
         kept = indptr.item(-1)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from fusedmm._api import report
 from fusedmm._api.aggregation import fusedmm, spmm, spmv
 from fusedmm._api.attention import attention
+from fusedmm._api.plan import state_of
 from fusedmm._api.sampling import sddmm
 from fusedmm._api.spgemm import spgemm
 from fusedmm._bench.inputs import Inputs, random_inputs
@@ -103,12 +104,12 @@ def _tune(given: argparse.Namespace) -> None:
     if given.plot is not None:
         from fusedmm._tuning.chart import draw
 
-        planner, limit = plan._planner, race({"limit": limit_call(inputs)})["limit"]
-        work, schedule = report.known_works(planner)[0]
-        candidates = report.candidates_of(planner, work, schedule)
+        state, limit = state_of(plan), race({"limit": limit_call(inputs)})["limit"]
+        work, schedule = report.known_works(state)[0]
+        candidates = report.candidates_of(state, work, schedule)
         with replacing(given.plot) as file:
             kind = given.plot.suffix.lower().removeprefix(".")
-            draw(file, kind, planner.structure.features, str(work), candidates, limit)
+            draw(file, kind, state.structure.features, str(work), candidates, limit)
         print(f"\nwrote {given.plot}")
 
 

@@ -17,15 +17,14 @@ from .threads import default_threads
 class Snapshot:
     """What the layers below `Plan` need to know of one."""
 
-    _sparse: Sparse
-    _schedule: Any
+    _state: Sparse
 
 
 def checked_sparse(given: Any, name: str, limit: Limit) -> Sparse:
     """For code that trusts every index. Errors call the matrix by that name."""
     try:
         sparse = as_sparse(given, limit)
-        if not isinstance(given, Snapshot):
+        if not isinstance(given, Snapshot | Sparse):
             sparse.check(limit)
     except (TypeError, ValueError) as error:
         raise type(error)(re.sub(r"\bA\b", name, str(error))) from None
@@ -34,7 +33,9 @@ def checked_sparse(given: Any, name: str, limit: Limit) -> Sparse:
 
 def as_sparse(A: Any, limit: Limit = default_threads) -> Sparse:
     if isinstance(A, Snapshot):
-        return A._sparse
+        return A._state
+    if isinstance(A, Sparse):
+        return A
     if scipy.sparse.issparse(A):
         return _from_scipy(A, limit)
     if is_cupy_sparse(A):

@@ -1,7 +1,7 @@
 """A sparse matrix as the kernels read it: CSR, plus each edge's place in the caller's order."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any, Final
 
 import numpy as np
 import scipy.sparse
@@ -12,9 +12,6 @@ from .aliases import Array, DType, Limit
 from .dtypes import INT32, INT64
 from .threads import default_threads
 
-if TYPE_CHECKING:
-    from fusedmm._planning.planner import Planner
-
 _INT32_MAX = 2**31 - 1
 _CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 
@@ -23,16 +20,13 @@ _CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 class Sparse:
     """Lengths and dtypes are checked. The kernels check each index as they use it."""
 
-    shape: tuple[int, int]
-    nnz: int
-    indptr: Array
-    indices: Array
-    data: Array  # in the caller's edge order
-    edge_ids: Array | None = None  # where in `data` each of `indices` is; None for the same place
+    shape: Final[tuple[int, int]]
+    nnz: Final[int]
+    indptr: Final[Array]
+    indices: Final[Array]
+    data: Final[Array]  # in the caller's edge order
+    edge_ids: Final[Array | None] = None  # each entry's place in `data`; None for its own
     source: Any = None  # the caller's SciPy matrix
-    by_row: "Sparse | None" = None  # a plan's twin with `data` in CSR's order
-    planner: "Planner | None" = None  # a plan's
-    on_devices: dict[int, Any] | None = None  # a plan's copy on each GPU
 
     def check(self, limit: Limit = lambda: 1) -> None:
         if not driver.is_sound(self, limit):
@@ -51,8 +45,6 @@ class Sparse:
         return [source.data] if source.format == "dia" else []
 
     def data_by_row(self, limit: Limit = default_threads) -> Array:
-        if self.by_row is not None:
-            return self.by_row.data
         return self.data if self.edge_ids is None else reordered(self.data, self.edge_ids, limit)
 
     def tocsr(self, dtype: DType) -> scipy.sparse.csr_array:

@@ -1,6 +1,5 @@
 """reorder: a numbering of the vertices that keeps neighbours together."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -72,8 +71,7 @@ def _undirected(A: Sparse, limit: Limit) -> Level:
     def transposed(M: Sparse) -> Sparse:
         """Its rows come out sorted."""
         indptr, indices = (each.astype(np.int32, copy=False) for each in (M.indptr, M.indices))
-        by_row = dataclasses.replace(M, indptr=indptr, indices=indices, edge_ids=None)
-        return by_row.transposed(limit)
+        return Sparse(M.shape, M.nnz, indptr, indices, M.data).transposed(limit)
 
     T = transposed(A)
     indptr, indices = _communities.undirected(transposed(T), T)

@@ -14,7 +14,7 @@ from fusedmm._core.dense import as_dense
 from fusedmm._core.pattern import MOp, Pattern, ROp, SOp, VOp
 from fusedmm._ir.call import Call
 from fusedmm._ir.expression import COLUMN, EDGE, ROW
-from fusedmm._planning.state import Graph
+from fusedmm._planning.state import PlanState
 
 
 def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:
@@ -75,7 +75,7 @@ def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
 
 
 def any_pattern_gradients(
-    graph: Graph, pattern: Pattern, G: Array, operands: tuple[Array | None, Array, Array | None],
+    graph: PlanState, pattern: Pattern, G: Array, operands: tuple[Array | None, Array, Array | None],
     wanted: list[bool], limit: Limit,
 ) -> list[Array]:  # fmt: skip
     """The wanted gradients of X, Y and the values."""
@@ -86,14 +86,14 @@ def any_pattern_gradients(
     ]
 
     message = message_of(pattern, tuple(side for side, _ in given))
-    call = Call(graph.sparse, message, given, pattern.aop.value, as_dense)
+    call = Call(graph, message, given, pattern.aop.value, as_dense)
     leaves = [
         leaf
         for leaf in call.trace.arrays
         if leaf.side and wanted[(ROW, COLUMN, EDGE).index(leaf.side)]
     ]
     found = backward(
-        call.request(G.dtype, takes_notes=True), call.A, lambda: graph.transposed().sparse,
+        call.request(G.dtype, takes_notes=True), call.A, lambda: graph.transposed(),
         call.arrays, None, G, frozenset(leaves), limit,
     )  # fmt: skip
     return [

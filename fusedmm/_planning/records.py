@@ -5,14 +5,13 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fusedmm._backends.cpu.written import Outcome, Outcomes, Problem
 from fusedmm._core.cache import private_folder, write_files
 from fusedmm._core.pattern import Pattern
 from fusedmm._core.schedule import Schedule
 
 from .features import Features
-from .planner import Records
-from .strategies import Choice, Mapping, Record, Strategy, Trial, Work
+from .outcomes import Outcome, Outcomes, Problem
+from .strategies import Choice, Mapping, Record, Records, Strategy, Trial, Work
 
 _VERSION = 1
 _FOLDER = f"tuning-{_VERSION}"

@@ -1,126 +1,183 @@
-"""A checked matrix that never changes, with the matrices derived from it: the inside of a plan."""
+"""The inside of a plan: a shared structure, and the plan's own values and choices."""
 
+import collections
 import dataclasses
 import secrets
+import time
 import weakref
 from collections.abc import Callable, Hashable
+from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from fusedmm._core.aliases import Array
-from fusedmm._core.dtypes import FLOAT32, is_half, native
+from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_half, native
+from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
-from fusedmm._kernels import copied
+from fusedmm._kernels import copied, driver
 
-from .planner import Planner, Structure
+from .choosing import Choices, Device, choose
+from .features import structure_digest
+from .layouts import Part
+from .outcomes import Problem
+from .strategies import PLAIN, Choice, Strategy, Work
+from .structure import Layout, Structure, frozen
 
-_by_number: "weakref.WeakValueDictionary[int, Graph]" = weakref.WeakValueDictionary()
-
-
-def _frozen(array: Array) -> Array:
-    """A view of an array that we own, whose writeable flag cannot be set again."""
-    owner = array if array.base is None else array.copy()
-    owner.flags.writeable = False
-    return owner.view()
+USUAL = Choices()
+_Kept = TypeVar("_Kept")
+_by_number: "weakref.WeakValueDictionary[int, PlanState]" = weakref.WeakValueDictionary()
 
 
 def _stored_values(data: Array) -> Array:
     """A copy in a dtype that SciPy's matrices can hold."""
-    return _frozen(
-        copied(data, FLOAT32 if is_half(data.dtype) else native(data.dtype), default_threads)
-    )
+    dtype = FLOAT32 if is_half(data.dtype) else native(data.dtype)
+    return frozen(copied(data, dtype, default_threads))
 
 
-def _rises(ids: Array) -> bool:
-    return all((some[1:] > some[:-1]).all() for some in (ids[:1024], ids))  # nearly all fail early
-
-
-def _snapshot(A: Sparse, data: Array, is_ours: bool = False) -> Sparse:
-    """Of a checked matrix. Arrays that are ours need no copy."""
-    dtype = np.dtype(np.int32 if max(A.nnz, *A.shape) < 2**31 else np.int64)
-
-    def kept(indices: Array) -> Array:
-        is_ready = is_ours and indices.dtype == dtype
-        return _frozen(indices if is_ready else copied(indices, dtype, default_threads))
-
-    edge_ids = A.edge_ids
-    order = None if edge_ids is None or _rises(edge_ids) else kept(edge_ids)
-    return Sparse(A.shape, A.nnz, kept(A.indptr), kept(A.indices), data, order)
+def _kept_in(table: dict[Any, Any], key: Hashable, build: Callable[[], _Kept]) -> _Kept:
+    if key not in table:
+        table.setdefault(key, build())  # the first of several threads counts
+    found: _Kept = table[key]
+    return found
 
 
 class _Owner(bytearray):
-    graph: "Graph"
+    state: "PlanState"
 
 
-class Graph:
-    """Nothing that a graph holds refers back to it, so it is freed as soon as it is dropped."""
+class PlanState(Sparse):
+    """A checked matrix that never changes. All else that it holds follows from its three parts.
 
-    def __init__(self, sparse: Sparse, transposes: list[Sparse]) -> None:
-        if sparse.edge_ids is not None and sparse.by_row is None:
-            data = sparse.data_by_row()
-            sparse.by_row = dataclasses.replace(sparse, data=data, edge_ids=None, planner=None)
-        if sparse.on_devices is None:
-            sparse.on_devices = {}
-        self.sparse = sparse
-        self._transposes = transposes  # one or none, shared by the graphs of this structure
-        self._derived: dict[Hashable, Graph] = {}
+    Nothing that it holds refers back to it, so it is freed as soon as it is dropped.
+    """
+
+    def __init__(
+        self, structure: Structure, data: Array, choices: Choices = USUAL,
+        copies: dict[Hashable, Any] | None = None,
+    ) -> None:  # fmt: skip
+        """`copies` are those of a state with the same values."""
+        places = structure.indptr, structure.indices
+        super().__init__(structure.shape, len(data), *places, data, structure.edge_ids)
+        self.structure: Final = structure
+        self.choices: Final = choices
+        self.may_be_written: Final = choices.is_scout or any(
+            outcome.source for outcome in choices.outcomes.values()
+        )
+        self.chosen: Final[dict[tuple[int | None, Work, Schedule | None], Choice]] = {}
+        self.problems: Final[dict[Problem, Sparse | None]] = {}  # that a scout met, each with its B
+        self.seconds: Final = collections.defaultdict[Work, float](float)  # to choose and to build
+        self.repeats: Final = driver.Repeats()
+        self._copies = {} if copies is None else copies
+        self._kept: dict[Hashable, Any] = {}
         self._number = secrets.randbits(63)  # so that one from another process finds nothing
         _by_number[self._number] = self
 
     @classmethod
-    def copy_of(cls, A: Sparse) -> "Graph":
+    def copy_of(cls, A: Sparse, choices: Choices = USUAL) -> "PlanState":
         A.check(default_threads)
-        return cls(_snapshot(A, _stored_values(A.data)), [])
+        return cls(Structure(A), _stored_values(A.data), choices)
 
-    def with_values(self, values: Array) -> "Graph":
-        planner, data = self.sparse.planner, _stored_values(values)
-        sparse = dataclasses.replace(self.sparse, data=data, by_row=None, on_devices=None)
-        sparse.planner = planner and planner.for_other_values()
-        return Graph(sparse, self._transposes)
+    def with_values(self, values: Array) -> "PlanState":
+        return PlanState(self.structure, _stored_values(values), self.choices.inherited())
 
-    def with_planner(self, planner: Planner) -> "Graph":
-        """Without one, a graph runs plain kernels, which suits those that are used only once."""
-        return Graph(dataclasses.replace(self.sparse, planner=planner), self._transposes)
+    def with_choices(self, choices: Choices, is_trial: bool = False) -> "PlanState":
+        """A trial's layouts are its own, and go when it does."""
+        structure = self.structure.apart() if is_trial else self.structure
+        return PlanState(structure, self.data, choices, self._copies)
 
-    def with_more_edges(self, A: Sparse) -> "Graph":
-        """The graph of a matrix that is much like this one."""
-        graph, planner = Graph.copy_of(A), self.sparse.planner
-        graph.sparse.planner = planner and planner.for_derived(Structure.of(graph.sparse), True)
-        return graph
+    def kept(self, key: Hashable, build: Callable[[], _Kept]) -> _Kept:
+        """Something that follows from this state, such as another state."""
+        return _kept_in(self._kept, key, build)
 
-    def derived(self, key: Hashable, derive: Callable[["Graph"], "Graph"]) -> "Graph":
-        if key not in self._derived:
-            self._derived.setdefault(key, derive(self))  # the first of several threads counts
-        return self._derived[key]
+    def copy_for(self, key: Hashable, build: Callable[[], _Kept]) -> _Kept:
+        """The matrix in another order or on another device, which no choice affects."""
+        return _kept_in(self._copies, key, build)
 
-    def transposed(self) -> "Graph":
-        """With the same edge order."""
-        return self.derived("transposed", Graph._transpose)
+    def transposed(self, limit: Limit = default_threads) -> "PlanState":
+        def build() -> PlanState:
+            flipped, (m, n) = self.structure.transposed(), self.shape
+            is_alike = m == n and np.array_equal(flipped.indptr, self.indptr)
+            return PlanState(flipped, self.data, self.choices.inherited(is_alike))
 
-    def _transpose(self) -> "Graph":
-        (m, n), data, planner = self.sparse.shape, self.sparse.data, self.sparse.planner
-        if not self._transposes:
-            self._transposes.append(_snapshot(self.sparse.transposed(), np.empty(0), is_ours=True))
-        shared = self._transposes[0]
-        sparse = dataclasses.replace(shared, data=data, planner=None)
-        if planner is not None:
-            shared.planner = shared.planner or Planner(Structure.of(shared))
-            is_alike = m == n and np.array_equal(shared.indptr, self.sparse.indptr)
-            sparse.planner = planner.for_derived(shared.planner.structure, is_alike)
-        return Graph(sparse, [])
+        return self.kept("transposed", build)
+
+    def data_by_row(self, limit: Limit = default_threads) -> Array:
+        return self.by_row(limit).data
+
+    def by_row(self, limit: Limit) -> Sparse:
+        """With its values in CSR's order, so that they are read in runs."""
+
+        def build() -> Sparse:
+            data = Sparse.data_by_row(self, limit)
+            return Sparse(self.shape, self.nnz, self.indptr, self.indices, data)
+
+        return self if self.edge_ids is None else self.copy_for("by row", build)
+
+    def choice_for(self, device: Device, work: Work, schedule: Schedule | None = None) -> Choice:
+        key = device.gpu, work, schedule
+        if (choice := self.chosen.get(key)) is None:
+            start = time.perf_counter()
+            choice = choose(self.choices, device, work, self.structure.features, schedule)
+            self.seconds[work] += time.perf_counter() - start
+            self.chosen[key] = choice
+        return choice
+
+    def layout_for(
+        self, cpu: Device, work: Work, limit: Limit, schedule: Schedule | None = None
+    ) -> Layout | None:
+        """None for the plain kernel."""
+        strategy = self.choice_for(cpu, work, schedule)
+        if strategy == PLAIN or not isinstance(strategy, Strategy):
+            return None
+        return self._timed(work, strategy, lambda: self.structure.layout(strategy, work, limit))
+
+    def values_for(self, part: Part, work: Work, limit: Limit) -> tuple[Part, Array]:
+        """The plan's own values in the order that the part is walked, and the part to read them."""
+
+        def build() -> tuple[Part, Array]:
+            values = part.values_from(self, FLOAT64 if work.itemsize == 8 else FLOAT32, limit)
+            return dataclasses.replace(part, edge_ids=None), values
+
+        return self._timed(work, part, build)
+
+    def _timed(self, work: Work, key: Hashable, build: Callable[[], _Kept]) -> _Kept:
+        if (key, work.dtype) not in self._kept:
+            start = time.perf_counter()
+            self._kept.setdefault((key, work.dtype), build())
+            self.seconds[work] += time.perf_counter() - start
+        found: _Kept = self._kept[key, work.dtype]
+        return found
+
+    def written_for(self, device: Device, problem: Problem, B: Sparse | None = None) -> Any:
+        """The kernel that won a search for this problem, which goes before any choice; or None."""
+        if (device.gpu, problem) in self._kept:
+            return self._kept[device.gpu, problem]
+        if self.choices.is_scout:
+            self.problems[problem] = B
+        outcome = self.choices.outcomes.get((device.hardware, problem))
+        if outcome is None or not outcome.source:
+            return None
+        source = outcome.source
+        return self.kept((device.gpu, problem), lambda: device.written(source, problem, self, B))
 
     def new_handle(self) -> Array:
-        """An array that names this graph and keeps it alive, for code that passes only arrays."""
+        """An array that names this state and keeps it alive, for code that passes only arrays."""
         owner = _Owner(np.int64(self._number).tobytes())
-        owner.graph = self
+        owner.state = self
         return np.frombuffer(owner, np.int64)
 
 
-def graph_named(number: int) -> Graph:
-    graph = _by_number.get(number)
-    if graph is None:
+def state_named(number: int) -> PlanState:
+    state = _by_number.get(number)
+    if state is None:
         raise ValueError(
             "the plan that this operation was recorded with no longer exists in this process"
         )
-    return graph
+    return state
+
+
+def product_problem(B: Sparse, dtype: DType) -> Problem:
+    if isinstance(B, PlanState):
+        return Problem(None, 0, dtype.name, other=B.structure.features.digest)
+    return Problem(None, 0, dtype.name, other=structure_digest(B.shape, B.indptr, B.indices))

@@ -102,3 +102,6 @@ class Record(NamedTuple):
     choice: Choice
     trials: tuple[Trial, ...]
     budget: float | None  # if that cut the search short
+
+
+Records = dict[tuple[str, Work], Record]  # by hardware and work

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fusedmm._api.plan import Plan, plan
-from fusedmm._backends.cpu.written import NO_PROBLEM, Outcome
+from fusedmm._api.plan import Plan, plan, plan_on, state_of
 from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
 from fusedmm._core.devices import gpu_operands
 from fusedmm._planning import records
-from fusedmm._planning.planner import Planner
+from fusedmm._planning.outcomes import NO_PROBLEM, Outcome
+from fusedmm._planning.state import PlanState
 
 from . import tuner
 from .agents import Agent, Chat
@@ -76,13 +76,10 @@ def tune(
     if not seconds > 0:
         raise ValueError(f"budget is {budget}; expected a positive number of seconds")
     bounded = agent if agent is None or isinstance(agent, Agent) else Agent(agent)
-    given, deadline = plan(A), time.perf_counter() + seconds
+    given, deadline = state_of(plan(A)), time.perf_counter() + seconds
 
-    def call(trial: Plan) -> Any:
-        return fn(trial, *args, **kwargs)
-
-    def bind(planner: Planner) -> Callable[[], Any]:
-        return functools.partial(call, given._with(planner))
+    def bind(trial: PlanState) -> Callable[[], Any]:
+        return functools.partial(fn, plan_on(trial), *args, **kwargs)
 
     arena, operands = tuner.Arena(), (*args, *kwargs.values())
     arrays = [each for each in operands if isinstance(each, np.ndarray)][:1]
@@ -92,25 +89,27 @@ def tune(
         arena = OnGpu(on_gpu)
         arrays = [arena.numbers(on_gpu[0])]
     scale = math.prod(map(_largest, (given.data, *arrays)))
-    scout, problems = tuner.scouted(given._planner, bind)
-    share = seconds if bounded is None else seconds / 2
-    tuned = given._with(tuner.tuned(arena, given._planner, scout, bind, share, scale))
+    scout, hardware = tuner.scouted(given, bind), arena.device.hardware
+    tuned = tuner.tuned(arena, given, scout, bind, seconds / 2 if bounded else seconds, scale)
 
-    outcomes = dict(given._planner.written.outcomes)
-    if bounded is not None and not problems:
-        outcomes[arena.hardware, NO_PROBLEM] = _logged(Outcome(_NOT_COVERED))
-    for problem, B in problems.items():
-        name = arena.hardware, problem
-        key = records.winner_key(tuned._planner.structure.features, problem, arena.hardware)
+    outcomes = dict(given.choices.outcomes)
+    if bounded is not None and not scout.problems:
+        outcomes[hardware, NO_PROBLEM] = _logged(Outcome(_NOT_COVERED))
+    for problem, B in scout.problems.items():
+        name, key = (
+            (hardware, problem),
+            records.winner_key(given.structure.features, problem, hardware),
+        )
         outcomes |= records.find_winner(key)
         if bounded is not None and not (name in outcomes and outcomes[name].source):
             from .search.contest import Contest
 
-            contest = Contest(tuned, problem, B, arena, call, scale)
-            outcomes[name] = _logged(contest.run(bounded, deadline))
+            outcomes[name] = _logged(
+                Contest(tuned, problem, B, arena, bind, scale).run(bounded, deadline)
+            )
             if outcomes[name].source:
                 records.keep_winner(key, {name: outcomes[name]})
-    return tuned._with_written(outcomes) if outcomes else tuned
+    return plan_on(tuned.with_choices(tuned.choices._replace(outcomes=outcomes)))
 
 
 def _logged(outcome: Outcome) -> Outcome:

@@ -3,29 +3,29 @@
 import dataclasses
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
 
-from fusedmm._backends.cpu.written import Problem, Scout
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core.aliases import Array
 from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.schedule import Schedule
-from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._core.timing import Contender, race
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._planning import model, records
-from fusedmm._planning.planner import Planner
+from fusedmm._planning.choosing import Choices, Device
+from fusedmm._planning.features import Features
+from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import PLAIN, Choice, Record, Strategy, Trial, Work
 
-Bind = Callable[[Planner], Callable[[], Any]]  # makes the user's call on a plan with this planner
+Bind = Callable[[PlanState], Callable[[], Any]]  # makes the user's call on a plan with this state
 
 _MOST_CANDIDATES = 6
-_PREFETCH_DISTANCES = (0, 12, 48)
 _CLEAR_GAIN = 1.03
 _SLOW_CALL_S = 0.1  # such a call averages out much noise by itself
 _TURNS = 3, 7  # for a challenge, and for the second timing
@@ -54,29 +54,7 @@ class Timer(Protocol):
 class Arena:
     """Where the call runs. This is the CPU, and _cuda/tuning.py has the GPU."""
 
-    gpu: int | None = None
-
-    @property
-    def hardware(self) -> str:
-        return model.hardware()
-
-    def works(self, planner: Planner) -> list[tuple[Work, Schedule | None]]:
-        return list(planner.layouts)
-
-    def ranked(self, planner: Planner, work: Work, schedule: Schedule | None) -> list[Choice]:
-        """The plain kernel, then the favourites."""
-        F = planner.structure.features
-        first, *others = model.candidates(work, F, schedule)
-        others.sort(key=lambda strategy: model.predicted_seconds(strategy, work, F))
-        return [first, *others[:_MOST_CANDIDATES]]
-
-    def variants(self, planner: Planner, work: Work, best: Choice) -> list[Choice]:
-        """Those that share the best one's layout."""
-        F = planner.structure.features
-        if not isinstance(best, Strategy) or F.columns * work.row_bytes < model.caches()[0] // 4:
-            return []
-        variants = (best._replace(prefetch=distance) for distance in _PREFETCH_DISTANCES)
-        return [each for each in variants if model.applies(each, work, F)]
+    device: Device = CPU
 
     def timer(self, call: Callable[[], object]) -> Timer:
         return Contender(call)
@@ -97,7 +75,7 @@ class Arena:
 @dataclasses.dataclass
 class _Entrant:
     strategy: Choice
-    planner: Planner
+    state: PlanState
     timer: Timer
 
 
@@ -111,46 +89,54 @@ def gain_of(challenger: Timer, holder: Timer, turns: int) -> float:
     return statistics.median(held / challenged for held, challenged in pairs)
 
 
+def _predicted_seconds(choice: Choice, work: Work, F: Features) -> float:
+    return model.predicted_seconds(choice, work, F) if isinstance(choice, Strategy) else 0.0
+
+
 class _Search:
     def __init__(
-        self, arena: Arena, planner: Planner, bind: Bind, work: Work, schedule: Schedule | None,
+        self, arena: Arena, state: PlanState, bind: Bind, work: Work, schedule: Schedule | None,
         scale: float,
     ) -> None:  # fmt: skip
-        self.arena, self.planner, self.bind = arena, planner, bind
+        self.arena, self.state, self.bind = arena, state, bind
         self.work, self.scale = work, scale
         start = time.perf_counter()
-        first, *self.waiting = arena.ranked(planner, work, schedule)
+        F = state.structure.features
+        first, *others = arena.device.candidates(work, F, schedule)
+        self.waiting = sorted(others, key=lambda each: _predicted_seconds(each, work, F))
+        if arena.device.gpu is None:  # a GPU has no model to thin them out
+            del self.waiting[_MOST_CANDIDATES:]
         self.ranking_seconds = time.perf_counter() - start
-        own = self._planner_for(first)
+        own = self._state_for(first)
         self.wanted = arena.numbers(bind(own)()).copy()
         self.plain = self.best = _Entrant(first, own, arena.timer(bind(own)))
         self.plain.timer.take_turn()
         self.trials = {first: Trial(first, self.plain.timer.median, 0.0)}
 
-    def _planner_for(self, strategy: Choice) -> Planner:
-        tried = {(self.arena.hardware, self.work): Record(strategy, (), None)}
-        planner = self.planner
-        return Planner(planner.structure.apart(), planner.schedule, planner.records | tried)
+    def _state_for(self, strategy: Choice) -> PlanState:
+        tried = {(self.arena.device.hardware, self.work): Record(strategy, (), None)}
+        choices = self.state.choices
+        return self.state.with_choices(Choices(choices.schedule, choices.records | tried), True)
 
     def _note(self, entrant: _Entrant, building: float) -> None:
         self.trials[entrant.strategy] = Trial(entrant.strategy, entrant.timer.median, building)
 
     def _challenge(self, strategy: Choice, is_variant: bool) -> None:
-        planner = self._planner_for(strategy)
+        state = self._state_for(strategy)
         if is_variant:
-            planner.structure.built.update(self.best.planner.structure.built)
-        call = self.bind(planner)
+            state.structure.share_layouts(self.best.state.structure)
+        call = self.bind(state)
         if not agrees(self.arena.numbers(call()), self.wanted, self.scale):
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
-        entrant = _Entrant(strategy, planner, self.arena.timer(call))
+        entrant = _Entrant(strategy, state, self.arena.timer(call))
         gain = gain_of(entrant.timer, self.best.timer, self.turns[0])
-        building = self.ranking_seconds + planner.seconds.get(self.work, 0)
+        building = self.ranking_seconds + state.seconds.get(self.work, 0)
         self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
         if gain > (_CLEAR_GAIN if is_variant else 1):
             self.best = entrant
 
-    def _try_each(self, strategies: list[Choice], deadline: float, are_variants: bool) -> bool:
+    def _try_each(self, strategies: Sequence[Choice], deadline: float, are_variants: bool) -> bool:
         """Return whether there was time for all. The first of a search is tried regardless."""
         for strategy in strategies:
             turn = self.best.timer.median + self.plain.timer.median
@@ -164,41 +150,43 @@ class _Search:
         is_slow = 4 * sum(_TURNS) * self.plain.timer.median > budget
         self.turns = _FEWER_TURNS if is_slow and self.plain.timer.median > _SLOW_CALL_S else _TURNS
         is_complete = self._try_each(self.waiting, deadline, False)
-        variants = self.arena.variants(self.planner, self.work, self.best.strategy)
+        variants = self.arena.device.variants(
+            self.work, self.state.structure.features, self.best.strategy
+        )
         is_complete = is_complete and self._try_each(variants, deadline, True)
         if self.best is not self.plain:  # the best of several noisy timings flatters it
             gain = gain_of(self.best.timer, self.plain.timer, self.turns[1])
             for entrant in (self.plain, self.best):
                 self._note(entrant, self.trials[entrant.strategy].building)
             self.best = self.best if gain > _CLEAR_GAIN else self.plain
-        self.planner.structure.built.update(self.best.planner.structure.built)
+        self.state.structure.share_layouts(self.best.state.structure)
         trials = tuple(self.trials.values())
         return Record(self.best.strategy, trials, None if is_complete else budget)
 
 
-def scouted(given: Planner, bind: Bind) -> tuple[Planner, dict[Problem, Sparse | None]]:
-    """A planner that has met the call's works; and its problems that a written kernel could do."""
-    scout, notes = Planner(given.structure.apart(), given.schedule, forced=PLAIN), Scout()
-    scout.written = notes
+def scouted(given: PlanState, bind: Bind) -> PlanState:
+    """A state that has met the call's works, and its problems that a written kernel could do."""
+    scout = given.with_choices(Choices(given.choices.schedule, forced=PLAIN, is_scout=True), True)
     bind(scout)()
-    return scout, notes.problems
+    return scout
 
 
 def tuned(
-    arena: Arena, given: Planner, scout: Planner, bind: Bind, budget: float, product_scale: float
-) -> Planner:
-    """A planner that also knows the best strategy for each work that the call does."""
-    deadline = time.perf_counter() + budget
-    planner = Planner(given.structure, given.schedule, dict(given.records))
-    works = arena.works(scout)
+    arena: Arena, given: PlanState, scout: PlanState, bind: Bind, budget: float, scale: float
+) -> PlanState:
+    """A state that also knows the best strategy for each work that the call does."""
+    deadline, hardware = time.perf_counter() + budget, arena.device.hardware
+    state = given.with_choices(Choices(given.choices.schedule, given.choices.records))
+    works = [(work, schedule) for gpu, work, schedule in scout.chosen if gpu == arena.device.gpu]
     for done, (work, own_schedule) in enumerate(works):
-        schedule, name = own_schedule or given.schedule, (arena.hardware, work)
-        key = records.key_for(given.structure.features, work, schedule, arena.hardware)
+        schedule, name = own_schedule or given.choices.schedule, (hardware, work)
+        key = records.key_for(given.structure.features, work, schedule, hardware)
         record = records.find(key).get(name)
         if record is None or (record.budget is not None and record.budget < budget):
             now = time.perf_counter()
-            search = _Search(arena, planner, bind, work, schedule, product_scale * work.is_product)
+            search = _Search(arena, state, bind, work, schedule, scale * work.is_product)
             record = search.run(now + (deadline - now) / (len(works) - done), budget)
             records.keep(key, {name: record})
-        planner.records[name] = record
-    return planner
+        known = state.choices.records | {name: record}
+        state = state.with_choices(state.choices._replace(records=known))
+    return state

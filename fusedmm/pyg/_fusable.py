@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from fusedmm._api.plan import Plan
+from fusedmm._api.plan import Plan, state_of
 from fusedmm.torch._arrays import FEATURE_DTYPES
 from fusedmm.torch._handles import Matrix, derive
 from fusedmm.torch._matrices import as_matrix, plan_edges
@@ -129,7 +129,7 @@ def for_pyg(graph: Any, x: Features) -> Any:
     """The graph in a form that PyG's own code takes."""
     if not isinstance(graph, Plan):
         return graph
-    rows, columns = graph._sparse.coordinates()
+    rows, columns = state_of(graph).coordinates()
     return torch.from_numpy(np.stack([columns, rows])).to(as_pair(x)[0].device, torch.int64)
 
 

@@ -19,12 +19,12 @@ from ._arrays import (
     tensor,
     threads,
 )
-from ._handles import graph_of
+from ._handles import state_behind
 
 
 @torch.library.custom_op("fusedmm::edge_softmax", mutates_args=())
 def edge_softmax(handle: Tensor, scores: Tensor) -> Tensor:
-    A = graph_of(handle).sparse
+    A = state_behind(handle)
     given = as_scores(array(scores), A)
     out = driver.empty(given.shape, given.dtype)
     fill_softmax(A, given, out, threads())
@@ -33,7 +33,7 @@ def edge_softmax(handle: Tensor, scores: Tensor) -> Tensor:
 
 @torch.library.custom_op("fusedmm::edge_softmax_backward", mutates_args=())
 def edge_softmax_backward(handle: Tensor, G: Tensor, weights: Tensor) -> Tensor:
-    return tensor(softmax_gradient(graph_of(handle).sparse, array(G), array(weights), threads()))
+    return tensor(softmax_gradient(state_behind(handle), array(G), array(weights), threads()))
 
 
 @edge_softmax.register_fake
@@ -63,7 +63,7 @@ def _call(
     if att is not None:
         score, att = Score.LEAKY_DOT, att.to(real_dtype(V.dtype))
     q, k, v = array(Q), array(K), array(V)
-    call = checked(graph_of(handle).sparse, score, q, k, v, array(att), array(bias), constant)
+    call = checked(state_behind(handle), score, q, k, v, array(att), array(bias), constant)
     if seed is not None:
         call.dropout, call.seed = dropout, int(seed.item())
     return call
@@ -100,7 +100,7 @@ def attention_backward(
     call = _call(handle, Q, K, V, att, bias, seed, additive, constant, dropout)
     wants_q, wants_k, wants_v, wants_att, wants_bias = wanted
     arrays = attention_gradients(
-        graph_of(handle), call, array(G.contiguous()), array(Z), array(notes),
+        state_behind(handle), call, array(G.contiguous()), array(Z), array(notes),
         wants_q or wants_att, wants_k or wants_att, wants_v, wants_bias, threads(),
     )  # fmt: skip
     dQ, dK, dV, dbias = (None if found is None else tensor(found) for found in arrays)

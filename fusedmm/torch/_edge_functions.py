@@ -17,7 +17,7 @@ from fusedmm._core.schedule import Schedule
 from fusedmm._ir.call import Call, floating_dtypes
 from fusedmm._ir.expression import Node
 from fusedmm._kernels import driver
-from fusedmm._planning.state import Graph
+from fusedmm._planning.state import PlanState
 
 from . import _gpu
 from ._arrays import (
@@ -29,7 +29,7 @@ from ._arrays import (
     wants_gradient,
 )
 from ._autograd import Traced, differentiable
-from ._handles import graph_of
+from ._handles import state_behind
 from ._matrices import as_matrix
 
 
@@ -44,11 +44,11 @@ def _as_array(given: object, name: str) -> Array:
 
 
 class _OnCpu:
-    def __init__(self, graph: Graph, schedule: Schedule | None) -> None:
+    def __init__(self, graph: PlanState, schedule: Schedule | None) -> None:
         self.graph, self.schedule = graph, schedule
 
     def forward(self, request: Request, arrays: Arrays) -> tuple[Tensor, dict[Node, Tensor]]:
-        A = self.graph.sparse
+        A = self.graph
         out = driver.empty(request.shape_on(A), request.element)
         kept = forward(request, A, arrays, out, threads(), self.schedule)
         result = tensor(out)
@@ -59,7 +59,7 @@ class _OnCpu:
         kept: dict[Node, Tensor], G: Tensor, wanted: frozenset[Node],
     ) -> dict[Node, Tensor]:  # fmt: skip
         found = backward(
-            request, self.graph.sparse, lambda: self.graph.transposed().sparse,
+            request, self.graph, lambda: self.graph.transposed(),
             constants | {leaf: array(given) for leaf, given in leaves.items()},
             {node: array(given) for node, given in kept.items()}, array(G), wanted, threads(),
         )  # fmt: skip
@@ -70,7 +70,7 @@ def _run(
     A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None
 ) -> Tensor:
     feature_tile = feature_tile_for(A, schedule)
-    graph = graph_of(as_matrix(A)[0].handle)
+    graph = state_behind(as_matrix(A)[0].handle)
 
     def traced(matrix: Any, as_array: Callable[[Any, str], Array]) -> Traced:
         call = Call(matrix, fn, with_sides(operands), how, as_array)
@@ -82,7 +82,7 @@ def _run(
 
     if found := gpu_operands([A, *operands]):
         return _gpu.edge_function(graph, found, traced)
-    return differentiable(_OnCpu(graph, schedule), traced(graph.sparse, _as_array))
+    return differentiable(_OnCpu(graph, schedule), traced(graph, _as_array))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -19,11 +19,11 @@ from fusedmm._core.devices import DeviceArray
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._ir.expression import Node
 from fusedmm._ir.tracing import CONSTANT_IN_FN
-from fusedmm._planning.state import Graph
+from fusedmm._planning.state import PlanState
 
 from ._arrays import wants_gradient
 from ._autograd import Traced, differentiable
-from ._handles import graph_of
+from ._handles import state_behind
 
 _eager: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] = torch.compiler.disable
 
@@ -56,9 +56,9 @@ class _OnGpu:
 
 
 class _Call:
-    def __init__(self, graph: Graph, caller: Any) -> None:
-        self.caller, self.planner = caller, graph.sparse.planner
-        self.A = _cuda("matrices").copy_of(caller, graph.sparse)
+    def __init__(self, graph: PlanState, caller: Any) -> None:
+        self.caller, self.planner = caller, graph
+        self.A = _cuda("matrices").copy_of(caller, graph)
 
     def run(self, A: Any, traced: Traced, is_product: bool = False) -> Tensor:
         run = _cuda("execution").Run(
@@ -83,12 +83,12 @@ def _calling(handle: Tensor, *tensors: Tensor | None) -> Iterator[tuple[Any, ...
     caller = _cuda("device").Caller([each for each in tensors if each is not None])
     with caller.working():
         yield (
-            _Call(graph_of(handle), caller),
+            _Call(state_behind(handle), caller),
             *(None if t is None else caller.view(t) for t in tensors),
         )
 
 
-def edge_function(graph: Graph, on_gpu: list[Any], trace: Callable[..., Traced]) -> Tensor:
+def edge_function(graph: PlanState, on_gpu: list[Any], trace: Callable[..., Traced]) -> Tensor:
     caller = _cuda("device").Caller(on_gpu)
     with caller.working():
         call = _Call(graph, caller)
@@ -143,7 +143,7 @@ def attention(
     )
     kept, gain = None, 1 / (1 - dropout) if dropout < 1 else 0.0
     if dropout:
-        shape = graph_of(handle).sparse.nnz, *V.shape[1:-1]
+        shape = state_behind(handle).nnz, *V.shape[1:-1]
         kept = V.new_empty(shape, dtype=torch.bool).bernoulli_(1 - dropout)
     with _calling(handle, Q, K, V, att, bias, kept) as (call, *operands, mask):
         job = _cuda("builtins").attention(call.A, score, *operands, constant, mask, gain)

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fusedmm._api.plan import Plan
+from fusedmm._api import plan as plans
 from fusedmm._core.aliases import Array
-from fusedmm._planning.state import Graph, graph_named
+from fusedmm._planning.state import PlanState, state_named
 
-Recipe = Callable[[Graph, torch.dtype], Graph]
+Recipe = Callable[[PlanState, torch.dtype], PlanState]
 
 RECIPES: dict[str, Recipe] = {}
 
@@ -30,25 +30,25 @@ class Matrix(NamedTuple):
     edges: int
 
 
-def matrix_of(plan: Plan) -> Matrix:
-    return Matrix(torch.from_numpy(plan._handle), plan.shape[0], plan.shape[1], plan.nnz)
+def matrix_of(plan: plans.Plan) -> Matrix:
+    return Matrix(torch.from_numpy(plans.handle_of(plan)), plan.shape[0], plan.shape[1], plan.nnz)
 
 
-def graph_of(handle: Tensor) -> Graph:
-    return graph_named(int(handle.item()))
+def state_behind(handle: Tensor) -> PlanState:
+    return state_named(int(handle.item()))
 
 
-def handle_of(graph: Graph) -> Tensor:
+def handle_of(graph: PlanState) -> Tensor:
     return torch.from_numpy(graph.new_handle())
 
 
 @torch.library.custom_op("fusedmm::derive", mutates_args=())
 def derive(handle: Tensor, recipe: str, dtype: torch.dtype = torch.float32) -> Tensor:
     """`dtype` is for the values, where the recipe computes any."""
-    graph = graph_of(handle)
+    graph = state_behind(handle)
     if recipe == "transposed":
         return handle_of(graph.transposed())
-    return handle_of(graph.derived((recipe, dtype), lambda source: RECIPES[recipe](source, dtype)))
+    return handle_of(graph.kept((recipe, dtype), lambda: RECIPES[recipe](graph, dtype)))
 
 
 @derive.register_fake
@@ -58,7 +58,7 @@ def _(handle: Tensor, *rest: Any) -> Tensor:
 
 @torch.library.custom_op("fusedmm::stored_values", mutates_args=())
 def stored_values(handle: Tensor, edges: int, dtype: torch.dtype) -> Tensor:
-    return torch.tensor(graph_of(handle).sparse.data, dtype=dtype)
+    return torch.tensor(state_behind(handle).data, dtype=dtype)
 
 
 @stored_values.register_fake
@@ -66,11 +66,11 @@ def _(handle: Tensor, edges: int, dtype: torch.dtype) -> Tensor:
     return handle.new_empty(edges, dtype=dtype)
 
 
-def _over_row_lengths(graph: Graph, values: Array | float, dtype: torch.dtype) -> Graph:
-    lengths = np.diff(graph.sparse.indptr)[graph.sparse.coordinates()[0]]
+def _over_row_lengths(graph: PlanState, values: Array | float, dtype: torch.dtype) -> PlanState:
+    lengths = np.diff(graph.indptr)[graph.coordinates()[0]]
     return graph.with_values((values / lengths).astype("f8" if dtype == torch.float64 else "f4"))
 
 
 # A mean is a sum over one of these.
-RECIPES["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, g.sparse.data, dtype)
+RECIPES["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, g.data, dtype)
 RECIPES["ones over row lengths"] = lambda g, dtype: _over_row_lengths(g, 1.0, dtype)

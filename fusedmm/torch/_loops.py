@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 
 from fusedmm._core.sparse import from_coordinates
-from fusedmm._planning.state import Graph
+from fusedmm._planning.state import PlanState
 
 from ._arrays import array
 from ._functions import aggregate_cols, dot_ends
-from ._handles import RECIPES, graph_of, handle_of, stored_values
+from ._handles import RECIPES, handle_of, state_behind, stored_values
 
 
-def _with_loops(graph: Graph, dtype: torch.dtype, replaces: bool, fill: float) -> Graph:
+def _with_loops(graph: PlanState, dtype: torch.dtype, replaces: bool, fill: float) -> PlanState:
     """The edges, then a loop on each node. One that replaces a loop keeps that one's value."""
-    A = graph.sparse
+    A = graph
     rows, columns = A.coordinates()
     data, nodes = A.data, np.arange(min(A.shape), dtype=rows.dtype)
     if replaces and (data == 1).all():
@@ -32,7 +32,8 @@ def _with_loops(graph: Graph, dtype: torch.dtype, replaces: bool, fill: float) -
         loops[rows[is_loop]] = data[is_loop]
         rows, columns, data = rows[~is_loop], columns[~is_loop], data[~is_loop]
     rows, columns, data = map(np.concatenate, ((rows, nodes), (columns, nodes), (data, loops)))
-    return graph.with_more_edges(from_coordinates(A.shape, rows, columns, data))
+    looped = from_coordinates(A.shape, rows, columns, data)
+    return PlanState.copy_of(looped, graph.choices.inherited())
 
 
 def loop_recipe(replaces: bool, improved: bool = False) -> str:
@@ -49,7 +50,7 @@ for _replaces in (False, True):
 @torch.library.custom_op("fusedmm::find_loops", mutates_args=())
 def _find_loops(handle: Tensor) -> list[Tensor]:
     """The edges that are no loops; those that are; their nodes; and those nodes' last loops."""
-    A = graph_of(handle).sparse
+    A = state_behind(handle)
     rows, columns = A.coordinates()
     loops = np.flatnonzero(rows == columns)
     nodes, last = rows[loops].astype(np.int64), np.zeros(A.shape[0], np.int64)
@@ -90,8 +91,8 @@ def normalised(handle: Tensor, values: Tensor, nodes: int) -> Tensor:
     return values * dot_ends(handle, scales, scales, values.shape[0])
 
 
-def _normalised_graph(graph: Graph, dtype: torch.dtype) -> Graph:
-    handle, A = handle_of(graph), graph.sparse
+def _normalised_graph(graph: PlanState, dtype: torch.dtype) -> PlanState:
+    handle, A = handle_of(graph), graph
     values = normalised(handle, stored_values(handle, A.nnz, dtype), A.shape[0])
     return graph.with_values(array(values))
 

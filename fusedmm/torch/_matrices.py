@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fusedmm._api.plan import Plan
+from fusedmm._api.plan import Plan, plan_on
 from fusedmm._core.aliases import Array
 from fusedmm._core.conversion import as_sparse, from_tensor
 from fusedmm._core.sparse import from_coordinates
@@ -22,12 +22,15 @@ from fusedmm._core.tensors import (
     stored_values,
 )
 from fusedmm._kernels import driver
-from fusedmm._planning.state import Graph
+from fusedmm._planning.choosing import Choices
+from fusedmm._planning.state import USUAL, PlanState
+from fusedmm._planning.strategies import PLAIN
 
 from ._arrays import on_gpu, threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of
 
 _MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
+_PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no layout would pay
 _remembered: Any = WeakIdKeyDictionary()
 
 
@@ -39,8 +42,8 @@ def _is_same(earlier: Any, mark: Any) -> bool:
 
 
 def _recall(
-    owner: object, arrays: Sequence[Array | Tensor], key: Hashable, build: Callable[[], Graph]
-) -> Graph:
+    owner: object, arrays: Sequence[Array | Tensor], key: Hashable, build: Callable[[], PlanState]
+) -> PlanState:
     """Reuse a graph while its owner lives and holds the same arrays.
 
     Version counters would be cheaper than a hash, but they miss writes through NumPy or
@@ -50,7 +53,7 @@ def _recall(
     earlier, graphs = _remembered.get(owner, ([], {}))
     if len(earlier) != len(marks) or not all(map(_is_same, earlier, marks)):
         earlier, graphs = [mark.clone() if isinstance(mark, Tensor) else mark for mark in marks], {}
-    graph: Graph = graphs.get(key) or build()
+    graph: PlanState = graphs.get(key) or build()
     others = list(graphs.items())[1 - _MOST_SIZES :]
     _remembered[owner] = earlier, {**dict(others), key: graph}
     return graph
@@ -88,7 +91,7 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
         raise TypeError(f"size is {size!r}; expected an integer or (sources, targets)") from None
     if size is not None and min(sources, targets) < 0:
         raise ValueError(f"size is {size!r}; expected no negative number")
-    return Plan._of(_graph_of_edges(ends, sources, targets))
+    return plan_on(_graph_of_edges(ends, sources, targets).with_choices(USUAL))
 
 
 def _edge_array(edge_index: object) -> Array:
@@ -105,7 +108,7 @@ def _edge_array(edge_index: object) -> Array:
     return ends
 
 
-def _graph_of_edges(ends: Array, sources: int, targets: int) -> Graph:
+def _graph_of_edges(ends: Array, sources: int, targets: int) -> PlanState:
     for nodes, count, role in zip(ends, (sources, targets), ("source", "target"), strict=True):
         for node in (nodes.min(), nodes.max()) if len(nodes) else ():
             if not 0 <= node < count:
@@ -114,7 +117,9 @@ def _graph_of_edges(ends: Array, sources: int, targets: int) -> Graph:
                     f"expected 0 <= index < {max(count, 0)}"
                 )
     columns, rows = ends.astype(np.int32 if max(sources, targets) < 2**31 else np.int64, order="C")
-    return Graph.copy_of(from_coordinates((targets, sources), rows, columns, _ones(len(rows))))
+    return PlanState.copy_of(
+        from_coordinates((targets, sources), rows, columns, _ones(len(rows))), _PLAIN
+    )
 
 
 def _ones(edges: int) -> Array:
@@ -123,7 +128,7 @@ def _ones(edges: int) -> Array:
 
 @torch.library.custom_op("fusedmm::plan_edges", mutates_args=())
 def plan_edges(edge_index: Tensor, sources: int, targets: int) -> Tensor:
-    def build() -> Graph:
+    def build() -> PlanState:
         return _graph_of_edges(_edge_array(edge_index), sources, targets)
 
     ends = edge_index if on_gpu(edge_index) else _edge_array(edge_index)
@@ -135,10 +140,10 @@ def _(edge_index: Tensor, *size: int) -> Tensor:
     return edge_index.new_empty(1, dtype=torch.int64, device="cpu")
 
 
-def _tensor_graph(owner: Tensor, A: Tensor) -> Graph:
-    def build() -> Graph:
+def _tensor_graph(owner: Tensor, A: Tensor) -> PlanState:
+    def build() -> PlanState:
         data = _ones(len(stored)) if A.requires_grad else constant_array(stored)
-        return Graph.copy_of(from_tensor(A, data))
+        return PlanState.copy_of(from_tensor(A, data), _PLAIN)
 
     stored = stored_values(A)
     # Values that are trained change at each step, so they stay out.
@@ -146,9 +151,9 @@ def _tensor_graph(owner: Tensor, A: Tensor) -> Graph:
     return _recall(owner, tensors if on_gpu(A) else [*map(constant_array, tensors)], A.shape, build)
 
 
-def _other_graph(A: Any) -> Graph:
-    def build() -> Graph:
-        return Graph.copy_of(as_sparse(A))
+def _other_graph(A: Any) -> PlanState:
+    def build() -> PlanState:
+        return PlanState.copy_of(as_sparse(A), _PLAIN)
 
     if not scipy.sparse.issparse(A) or A.format not in ("csr", "csc", "coo") or A.ndim != 2:  # type: ignore[attr-defined]
         return build()
@@ -158,8 +163,8 @@ def _other_graph(A: Any) -> Graph:
     return _recall(A, arrays, source.shape, build)
 
 
-def _described(graph: Graph) -> Matrix:
-    return Matrix(handle_of(graph), *graph.sparse.shape, graph.sparse.nnz)
+def _described(graph: PlanState) -> Matrix:
+    return Matrix(handle_of(graph), *graph.shape, graph.nnz)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -21,7 +21,7 @@ from ._arrays import (
     tensor,
     threads,
 )
-from ._handles import graph_of
+from ._handles import state_behind
 from ._product_ops import weights_for
 
 
@@ -35,7 +35,7 @@ def fusedmm(
     handle: Tensor, X: Tensor | None, Y: Tensor, values: Tensor | None, weighted: bool,
     stages: str, rows: int,
 ) -> Tensor:  # fmt: skip
-    A, pattern = graph_of(handle).sparse, _parse(stages)
+    A, pattern = state_behind(handle), _parse(stages)
     x = y = as_features(array(Y), "Y", A, 1, (2,))
     if X is not None or pattern._reads_x:
         x = as_features(array(X), "X", A, 0, (2,))
@@ -57,8 +57,8 @@ def fusedmm_backward(
     handle: Tensor, G: Tensor, X: Tensor | None, Y: Tensor, values: Tensor | None, weighted: bool,
     stages: str, wanted: list[bool],
 ) -> list[Tensor]:  # fmt: skip
-    graph, pattern = graph_of(handle), _parse(stages)
-    weights = weights_for(graph.sparse, weighted, values)
+    graph, pattern = state_behind(handle), _parse(stages)
+    weights = weights_for(graph, weighted, values)
     if X is None or pattern not in NAMED_PATTERNS.values():
         operands = array(X), array(Y), weights
         arrays = any_pattern_gradients(graph, pattern, array(G), operands, wanted, threads())

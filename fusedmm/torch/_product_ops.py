@@ -27,7 +27,7 @@ from ._arrays import (
     tensor,
     threads,
 )
-from ._handles import derive, graph_of, stored_values
+from ._handles import derive, state_behind, stored_values
 
 
 def weights_for(
@@ -50,7 +50,7 @@ def _spmm_operands(
 def spmm(
     handle: Tensor, X: Tensor, values: Tensor | None, weighted: bool, reduce: str, rows: int
 ) -> Tensor:
-    A = graph_of(handle).sparse
+    A = state_behind(handle)
     x, weights = _spmm_operands(A, X, values, weighted)
     out = driver.empty((A.shape[0], *x.shape[1:]), x.dtype)
     pattern = SPMM_PATTERNS[reduce]
@@ -102,7 +102,7 @@ spmm.register_autograd(_spmm_backward, setup_context=_keep_spmm)
 
 @torch.library.custom_op("fusedmm::edge_dot", mutates_args=())
 def edge_dot(handle: Tensor, X: Tensor, Y: Tensor, edges: int) -> Tensor:
-    A = graph_of(handle).sparse
+    A = state_behind(handle)
     x, y = as_features(array(X), "X", A, 0, (2, 3)), as_features(array(Y), "Y", A, 1, (2, 3))
     check_same_width(x, y)
     out = driver.empty((A.nnz, *x.shape[1:-1]), x.dtype)
@@ -138,7 +138,7 @@ def spmm_extreme(
     handle: Tensor, X: Tensor, values: Tensor | None, weighted: bool, reduce: str, rows: int
 ) -> tuple[Tensor, Tensor]:
     """The maximum or minimum, and the edge that won each element."""
-    A = graph_of(handle).sparse
+    A = state_behind(handle)
     x, weights = _spmm_operands(A, X, values, weighted)
     out, winners = extreme_and_winners(A, SPMM_PATTERNS[reduce], x, weights, threads())
     return tensor(out), tensor(winners)
@@ -158,13 +158,13 @@ def spmm_extreme_backward(
     weighted: bool, columns: int, wants_x: bool,
 ) -> list[Tensor]:  # fmt: skip
     """X is given only for the gradient of the values."""
-    graph, g, won = graph_of(handle), array(G), array(winners.contiguous())
-    weights = weights_for(graph.sparse, weighted, values, G.shape[1] if G.ndim > 1 else None)
+    graph, g, won = state_behind(handle), array(G), array(winners.contiguous())
+    weights = weights_for(graph, weighted, values, G.shape[1] if G.ndim > 1 else None)
     found = []
     if wants_x:
         found.append(tensor(extreme_feature_gradient(graph, g, won, weights, threads())))
     if X is not None and values is not None:
-        gradient = extreme_value_gradient(graph.sparse, g, won, array(X), array(values), threads())
+        gradient = extreme_value_gradient(graph, g, won, array(X), array(values), threads())
         found.append(tensor(gradient).to(values.dtype))
     return found
 

@@ -288,7 +288,7 @@ def test_plans_are_freed_without_the_garbage_collector():
         assert handle == _matrices.plan_edges(edge_index, 3, 3)
         plan = ft.from_edge_index(edge_index)
         ft.spmm(plan, X, reduce="mean").sum().backward()
-        graphs = [weakref.ref(_handles.graph_of(handle)), weakref.ref(plan._graph)]
+        graphs = [weakref.ref(_handles.state_behind(handle)), weakref.ref(plan._state)]
         stale = handle.clone()
         del handle, plan, edge_index
         assert [graph() for graph in graphs] == [None, None]

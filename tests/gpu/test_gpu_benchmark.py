@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from gpu_support import cupy, needs_shim
 
-from fusedmm._backends.cuda import mapping
+from fusedmm._backends.cuda import candidates
 from fusedmm._bench.inputs import power_law_graph
 from fusedmm._planning.strategies import Mapping
 
@@ -23,7 +23,7 @@ def test_every_case_runs_and_agrees_with_its_peer(device, monkeypatch, tmp_path)
     for name, value in {"DEVICE": device, "WIDTHS": (32,), "_STAND_INS": small}.items():
         monkeypatch.setattr(benchmark, name, value)
     monkeypatch.setattr(benchmark.suite, "GENERATED", {})
-    monkeypatch.setattr(mapping, "candidates", lambda work: [Mapping(), Mapping(cusparse=1)])
+    monkeypatch.setattr(candidates, "mappings_for", lambda work: [Mapping(), Mapping(cusparse=1)])
     pool = types.SimpleNamespace(free_all_blocks=int, total_bytes=int)
     monkeypatch.setattr(cupy, "get_default_memory_pool", lambda: pool, raising=False)
     for name in ("reset_peak_memory_stats", "memory_allocated", "max_memory_allocated"):

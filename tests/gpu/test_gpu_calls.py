@@ -86,13 +86,13 @@ def test_a_plan_keeps_its_copy_and_pickles_without_it(monkeypatch):
 def test_tune_times_the_mappings_and_cusparse():
     B = matrix([3, 0, 90] * 9, 13)
     P = fm.tune(fm.spmm, B, up(Y), budget=100)
-    (record,) = pickle.loads(pickle.dumps(P))._planner.records.values()
+    (record,) = pickle.loads(pickle.dumps(P))._state.choices.records.values()
     assert isinstance(record.choice, Mapping)
     assert all(trial.seconds > 0 for trial in record.trials)
     assert "cuSPARSE algorithm 2" in P.explain()
     assert_close(fm.spmm(P, up(Y)).get(), reference.spmm(B, Y))
     assert_close(fm.spmm(P, Y), reference.spmm(B, Y))
-    assert fm.tune(fm.spmm, B, up(Y), budget=100)._planner.records == P._planner.records
+    assert fm.tune(fm.spmm, B, up(Y), budget=100)._state.choices.records == P._state.choices.records
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from support import (
     each_reduction,
     expected,
     features,
+    forced,
     matrix,
     operands,
     run,
@@ -25,10 +26,10 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm._backends.cuda import execution, mapping
+from fusedmm._backends.cuda import candidates, execution
 from fusedmm._planning.strategies import Work
 
-MAPPINGS = mapping.candidates(Work("sum", 8, "float32", is_product=True))
+MAPPINGS = candidates.mappings_for(Work("sum", 8, "float32", is_product=True))
 
 
 def skewed(dtype=np.float32):
@@ -67,7 +68,7 @@ def test_every_mapping(kernel, chosen, monkeypatch):
     monkeypatch.setattr(execution, "_RESIDENT_BLOCKS", 2)  # each takes many tasks
     A = matrix(np.diff(skewed().indptr), 1500)  # more columns than fit among the hubs
     for width in (1, 8) if kernel == "spmm" else (8,):
-        check(kernel, A, *operands(A, width), fm.plan(A)._forced(chosen))
+        check(kernel, A, *operands(A, width), forced(A, chosen))
 
 
 def some_patterns():

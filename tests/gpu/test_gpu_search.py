@@ -10,7 +10,7 @@ from gpu_support import IS_REAL, up
 from support import assert_close, features, matrix
 
 import fusedmm as fm
-from fusedmm._backends.cuda import mapping, written
+from fusedmm._backends.cuda import candidates, written
 from fusedmm._planning.strategies import Mapping
 
 A = matrix([3, 0, 40, 1] * 70 + [5], 90)
@@ -21,7 +21,7 @@ def launches(monkeypatch, tmp_path):
     """The names of the written kernels that this process launches."""
     fix_gains(monkeypatch, 1.3)
     monkeypatch.setenv("FUSEDMM_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(mapping, "candidates", lambda work: [Mapping()])
+    monkeypatch.setattr(candidates, "mappings_for", lambda work: [Mapping()])
     if not IS_REAL:  # for the child process
         (tmp_path / "cupy.py").write_text("import shim\nshim.install()\n", encoding="utf-8")
         for folder in (Path(__file__).parent, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from gpu_support import on_gpu, up
-from support import assert_close, matrix, whole_numbers
+from support import assert_close, forced, matrix, whole_numbers
 
 import fusedmm as fm
 from fusedmm._backends.cuda import products
@@ -52,11 +52,11 @@ def test_tables_as_full_as_they_get(columns):
 def test_tune_times_cusparse_too_and_both_give_the_product():
     A, B = whole_numbers([0, 3, 40, 9], 30, 0).tocsc(), whole_numbers([5, 0, 12] * 10, 20, 1)
     P, wanted = fm.tune(fm.spgemm, A, up(B), budget=100), fm.spgemm(A, B, sort_indices=True)
-    (record,) = P._planner.records.values()
+    (record,) = P._state.choices.records.values()
     assert [(t.strategy.cusparse, t.seconds > 0) for t in record.trials] == [(0, True), (1, True)]
     assert "A @ B, float64, on" in P.explain()
     for trial in record.trials:
-        found = fm.spgemm(P._forced(trial.strategy), up(B), sort_indices=True).get()
+        found = fm.spgemm(forced(P, trial.strategy), up(B), sort_indices=True).get()
         for part in ("indptr", "indices", "data"):
             np.testing.assert_array_equal(getattr(found, part), getattr(wanted, part))
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from gpu_support import needs_shim, up
 from per_edge import gallery
-from support import features, matrix, operands, run
+from support import features, forced, matrix, operands, run
 
 import fusedmm as fm
-from fusedmm._backends.cpu.written import Problem
+from fusedmm._backends.cuda import candidates, products, tuning
 from fusedmm._backends.cuda import device as seam
-from fusedmm._backends.cuda import mapping, products, tuning
 from fusedmm._core.pattern import NAMED_PATTERNS
+from fusedmm._planning.outcomes import Problem
 from fusedmm._planning.strategies import Work
 from fusedmm._tuning.search.contract import Case
 from fusedmm._tuning.search.example import example_for
@@ -81,8 +81,8 @@ def test_the_usual_widths(kernel, sources):
 
 @pytest.mark.parametrize("shape", [(), (128,)], ids=["spmv", "spmm"])
 def test_every_mapping(shape, sources):
-    for chosen in mapping.candidates(Work("sum", 8, "float32")):
-        fm.spmm(fm.plan(A)._forced(chosen), up(features(13, *shape)))
+    for chosen in candidates.mappings_for(Work("sum", 8, "float32")):
+        fm.spmm(forced(A, chosen), up(features(13, *shape)))
     check(sources)
 
 

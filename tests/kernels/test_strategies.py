@@ -11,8 +11,10 @@ from support import (
     assert_close,
     assert_same_bits,
     awkward_matrix,
+    chosen,
     expected,
     features,
+    forced,
     matrix,
     needs_openmp,
     operands,
@@ -21,7 +23,8 @@ from support import (
 
 import fusedmm as fm
 from fusedmm._api import aggregation, attention, sampling
-from fusedmm._planning.strategies import Strategy
+from fusedmm._planning.layouts import Part
+from fusedmm._planning.strategies import PLAIN, Strategy
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -40,7 +43,7 @@ each_real = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def used(P):
-    return {layout.strategy for layout in P._planner.layouts.values() if layout}
+    return set(chosen(P)) - {PLAIN}
 
 
 def suited_matrix(strategy, dtype=np.float32):
@@ -76,7 +79,7 @@ def test_every_kernel(strategy, dtype):
         (shuffled(suited_matrix(strategy)), (1, 33)),
     ):
         for kernel, width in ((k, w) for k in KERNELS for w in widths if serves(strategy, k, w)):
-            P, (X, Y) = fm.plan(A)._forced(strategy), operands(A, width, dtype)
+            P, (X, Y) = forced(A, strategy), operands(A, width, dtype)
             assert_close(run(kernel, P, X, Y), expected(kernel, A, X, Y), (kernel, width))
             assert used(P) == {strategy}, (kernel, width)
 
@@ -84,7 +87,7 @@ def test_every_kernel(strategy, dtype):
 @pytest.fixture
 def forced_everywhere(monkeypatch, strategy):
     for module in (aggregation, attention, sampling):
-        monkeypatch.setattr(module, "as_sparse", lambda A, _: fm.plan(A)._forced(strategy)._sparse)
+        monkeypatch.setattr(module, "as_sparse", lambda A, _: forced(A, strategy)._state)
 
 
 @each_strategy
@@ -107,7 +110,7 @@ def test_the_reference_suite(strategy):
 @each_real
 def test_panels_at_every_width(dtype):
     A = suited_matrix(Strategy(format="diagonals"))[:40]
-    P = fm.plan(A)._forced(Strategy(format="panels"))
+    P = forced(A, Strategy(format="panels"))
     for width in [*range(2, 20), *range(23, 150, 8)]:
         X = features(190, width, dtype=dtype)
         assert_close(fm.spmm(P, X), reference.spmm(A, X), width)
@@ -119,7 +122,7 @@ def test_panels_at_every_width(dtype):
 @pytest.mark.parametrize("heads", [1, 3, 20])
 def test_attention_with_heads_and_special_scores(strategy, heads):
     A = shuffled(suited_matrix(strategy))
-    P = fm.plan(A)._forced(strategy)
+    P = forced(A, strategy)
     Q, K, V = (features(190, heads, d, seed=seed) for seed, d in enumerate((2, 2, 3)))
     bias, (rows, columns, _) = 30 * features(A.nnz, heads), reference.edges(A)
     bias[
@@ -139,7 +142,7 @@ def test_padding_makes_no_nan_of_an_infinity(strategy, dtype):
     A = suited_matrix(strategy, dtype)
     A.data = abs(A.data) + 1
     A.data[A.indptr[4]] = -0.0  # a true edge, unlike the padding that has these bits
-    P = fm.plan(A)._forced(strategy)
+    P = forced(A, strategy)
     for width in (1, 17):
         X = features(190, width, dtype=dtype)
         X[[0, 77, 189, A.indices[A.indptr[4]]]] = np.inf
@@ -153,7 +156,7 @@ def test_padding_makes_no_nan_of_an_infinity(strategy, dtype):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 40), (40, 3), (17, 16), (2500, 70_000)], ids=str)
 def test_slices_of_any_shape_into_a_strided_output(layout, shape):
     A = matrix(np.arange(shape[0]) % 5 + 1, shape[1])
-    P, x = fm.plan(A)._forced(Strategy(format=layout)), features(2 * shape[1])[::-2]
+    P, x = forced(A, Strategy(format=layout)), features(2 * shape[1])[::-2]
     out = np.zeros((shape[0], 2), np.float32)
     fm.spmv(P, x, out=out[:, 1])
     assert_close(out[:, 1], reference.spmm(A, x))
@@ -174,7 +177,7 @@ def test_the_first_edge_wins_a_tie_across_blocks(reduce):
 def test_blocks_too_wide_for_short_indices():
     A = matrix([0, 3000, 7] * 9, 200_000)
     X, Y = operands(A, 3)
-    P = fm.plan(A)._forced(Strategy(column_block=70_000))
+    P = forced(A, Strategy(column_block=70_000))
     for kernel in ("spmm", "sddmm", "attention"):
         assert_close(run(kernel, P, X, Y), expected(kernel, A, X, Y))
     assert used(P)
@@ -186,7 +189,7 @@ def test_blocks_too_wide_for_short_indices():
 def test_bits_do_not_depend_on_threads(strategy):
     A = sp.vstack([suited_matrix(strategy)] * 20, "csr")
     A.resize(3800, 3800 if strategy.reorders else 190)
-    P = fm.plan(A)._forced(strategy)
+    P = forced(A, strategy)
     for kernel, width in (("spmm", 1), ("spmm", 20), ("attention", 20)):
         X, Y = operands(A, width)
         assert_same_bits(run(kernel, P, X, Y, workers=5), run(kernel, P, X, Y, workers=1))
@@ -200,7 +203,7 @@ def test_spmv_at_every_row_length(dtype, index):
     for A in (matrix(lengths, 300), awkward_matrix(), matrix(lengths, 300).tocsc()):
         A.indptr, A.indices = A.indptr.astype(index), A.indices.astype(index)
         A.data, x = np.round(8 * A.data), np.round(8 * features(A.shape[1], dtype=dtype))  # exact
-        for each in (A, fm.plan(A)._forced(Strategy(format="slices"))):
+        for each in (A, forced(A, Strategy(format="slices"))):
             np.testing.assert_array_equal(fm.spmv(each, x), reference.spmm(A, x))
         unweighted = fm.spmm(A, x, weighted=False)
         np.testing.assert_array_equal(unweighted, reference.spmm(A, x, weighted=False))
@@ -213,9 +216,9 @@ def test_values_are_narrowed_only_if_all_stay_exact(layout, odd_one):
     A.data[-1] = odd_one
     x = np.ones(5000)
     x[-2] = 0
-    P = fm.plan(A)._forced(Strategy(format=layout))
+    P = forced(A, Strategy(format=layout))
     np.testing.assert_array_equal(P @ x, A @ x)
-    ((_, values),) = P._planner._values.values()
+    (values,) = (kept[1] for key, kept in P._state._kept.items() if isinstance(key[0], Part))
     assert (values.dtype == np.float32) == (odd_one in (3.0, np.inf))
 
 
@@ -224,6 +227,6 @@ def test_diagonals_of_unsorted_rows_with_duplicates(dtype):
     regular = np.arange(300)[:, None] + [5, 0, 5, 9]
     A = sp.csr_array((features(1200, dtype=dtype), regular.ravel(), range(0, 1201, 4)), (300, 309))
     for each in (A, matrix([256] * 40, 30_000, dtype), matrix([256] * 40, 2, dtype)):
-        P, x = fm.plan(each)._forced(Strategy(format="diagonals")), features(each.shape[1])
+        P, x = forced(each, Strategy(format="diagonals")), features(each.shape[1])
         assert_close(fm.spmv(P, x), reference.spmm(each, x))
         assert used(P)

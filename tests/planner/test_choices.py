@@ -9,11 +9,13 @@ import reference
 import scipy.sparse as sp
 from per_edge import gallery
 from scipy.sparse import linalg
-from support import assert_close, assert_same_bits, awkward_matrix, features, matrix
+from support import assert_close, assert_same_bits, awkward_matrix, chosen, features, matrix
 
 import fusedmm as fm
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core import system
 from fusedmm._planning import model
+from fusedmm._planning.choosing import Choices, choose
 from fusedmm._planning.strategies import PLAIN, Strategy, Work
 
 
@@ -23,11 +25,7 @@ def _known_caches(monkeypatch):
 
 
 def features_of(A):
-    return fm.plan(A)._planner.structure.features
-
-
-def chosen(P):
-    return [layout.strategy if layout else PLAIN for layout in P._planner.layouts.values()]
+    return fm.plan(A)._state.structure.features
 
 
 def grid(side):
@@ -75,7 +73,7 @@ def test_reordering_finds_a_shuffled_grids_locality():
 )
 def test_the_model_suits_the_structure(build, width, trait):
     work = Work("sum" if width > 1 else "vector", width, "float32", is_product=True)
-    assert trait(model.choose(work, features_of(build()), None))
+    assert trait(choose(Choices(), CPU, work, features_of(build()), None))
 
 
 def test_the_choice_does_not_depend_on_threads_or_earlier_calls():
@@ -99,7 +97,7 @@ def test_a_layout_serves_other_values_and_the_transpose():
 def test_a_dropped_plan_frees_its_layouts_at_once():
     P = fm.plan(grid(300))
     P.T @ (P @ np.ones(300**2))
-    held = [weakref.ref(each._planner.structure.features) for each in (P, P.T)]
+    held = [weakref.ref(each._state.structure.features) for each in (P, P.T)]
     gc.disable()
     del P
     alive = [each() for each in held]
@@ -126,8 +124,8 @@ def test_a_schedule_overrides_the_model(schedule, wanted):
 
 def test_a_schedule_turns_blocks_and_tiles_off():
     work, F = Work("sum", 128, "float32"), features_of(matrix([400] * 5000, 150_000))
-    assert model.choose(work, F, None) != PLAIN
-    assert model.choose(work, F, fm.Schedule(column_block=0, feature_tile=0)) == PLAIN
+    assert choose(Choices(), CPU, work, F, None) != PLAIN
+    assert choose(Choices(), CPU, work, F, fm.Schedule(column_block=0, feature_tile=0)) == PLAIN
 
 
 @pytest.mark.parametrize("name", list(gallery(matrix([1], 1))))

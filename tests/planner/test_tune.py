@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_close, features, printed_by
+from support import assert_close, chosen, features, printed_by
 
 import fusedmm as fm
 from fusedmm import _cli
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core import timing
 from fusedmm._planning import model
+from fusedmm._planning.choosing import choose
 from fusedmm._planning.strategies import PLAIN, Strategy, Work
 from fusedmm._tuning import tuner
 
@@ -35,8 +37,7 @@ class Clock:
 
     def spmv(self, P, x):
         result = fm.spmv(P, x)
-        (layout,) = P._planner.layouts.values()
-        strategy = layout.strategy if layout else PLAIN
+        (strategy,) = chosen(P)
         self.now, self.calls = self.now + self.seconds[strategy], self.calls + 1
         return result + 1e-6 * (strategy == self.wrong)
 
@@ -57,7 +58,7 @@ def cache(monkeypatch, tmp_path):
 
 
 def choice(P, work=PRODUCT):
-    return P._planner.strategy_for(work, None)
+    return choose(P._state.choices, CPU, work, P._state.structure.features)
 
 
 def test_the_fastest_is_kept_whatever_the_model_says(clock):
@@ -150,7 +151,7 @@ def test_tuning_is_passed_on(clock):
     assert [choice(heir) for heir in heirs] == [SLICES] * 4
     clock.seconds[SLICES] = 1
     both = fm.tune(clock.spmv, P.with_values(P.data.astype("f4")), x.astype("f4"))
-    assert len(both._planner.records) == 2
+    assert len(both._state.choices.records) == 2
     assert choice(both) == SLICES
 
 
@@ -159,7 +160,7 @@ def test_a_pickle_opens_under_another_instruction_set(clock, tmp_path):
     code = f"""
         import pickle, numpy as np
         P, x, wanted = pickle.load(open({str(tmp_path / "plan")!r}, "rb"))
-        print(np.allclose(P @ x, wanted), len(pickle.loads(pickle.dumps(P))._planner.records))
+        print(np.allclose(P @ x, wanted), len(pickle.loads(pickle.dumps(P))._state.choices.records))
     """
     assert printed_by(code, FUSEDMM_ISA="baseline") == "True 1"
 

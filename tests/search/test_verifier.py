@@ -11,8 +11,10 @@ import scipy.sparse as sp
 from support import assert_close, awkward_matrix, matrix, operands
 
 import fusedmm as fm
-from fusedmm._backends.cpu.written import Outcome, Problem
+from fusedmm._api.plan import plan_on
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS
+from fusedmm._planning.outcomes import Problem
 from fusedmm._tuning.search import child, contest
 from fusedmm._tuning.search.example import example_for
 from fusedmm._tuning.search.verifier import Verifier
@@ -48,11 +50,11 @@ def test_the_example_passes_the_checks_and_the_reference(number, stages, monkeyp
     source = case.source_around(example_for(case))
     child._Trial(case, source).check()
 
-    P = fm.plan(B)._with_written({(case.hardware, case.problem): Outcome("", source)})
+    P = plan_on(case.with_kernel(fm.plan(B)._state, source))
     X, Y = operands(B, 7, dtype)
     found = fm.fusedmm(P, X, Y, case.problem.pattern, weighted=is_weighted)
     assert_close(found, reference.fusedmm(B, X, Y, stages, weighted=is_weighted))
-    assert P._planner.written._ready
+    assert P._state.written_for(CPU, case.problem)
 
 
 FAULTS = {

@@ -122,8 +122,7 @@ def test_a_sparse_product_is_bound_to_both_structures(monkeypatch, runs):
 
 
 def test_stored_winners_open(monkeypatch, runs, cache):
-    for module in (model, fm._backends.cpu.launch):
-        monkeypatch.setattr(module, "hardware", lambda: "a test")
+    monkeypatch.setattr(model, "hardware", lambda: "a test")
     cache.mkdir(0o700)
     (cache / "kernels-1").mkdir(0o700)
     for entry in (STORED / "kernels-1").iterdir():

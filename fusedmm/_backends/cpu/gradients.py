@@ -16,7 +16,7 @@ from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.pattern import DOT, SPMM_PATTERNS, Pattern, VOp
 from fusedmm._core.sparse import Sparse
 from fusedmm._kernels import driver
-from fusedmm._planning.state import Graph
+from fusedmm._planning.state import PlanState
 
 from .launch import Extras, Score, launch
 
@@ -47,9 +47,9 @@ def extreme_and_winners(
 
 
 def extreme_feature_gradient(
-    graph: Graph, G: Array, winners: Array, values: Array | None, limit: Limit
+    graph: PlanState, G: Array, winners: Array, values: Array | None, limit: Limit
 ) -> Array:
-    T, heads = graph.transposed().sparse, heads_of(values)
+    T, heads = graph.transposed(), heads_of(values)
     out = driver.empty((T.shape[0], *G.shape[1:]), G.dtype)
     extras = Extras(notes=winners, is_transposed=True)
     launch("WINNERS_GRADIENT", T, _SUM, G, G, values, heads, G.dtype, out, limit, None, extras)
@@ -78,10 +78,10 @@ class PatternGradients(NamedTuple):
 
 
 def pattern_gradients(
-    graph: Graph, pattern: Pattern, G: Array, X: Array, Y: Array, values: Array | None,
+    graph: PlanState, pattern: Pattern, G: Array, X: Array, Y: Array, values: Array | None,
     wants_x: bool, wants_y: bool, wants_values: bool, limit: Limit,
 ) -> PatternGradients:  # fmt: skip
-    A, dtype = graph.sparse, G.dtype
+    A, dtype = graph, G.dtype
     found = PatternGradients(
         _new(wants_x, X.shape, dtype),
         _new(wants_x and pattern.vop is not VOp.MUL, X.shape, dtype),
@@ -94,7 +94,7 @@ def pattern_gradients(
         extras = Extras(x=G, y=Y, out=found.x_by_vector, edge_out=found.values)
         launch(kernel, A, pattern, X, Y, values, 1, dtype, found.x_by_score, limit, None, extras)
     if wants_y:
-        T = graph.transposed().sparse
+        T = graph.transposed()
         extras = Extras(x=Y, y=G, out=found.y_by_vector, is_transposed=True)
         launch(kernel, T, pattern, Y, X, values, 1, dtype, found.y_by_score, limit, None, extras)
     return found
@@ -120,7 +120,7 @@ class AttentionGradients(NamedTuple):
 
 
 def attention_gradients(
-    graph: Graph, call: Attention, G: Array, Z: Array, notes: Array,
+    graph: PlanState, call: Attention, G: Array, Z: Array, notes: Array,
     wants_q: bool, wants_k: bool, wants_v: bool, wants_bias: bool, limit: Limit,
 ) -> AttentionGradients:  # fmt: skip
     A, dtype, real = call.A, G.dtype, notes.dtype
@@ -139,7 +139,7 @@ def attention_gradients(
         call.launch("ATTENTION_GRADIENT", A, found.Q, dtype, limit, extras)
     if wants_k or wants_v:
         extras = Extras(x=call.V, y=G, notes=full_notes, out=found.V, is_transposed=True)
-        call.launch("ATTENTION_GRADIENT", graph.transposed().sparse, found.K, dtype, limit, extras)
+        call.launch("ATTENTION_GRADIENT", graph.transposed(), found.K, dtype, limit, extras)
     return found
 
 

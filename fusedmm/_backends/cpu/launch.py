@@ -13,11 +13,12 @@ from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, ROp
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._planning.layouts import Part
-from fusedmm._planning.model import hardware
-from fusedmm._planning.planner import Layout
+from fusedmm._planning.outcomes import Problem
+from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import Work, family_of
+from fusedmm._planning.structure import Layout
 
-from .written import Problem
+from .candidates import CPU
 
 _Maybe = TypeVar("_Maybe", Array, Array | None)
 
@@ -139,15 +140,14 @@ class _Call:
                 operands = x, y[part.columns], self.values, self.heads, self.element, out, more
                 yield _Call(part.kernel or self.kernel, self.pattern, *operands), part
 
-    def run_written(self, A: Sparse, limit: Limit) -> bool:
+    def run_written(self, A: PlanState, limit: Limit) -> bool:
         """Return whether a kernel was written for this call."""
-        assert A.planner is not None
-        x, y, element, written = self.x, self.y, self.element, A.planner.written
+        x, y, element = self.x, self.y, self.element
         is_covered = self.kernel in _BY_ROW and self.extras is None and element.itemsize > 2
         if not is_covered or y is None or self.out is None:
             return False
         problem = Problem(self.pattern, y.size // len(y), name_of(element), self.values is not None)
-        if kernel := written.kernel(hardware, problem, A):
+        if kernel := A.written_for(CPU, problem):
             kernel.fill(y if x is None else x, y, self.out, limit)
         return kernel is not None
 
@@ -213,29 +213,30 @@ def launch(
     x, y = x if pattern._reads_x else None, y if pattern._reads_y else None
     call = _Call(kernel, pattern, x, y, _readable(values), heads, element, target, prepared)
 
-    may_be_written = A.planner and A.planner.written.is_active and (is_own or values is None)
-    if may_be_written and call.run_written(A, thread_limit):
+    state = A if isinstance(A, PlanState) else None
+    may_be_written = state and state.may_be_written and (is_own or values is None)
+    if state and may_be_written and call.run_written(state, thread_limit):
         deliver(target, out)
         return
 
-    work = None if A.planner is None else call.work(is_product and is_own)
+    work = None if state is None else call.work(is_product and is_own)
     repeats = None
-    if A.planner and work and work.is_product and not may_be_written and element.itemsize > 2:
+    if state and work and work.is_product and not may_be_written and element.itemsize > 2:
         # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
-        repeats = A.planner.repeats if result_dtype((element,), A.data.dtype) == element else None
-    if A.planner and work and (layout := A.planner.layout_for(work, thread_limit)):
+        repeats = state.repeats if result_dtype((element,), A.data.dtype) == element else None
+    if state and work and (layout := state.layout_for(CPU, work, thread_limit)):
         if layout.strategy.column_block or layout.strategy.feature_tile:
             repeats = None
         if indices_copy is not None:
             indices_copy[...] = A.indices
         for piece, part in call.pieces(layout):
             if is_own and values is not None and kernel in _BY_ROW:
-                part, piece.values = A.planner.with_values(part, A, work, thread_limit)
+                part, piece.values = state.values_for(part, work, thread_limit)
             is_sound = piece.run(part, thread_limit, None, layout.strategy.prefetch, repeats)
             assert is_sound, "a plan's structure has been checked"
     else:
-        if A.by_row is not None and kernel in _BY_ROW and (values is None or is_own):
-            A = A.by_row
+        if state and kernel in _BY_ROW and (values is None or is_own):
+            A = state.by_row(thread_limit)
             call.values = _readable(A.data) if is_own else None
         if not call.run(A, thread_limit, indices_copy, None, repeats):
             A.check()

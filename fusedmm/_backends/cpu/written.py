@@ -1,20 +1,19 @@
-"""Kernels that an agent wrote for one structure, as a tuned plan runs them. _search finds them."""
+"""Kernels that an agent wrote for one structure, as a tuned plan runs them."""
 
 import ctypes
 import logging
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from fusedmm import _kernels
 from fusedmm._core.aliases import Array, DType, Limit
-from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._core.sparse import Sparse, trusted_csr
-from fusedmm._planning.features import CACHE_LINE, structure_digest
+from fusedmm._planning.features import CACHE_LINE
+from fusedmm._planning.outcomes import Problem
 
 from .codegen import compiler
 from .codegen.target import Target
@@ -24,51 +23,11 @@ _FLAGS = (
     *("-nostartfiles", "-Wl,--no-undefined,-Bsymbolic"),
     *("-T", str(Path(__file__).with_name("no_globals.ld"))),
 )
-FIRST_LINE = '#line 1 "kernel.c"\n'  # what follows is the agent's
 _BYTES = np.dtype(np.uint8)
 MOST_SCRATCH_BYTES = 2**26
 MOST_TASKS = 2**31 - 1
 
 Allocate = Callable[[tuple[int, ...], DType], Array]
-
-
-class Problem(NamedTuple):
-    """What a written kernel computes. A sparse product has no pattern, and names B's structure."""
-
-    pattern: Pattern | None
-    width: int
-    dtype: str
-    is_weighted: bool = True
-    other: str = ""
-
-    @classmethod
-    def product_with(cls, B: Sparse, dtype: DType) -> "Problem":
-        known = B.planner.structure.features.digest if B.planner else None
-        return cls(
-            None, 0, dtype.name, True, known or structure_digest(B.shape, B.indptr, B.indices)
-        )
-
-    def __str__(self) -> str:
-        if self == NO_PROBLEM:
-            return "a call"
-        if self.pattern is None:
-            return f"A @ B, {self.dtype}"
-        name = "A @ X" if self.pattern == SPMM_PATTERNS["sum"] else repr(self.pattern)
-        return f"{name}{', unweighted' * (not self.is_weighted)}, width {self.width}, {self.dtype}"
-
-
-NO_PROBLEM = Problem(None, 0, "")
-
-
-class Outcome(NamedTuple):
-    """How a search ended. Without a `source`, the built-in kernel stays."""
-
-    reason: str
-    source: str = ""  # whole: it includes no header of ours, so later releases compile it
-    transcript: tuple[dict[str, str], ...] = ()
-
-
-Outcomes = dict[tuple[str, Problem], Outcome]  # by hardware and problem
 
 
 def aligned(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -167,42 +126,9 @@ def _check_within(number: int, most: int, name: str) -> None:
         raise ValueError(f"{name} is {number}; expected 0 to {most}")
 
 
-class Written:
-    """A tuned plan's searches, and the winners that it has made ready."""
-
-    def __init__(self, outcomes: Outcomes) -> None:
-        self.outcomes = outcomes
-        self.is_active = any(outcome.source for outcome in outcomes.values())
-        self._ready: dict[tuple[Any, Problem], Any] = {}
-
-    def kernel(
-        self, hardware: Callable[[], str], problem: Problem, A: Sparse, B: Sparse | None = None,
-        build: Callable[[str, list[Array]], Any] = Converted, device: int | None = None,
-    ) -> Any:  # fmt: skip
-        """What `build` makes of the winner, or None."""
-        try:
-            return self._ready[device, problem]
-        except KeyError:
-            outcome, built = self.outcomes.get((hardware(), problem)), None
-        if outcome is None or not outcome.source:
-            return None
-        try:
-            built = build(outcome.source, matrix_arrays(A, B, problem))
-        except compiler.CompilerError as error:  # the plan may have come from another machine
-            logging.getLogger("fusedmm").warning("The built-in kernel runs instead: %s", error)
-        return self._ready.setdefault((device, problem), built)
-
-
-class Scout(Written):
-    """Notes the problems that a call poses, each with its B."""
-
-    def __init__(self) -> None:
-        super().__init__({})
-        self.is_active = True
-        self.problems: dict[Problem, Sparse | None] = {}
-
-    def kernel(
-        self, hardware: Callable[[], str], problem: Problem, A: Sparse, B: Sparse | None = None,
-        build: Callable[[str, list[Array]], Any] = Converted, device: int | None = None,
-    ) -> None:  # fmt: skip
-        self.problems[problem] = B
+def converted(source: str, problem: Problem, A: Sparse, B: Sparse | None) -> Converted | None:
+    try:
+        return Converted(source, matrix_arrays(A, B, problem))
+    except compiler.CompilerError as error:  # the plan may have come from another machine
+        logging.getLogger("fusedmm").warning("The built-in kernel runs instead: %s", error)
+        return None

@@ -1,7 +1,7 @@
 """Runs a traced function's steps on a GPU, forward or backward."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from fusedmm._ir.expression import COLUMN, SHARED, Kind, Node
 from fusedmm._ir.passes import Pass
 from fusedmm._ir.program import Over, Program, Step
 from fusedmm._ir.views import View
-from fusedmm._planning.planner import Planner
+from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import Mapping, Work
 
 from . import cusparse, mapping
+from .candidates import Gpu
 from .device import Caller, cupy, in_rows, launch, uploaded, with_stride
 from .mapping import Tasks
 from .matrices import Matrix, one_edge_each
@@ -89,11 +90,11 @@ class Run:
     """One call's passes over a matrix."""
 
     def __init__(
-        self, caller: Caller, A: Matrix, planner: Planner | None, element: DType,
+        self, caller: Caller, A: Matrix, state: PlanState | None, element: DType,
         is_product: bool = False,
     ) -> None:  # fmt: skip
         """If the forward pass `is_product`, it is A @ X, which cuSPARSE can do too."""
-        self.caller, self.A, self.planner, self.is_product = caller, A, planner, is_product
+        self.caller, self.A, self.state, self.is_product = caller, A, state, is_product
         self.element, self.real = element, real_dtype(element)
 
     def _fill(
@@ -133,11 +134,11 @@ class Run:
         return known.setdefault(node, out)
 
     def _mapping(self, ready: Ready) -> Mapping:
-        if self.planner is None or ready.step.over in (Over.ROWS, Over.COLUMNS):
+        if self.state is None or ready.step.over in (Over.ROWS, Over.COLUMNS):
             return Mapping()
         is_product = self.is_product and ready.step.over is Over.EDGES
         work = ready.work._replace(is_product=is_product)
-        return self.planner.mapping_for(mapping.hardware(self.caller.number), work)
+        return cast(Mapping, self.state.choice_for(Gpu(self.caller.number), work))
 
     def _walk(
         self, work: Pass, walk: Walk, A: Matrix, tasks: Tasks, inputs: list[Any],

@@ -8,8 +8,6 @@ from typing import Any
 from fusedmm._api.edge_functions import as_reduction, with_sides
 from fusedmm._backends.cpu.codegen.requests import Request
 from fusedmm._backends.cpu.launch import Score
-from fusedmm._backends.cpu.written import Problem
-from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dense import as_number, overlaps_itself
 from fusedmm._core.devices import DeviceArray
 from fusedmm._core.dtypes import name_of, real_dtype
@@ -18,13 +16,14 @@ from fusedmm._core.schedule import as_schedule
 from fusedmm._core.threads import thread_limit
 from fusedmm._ir.call import Call
 from fusedmm._ir.expression import COLUMN, EDGE, ROW
+from fusedmm._planning.outcomes import Problem
 
 from . import builtins, products
 from .builtins import Job
+from .candidates import Gpu
 from .device import Caller, cupy, in_rows
 from .execution import Known, Run
 from .matrices import as_matrix, sparse_result
-from .written import kernel_for
 
 
 def call(name: str, on_gpu: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -39,7 +38,7 @@ class Functions:
         self.caller = caller
 
     def _matrix(self, A: Any) -> Any:
-        matrix, self.planner = as_matrix(self.caller, A)
+        matrix, self.state = as_matrix(self.caller, A)
         self.given = A
         self.stored = [matrix.data.array, matrix.indices, matrix.indptr]
         return matrix
@@ -80,11 +79,11 @@ class Functions:
         return target or written
 
     def _run(self, job: Job, out: Any = None) -> DeviceArray:
-        run = Run(self.caller, job.A, self.planner, job.element, job.is_product)
+        run = Run(self.caller, job.A, self.state, job.element, job.is_product)
         return self._fill(run, *job.traced(), out, self._written_for(job))
 
     def _written_for(self, job: Job) -> Callable[[Any], None] | None:
-        if not (self.planner and self.planner.written.is_active and job.pattern and job.A.nnz):
+        if not (self.state and self.state.may_be_written and job.pattern and job.A.nnz):
             return None
         by_side = dict(job.operands)
         y = by_side[COLUMN]
@@ -92,7 +91,7 @@ class Functions:
         if not x.dtype == y.dtype == real_dtype(job.element) or y.size == 0:
             return None
         problem = Problem(job.pattern, y.size // y.shape[0], y.dtype.name, EDGE in by_side)
-        kernel = kernel_for(self.caller, as_sparse(self.given), problem)
+        kernel = self.state.written_for(Gpu(self.caller.number), problem)
         return functools.partial(kernel.fill, x.array, y.array) if kernel else None
 
     def spmm(
@@ -171,7 +170,7 @@ class Functions:
         as_schedule(schedule)
         matrix = self._matrix(A)
         traced = Call(matrix, fn, with_sides(operands), how, self.caller.dense)
-        run = Run(self.caller, matrix, self.planner, traced.dtype())
+        run = Run(self.caller, matrix, self.state, traced.dtype())
         return self._fill(run, traced.request(run.element), traced.arrays, out).owner
 
     def aggregate(

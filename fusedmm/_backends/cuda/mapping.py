@@ -1,17 +1,15 @@
 """Gives rows to teams of threads, by a mapping that tuning found or else by the mean row."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusedmm._planning.strategies import Mapping, Work
+from fusedmm._planning.strategies import Mapping
 
 from .device import cupy
 from .matrices import Matrix, lines_of
 from .sources import BLOCK, WARP
 
-SPARSE_PRODUCT = "A @ B"
 _EDGES_PER_GROUP = 128  # a row that would give each more is split
 _SHORT_ROW = 4  # edges for each group
 
@@ -25,12 +23,6 @@ class Tasks(NamedTuple):
     rows: Any = None
     pieces: Any = None  # each one's row, first edge and end
     splits: Any = None  # each split row, its first piece and its end
-
-
-@functools.cache
-def hardware(device: int) -> str:
-    properties = cupy.cuda.runtime.getDeviceProperties(device)
-    return f"{properties['name'].decode()}, {properties['multiProcessorCount']} multiprocessors"
 
 
 def _pieces(A: Matrix, longest: int) -> tuple[Any, Any]:
@@ -96,16 +88,3 @@ def with_hubs(A: Matrix, most: int) -> tuple[Any, Any]:
         return hubs, codes[A.indices]
 
     return A.kept(("hubs", most), build)
-
-
-def candidates(work: Work) -> list[Mapping]:
-    """The usual mapping first."""
-    if work.family == SPARSE_PRODUCT:
-        return [Mapping(is_binned=True), Mapping(cusparse=1)]
-    found = [Mapping(), Mapping(edges_per_group=16), Mapping(is_binned=True)]
-    found += [Mapping(team, stages_indices=work.width > 1) for team in (WARP, 8)]
-    found += [Mapping(WARP), Mapping(1), Mapping(WARP, 32, stages_indices=True)]
-    found += [Mapping(keeps_hubs=True), Mapping(BLOCK)]
-    if work.is_product and work.itemsize > 2:
-        found += [Mapping(cusparse=number) for number in ((1, 2) if work.width == 1 else (1, 2, 3))]
-    return list(dict.fromkeys(found))

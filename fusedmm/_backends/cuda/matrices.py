@@ -13,7 +13,7 @@ from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
 from fusedmm._core.sparse import Sparse, check_indptr, check_range
 from fusedmm._core.tensors import index_tensors, is_sparse_tensor, refuse_gradient, stored_values
 from fusedmm._core.threads import default_threads
-from fusedmm._planning.planner import Planner
+from fusedmm._planning.state import PlanState
 
 from .device import Caller, check_dtype, cupy, is_sparse, uploaded, wait
 
@@ -183,21 +183,18 @@ def _upload(A: Sparse, name: str) -> Matrix:
 
 def copy_of(caller: Caller, A: Sparse, name: str = "A") -> Matrix:
     """A plan keeps its copy on each device."""
-    if A.on_devices is None:
-        return _upload(A, name)
-    if caller.number not in A.on_devices:
-        A.on_devices.setdefault(caller.number, _upload(A, name))
-    matrix: Matrix = A.on_devices[caller.number]
-    return matrix
+    if isinstance(A, PlanState):
+        return A.copy_for(caller.number, lambda: _upload(A, name))
+    return _upload(A, name)
 
 
-def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[Matrix, Planner | None]:
+def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[Matrix, PlanState | None]:
     if is_sparse(A) and gpu_operands([A]):
         return _from_device(caller, A, name), None
     if is_sparse_tensor(A):
         raise ValueError(f"{name} is on the CPU; expected it on GPU {caller.number}, or a plan")
     sparse = checked_sparse(A, name, default_threads)
-    return copy_of(caller, sparse, name), sparse.planner
+    return copy_of(caller, sparse, name), sparse if isinstance(sparse, PlanState) else None
 
 
 def _is_canonical(lines: Any, indices: Any) -> bool:

@@ -1,23 +1,23 @@
 """The sparse product on a GPU: rows are binned by their size, and each bin has its own table."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fusedmm._api.spgemm import product_shape
-from fusedmm._backends.cpu.written import Problem
 from fusedmm._core.aliases import DType
 from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dense import as_count, check_flag
 from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half
-from fusedmm._planning.strategies import Work
+from fusedmm._planning.state import product_problem
+from fusedmm._planning.strategies import Mapping, Work
 
-from . import cusparse, mapping
+from . import cusparse
+from .candidates import SPARSE_PRODUCT, Gpu
 from .device import Caller, cupy, launch, widened
 from .matrices import MOST, Matrix, as_matrix, sparse_result
 from .sources import BLOCK, source_file, with_prelude
-from .written import kernel_for
 
 BINS = ((8, 64), (32, 256), (BLOCK, 2048), (BLOCK, 0))  # threads and slots; 0 is in global memory
 _GLOBAL_TABLE_BYTES = 2**28
@@ -116,7 +116,7 @@ def _multiply(
 
 
 def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, sorts: bool) -> Any:
-    a, planner = as_matrix(caller, A)
+    a, state = as_matrix(caller, A)
     b = a if B is A else as_matrix(caller, B, "B")[0]
     filters = {"mask": mask, "exclude": exclude}
     found = {name: as_matrix(caller, M, name)[0] for name, M in filters.items() if M is not None}
@@ -130,13 +130,13 @@ def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, 
     arrays = None
     if a.nnz == 0 or b.nnz == 0:
         arrays = cupy.empty(0, real), cupy.zeros(shape[0] + 1, np.int32), cupy.empty(0, np.int32)
-    elif planner and not found and top_k is None:
-        if planner.written.is_active:
+    elif state and not found and top_k is None:
+        if state.may_be_written:
             other = as_sparse(B)
-            written = kernel_for(caller, as_sparse(A), Problem.product_with(other, real), other)
+            written = state.written_for(Gpu(caller.number), product_problem(other, real), other)
             arrays = written and written.product(_values(b, real))
-        work = Work(mapping.SPARSE_PRODUCT, 0, real.name)
-        if not arrays and planner.mapping_for(mapping.hardware(caller.number), work).cusparse:
+        work = Work(SPARSE_PRODUCT, 0, real.name)
+        if not arrays and cast(Mapping, state.choice_for(Gpu(caller.number), work)).cusparse:
             arrays = cusparse.sparse_product((a, _values(a, real)), (b, _values(b, real)))
     if not arrays:
         arrays = _multiply(a, b, found.get("mask"), found.get("exclude"), most, bool(sorts), real)

@@ -9,13 +9,10 @@ import numpy as np
 from fusedmm._core.aliases import Array
 from fusedmm._core.devices import DeviceArray, is_cupy_sparse
 from fusedmm._core.dtypes import FLOAT32
-from fusedmm._core.schedule import Schedule
 from fusedmm._core.tensors import is_sparse_tensor, stored_values
-from fusedmm._planning.planner import Planner
-from fusedmm._planning.strategies import Choice, Work
 from fusedmm._tuning.tuner import Arena
 
-from . import mapping
+from .candidates import Gpu
 from .device import Caller, cupy, is_sparse, launch, widened
 from .sources import with_prelude
 
@@ -52,20 +49,7 @@ class EventTimer:
 class OnGpu(Arena):
     def __init__(self, operands: list[Any]) -> None:
         self.caller = Caller(operands)
-        self.gpu = self.caller.number
-
-    @property
-    def hardware(self) -> str:
-        return mapping.hardware(self.caller.number)
-
-    def works(self, planner: Planner) -> list[tuple[Work, Schedule | None]]:
-        return [(work, None) for _, work in planner.mappings]
-
-    def ranked(self, planner: Planner, work: Work, schedule: Schedule | None) -> list[Choice]:
-        return list(mapping.candidates(work))
-
-    def variants(self, planner: Planner, work: Work, best: Choice) -> list[Choice]:
-        return []
+        self.device = Gpu(self.caller.number)
 
     def timer(self, call: Callable[[], object]) -> EventTimer:
         return EventTimer(self.caller, call)

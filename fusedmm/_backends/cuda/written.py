@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fusedmm._backends.cpu.written import Converted, Problem
-from fusedmm._core.aliases import Array
-from fusedmm._core.sparse import Sparse
+from fusedmm._backends.cpu.written import Converted
 
-from . import mapping
-from .device import Caller, cupy, launch, wait
+from .device import cupy, launch, wait
 from .matrices import without_zeros
 from .sources import BLOCK
 
@@ -37,15 +34,3 @@ class Uploaded:
         sums = cupy.empty(len(indices), values.dtype)
         self.fill(values, values, sums)
         return without_zeros(sums, indptr, indices)
-
-
-def _upload(source: str, arrays: list[Array]) -> Uploaded:
-    return Uploaded(Converted(source, arrays))
-
-
-def kernel_for(caller: Caller, A: Sparse, problem: Problem, B: Sparse | None = None) -> Any:
-    assert A.planner is not None
-    number = caller.number
-    return A.planner.written.kernel(
-        lambda: mapping.hardware(number), problem, A, B, _upload, number
-    )

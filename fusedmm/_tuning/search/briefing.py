@@ -77,9 +77,9 @@ def _statistics(F: Features) -> Iterator[str]:
 def first_messages(
     case: Case, explanation: str, built_in: float, limit: float
 ) -> list[dict[str, str]]:
-    facts = list(_statistics(case.plan._planner.structure.features))
-    if case.other is not None:
-        facts += (f"B's {line}" for line in _statistics(case.other._planner.structure.features))
+    facts = list(_statistics(case.A.structure.features))
+    if case.B is not None:
+        facts += (f"B's {line}" for line in _statistics(case.B.structure.features))
     threads = f"{default_threads()} threads, {case.target.vector_bytes}-byte vectors"
     machine = threads if case.gpu is None else "48 KB of shared memory in a block"
     situation = (

@@ -45,10 +45,10 @@ def _rounding_of_edge(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
 class Judge:
     def __init__(self, case: Case) -> None:
         self.case, self.rng = case, np.random.default_rng()
-        self.A, self.pattern = case.plan._sparse, case.problem.pattern
+        self.A, self.pattern = case.A, case.problem.pattern
         self.shape: tuple[int, ...] = self.A.shape[0], case.problem.width
-        if case.other is not None:
-            self.C = product_pattern(self.A, case.other._sparse)
+        if case.B is not None:
+            self.C = product_pattern(self.A, case.B)
             self.shape = (self.C.nnz,)
 
     def _draw(self, *shape: int, scale: float = 1.0, is_special: bool = False) -> Array:
@@ -96,7 +96,7 @@ class Judge:
                 yield "With all of A's values equal", self.operands(np.full_like(values, value))
 
     def _matrix(self, values: Array, is_other: bool = False) -> scipy.sparse.csr_array:
-        M = self.case.other._sparse if self.case.other and is_other else self.A
+        M = self.case.B if self.case.B and is_other else self.A
         return M.csr_like(values, M.indices)
 
     def in_pattern(self, product: scipy.sparse.csr_array) -> Array:

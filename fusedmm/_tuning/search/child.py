@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 
 from fusedmm._api.aggregation import fusedmm
-from fusedmm._api.plan import Plan
+from fusedmm._api.plan import Plan, plan_on
 from fusedmm._api.spgemm import spgemm
 from fusedmm._backends.cpu.codegen.compiler import CompilerError
-from fusedmm._backends.cpu.written import Outcome, library_of, matrix_arrays
+from fusedmm._backends.cpu.written import library_of, matrix_arrays
 from fusedmm._core.aliases import Array
 from fusedmm._kernels import driver
 from fusedmm._tuning.tuner import Arena, gain_of
@@ -79,8 +79,7 @@ class _Trial:
             device.cupy.cuda.Device(case.gpu).use()
             self.placed = device.cupy.asarray
             self.arena = tuning.OnGpu([self.placed(np.zeros(1))])
-        B = None if case.other is None else case.other._sparse
-        self.arrays = matrix_arrays(case.plan._sparse, B, case.problem)
+        self.arrays = matrix_arrays(case.A, case.B, case.problem)
         given = self.judge.operands(self.judge.values())
         call = self._call(case.plan, given._replace(Y=self.placed(given.Y)))
         self.built_in_seconds = min(_seconds_of(call), _seconds_of(call))
@@ -126,7 +125,7 @@ class _Trial:
 
     def _call(self, plan: Plan, given: Operands) -> Callable[[], Any]:
         """On the public function. Y is in place already."""
-        problem, other = self.case.problem, self.case.other
+        problem, other = self.case.problem, self.case.B
         if problem.pattern is not None:
             X = given.Y if given.X.shape == given.Y.shape else self.placed(given.X)
             return functools.partial(
@@ -135,15 +134,15 @@ class _Trial:
         assert other is not None
         library = "scipy.sparse" if self.case.gpu is None else "cupyx.scipy.sparse"
         kind = importlib.import_module(library).csr_matrix
-        places = map(self.placed, (other._sparse.indices, other._sparse.indptr))
+        places = map(self.placed, (other.indices, other.indptr))
         return functools.partial(spgemm, plan, kind((given.Y, *places), shape=other.shape))
 
     def race(self) -> tuple[float, float]:
         """Its seconds and its gain. Y changes before each call, so that no result can be reused."""
         case, judge = self.case, self.judge
-        given = judge.operands(case.plan._sparse.data_by_row())
+        given = judge.operands(case.A.data_by_row())
         given = given._replace(Y=self.placed(given.Y))
-        plan = case.plan._with_written({(case.hardware, case.problem): Outcome("", self.source)})
+        plan = plan_on(case.with_kernel(case.A, self.source))
         calls, flat = [self._call(each, given) for each in (plan, case.plan)], given.Y.reshape(-1)
         steps = iter(range(0, 2**62, 7919))
 

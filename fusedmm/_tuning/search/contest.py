@@ -1,22 +1,21 @@
 """One search, from the tuned plan to an outcome. A winner must win on the user's call too."""
 
-import functools
 import math
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fusedmm._api.plan import Plan
-from fusedmm._api.report import milliseconds
+from fusedmm._api.plan import Plan, plan_on
+from fusedmm._api.report import explanation, milliseconds
 from fusedmm._backends.cpu.codegen import compiler
-from fusedmm._backends.cpu.written import Outcome, Problem, product_pattern
+from fusedmm._backends.cpu.written import product_pattern
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
+from fusedmm._planning.outcomes import Outcome, Problem
+from fusedmm._planning.state import PlanState
 from fusedmm._tuning.agents import Agent
-from fusedmm._tuning.tuner import Arena, agrees, gain_of
+from fusedmm._tuning.tuner import Arena, Bind, agrees, gain_of
 
 from .briefing import first_messages
 from .contract import Case
@@ -29,8 +28,7 @@ _KEEPS = "so the built-in kernel stays"
 
 
 def _obstacle(case: Case) -> str:
-    plans = [each for each in (case.plan, case.other) if each is not None]
-    if not all(each._planner.structure.features.allow_layouts for each in plans):
+    if not all(M.structure.features.allow_layouts for M in (case.A, case.B) if M is not None):
         return (
             "the contract takes 32-bit indices, and matrices whose columns are not nearly all empty"
         )
@@ -43,11 +41,11 @@ def _obstacle(case: Case) -> str:
 
 def _moved_bytes(case: Case) -> int:
     (rows, columns), problem = case.plan.shape, case.problem
-    if case.other is not None:
-        entries = product_pattern(case.plan._sparse, case.other._sparse).nnz
+    if case.B is not None:
+        entries = product_pattern(case.A, case.B).nnz
         if entries >= 2**31:
             raise OverflowError("the product has 2**31 entries or more")
-        return (case.plan.nnz + case.other.nnz + entries) * case.dtype.itemsize
+        return (case.plan.nnz + case.B.nnz + entries) * case.dtype.itemsize
     reals = case.plan.nnz * problem.is_weighted + (rows + columns) * problem.width
     return reals * case.dtype.itemsize
 
@@ -60,21 +58,25 @@ def _case_for(plan: Plan, problem: Problem, B: Sparse | None, arena: Arena) -> C
     )
     other = None if B is None else Plan(B.csr_like(np.ones(B.nnz, problem.dtype), B.indices))
     return Case(
-        plan.with_values(drawn.astype(problem.dtype)), problem, other, arena.hardware, arena.gpu
+        plan.with_values(drawn.astype(problem.dtype)),
+        problem,
+        other,
+        arena.device.hardware,
+        arena.device.gpu,
     )
 
 
 class Contest:
     def __init__(
-        self, plan: Plan, problem: Problem, B: Sparse | None, arena: Arena,
-        call: Callable[[Plan], Any], scale: float,
+        self, state: PlanState, problem: Problem, B: Sparse | None, arena: Arena, bind: Bind,
+        scale: float,
     ) -> None:  # fmt: skip
         """`scale` is the size of the terms in the call's sums."""
-        self.plan, self.arena, self.call, self.scale = plan, arena, call, scale
-        self.case = _case_for(plan, problem, B, arena)
+        self.state, self.arena, self.bind, self.scale = state, arena, bind, scale
+        self.case = _case_for(plan_on(state), problem, B, arena)
 
-    def _numbers_from(self, plan: Plan) -> Array:
-        numbers = self.arena.numbers(self.call(plan))
+    def _numbers_from(self, state: PlanState) -> Array:
+        numbers = self.arena.numbers(self.bind(state)())
         if self.case.other is None:
             return numbers.copy()
         # Sparse products differ in their order, and in which entries cancel exactly.
@@ -86,15 +88,13 @@ class Contest:
     def _second_timing(self, best: Candidate) -> tuple[str, str]:
         """The source if it wins, and the figures in words."""
         case, source = self.case, self.case.source_around(best.code)
-        plan = self.plan._with_written({(case.hardware, case.problem): Outcome("", source)})
+        trial = case.with_kernel(self.state, source)
         try:
-            if not agrees(self._numbers_from(plan), self._numbers_from(self.plan), self.scale):
+            if not agrees(self._numbers_from(trial), self._numbers_from(self.state), self.scale):
                 return "", f"the best gave another result on the call's own operands, {_KEEPS}"
         except (ValueError, MemoryError) as error:
             return "", f"the best failed on the call's own operands, {_KEEPS}: {error}"
-        ours, theirs = (
-            self.arena.timer(functools.partial(self.call, P)) for P in (plan, self.plan)
-        )
+        ours, theirs = (self.arena.timer(self.bind(each)) for each in (trial, self.state))
         gain = gain_of(ours, theirs, _TURNS)
         times = f"{milliseconds(ours.median)} against {milliseconds(theirs.median)}"
         figures = (
@@ -113,10 +113,10 @@ class Contest:
             limit = self.arena.reading_seconds(_moved_bytes(case))
         except OverflowError as error:
             return Outcome(f"the agent was not asked, {_KEEPS}: {error}")
-        self.call(self.plan)  # builds its layout
-        built_in = self.arena.timer(functools.partial(self.call, self.plan))
+        self.bind(self.state)()  # builds its layout
+        built_in = self.arena.timer(self.bind(self.state))
         built_in.take_turn()
-        opening = first_messages(case, self.plan.explain(), built_in.median, limit)
+        opening = first_messages(case, explanation(self.state), built_in.median, limit)
         with tempfile.TemporaryDirectory(prefix="fusedmm-") as folder:
             loop = Loop(agent, opening, Verifier(case, Path(folder), deadline), limit, deadline)
             ending = loop.run()

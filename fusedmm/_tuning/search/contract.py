@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from fusedmm import _kernels
-from fusedmm._api.plan import Plan
+from fusedmm._api.plan import Plan, state_of
 from fusedmm._backends.cpu.codegen.target import Target
-from fusedmm._backends.cpu.written import FIRST_LINE, Problem
 from fusedmm._backends.cuda.sources import BLOCK
 from fusedmm._core.aliases import DType
+from fusedmm._planning.outcomes import FIRST_LINE, Outcome, Problem
+from fusedmm._planning.state import PlanState
 
 _HERE, _KERNELS = Path(__file__).parent, Path(_kernels.__file__).parent
 
@@ -38,6 +39,18 @@ class Case:
     other: Plan | None  # B
     hardware: str
     gpu: int | None
+
+    @property
+    def A(self) -> PlanState:
+        return state_of(self.plan)
+
+    @property
+    def B(self) -> PlanState | None:
+        return None if self.other is None else state_of(self.other)
+
+    def with_kernel(self, state: PlanState, source: str) -> PlanState:
+        outcomes = {(self.hardware, self.problem): Outcome("", source)}
+        return state.with_choices(state.choices._replace(outcomes=outcomes))
 
     @property
     def dtype(self) -> DType:

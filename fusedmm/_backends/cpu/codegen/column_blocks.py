@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import name_of
 from fusedmm._core.schedule import Schedule
@@ -12,28 +13,27 @@ from fusedmm._core.sparse import Sparse
 from fusedmm._ir.expression import COLUMN
 from fusedmm._ir.passes import Pass
 from fusedmm._kernels import driver, kernels_for
-from fusedmm._planning.planner import Layout, Planner, Structure
-from fusedmm._planning.state import Graph
+from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import Work, family_of
+from fusedmm._planning.structure import Layout
 
 LayOut = Callable[[Pass, Limit], Layout | None]
 
 
-def _layout(planner: Planner, schedule: Schedule | None, work: Pass, limit: Limit) -> Layout | None:
+def _layout(state: PlanState, schedule: Schedule | None, work: Pass, limit: Limit) -> Layout | None:
     how = work.results[0].how
     family = {"edges": "dots", "softmax": "attention"}.get(how)
     width = sum(leaf.size for leaf in work.inputs if leaf.side == COLUMN)
     family = family or family_of(False, how in ("max", "min"))
     described = Work(family, width, name_of(work.element), is_function=True)
-    return planner.layout_for(described, limit, schedule) if width else None
+    return state.layout_for(CPU, described, limit, schedule) if width else None
 
 
 def layouts_of(A: Sparse, schedule: Schedule | None) -> LayOut | None:
     """A matrix that is no plan gets blocks only on request, as they are built at each call."""
-    planner = A.planner
-    if planner is None and schedule is not None and schedule.column_block:
-        planner = Planner(Structure.of(Graph.copy_of(A).sparse))
-    return None if planner is None else functools.partial(_layout, planner, schedule)
+    if not isinstance(A, PlanState) and schedule is not None and schedule.column_block:
+        A = PlanState.copy_of(A)
+    return functools.partial(_layout, A, schedule) if isinstance(A, PlanState) else None
 
 
 def run(work: Pass, layout: Layout, stages: int, arrays: list[Array], limit: Limit) -> Array | None:

@@ -1,0 +1,57 @@
+"""The ways in which a GPU can do a work, for planning to choose from."""
+
+import functools
+from typing import NamedTuple
+
+from fusedmm._backends.cpu.written import converted
+from fusedmm._core.schedule import Schedule
+from fusedmm._core.sparse import Sparse
+from fusedmm._planning.features import Features
+from fusedmm._planning.outcomes import Problem
+from fusedmm._planning.strategies import Choice, Mapping, Work
+
+from .device import cupy
+from .sources import BLOCK, WARP
+from .written import Uploaded
+
+SPARSE_PRODUCT = "A @ B"
+
+
+@functools.cache
+def hardware(device: int) -> str:
+    properties = cupy.cuda.runtime.getDeviceProperties(device)
+    return f"{properties['name'].decode()}, {properties['multiProcessorCount']} multiprocessors"
+
+
+def mappings_for(work: Work) -> list[Mapping]:
+    if work.family == SPARSE_PRODUCT:
+        return [Mapping(is_binned=True), Mapping(cusparse=1)]
+    found = [Mapping(), Mapping(edges_per_group=16), Mapping(is_binned=True)]
+    found += [Mapping(team, stages_indices=work.width > 1) for team in (WARP, 8)]
+    found += [Mapping(WARP), Mapping(1), Mapping(WARP, 32, stages_indices=True)]
+    found += [Mapping(keeps_hubs=True), Mapping(BLOCK)]
+    if work.is_product and work.itemsize > 2:
+        found += [Mapping(cusparse=number) for number in ((1, 2) if work.width == 1 else (1, 2, 3))]
+    return list(dict.fromkeys(found))
+
+
+class Gpu(NamedTuple):
+    gpu: int
+
+    @property
+    def hardware(self) -> str:
+        return hardware(self.gpu)
+
+    def candidates(
+        self, work: Work, F: Features, schedule: Schedule | None, is_thorough: bool = True
+    ) -> list[Mapping]:
+        return mappings_for(work)
+
+    def variants(self, work: Work, F: Features, best: Choice) -> list[Mapping]:
+        return []
+
+    def written(
+        self, source: str, problem: Problem, A: Sparse, B: Sparse | None
+    ) -> Uploaded | None:
+        on_host = converted(source, problem, A, B)
+        return None if on_host is None else Uploaded(on_host)

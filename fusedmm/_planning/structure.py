@@ -1,0 +1,82 @@
+"""The edges of a plan, which every plan on the same edges shares."""
+
+import copy
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from fusedmm._core.aliases import Array, Limit
+from fusedmm._core.dtypes import INT32, INT64
+from fusedmm._core.sparse import Sparse
+from fusedmm._core.threads import default_threads
+from fusedmm._kernels import copied
+
+from . import layouts
+from .features import Features
+from .layouts import Part
+from .strategies import Strategy, Work
+
+
+class Layout(NamedTuple):
+    strategy: Strategy
+    parts: list[Part]
+
+
+def frozen(array: Array) -> Array:
+    """A view of an array that we own, whose writeable flag cannot be set again."""
+    owner = array if array.base is None else array.copy()
+    owner.flags.writeable = False
+    return owner.view()
+
+
+def _rises(ids: Array) -> bool:
+    return all((some[1:] > some[:-1]).all() for some in (ids[:1024], ids))  # nearly all fail early
+
+
+class Structure:
+    """It never changes. What follows from it is built on first use, and kept.
+
+    Threads that race to build the same thing get equal results, so nothing is locked.
+    """
+
+    def __init__(self, A: Sparse, is_ours: bool = False) -> None:
+        """`A` has been checked. Arrays that are ours need no copy."""
+        dtype = INT32 if max(A.nnz, *A.shape) < 2**31 else INT64
+
+        def kept(indices: Array) -> Array:
+            is_ready = is_ours and indices.dtype == dtype
+            return frozen(indices if is_ready else copied(indices, dtype, default_threads))
+
+        self.shape: Final = A.shape
+        self.indptr: Final = kept(A.indptr)
+        self.indices: Final = kept(A.indices)
+        self.edge_ids: Final = (
+            None if A.edge_ids is None or _rises(A.edge_ids) else kept(A.edge_ids)
+        )
+        self.features: Final = Features(A.shape, self.indptr, self.indices)
+        self._parts: dict[object, list[Part]] = {}
+        self._transposes: list[Structure] = []  # one or none; a list, so that copies share it
+
+    def transposed(self) -> "Structure":
+        """With the same edge order."""
+        if not self._transposes:
+            edges = self.indptr, self.indices, np.broadcast_to(0, len(self.indices)), self.edge_ids
+            flipped = Sparse(self.shape, len(self.indices), *edges).transposed()
+            self._transposes.append(Structure(flipped, is_ours=True))
+        return self._transposes[0]
+
+    def apart(self) -> "Structure":
+        """The same, for layouts that may be thrown away."""
+        other = copy.copy(self)
+        other._parts = {}
+        return other
+
+    def share_layouts(self, other: "Structure") -> None:
+        self._parts.update(other._parts)
+
+    def layout(self, strategy: Strategy, work: Work, limit: Limit) -> Layout:
+        key = layouts.layout_key(strategy, work.itemsize)
+        if key not in self._parts:
+            parts = layouts.build(self.features, self.edge_ids, strategy, work.itemsize, limit)
+            self._parts.setdefault(key, parts)
+        return Layout(strategy, self._parts[key])
