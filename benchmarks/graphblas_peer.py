@@ -6,10 +6,10 @@ from typing import Any
 import scipy.sparse
 
 from fusedmm._core.threads import default_threads
-from fusedmm._core.timing import Call
+from fusedmm._core.timing import Timed
 
 
-def graphblas_calls(A: scipy.sparse.csr_array, B: Any) -> dict[str, Call]:
+def graphblas_calls(A: scipy.sparse.csr_array, B: Any) -> dict[str, Timed]:
     """``A @ B`` for a sparse matrix or a dense vector B, if GraphBLAS is installed."""
     if importlib.util.find_spec("graphblas") is None:
         return {}

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from fusedmm._bench.peers import start_mkl
 from fusedmm._core.aliases import Array
-from fusedmm._core.timing import Call
+from fusedmm._core.timing import Timed
 
 # From mkl_spblas.h.
 NON_TRANSPOSE, ZERO_BASED, ROW_MAJOR, MEMORY_AGGRESSIVE, NOT_SUPPORTED = 10, 0, 101, 81, 6
@@ -27,7 +27,7 @@ def _address(array: Array) -> ctypes.c_void_p:
     return ctypes.c_void_p(array.ctypes.data)
 
 
-def prepared_product(A: scipy.sparse.csr_array, X: Array) -> Call:
+def prepared_product(A: scipy.sparse.csr_array, X: Array) -> Timed:
     """``A @ X`` into a new array, after ``mkl_sparse_optimize`` for this very product."""
     start_mkl()
     mkl = ctypes.CDLL(os.environ["MKL_RT"])

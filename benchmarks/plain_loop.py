@@ -11,7 +11,7 @@ import scipy.sparse
 
 from fusedmm._core.aliases import Array
 from fusedmm._core.threads import default_threads
-from fusedmm._core.timing import Call
+from fusedmm._core.timing import Timed
 
 
 @functools.cache
@@ -23,7 +23,7 @@ def _library(width: int) -> ctypes.CDLL:
         return ctypes.CDLL(str(built))
 
 
-def plain_product(A: scipy.sparse.csr_array, X: Array) -> Call:
+def plain_product(A: scipy.sparse.csr_array, X: Array) -> Timed:
     """``A @ X`` into a new array. Both are float32, and the width is a multiple of 16."""
     arrays = A.indptr.astype(np.int32), A.indices.astype(np.int32), A.data, X
     addresses = [ctypes.c_void_p(array.ctypes.data) for array in arrays]

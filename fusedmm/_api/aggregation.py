@@ -224,17 +224,17 @@ def fusedmm(
     sparse = as_sparse(A, limit)
     y = as_features(Y, "Y", sparse, 1, (2,))
     x = None
-    if X is not None or stages._reads_x:
+    if X is not None or stages.reads_x:
         x = as_features(X, "X", sparse, 0, (2,))
         check_same_width(x, y)
     weights = edge_values(sparse, weighted, values)
     shape = (sparse.shape[0], y.shape[1])
 
-    read_x = x if x is not None and stages._reads_x else y
-    read_y = y if stages._reads_y else read_x
+    read_x = x if x is not None and stages.reads_x else y
+    read_y = y if stages.reads_y else read_x
     dtype = kernel_dtype(
         ("X", "Y", "A" if values is None else "values"),
-        read_x.dtype if stages._reads_x else None,
+        read_x.dtype if stages.reads_x else None,
         read_y.dtype,
         None if weights is None else weights.dtype,
     )

@@ -12,7 +12,7 @@ from fusedmm._core.devices import Marked, also_on_gpu
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.threads import thread_limit
-from fusedmm._ir.call import MARKS, Call
+from fusedmm._ir.call import MARKS, TracedCall
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED
 from fusedmm._ir.passes import ROW_REDUCTIONS
 from fusedmm._kernels import driver
@@ -65,9 +65,9 @@ def feature_tile_for(A: object, schedule: object) -> int:
 def _prepare(
     A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object,
     workers: int | None = None,
-) -> tuple[Call, Request]:  # fmt: skip
+) -> tuple[TracedCall, Request]:  # fmt: skip
     feature_tile = feature_tile_for(A, schedule)
-    call = Call(as_sparse(A, thread_limit(workers)), fn, with_sides(operands), how, as_dense)
+    call = TracedCall(as_sparse(A, thread_limit(workers)), fn, with_sides(operands), how, as_dense)
     return call, call.request(call.dtype(), feature_tile)
 
 

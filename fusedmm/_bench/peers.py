@@ -17,11 +17,11 @@ import scipy.special
 
 from fusedmm._core.aliases import Array
 from fusedmm._core.threads import default_threads
-from fusedmm._core.timing import Call
+from fusedmm._core.timing import Timed
 
 from .inputs import Inputs
 
-Ways = dict[str, list[Call]]
+Ways = dict[str, list[Timed]]
 Peer = Callable[[Inputs], Ways]
 
 _GATHERED_ELEMENTS = 2**16  # NumPy is fastest on chunks that stay in cache

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import scipy.sparse
 
-from fusedmm._core.timing import Call, fastest, race
+from fusedmm._core.timing import Timed, fastest, race
 
 from .inputs import random_inputs
 from .peers import Peer, Ways
@@ -17,7 +17,7 @@ LEGEND = (
 )
 
 
-def agreeing_peers(work: str, ours: Call, peers: Mapping[str, Ways]) -> dict[str, Call]:
+def agreeing_peers(work: str, ours: Timed, peers: Mapping[str, Ways]) -> dict[str, Timed]:
     """The fastest way of each peer that does this work, once its result has been checked."""
     calls = {
         name: fastest({str(k): way for k, way in enumerate(ways[work])})

@@ -12,7 +12,7 @@ from fusedmm._api.sampling import sddmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.conversion import as_sparse
 from fusedmm._core.threads import default_threads
-from fusedmm._core.timing import Call, fastest
+from fusedmm._core.timing import Timed, fastest
 from fusedmm._kernels import driver, kernels_for
 
 from .inputs import Inputs
@@ -20,7 +20,7 @@ from .inputs import Inputs
 _LIMIT_DISTANCES = (0, 4, 8, 16, 32, 64)
 
 
-def our_calls(inputs: Inputs) -> dict[str, Call]:
+def our_calls(inputs: Inputs) -> dict[str, Timed]:
     """Public calls on the plain SciPy matrix, so that checks and allocation count."""
     A, X, Y = inputs.A, inputs.X, inputs.Y
     return {
@@ -32,7 +32,7 @@ def our_calls(inputs: Inputs) -> dict[str, Call]:
     }
 
 
-def limit_call(inputs: Inputs) -> Call:
+def limit_call(inputs: Inputs) -> Timed:
     """A loop that only loads each edge's neighbour row, at its best prefetch distance."""
     sparse = as_sparse(inputs.A)
     sparse.check()

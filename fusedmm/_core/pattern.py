@@ -2,10 +2,7 @@
 
 import dataclasses
 import enum
-import functools
-from typing import Any, TypeVar
-
-# The kernels know each member by its position in its enum: see _kernels/job.pxd.
+from typing import TYPE_CHECKING, Any, TypeVar
 
 
 class VOp(enum.Enum):
@@ -65,10 +62,12 @@ class AOp(enum.Enum):
     MIN = "min"  # the minimum, element by element
 
 
-Stage = TypeVar("Stage", bound=enum.Enum)
+# The kernels know each member by its position in its enum: see _kernels/job.pxd.
+_CODES = {member: k for stage in (VOp, ROp, SOp, MOp, AOp) for k, member in enumerate(stage)}
+_Member = TypeVar("_Member", bound=enum.Enum)
 
 
-def member_of(stage: type[Stage], given: object, argument: str) -> Stage:
+def member_of(stage: type[_Member], given: object, argument: str) -> _Member:
     if isinstance(given, stage):
         return given
     names = [member.value for member in stage]
@@ -126,31 +125,30 @@ class Pattern:
                 f"mop is 'none', which needs a vector, but rop {self.rop.value!r} gives a number; "
                 "expected rop 'none' or another mop"
             )
+        members = self.vop, self.rop, self.sop, self.mop, self.aop
+        vars(self).update(
+            names=" ".join([member.value for member in members]),
+            codes=tuple([_CODES[member] for member in members]),
+            reads_x=self.vop is not VOp.COL or self.rop is ROp.DOT,
+            reads_y=self.vop is not VOp.ROW or self.mop is MOp.MUL_COL,
+        )
 
-    def _members(self) -> tuple[enum.Enum, ...]:
-        return self.vop, self.rop, self.sop, self.mop, self.aop
+    if TYPE_CHECKING:  # they follow from the five, so they are no fields
+        names: str = ""
+        codes: tuple[int, ...] = ()
+        reads_x: bool = True
+        reads_y: bool = True
 
     def __repr__(self) -> str:
-        names = (member.value for member in self._members())
-        return "Pattern(vop={!r}, rop={!r}, sop={!r}, mop={!r}, aop={!r})".format(*names)
+        return "Pattern(vop={!r}, rop={!r}, sop={!r}, mop={!r}, aop={!r})".format(
+            *self.names.split()
+        )
 
     def __hash__(self) -> int:
-        return hash(self._codes)  # quicker than five enums'
+        return hash(self.names)  # quicker than five enums'
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pattern, tuple(member.value for member in self._members())
-
-    @functools.cached_property
-    def _codes(self) -> tuple[int, ...]:
-        return tuple(list(type(member)).index(member) for member in self._members())
-
-    @functools.cached_property
-    def _reads_x(self) -> bool:
-        return self.vop is not VOp.COL or self.rop is ROp.DOT
-
-    @functools.cached_property
-    def _reads_y(self) -> bool:
-        return self.vop is not VOp.ROW or self.mop is MOp.MUL_COL
+        return Pattern, tuple(self.names.split())
 
 
 DOT = Pattern("mul", "sum", "identity", "mul_col", "sum")  # for kernels that run only its scoring

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
-Call = Callable[[], object]
+Timed = Callable[[], object]
 
 _TURN_S = 0.03
 
@@ -22,7 +22,7 @@ def wait_for_quiet() -> None:
 class Contender:
     """A call, warmed up, and repeated within a turn if it is too short to time alone."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Timed) -> None:
         self._call = call
         self.calls_per_turn = 1
         self.seconds: list[float] = []
@@ -49,7 +49,7 @@ def take_turns(contenders: Mapping[str, Contender]) -> None:
         contender.take_turn()
 
 
-def race(calls: Mapping[str, Call], turns: int = 5) -> dict[str, float]:
+def race(calls: Mapping[str, Timed], turns: int = 5) -> dict[str, float]:
     """Each call's median seconds."""
     contenders = {name: Contender(call) for name, call in calls.items()}
     for _ in range(turns):
@@ -57,7 +57,7 @@ def race(calls: Mapping[str, Call], turns: int = 5) -> dict[str, float]:
     return {name: contender.median for name, contender in contenders.items()}
 
 
-def fastest(calls: Mapping[str, Call], turns: int = 3) -> Call:
+def fastest(calls: Mapping[str, Timed], turns: int = 3) -> Timed:
     """The best of several ways in which one peer can do the work."""
     if len(calls) == 1:
         return next(iter(calls.values()))

@@ -61,7 +61,7 @@ def floating_dtypes(leaves: Sequence[Node]) -> tuple[tuple[DType, ...], tuple[DT
     return features, tuple(n.detail.dtype for n in arrays if n.side == EDGE and not n.shape)
 
 
-class Call:
+class TracedCall:
     """`operands` are each a side and what the caller gave, which `as_array` can read."""
 
     def __init__(

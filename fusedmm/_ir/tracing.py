@@ -66,7 +66,7 @@ class Trace:
         )
 
     def node(self, value: object) -> Node:
-        if isinstance(value, Traced):
+        if isinstance(value, StandIn):
             if value._trace is not self:
                 raise TypeError("fn uses a value kept from another call; compute it again")
             return value._node
@@ -74,8 +74,8 @@ class Trace:
             return self._number(value)
         return self.operand(value, self.read(value, CONSTANT_IN_FN), SHARED)
 
-    def wrap(self, node: Node) -> "Traced":
-        return Traced(self, node)
+    def wrap(self, node: Node) -> "StandIn":
+        return StandIn(self, node)
 
 
 def _refuse(what: str, instead: str) -> Callable[..., NoReturn]:
@@ -86,25 +86,25 @@ def _refuse(what: str, instead: str) -> Callable[..., NoReturn]:
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    def call(self: "Traced", *arguments: Any, **options: Any) -> Any:
+    def call(self: "StandIn", *arguments: Any, **options: Any) -> Any:
         return self.__array_function__(function, (), (self, *arguments), options)
 
     return call
 
 
-def _operators(name: str) -> tuple[Callable[..., "Traced"], Callable[..., "Traced"]]:
+def _operators(name: str) -> tuple[Callable[..., "StandIn"], Callable[..., "StandIn"]]:
     """An operator and its mirror image, at a third of the cost of NumPy's dispatch."""
 
-    def call(self: "Traced", other: object) -> "Traced":
-        return Traced(self._trace, arithmetic.ufunc(name, self._node, self._trace.node(other)))
+    def call(self: "StandIn", other: object) -> "StandIn":
+        return StandIn(self._trace, arithmetic.ufunc(name, self._node, self._trace.node(other)))
 
-    def mirrored(self: "Traced", other: object) -> "Traced":
-        return Traced(self._trace, arithmetic.ufunc(name, self._trace.node(other), self._node))
+    def mirrored(self: "StandIn", other: object) -> "StandIn":
+        return StandIn(self._trace, arithmetic.ufunc(name, self._trace.node(other), self._node))
 
     return call, mirrored
 
 
-class Traced(np.lib.mixins.NDArrayOperatorsMixin):
+class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     """One edge's value, inside an edge function."""
 
     __slots__ = ("_is_aliased", "_node", "_trace")
@@ -153,10 +153,10 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         else:
             node = arithmetic.ufunc(name, *map(trace.node, inputs))
         if not options:
-            return Traced(trace, node)
+            return StandIn(trace, node)
         if set(options) != {"out"} or options["out"][0] is not inputs[0]:
             raise TypeError(f"fn passes {' and '.join(options)} to {name}; expected no keywords")
-        return _update(inputs[0], Traced(trace, node))
+        return _update(inputs[0], StandIn(trace, node))
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any, options: Any
@@ -173,12 +173,12 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             return self._view(result) if function in functions.VIEWS else self._trace.wrap(result)
         return list(map(self._view, result)) if isinstance(result, list) else result
 
-    def _view(self, node: Node) -> "Traced":
-        view = Traced(self._trace, node)
+    def _view(self, node: Node) -> "StandIn":
+        view = StandIn(self._trace, node)
         self._is_aliased = view._is_aliased = True
         return view
 
-    def __getitem__(self, key: object) -> "Traced":
+    def __getitem__(self, key: object) -> "StandIn":
         keys = key if isinstance(key, tuple) else (key,)
         return self._view(subscript(self._node, [self._key(part) for part in keys]))
 
@@ -194,7 +194,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError("fn takes the length of a single number; expected an array")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Traced"]:
+    def __iter__(self) -> Iterator["StandIn"]:
         return (self[k] for k in range(len(self)))
 
     def __index__(self) -> int:
@@ -217,10 +217,10 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, (axes[0] if len(axes) == 1 else axes) if axes else None)
 
-    def flatten(self) -> "Traced":
+    def flatten(self) -> "StandIn":
         return self._trace.wrap(ir.reshape(self._node, (self.size,)))
 
-    def astype(self, dtype: Any) -> "Traced":
+    def astype(self, dtype: Any) -> "StandIn":
         return self._trace.wrap(functions.convert(self._node, dtype))
 
     __add__, __radd__ = _operators("add")
@@ -254,11 +254,11 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(f"fn reads the attribute {name!r}, which NumPy's arrays do not have")
 
 
-def _update(target: object, result: Traced) -> Traced:
+def _update(target: object, result: StandIn) -> StandIn:
     """``target += ...`` and the like."""
-    if isinstance(target, Traced) and not target.shape:  # NumPy's scalars never change
+    if isinstance(target, StandIn) and not target.shape:  # NumPy's scalars never change
         return result
-    if not isinstance(target, Traced) or target._is_aliased or target.shape != result.shape:
+    if not isinstance(target, StandIn) or target._is_aliased or target.shape != result.shape:
         raise TypeError(
             "fn changes an operand, a view or a constant array in place, which cannot be traced; "
             "write x = x + y for x += y"

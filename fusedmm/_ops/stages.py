@@ -12,7 +12,7 @@ from fusedmm._backends.cpu.codegen.requests import backward
 from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dense import as_dense
 from fusedmm._core.pattern import MOp, Pattern, ROp, SOp, VOp
-from fusedmm._ir.call import Call
+from fusedmm._ir.call import TracedCall
 from fusedmm._ir.expression import COLUMN, EDGE, ROW
 from fusedmm._planning.state import PlanState
 
@@ -86,7 +86,7 @@ def any_pattern_gradients(
     ]
 
     message = message_of(pattern, tuple(side for side, _ in given))
-    call = Call(graph, message, given, pattern.aop.value, as_dense)
+    call = TracedCall(graph, message, given, pattern.aop.value, as_dense)
     leaves = [
         leaf
         for leaf in call.trace.arrays

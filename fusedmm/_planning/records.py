@@ -67,7 +67,7 @@ def outcomes_as_plain(outcomes: Outcomes) -> list[dict[str, object]]:
 
 
 def _plain_problem(problem: Problem) -> dict[str, object]:
-    stages = problem.pattern and [member.value for member in problem.pattern._members()]
+    stages = problem.pattern and problem.pattern.names.split()
     return problem._asdict() | {"pattern": stages}
 
 

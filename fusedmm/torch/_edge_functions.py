@@ -14,7 +14,7 @@ from fusedmm._core.devices import gpu_operands
 from fusedmm._core.dtypes import result_dtype
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule
-from fusedmm._ir.call import Call, floating_dtypes
+from fusedmm._ir.call import TracedCall, floating_dtypes
 from fusedmm._ir.expression import Node
 from fusedmm._kernels import driver
 from fusedmm._planning.state import PlanState
@@ -73,7 +73,7 @@ def _run(
     graph = state_behind(as_matrix(A)[0].handle)
 
     def traced(matrix: Any, as_array: Callable[[Any, str], Array]) -> Traced:
-        call = Call(matrix, fn, with_sides(operands), how, as_array)
+        call = TracedCall(matrix, fn, with_sides(operands), how, as_array)
         tensors = {leaf: t for leaf, t in call.trace.given.items() if isinstance(t, Tensor)}
         features, values = floating_dtypes([leaf for leaf in call.arrays if leaf in tensors])
         element = result_dtype(features or values) if features or values else call.dtype()

@@ -148,7 +148,7 @@ def fusedmm(
         return aggregate_cols(handle, rows, Y, values, weighted, stages.aop.value)
     if on_gpu(X, Y, values):
         return _gpu.fusedmm(handle, X, Y, values, weighted, stages)
-    names = " ".join([member.value for member in stages._members()])
+    names = stages.names
     result: Tensor = _pattern_ops.fusedmm(handle, X, Y, values, weighted, names, rows)
     return result
 

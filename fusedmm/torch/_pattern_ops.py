@@ -37,7 +37,7 @@ def fusedmm(
 ) -> Tensor:  # fmt: skip
     A, pattern = state_behind(handle), _parse(stages)
     x = y = as_features(array(Y), "Y", A, 1, (2,))
-    if X is not None or pattern._reads_x:
+    if X is not None or pattern.reads_x:
         x = as_features(array(X), "X", A, 0, (2,))
         check_same_width(x, y)
     out = driver.empty((A.shape[0], y.shape[1]), y.dtype)

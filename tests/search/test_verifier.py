@@ -48,7 +48,7 @@ def test_the_example_passes_the_checks_and_the_reference(number, stages, monkeyp
     B, dtype, is_weighted = awkward_matrix(), ["float32", "float64"][number % 2], number % 3 > 0
     case = case_for(B, fm.Pattern(*stages), 7, dtype, is_weighted)
     source = case.source_around(example_for(case))
-    child._Trial(case, source).check()
+    child._Examination(case, source).check()
 
     P = plan_on(case.with_kernel(fm.plan(B)._state, source))
     X, Y = operands(B, 7, dtype)

@@ -22,7 +22,7 @@ from .candidates import CPU
 
 _Maybe = TypeVar("_Maybe", Array, Array | None)
 
-_PRODUCT = SPMM_PATTERNS["sum"]._codes
+_PRODUCT = SPMM_PATTERNS["sum"].codes
 _BY_ROW = ("ROWS", "VECTOR")  # these need no edge's id but to find its value
 _FAMILIES = {"VECTOR": "vector", "ROWS": "sum", "EDGES": "dots", "ATTENTION": "attention"}
 
@@ -161,7 +161,7 @@ class _Call:
             kernel, inner = kernels.PLACED if A.is_placed else kernel, kernel
         least_cost = driver.STREAMING_TASK_COSTS.get(self.kernel, 0)
         return driver.run(
-            kernel, A, self.pattern._codes, self.x, self.y, self.values, self.out, self.heads,
+            kernel, A, self.pattern.codes, self.x, self.y, self.values, self.out, self.heads,
             limit, indices_copy, self.extras, inner, 0 if least_cost else prefetch, least_cost,
             repeats,
         )  # fmt: skip
@@ -195,7 +195,7 @@ def launch(
     y = plain_rows(Y, element)
     x = y if X is Y else plain_rows(X, element)
     is_own = values is A.data
-    is_product = kernel == "ROWS" and heads == 1 and pattern._codes == _PRODUCT
+    is_product = kernel == "ROWS" and heads == 1 and pattern.codes == _PRODUCT
     if is_product and y is not None and _is_vector(y):
         kernel, y = "VECTOR", np.ascontiguousarray(y)
     target = writable(out)
@@ -210,7 +210,7 @@ def launch(
             edge_out=writable(extras.edge_out),
             att=_flat_reals(extras.att, element),
         )
-    x, y = x if pattern._reads_x else None, y if pattern._reads_y else None
+    x, y = x if pattern.reads_x else None, y if pattern.reads_y else None
     call = _Call(kernel, pattern, x, y, _readable(values), heads, element, target, prepared)
 
     state = A if isinstance(A, PlanState) else None

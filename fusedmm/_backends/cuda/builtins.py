@@ -14,7 +14,7 @@ from fusedmm._core.aliases import DType
 from fusedmm._core.dense import as_features, check_same_width, edge_values
 from fusedmm._core.dtypes import has_kernel, kernel_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
-from fusedmm._ir.call import Call
+from fusedmm._ir.call import TracedCall
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Node
 from fusedmm._ir.products import Reuse
 from fusedmm._ops.stages import message_of
@@ -43,7 +43,9 @@ class Job:
         key = self.fn, forms, self.how, self.element, reuse, takes_notes
         if (found := _traces.get(key)) is None:
             numbered = [(side, [k]) for k, (side, _) in enumerate(self.operands)]
-            call = Call(self.A, self.fn, numbered, self.how, lambda given, _: arrays[given[0]])
+            call = TracedCall(
+                self.A, self.fn, numbered, self.how, lambda given, _: arrays[given[0]]
+            )
             places = {leaf: call.trace.given[leaf] or a for leaf, a in call.arrays.items()}
             if len(_traces) >= _MOST_TRACES:
                 _traces.clear()
@@ -102,11 +104,11 @@ def edge_dot(
 
 def fusedmm(A: Any, X: Any, Y: Any, pattern: Pattern, weighted: bool, values: Any) -> Job:
     x, y = None, as_features(Y, "Y", A, 1, (2,))
-    if X is not None or pattern._reads_x:
+    if X is not None or pattern.reads_x:
         check_same_width(as_features(X, "X", A, 0, (2,)), y)
-        x = X if pattern._reads_x else None
+        x = X if pattern.reads_x else None
     A, weights = _weighted(A, weighted, values)
-    element = _element({"X": x, "Y": y if pattern._reads_y else None}, values=weights)
+    element = _element({"X": x, "Y": y if pattern.reads_y else None}, values=weights)
     operands = _present((ROW, x), (COLUMN, y), (EDGE, weights))
     fn = message_of(pattern, tuple(side for side, _ in operands))
     own = pattern if values is None else None

@@ -9,7 +9,7 @@ import numpy as np
 from fusedmm._core.devices import DeviceArray
 
 from .device import cupy
-from .matrices import Matrix, without_zeros
+from .matrices import GpuMatrix, without_zeros
 
 # From cusparse.h and library_types.h.
 _SPMV_ALGORITHMS = {1: 2, 2: 3}  # CUSPARSE_SPMV_CSR_ALG1 and 2
@@ -17,7 +17,7 @@ _SPMM_ALGORITHMS = {1: 4, 2: 6, 3: 12}  # CUSPARSE_SPMM_CSR_ALG1 to 3
 _DATA_TYPES = {4: 0, 8: 1}  # CUDA_R_32F and CUDA_R_64F
 
 
-def multiply(A: Matrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> bool:
+def multiply(A: GpuMatrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> bool:
     """Return False if cuSPARSE does not take these operands."""
     if A.edge_ids is not None or X.dtype != out.dtype or A.data.dtype != out.dtype:
         return False
@@ -58,7 +58,7 @@ def multiply(A: Matrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> boo
     return False
 
 
-def sparse_product(*operands: tuple[Matrix, Any]) -> tuple[Any, Any, Any] | None:
+def sparse_product(*operands: tuple[GpuMatrix, Any]) -> tuple[Any, Any, Any] | None:
     """Of two matrices with their values by row: as ours, but sorted. None if cuSPARSE gives up."""
     library: Any = importlib.import_module("cupy_backends.cuda.libs.cusparse")
     csr_matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix

@@ -22,8 +22,8 @@ from . import cusparse, mapping
 from .candidates import Gpu
 from .device import Caller, cupy, in_rows, launch, uploaded, with_stride
 from .mapping import Tasks
-from .matrices import Matrix, one_edge_each
-from .sources import BLOCK, WARP, Form, Stored, Walk, filler_for, lanes_for, walk_for
+from .matrices import GpuMatrix, one_edge_each
+from .sources import BLOCK, WARP, Form, Stored, WalkKernel, filler_for, lanes_for, walk_for
 from .values import BARRIERS, as_sum
 
 Known = dict[Node, Any]  # DeviceArrays; or NumPy's, for constants
@@ -32,7 +32,7 @@ _TOTALS_BYTES = 64 * 2**20
 _RESIDENT_BLOCKS = 1024  # where a block has set-up or memory of its own, each takes many tasks
 
 
-class Ready:
+class ReadyStep:
     """A step, with its kernels. Hashing a pass takes too long to do at each call."""
 
     def __init__(self, step: Step) -> None:
@@ -47,10 +47,12 @@ class Ready:
 
 
 @functools.lru_cache(maxsize=256)
-def _ready(request: Request, wanted: frozenset[Node] | None) -> tuple[Program, list[Ready], Known]:
+def _ready(
+    request: Request, wanted: frozenset[Node] | None
+) -> tuple[Program, list[ReadyStep], Known]:
     program = request.program(None)
     steps, gradients = (program.steps, {}) if wanted is None else program.backward(wanted)
-    return program, list(map(Ready, steps)), gradients
+    return program, list(map(ReadyStep, steps)), gradients
 
 
 def _as_read(node: Node, given: Any) -> Any:
@@ -90,7 +92,7 @@ class Run:
     """One call's passes over a matrix."""
 
     def __init__(
-        self, caller: Caller, A: Matrix, state: PlanState | None, element: DType,
+        self, caller: Caller, A: GpuMatrix, state: PlanState | None, element: DType,
         is_product: bool = False,
     ) -> None:  # fmt: skip
         """If the forward pass `is_product`, it is A @ X, which cuSPARSE can do too."""
@@ -133,7 +135,7 @@ class Run:
             self._fill(part, layout, known, out, rows)
         return known.setdefault(node, out)
 
-    def _mapping(self, ready: Ready) -> Mapping:
+    def _mapping(self, ready: ReadyStep) -> Mapping:
         if self.state is None or ready.step.over in (Over.ROWS, Over.COLUMNS):
             return Mapping()
         is_product = self.is_product and ready.step.over is Over.EDGES
@@ -141,7 +143,7 @@ class Run:
         return cast(Mapping, self.state.choice_for(Gpu(self.caller.number), work))
 
     def _walk(
-        self, work: Pass, walk: Walk, A: Matrix, tasks: Tasks, inputs: list[Any],
+        self, work: Pass, walk: WalkKernel, A: GpuMatrix, tasks: Tasks, inputs: list[Any],
         outputs: list[DeviceArray], fault: Any,
     ) -> None:  # fmt: skip
         form, piece_count = walk.form, 0 if tasks.pieces is None else len(tasks.pieces)
@@ -175,7 +177,7 @@ class Run:
             outputs[k].array[...] += written[k].array.sum(0).reshape(outputs[k].shape)
 
     def _launch(
-        self, ready: Ready, A: Matrix, inputs: list[Any], outputs: list[DeviceArray]
+        self, ready: ReadyStep, A: GpuMatrix, inputs: list[Any], outputs: list[DeviceArray]
     ) -> None:
         work, chosen = ready.step.work, self._mapping(ready)
         if chosen.cusparse and self.is_product and ready.step.over is Over.EDGES:
@@ -196,7 +198,7 @@ class Run:
                 f"fn indexes out of range on some edge; expected an index under {lengths}"
             )
 
-    def _matrix_for(self, over: Over, is_backward: bool) -> tuple[Matrix, bool]:
+    def _matrix_for(self, over: Over, is_backward: bool) -> tuple[GpuMatrix, bool]:
         """What a pass walks, and whether it leaves out the vertices without edges."""
         A = self.A
         if over is Over.EDGES:
@@ -211,7 +213,7 @@ class Run:
         )
         return used, used.nnz < A.shape[0]
 
-    def steps(self, steps: list[Ready], known: Known, notes: Any, is_backward: bool) -> None:
+    def steps(self, steps: list[ReadyStep], known: Known, notes: Any, is_backward: bool) -> None:
         lengths = (), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,)
         for ready in steps:
             step = ready.step

@@ -14,7 +14,7 @@ from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, as_pattern, spmm_pattern
 from fusedmm._core.schedule import as_schedule
 from fusedmm._core.threads import thread_limit
-from fusedmm._ir.call import Call
+from fusedmm._ir.call import TracedCall
 from fusedmm._ir.expression import COLUMN, EDGE, ROW
 from fusedmm._planning.outcomes import Problem
 
@@ -169,7 +169,7 @@ class Functions:
     ) -> Any:
         as_schedule(schedule)
         matrix = self._matrix(A)
-        traced = Call(matrix, fn, with_sides(operands), how, self.caller.dense)
+        traced = TracedCall(matrix, fn, with_sides(operands), how, self.caller.dense)
         run = Run(self.caller, matrix, self.state, traced.dtype())
         return self._fill(run, traced.request(run.element), traced.arrays, out).owner
 

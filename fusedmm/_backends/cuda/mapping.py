@@ -7,7 +7,7 @@ import numpy as np
 from fusedmm._planning.strategies import Mapping
 
 from .device import cupy
-from .matrices import Matrix, lines_of
+from .matrices import GpuMatrix, lines_of
 from .sources import BLOCK, WARP
 
 _EDGES_PER_GROUP = 128  # a row that would give each more is split
@@ -25,7 +25,7 @@ class Tasks(NamedTuple):
     splits: Any = None  # each split row, its first piece and its end
 
 
-def _pieces(A: Matrix, longest: int) -> tuple[Any, Any]:
+def _pieces(A: GpuMatrix, longest: int) -> tuple[Any, Any]:
     """Of equal edges within each row."""
     rows = cupy.flatnonzero(A.lengths > longest)
     begins, lengths = A.indptr[rows].astype(np.int64), A.lengths[rows].astype(np.int64)
@@ -39,7 +39,7 @@ def _pieces(A: Matrix, longest: int) -> tuple[Any, Any]:
     return cupy.ascontiguousarray(pieces, np.int32), cupy.ascontiguousarray(splits, np.int32)
 
 
-def _tasks(A: Matrix, team: int, longest: int, rows: Any = None) -> Tasks:
+def _tasks(A: GpuMatrix, team: int, longest: int, rows: Any = None) -> Tasks:
     count = A.shape[0] if rows is None else len(rows)
     if A.longest <= longest:
         return Tasks(team, count, longest, rows)
@@ -47,7 +47,7 @@ def _tasks(A: Matrix, team: int, longest: int, rows: Any = None) -> Tasks:
     return Tasks(team, count + len(pieces), longest, rows, pieces, splits)
 
 
-def _binned(A: Matrix, lanes: int, per_group: int) -> list[Tasks]:
+def _binned(A: GpuMatrix, lanes: int, per_group: int) -> list[Tasks]:
     found, lengths, shorter = [], A.lengths, -1
     for team in dict.fromkeys((lanes, WARP, BLOCK)):
         longest = team // lanes * (2 * _SHORT_ROW if team < WARP else per_group)
@@ -61,12 +61,12 @@ def _binned(A: Matrix, lanes: int, per_group: int) -> list[Tasks]:
     return [tasks for tasks in found if tasks.size]
 
 
-def _usual_team(A: Matrix, lanes: int) -> int:
+def _usual_team(A: GpuMatrix, lanes: int) -> int:
     groups = max(A.nnz // (_SHORT_ROW * A.shape[0]), 1)
     return min(lanes << (groups.bit_length() - 1), WARP)
 
 
-def tasks_for(A: Matrix, mapping: Mapping, lanes: int) -> list[Tasks]:
+def tasks_for(A: GpuMatrix, mapping: Mapping, lanes: int) -> list[Tasks]:
     per_group = mapping.edges_per_group or _EDGES_PER_GROUP
     if mapping.is_binned:
         return A.kept(("bins", lanes, per_group), lambda: _binned(A, lanes, per_group))
@@ -77,7 +77,7 @@ def tasks_for(A: Matrix, mapping: Mapping, lanes: int) -> list[Tasks]:
     return [A.kept(("tasks", team, longest), lambda: _tasks(A, team, longest))]
 
 
-def with_hubs(A: Matrix, most: int) -> tuple[Any, Any]:
+def with_hubs(A: GpuMatrix, most: int) -> tuple[Any, Any]:
     """The most used columns, and the indices with the k-th of them written as ~k."""
 
     def build() -> tuple[Any, Any]:

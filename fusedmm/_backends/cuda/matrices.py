@@ -22,7 +22,7 @@ _Kept = TypeVar("_Kept")
 
 
 @dataclasses.dataclass(eq=False)
-class Matrix:
+class GpuMatrix:
     shape: tuple[int, int]
     nnz: int
     indptr: Any
@@ -52,17 +52,17 @@ class Matrix:
             rows[self.edge_ids], columns[self.edge_ids] = rows.copy(), self.indices
         return rows, columns
 
-    def by_row(self) -> "Matrix":
+    def by_row(self) -> "GpuMatrix":
         """The same matrix with its edges in CSR's order, so that its values are read in runs."""
 
-        def build() -> Matrix:
+        def build() -> GpuMatrix:
             data = DeviceArray(self.data.array[self.edge_ids], self.data.dtype)
             return dataclasses.replace(self, data=data, edge_ids=None, _kept={})
 
         return self if self.edge_ids is None else self.kept("by row", build)
 
-    def transposed(self) -> "Matrix":
-        def build() -> Matrix:
+    def transposed(self) -> "GpuMatrix":
+        def build() -> GpuMatrix:
             rows, columns = self.coordinates()
             return _grouped((self.shape[1], self.shape[0]), columns, rows, self.data)
 
@@ -80,17 +80,17 @@ def without_zeros(values: Any, indptr: Any, indices: Any) -> tuple[Any, Any, Any
     return values[kept], _narrow(cupy.searchsorted(kept, indptr)), _narrow(indices[kept])
 
 
-def one_edge_each(count: int, chosen: Any = None) -> Matrix:
+def one_edge_each(count: int, chosen: Any = None) -> GpuMatrix:
     """A pass over vertices is one over these edges, whose ids are the vertices."""
     edges = count if chosen is None else len(chosen)
     indptr = cupy.arange(edges + 1, dtype=np.int32)
-    return Matrix((edges, edges), edges, indptr, indptr[:-1], None, chosen, 1)
+    return GpuMatrix((edges, edges), edges, indptr, indptr[:-1], None, chosen, 1)
 
 
-def _grouped(shape: tuple[int, int], rows: Any, columns: Any, data: DeviceArray) -> Matrix:
+def _grouped(shape: tuple[int, int], rows: Any, columns: Any, data: DeviceArray) -> GpuMatrix:
     order = cupy.argsort(rows, kind="stable").astype(np.int32)
     indptr = cupy.searchsorted(rows[order], cupy.arange(shape[0] + 1, dtype=rows.dtype))
-    matrix = Matrix(
+    matrix = GpuMatrix(
         shape, len(order), indptr.astype(np.int32), _narrow(columns[order]), data, order
     )
     matrix.longest = int(matrix.lengths.max()) if shape[0] else 0
@@ -115,7 +115,9 @@ def _ends(*arrays: Any) -> list[Any]:
     return [next(found) if len(a) else np.zeros(0, int) for a in arrays]
 
 
-def _from_coordinates(shape: tuple[int, int], rows: Any, columns: Any, data: DeviceArray) -> Matrix:
+def _from_coordinates(
+    shape: tuple[int, int], rows: Any, columns: Any, data: DeviceArray
+) -> GpuMatrix:
     if not rows.shape == columns.shape == data.shape or data.ndim != 1:
         shapes = f"{rows.shape}, {columns.shape} and {data.shape}"
         raise ValueError(f"A's rows, columns and values have shapes {shapes}; expected one length")
@@ -126,7 +128,7 @@ def _from_coordinates(shape: tuple[int, int], rows: Any, columns: Any, data: Dev
 
 def _compressed(
     shape: tuple[int, int], indptr: Any, indices: Any, data: DeviceArray, axis: str
-) -> Matrix:
+) -> GpuMatrix:
     if indptr.shape != (shape[0] + 1,):
         raise ValueError(f"A.indptr has shape {indptr.shape}; expected ({shape[0] + 1},)")
     starts, lengths = _ends(indptr, indptr[1:] - indptr[:-1])
@@ -139,10 +141,10 @@ def _compressed(
         )
     check_range(_ends(indices[:nnz])[0], shape[1], axis)
     values, longest = DeviceArray(data.array[:nnz], data.dtype), int(lengths.max(initial=0))
-    return Matrix(shape, nnz, _narrow(indptr), _narrow(indices[:nnz]), values, None, longest)
+    return GpuMatrix(shape, nnz, _narrow(indptr), _narrow(indices[:nnz]), values, None, longest)
 
 
-def _from_device(caller: Caller, A: Any, name: str) -> Matrix:
+def _from_device(caller: Caller, A: Any, name: str) -> GpuMatrix:
     if library_of(A) == "torch":
         refuse_gradient(A, name)
         layout, values = "coo" if A.is_sparse else "csr", stored_values(A)
@@ -165,7 +167,7 @@ def _from_device(caller: Caller, A: Any, name: str) -> Matrix:
     return dataclasses.replace(flipped.transposed(), format="csc")
 
 
-def _upload(A: Sparse, name: str) -> Matrix:
+def _upload(A: Sparse, name: str) -> GpuMatrix:
     _check_size(A.shape, A.nnz, name)
     check_dtype(A.data.dtype, name)
     indptr, indices, ids = (
@@ -176,19 +178,19 @@ def _upload(A: Sparse, name: str) -> Matrix:
     layout = getattr(A.source, "format", "")
     if layout not in ("csc", "coo"):
         layout = "csr" if ids is None else "coo"
-    matrix = Matrix(A.shape, A.nnz, indptr, indices, uploaded(A.data), ids, longest, layout)
+    matrix = GpuMatrix(A.shape, A.nnz, indptr, indices, uploaded(A.data), ids, longest, layout)
     wait()
     return matrix
 
 
-def copy_of(caller: Caller, A: Sparse, name: str = "A") -> Matrix:
+def copy_of(caller: Caller, A: Sparse, name: str = "A") -> GpuMatrix:
     """A plan keeps its copy on each device."""
     if isinstance(A, PlanState):
         return A.copy_for(caller.number, lambda: _upload(A, name))
     return _upload(A, name)
 
 
-def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[Matrix, PlanState | None]:
+def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[GpuMatrix, PlanState | None]:
     if is_sparse(A) and gpu_operands([A]):
         return _from_device(caller, A, name), None
     if is_sparse_tensor(A):

@@ -16,7 +16,7 @@ from fusedmm._planning.strategies import Mapping, Work
 from . import cusparse
 from .candidates import SPARSE_PRODUCT, Gpu
 from .device import Caller, cupy, launch, widened
-from .matrices import MOST, Matrix, as_matrix, sparse_result
+from .matrices import MOST, GpuMatrix, as_matrix, sparse_result
 from .sources import BLOCK, source_file, with_prelude
 
 BINS = ((8, 64), (32, 256), (BLOCK, 2048), (BLOCK, 0))  # threads and slots; 0 is in global memory
@@ -37,7 +37,7 @@ def _running_total(counts: Any) -> Any:
     return totals
 
 
-def _values(A: Matrix, real: DType) -> Any:
+def _values(A: GpuMatrix, real: DType) -> Any:
     data = A.by_row().data
     if data.dtype.kind == "V":
         return widened(data.array).astype(real)
@@ -92,8 +92,8 @@ def _refuse_if_too_large(entries: int, real: DType) -> None:
 
 
 def _multiply(
-    A: Matrix, B: Matrix, mask: Matrix | None, exclude: Matrix | None, top_k: int, sorts: bool,
-    real: DType,
+    A: GpuMatrix, B: GpuMatrix, mask: GpuMatrix | None, exclude: GpuMatrix | None, top_k: int,
+    sorts: bool, real: DType,
 ) -> tuple[Any, Any, Any]:  # fmt: skip
     operands = [part for M in (A, B) for part in (M.indptr, M.indices, _values(M, real))]
     operands += [part for M in (mask, exclude) for part in (M and M.indptr, M and M.indices)]

@@ -78,7 +78,7 @@ class Form(NamedTuple):
     threads: int = BLOCK
 
 
-class Walk(NamedTuple):
+class WalkKernel(NamedTuple):
     source: str
     form: Form
     tiles: int
@@ -99,7 +99,7 @@ def lanes_for(work: Pass) -> int:
     return min(1 << (runs - 1).bit_length(), WARP)
 
 
-class _Writer:
+class _WalkWriter:
     def __init__(self, work: Pass, stored: Stored, form: Form) -> None:
         self.work, self.stored, self.form = work, stored, form
         self.real, self.early = real_dtype(work.element), list[Node]()
@@ -298,7 +298,7 @@ class _Writer:
             with code.block(f"if (rank < {lanes})"):
                 self._finish(accumulators, Value("row", depth))
 
-    def write(self) -> Walk | None:
+    def write(self) -> WalkKernel | None:
         """None if it needs too much shared memory."""
         work, form = self.work, self.form
         while True:
@@ -323,10 +323,10 @@ class _Writer:
             parameters = [*common, "const int *splits", "int64 tasks"]
             body += "\n" + _function("combine", form.threads, parameters, self.code)
         source = with_prelude(self.real, body)
-        return Walk(source, form, self.tiles, self.registers, self.hubs, packed)
+        return WalkKernel(source, form, self.tiles, self.registers, self.hubs, packed)
 
 
-def walk_for(work: Pass, stored: Stored, form: Form) -> Walk:
+def walk_for(work: Pass, stored: Stored, form: Form) -> WalkKernel:
     """If its groups stage too much, a block gets fewer of them."""
     lanes = lanes_for(work)
     forms = [form._replace(lanes=lanes, team=max(form.team, lanes))]
@@ -334,7 +334,7 @@ def walk_for(work: Pass, stored: Stored, form: Form) -> Walk:
         Form(WARP, form.has_ids, lanes=WARP, threads=threads) for threads in (BLOCK, 64, WARP)
     ]
     for each in forms:
-        if walk := _Writer(work, stored, each).write():
+        if walk := _WalkWriter(work, stored, each).write():
             return walk
     raise ValueError(
         f"fn's sums, products and concatenations on an edge take over {_SHARED_BYTES // 1024} KB; "

@@ -45,7 +45,7 @@ def train(A: Sparse, settings: Settings, rng: Any, progress: bool, limit: Limit)
         kernels_for(FLOAT32),
         A,
         _walk_starts(A, settings.walk_length) if settings.walk_length else None,
-        NAMED_PATTERNS[attraction]._codes,
+        NAMED_PATTERNS[attraction].codes,
         Z,
         settings,
         int(generator.integers(2**63)),

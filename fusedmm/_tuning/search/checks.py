@@ -84,7 +84,7 @@ class Judge:
         return given
 
     def hard_cases(self, values: Array) -> Iterator[tuple[str, Operands]]:
-        if self.pattern is not None and self.pattern._reads_x:
+        if self.pattern is not None and self.pattern.reads_x:
             yield "With coincident points", self._coincident(self.operands(values))
         if self.pattern is not None and self.pattern.sop in _SATURATING:
             yield "On large features", self.operands(values, is_large=True)

@@ -68,7 +68,7 @@ def _limit_resources(operand_bytes: int) -> None:
         resource.setrlimit(kind, (most, most))
 
 
-class _Trial:
+class _Examination:
     def __init__(self, case: Case, source: str) -> None:
         self.case, self.source, self.judge = case, source, Judge(case)
         self.arena = Arena()
@@ -169,7 +169,7 @@ def _seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _verdict_on(trial: _Trial) -> Verdict:
+def _verdict_on(trial: _Examination) -> Verdict:
     try:
         driver.adapt_threads(False)  # or a race might never show
         converting = trial.check()
@@ -186,7 +186,7 @@ def _verdict_on(trial: _Trial) -> Verdict:
 
 def main() -> None:
     case = pickle.loads(Path("case.pickle").read_bytes())
-    verdict = _verdict_on(_Trial(case, Path("kernel.txt").read_text(encoding="ascii")))
+    verdict = _verdict_on(_Examination(case, Path("kernel.txt").read_text(encoding="ascii")))
     Path("verdict.json").write_text(json.dumps(verdict._asdict()), encoding="ascii")
 
 

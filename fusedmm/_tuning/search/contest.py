@@ -19,7 +19,7 @@ from fusedmm._tuning.tuner import Arena, Bind, agrees, gain_of
 
 from .briefing import first_messages
 from .contract import Case
-from .loop import Candidate, Loop
+from .loop import Loop, Submission
 from .verifier import Verifier
 
 MARGIN = 1.05
@@ -85,7 +85,7 @@ class Contest:
                 [numbers.sum(dtype=float), abs(numbers).sum(dtype=float)], numbers.dtype
             )
 
-    def _second_timing(self, best: Candidate) -> tuple[str, str]:
+    def _second_timing(self, best: Submission) -> tuple[str, str]:
         """The source if it wins, and the figures in words."""
         case, source = self.case, self.case.source_around(best.code)
         trial = case.with_kernel(self.state, source)

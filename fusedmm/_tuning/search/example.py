@@ -59,7 +59,7 @@ void convert(const fm_matrix *A, void *state, fm_needs *needs) {
 
 
 def _edge_lines(pattern: Pattern) -> list[str]:
-    vop, rop, sop, mop, aop = (member.value for member in pattern._members())
+    vop, rop, sop, mop, aop = pattern.names.split()
     each, t = "for (int64_t k = 0; k < WIDTH; k++) {", f"    const real t = {_VECTOR[vop]};"
     h, last = f"const real h = {_SCALAR[sop]};", [f"    {_AGGREGATE[aop]}", "}"]
     if (vop, rop, sop, mop) == ("col", "none", "identity", "none"):
@@ -77,7 +77,7 @@ def _row_lines(pattern: Pattern | None) -> list[str]:
         return _PRODUCT_ROW.splitlines()
     return [
         "const int64_t begin = A->indptr[i], end = A->indptr[i + 1];",
-        *["const real *x = call->X + i * WIDTH;"] * pattern._reads_x,
+        *["const real *x = call->X + i * WIDTH;"] * pattern.reads_x,
         "real *z = call->Z + i * WIDTH;",
         "for (int64_t k = 0; k < WIDTH; k++) z[k] = 0;",
         "for (int64_t e = begin; e < end; e++) {",

@@ -22,7 +22,7 @@ _WHOLE_FILE = "Reply with the whole file, in one ```c block."
 _log = logging.getLogger("fusedmm")
 
 
-class Candidate(NamedTuple):
+class Submission(NamedTuple):
     code: str
     verdict: Verdict
 
@@ -67,10 +67,10 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.transcript, self.rounds, self.tokens = list(self.opening), 0, 0
-        self.tried, self.correct = 0, list[Candidate]()
+        self.tried, self.correct = 0, list[Submission]()
 
     @property
-    def best(self) -> Candidate | None:
+    def best(self) -> Submission | None:
         return max(self.correct, key=lambda each: each.verdict.gain, default=None)
 
     def _reply_to(self, messages: list[Message]) -> object:
@@ -120,7 +120,7 @@ class Loop:
         if fault:
             _log.info("round %d: %s", self.rounds, " ".join(fault.split())[:150])
             return False, fault
-        self.correct.append(Candidate(code, verdict))
+        self.correct.append(Submission(code, verdict))
         assert self.best is not None
         feedback = (
             f"It is correct, and takes {milliseconds(verdict.seconds)}: {verdict.gain:.2f} times "
