@@ -27,7 +27,9 @@ def launches(monkeypatch, tmp_path):
         for folder in (Path(__file__).parent, tmp_path):
             monkeypatch.syspath_prepend(folder)
     found, launch = [], written.launch
-    monkeypatch.setattr(written, "launch", lambda *given: found.append(given[1]) or launch(*given))
+    monkeypatch.setattr(
+        written, "launch", lambda *a, **named: found.append(a[1]) or launch(*a, **named)
+    )
     return found
 
 

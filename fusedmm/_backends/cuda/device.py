@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from fusedmm._ir.tracing import CONSTANT_IN_FN
 cupy: Any = require("cupy", "an operand on a GPU", extra="cuda13")
 
 _NULL = np.int64(0)
+_NUMBERS: dict[str, Any] = {"int": np.int32, "int64": np.int64, "double": np.float64}
 
 
 def _carrier(dtype: DType) -> DType:
@@ -148,18 +150,30 @@ def in_rows(given: DeviceArray, is_shared: bool = False, pack: int = 1) -> Devic
     return DeviceArray(array.copy(), given.dtype)
 
 
-def with_stride(given: DeviceArray) -> tuple[Any, np.int64]:
-    return given.array, np.int64(given.array.strides[0] if given.ndim else 0)
+def with_stride(name: str, given: DeviceArray) -> dict[str, Any]:
+    return {name: given.array, f"{name}_stride": given.array.strides[0] if given.ndim else 0}
+
+
+def _pointer(array: Any) -> Any:
+    return _NULL if array is None else array
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernel(source: str, name: str, device: int) -> Any:
-    return cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name)
+def _kernel(source: str, name: str, device: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
+    """The function, and what each parameter's argument must go through: CuPy converts nothing."""
+    (declared, *_) = re.findall(rf"__global__ void (?:\w+\(.*?\) )?{name}\(([^)]*)\)", source)
+    parameters = {
+        parameter: _pointer if "*" in c_type else _NUMBERS[c_type.strip()]
+        for c_type, parameter in re.findall(r"([^,]*?)(\w+)(?:,|$)", declared)
+    }
+    return cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name), parameters
 
 
-def launch(
-    source: str, name: str, grid: tuple[int, ...], threads: int, arguments: Sequence[Any]
-) -> None:
-    """On the current device and stream. CuPy compiles with NVRTC, and caches the result on disk."""
-    kernel = _kernel(source, name, cupy.cuda.runtime.getDevice())
-    kernel(grid, (threads,), tuple(_NULL if each is None else each for each in arguments))
+def launch(source: str, name: str, grid: tuple[int, ...], threads: int, /, **given: Any) -> None:
+    """Pass each argument by its name in the source, and run on the current device and stream.
+
+    CuPy compiles with NVRTC, and caches the result on disk.
+    """
+    kernel, parameters = _kernel(source, name, cupy.cuda.runtime.getDevice())
+    assert given.keys() == parameters.keys()
+    kernel(grid, (threads,), tuple(convert(given[key]) for key, convert in parameters.items()))

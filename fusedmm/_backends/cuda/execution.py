@@ -11,7 +11,7 @@ from fusedmm._core.devices import DeviceArray
 from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._ir import expression as ir
 from fusedmm._ir import interpreter
-from fusedmm._ir.expression import COLUMN, SHARED, Kind, Node
+from fusedmm._ir.expression import COLUMN, SHARED, Node
 from fusedmm._ir.passes import Pass
 from fusedmm._ir.program import Over, Program, Step
 from fusedmm._ir.views import View
@@ -55,26 +55,28 @@ def _ready(
     return program, list(map(ReadyStep, steps)), gradients
 
 
-def _as_read(node: Node, given: Any) -> Any:
+def _as_read(given: Any) -> Any:
     """A number that is passed by value, or an array on the device."""
     if isinstance(given, DeviceArray):
         return given
     if given.size > 1:
         return uploaded(given)
-    return (np.float64 if node.kind is Kind.REAL else np.int64)(given.item())
+    return given.item()
 
 
 def _stored(inputs: list[Any]) -> Stored:
     return tuple(each.dtype if isinstance(each, DeviceArray) else None for each in inputs)
 
 
-def _arguments(nodes: tuple[Node, ...], inputs: list[Any], packed: dict[int, int]) -> list[Any]:
-    arguments: list[Any] = []
+def _arguments(
+    nodes: tuple[Node, ...], inputs: list[Any], packed: dict[int, int]
+) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
     for k, (node, each) in enumerate(zip(nodes, inputs, strict=True)):
         if isinstance(each, DeviceArray):
-            arguments += with_stride(in_rows(each, node.side == SHARED, packed.get(k, 1)))
+            arguments |= with_stride(f"in{k}", in_rows(each, node.side == SHARED, packed.get(k, 1)))
         else:
-            arguments.append(each)
+            arguments[f"in{k}"] = each
     return arguments
 
 
@@ -103,14 +105,13 @@ class Run:
         self, node: Node, layout: View | None, known: Known, out: DeviceArray, rows: int
     ) -> None:
         nodes = _inputs_of(node, layout is None)
-        inputs = [_as_read(each, self.evaluate(each, known)) for each in nodes]
-        source, count = (
-            filler_for(node, layout, nodes, _stored(inputs), self.real),
-            rows * node.size,
-        )
-        stride = out.size // rows * out.dtype.itemsize
-        arguments = np.int64(count), out.array, np.int64(stride), *_arguments(nodes, inputs, {})
-        launch(source, "fill", (-(-count // BLOCK),), BLOCK, arguments)
+        inputs = [_as_read(self.evaluate(each, known)) for each in nodes]
+        count = rows * node.size
+        launch(
+            filler_for(node, layout, nodes, _stored(inputs), self.real), "fill",
+            (-(-count // BLOCK),), BLOCK, count=count, out=out.array,
+            out_stride=out.size // rows * out.dtype.itemsize, **_arguments(nodes, inputs, {}),
+        )  # fmt: skip
 
     def evaluate(self, node: Node, known: Known) -> Any:
         """What needs no walk: shared terms, and the sums of gradients."""
@@ -160,18 +161,28 @@ class Run:
             partials = self.caller.empty(
                 (piece_count * walk.tiles, walk.registers, form.lanes), self.real
             )
-        common = [A.indptr, A.edge_ids, partials and partials.array]
-        common += [each for out in written for each in with_stride(out)]
+        common = {"indptr": A.indptr, "ids": A.edge_ids, "partials": partials and partials.array}
+        for k, out in enumerate(written):
+            common |= with_stride(f"out{k}" if k < len(work.results) else "notes", out)
         hubs, indices = mapping.with_hubs(A, walk.hubs) if walk.hubs else (None, A.indices)
-        counts = piece_count, tasks.longest, 0 if hubs is None else len(hubs)
-        own = indices, tasks.rows, tasks.pieces, hubs, fault, np.int64(tasks.size)
-        arguments = *own, *map(np.int32, counts), *_arguments(work.inputs, inputs, walk.packed)
-        launch(walk.source, "walk", (blocks, walk.tiles), form.threads, (*common, *arguments))
+        launch(
+            walk.source, "walk", (blocks, walk.tiles), form.threads, indices=indices,
+            rows=tasks.rows, pieces=tasks.pieces, hubs=hubs, fault=fault, tasks=tasks.size,
+            piece_count=piece_count, longest=tasks.longest,
+            hub_count=0 if hubs is None else len(hubs),
+            **common, **_arguments(work.inputs, inputs, walk.packed),
+        )  # fmt: skip
         if partials is not None:
             count = len(tasks.splits)
             grid = -(-count * WARP // form.threads), walk.tiles
             launch(
-                walk.source, "combine", grid, form.threads, (*common, tasks.splits, np.int64(count))
+                walk.source,
+                "combine",
+                grid,
+                form.threads,
+                splits=tasks.splits,
+                tasks=count,
+                **common,
             )
         for k in totals:
             outputs[k].array[...] += written[k].array.sum(0).reshape(outputs[k].shape)
@@ -217,7 +228,7 @@ class Run:
         lengths = (), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,)
         for ready in steps:
             step = ready.step
-            inputs = [_as_read(node, self.evaluate(node, known)) for node in step.inputs]
+            inputs = [_as_read(self.evaluate(node, known)) for node in step.inputs]
             matrix, is_partial = self._matrix_for(step.over, is_backward)
             for node in step.outputs:
                 if node not in known:

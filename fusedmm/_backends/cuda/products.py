@@ -45,9 +45,13 @@ def _values(A: GpuMatrix, real: DType) -> Any:
 
 
 def _each_bin(
-    real: DType, operands: list[Any], bounds: Any, written: list[Any], options: list[Any]
-) -> Any:
-    """Run one pass over the rows that reach at most `bounds` columns, and return their counts."""
+    real: DType, operands: dict[str, Any], bounds: Any, starts: Any = None, indices: Any = None,
+    values: Any = None,
+) -> Any:  # fmt: skip
+    """Run one pass over the rows that reach at most `bounds` columns, and return their counts.
+
+    Without `starts`, `indices` and `values` to fill, it only counts.
+    """
     counts, fewer = cupy.zeros(len(bounds), np.int32), 0
     longest = int(bounds.max())
     if longest > _MOST_COLUMNS_IN_A_ROW:
@@ -65,20 +69,13 @@ def _each_bin(
             size = 1 << (4 * longest // 3).bit_length()
             blocks = min(blocks, _GLOBAL_TABLE_BYTES // (12 * size) + 1)
             tables = [cupy.empty(blocks * size, dtype) for dtype in (np.int32, real)]
-        arguments = (
-            *operands,
-            rows,
-            bounds,
-            *tables,
-            counts,
-            *written,
-            np.int64(len(rows)),
-            np.int64(size),
-        )
         if blocks:
             launch(
-                source_for(real, team, slots), "multiply", (blocks,), BLOCK, (*arguments, *options)
-            )
+                source_for(real, team, slots), "multiply", (blocks,), BLOCK, rows=rows,
+                bounds=bounds, global_keys=tables[0], global_sums=tables[1], counts=counts,
+                starts=starts, indices=indices, values=values, tasks=len(rows), global_slots=size,
+                **operands,
+            )  # fmt: skip
     return counts
 
 
@@ -95,20 +92,21 @@ def _multiply(
     A: GpuMatrix, B: GpuMatrix, mask: GpuMatrix | None, exclude: GpuMatrix | None, top_k: int,
     sorts: bool, real: DType,
 ) -> tuple[Any, Any, Any]:  # fmt: skip
-    operands = [part for M in (A, B) for part in (M.indptr, M.indices, _values(M, real))]
-    operands += [part for M in (mask, exclude) for part in (M and M.indptr, M and M.indices)]
-    options = [np.int32(top_k), np.int32(sorts)]
+    operands = {"a_values": _values(A, real), "b_values": _values(B, real)}
+    operands |= {"top_k": top_k, "sorts": sorts}
+    for name, M in {"a": A, "b": B, "mask": mask, "exclude": exclude}.items():
+        operands |= {f"{name}_indptr": M and M.indptr, f"{name}_indices": M and M.indices}
     before = _running_total(B.lengths[A.indices])[A.indptr]
     bounds = cupy.minimum(before[1:] - before[:-1], B.shape[1])
     if mask is not None:
         bounds = cupy.minimum(mask.lengths.astype(np.int64), B.shape[1]) * (bounds > 0)
     else:
-        bounds = _each_bin(real, operands, bounds, [None] * 3, options).astype(np.int64)
+        bounds = _each_bin(real, operands, bounds).astype(np.int64)
     starts = _running_total(bounds if top_k < 0 else cupy.minimum(bounds, top_k))
     room = int(starts[-1])
     _refuse_if_too_large(room, real)
     indices, values = cupy.full(room, -1, np.int32), cupy.empty(room, real)
-    indptr = _running_total(_each_bin(real, operands, bounds, [starts, indices, values], options))
+    indptr = _running_total(_each_bin(real, operands, bounds, starts, indices, values))
     if int(indptr[-1]) < room:
         is_kept = indices >= 0
         indices, values = indices[is_kept], values[is_kept]

@@ -33,7 +33,7 @@ class EventTimer:
     def take_turn(self) -> None:
         with self._caller.working():
             start, end = cupy.cuda.Event(), cupy.cuda.Event()
-            launch(_HEAD_START, "idle", (1,), 1, ())
+            launch(_HEAD_START, "idle", (1,), 1)
             start.record()
             for _ in range(_CALLS_PER_TURN):
                 self._call()

@@ -1,5 +1,6 @@
 """A kernel that an agent wrote for a GPU. Its layout is built on the host, and copied over."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from .device import cupy, launch, wait
 from .matrices import without_zeros
 from .sources import BLOCK
 
+_MEMBERS = "values", "indptr", "indices", "b_indptr", "b_indices", "c_indptr", "c_indices"
+
 
 class Uploaded:
     def __init__(self, converted: Converted) -> None:
@@ -19,10 +22,13 @@ class Uploaded:
         wait()
 
     def run(self, X: Any, Y: Any, out: Any, shared: Any) -> None:
-        operands = *self.arrays, *[None] * (7 - len(self.arrays)), self.state, X, Y, out, shared
+        matrix = dict(itertools.zip_longest(_MEMBERS, self.arrays))
         for phase, blocks in enumerate(self.tasks):
             if blocks:
-                launch(self.source, "fm_launch", (blocks,), BLOCK, (*operands, np.int32(phase)))
+                launch(
+                    self.source, "fm_launch", (blocks,), BLOCK, state=self.state, X=X, Y=Y, Z=out,
+                    shared=shared, phase=phase, **matrix,
+                )  # fmt: skip
 
     def fill(self, X: Any, Y: Any, out: Any) -> None:
         x, y = (a if a.flags.c_contiguous and a.data.ptr % 16 == 0 else a.copy() for a in (X, Y))
