@@ -32,12 +32,11 @@ VECTOR: dict[VOp, Callable[[Any, Any], Any]] = {
     VOp.MAX: np.maximum,
     VOp.MIN: np.minimum,
 }
-REDUCE: dict[ROp, Callable[[Any, Any], Any]] = {
-    ROp.NONE: lambda t, x: t,
-    ROp.SUM: lambda t, x: t.sum(),
-    ROp.SQNORM: lambda t, x: t @ t,
-    ROp.NORM: lambda t, x: np.linalg.norm(t),
-    ROp.DOT: lambda t, x: x @ t,
+TERMS: dict[ROp, Callable[[Any, Any], Any]] = {  # of the reduce stage's sum
+    ROp.SUM: lambda t, x: t,
+    ROp.SQNORM: lambda t, x: t * t,
+    ROp.NORM: lambda t, x: t * t,
+    ROp.DOT: lambda t, x: x * t,
 }
 SCALAR: dict[SOp, Callable[[Any], Any]] = {
     SOp.IDENTITY: lambda s: s,
@@ -60,6 +59,14 @@ MESSAGE: dict[MOp, Callable[[Any, Any, Any], Any]] = {
 }
 
 
+def finished(rop: ROp, total: Any) -> Any:
+    return _unless_zero(np.sqrt, total) if rop is ROp.NORM else total
+
+
+def reduced(rop: ROp, t: Any, x: Any) -> Any:
+    return t if rop is ROp.NONE else finished(rop, TERMS[rop](t, x).sum())
+
+
 @functools.cache
 def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
     """A function of X's row, Y's row and the edge's value, or of those that `sides` names."""
@@ -68,7 +75,7 @@ def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
         by_side = dict(zip(sides, stand_ins, strict=True))
         x, y = by_side.get(ROW), by_side[COLUMN]
         t = VECTOR[pattern.vop](x, y)
-        h = SCALAR[pattern.sop](REDUCE[pattern.rop](t, x))
+        h = SCALAR[pattern.sop](reduced(pattern.rop, t, x))
         return by_side.get(EDGE, 1) * MESSAGE[pattern.mop](h, t, y)
 
     return message

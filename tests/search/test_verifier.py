@@ -109,7 +109,7 @@ def test_faults(fault, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "wanted"),
     [
-        ("(s == 0 ? 0 : 1 / s)", "1 / s", "With coincident points"),
+        ("(s != 0) ? s : 1)) : 0", "s)) : 1 / s", "With coincident points"),
         ("real s = 0;", "real s = 0; if ((size_t)y % 16) abort();", "off any alignment"),
     ],
 )

@@ -13,7 +13,7 @@ from fusedmm._api.spgemm import spgemm
 from fusedmm._backends.cpu.written import product_pattern
 from fusedmm._core.aliases import Array
 from fusedmm._core.pattern import AOp, Pattern, SOp
-from fusedmm._ops.stages import MESSAGE, REDUCE, SCALAR, VECTOR
+from fusedmm._ops.stages import MESSAGE, SCALAR, VECTOR, reduced
 
 from .contract import Case
 
@@ -35,7 +35,11 @@ def _finite(size: Any) -> Any:
 
 def _rounding_of_edge(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
     """The message's size, and how far the scalar function magnifies the rounding of its score."""
-    t, reduce, scalar = VECTOR[pattern.vop](x, y), REDUCE[pattern.rop], SCALAR[pattern.sop]
+    t, reduce, scalar = (
+        VECTOR[pattern.vop](x, y),
+        functools.partial(reduced, pattern.rop),
+        SCALAR[pattern.sop],
+    )
     s, terms = reduce(t, x), t.size // reduce(t, x).size
     shifted = scalar(s + 1e-9 * reduce(abs(t), abs(x)))
     h = abs(scalar(s)) + _finite(abs(shifted - scalar(s))) * (1e9 * terms**0.5 / 2)

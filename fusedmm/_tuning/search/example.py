@@ -1,34 +1,33 @@
 """A plain kernel that meets the contract. It also tells the agent what is to be computed."""
 
-from fusedmm._core.pattern import Pattern
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusedmm._core.dense import as_dense
+from fusedmm._core.pattern import SPMM_PATTERNS, MOp, Pattern, ROp
+from fusedmm._ir.expression import SHARED, Node
+from fusedmm._ir.tracing import Trace
+from fusedmm._ops.stages import MESSAGE, SCALAR, TERMS, VECTOR, finished
 
 from .contract import Case
 
-_VECTOR = {
-    "row": "x[k]",
-    "col": "y[k]",
-    "add": "x[k] + y[k]",
-    "sub": "x[k] - y[k]",
-    "rsub": "y[k] - x[k]",
-    "mul": "x[k] * y[k]",
-    "max": "x[k] > y[k] || x[k] != x[k] ? x[k] : y[k]",
-    "min": "x[k] < y[k] || x[k] != x[k] ? x[k] : y[k]",
-}
-_TERMS = {"sum": "t", "sqnorm": "t * t", "norm": "t * t", "dot": "x[k] * t"}
-_SCALAR = {
-    "identity": "s",
-    "sigmoid": "1 / (1 + exp(-s))",
-    "one_minus_sigmoid": "1 / (1 + exp(s))",
-    "relu": "s < 0 ? 0 : s",
-    "leaky_relu": "s < 0 ? (real)0.2 * s : s",
-    "tanh": "tanh(s)",
-    "exp": "exp(s)",
-    "student_t": "-2 / (1 + s)",
-    "fr": "1 + (s == 0 ? 0 : 1 / s)",
-    "linlog": "log1p(sqrt(s)) * 1.4426950408889634",
-    "forceatlas": "sqrt(s) + (s == 0 ? 0 : 1 / s)",
-}
-_MESSAGE = {"none": "h", "mul_col": "h * y[k]", "mul_vec": "h * t", "add_vec": "h + t"}
+_IN_C = {
+    "add": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "divide": "({} / {})",
+    "negative": "(-{})",
+    "less": "({} < {})",
+    "not_equal": "({} != {})",
+    "where": "({} ? {} : {})",
+    "maximum": "({0} > {1} || {0} != {0} ? {0} : {1})",
+    "minimum": "({0} < {1} || {0} != {0} ? {0} : {1})",
+    "expit": "(1 / (1 + exp(-({}))))",
+    "cast": "{}",
+}  # the others have C's name
 _AGGREGATE = {
     "sum": "z[k] += v;",
     "mean": "z[k] += v / (end - begin);",
@@ -58,18 +57,36 @@ void convert(const fm_matrix *A, void *state, fm_needs *needs) {
 """
 
 
+def _in_c(formula: Callable[..., Any], *names: str) -> str:
+    """A stage's formula, traced on numbers that have these names."""
+    trace = Trace(as_dense)
+    named = {trace.operand(object(), np.zeros(()), SHARED): name for name in names}
+
+    def text(node: Node) -> str:
+        if node.op in ("input", "constant"):
+            number = float(trace.arrays.get(node, node.detail))
+            return named.get(node) or (
+                f"{number:.0f}" if number.is_integer() else f"(real){number}"
+            )
+        return _IN_C.get(node.op, f"{node.op}({{}})").format(*map(text, node.args))
+
+    whole = text(trace.node(formula(*map(trace.wrap, named))))
+    return whole[1:-1] if whole.startswith("(") else whole
+
+
 def _edge_lines(pattern: Pattern) -> list[str]:
-    vop, rop, sop, mop, aop = pattern.names.split()
-    each, t = "for (int64_t k = 0; k < WIDTH; k++) {", f"    const real t = {_VECTOR[vop]};"
-    h, last = f"const real h = {_SCALAR[sop]};", [f"    {_AGGREGATE[aop]}", "}"]
-    if (vop, rop, sop, mop) == ("col", "none", "identity", "none"):
+    rop, aop = pattern.rop, pattern.aop.value
+    each, last = "for (int64_t k = 0; k < WIDTH; k++) {", [f"    {_AGGREGATE[aop]}", "}"]
+    if pattern == SPMM_PATTERNS[aop]:
         return [each, "    const real v = values[e] * y[k];", *last]
-    v = f"    const real v = values[e] * ({_MESSAGE[mop]});"
-    if rop == "none":
+    t = f"    const real t = {_in_c(VECTOR[pattern.vop], 'x[k]', 'y[k]')};"
+    h = f"const real h = {_in_c(SCALAR[pattern.sop], 's')};"
+    v = f"    const real v = values[e] * ({_in_c(MESSAGE[pattern.mop], 'h', 't', 'y[k]')});"
+    if rop is ROp.NONE:
         return [each, t, "    const real s = t;", f"    {h}", v, *last]
-    scoring = ["real s = 0;", each, t, f"    s += {_TERMS[rop]};", "}"]
-    scoring += ["s = sqrt(s);"] * (rop == "norm")
-    return [*scoring, h, each, *[t] * (mop != "mul_col"), v, *last]
+    scoring = ["real s = 0;", each, t, f"    s += {_in_c(TERMS[rop], 't', 'x[k]')};", "}"]
+    scoring += [f"s = {_in_c(functools.partial(finished, rop), 's')};"] * (rop is ROp.NORM)
+    return [*scoring, h, each, *[t] * (pattern.mop is not MOp.MUL_COL), v, *last]
 
 
 def _row_lines(pattern: Pattern | None) -> list[str]:
