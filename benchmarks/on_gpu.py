@@ -24,7 +24,7 @@ from plans import forced
 import fusedmm as fm
 from fusedmm._backends.cuda import candidates, cusparse, matrices
 from fusedmm._backends.cuda.device import Caller, cupy
-from fusedmm._backends.cuda.tuning import EventTimer
+from fusedmm._backends.cuda.timing import EventTimer
 from fusedmm._bench.inputs import random_inputs
 from fusedmm._planning.strategies import Mapping
 
@@ -64,7 +64,7 @@ def product(A: Any, X: np.ndarray) -> Case:
     plans = {"tuned": tuned, "own": forced(tuned, own), "untuned": forced(tuned, Mapping())}
     calls = {name: functools.partial(fm.spmm, P, x) for name, P in plans.items()}
     caller = Caller([x])
-    on_gpu = matrices.copy_of(caller, tuned._state)
+    on_gpu = matrices.as_matrix(caller, tuned)
 
     def by_cusparse(algorithm: int) -> Any:
         out = caller.empty((A.shape[0], *X.shape[1:]), X.dtype)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from support import assert_same_bits, each_kernel, features, matrix, run
 
 import fusedmm as fm
-from fusedmm._api import spgemm
+from fusedmm._backends.cpu import spgemm
 from fusedmm._core import system
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("isa")]

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from support import assert_same_bits, awkward_matrix, features, matrix
 
 import fusedmm as fm
-from fusedmm._api.aggregation import by_shortcut
+from fusedmm._dispatch import by_shortcut
 
 
 def the_long_way(A, X):

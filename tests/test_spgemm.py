@@ -16,7 +16,7 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm._api import spgemm
+from fusedmm._backends.cpu import spgemm
 from fusedmm._core import system
 
 

@@ -1,28 +1,17 @@
 """The kernels that give one result per row: spmm, spmv and fusedmm."""
 
-import math
-
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
 
-from fusedmm._backends.cpu.launch import launch
-from fusedmm._core.aliases import Array, Limit, SciPySparse
-from fusedmm._core.conversion import Snapshot, as_sparse
-from fusedmm._core.dense import as_features, check_out, check_same_width, edge_values, heads_of
-from fusedmm._core.devices import also_on_gpu
-from fusedmm._core.dtypes import has_kernel, kernel_dtype, result_dtype
-from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, spmm_pattern
-from fusedmm._core.sparse import Sparse
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.conversion import Snapshot
+from fusedmm._core.pattern import AOp, Pattern, as_pattern, as_reduction
 from fusedmm._core.threads import thread_limit
-from fusedmm._kernels import driver, kernels_for
-from fusedmm._planning.state import PlanState
-
-_SUM = SPMM_PATTERNS["sum"]
-_CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
+from fusedmm._dispatch import by_shortcut, execute
+from fusedmm._ops.products import SpMM, SpMV
+from fusedmm._ops.stages import FusedMM
 
 
-@also_on_gpu
 def spmm(
     A: SciPySparse | Snapshot,
     X: ArrayLike,
@@ -78,18 +67,20 @@ def spmm(
     array([[5., 4.],
            [0., 0.]])
     """
-    pattern = spmm_pattern(reduce)
     limit = thread_limit(workers)
-    is_product = pattern is _SUM and weighted is True and values is None and out is None
+    is_product = (
+        type(reduce) is str
+        and reduce == "sum"
+        and weighted is True
+        and values is None
+        and out is None
+    )
     if is_product and (product := by_shortcut(A, X, limit)) is not None:
         return product
-    sparse = as_sparse(A, limit)
-    x = as_features(X, "X", sparse, 1, (1, 2, 3))
-    weights = edge_values(sparse, weighted, values, x.shape[1] if x.ndim > 1 else None)
-    return _aggregated(sparse, x, "X", pattern, weights, values, out, limit)
+    result: Array = execute(SpMM(weighted, as_reduction(reduce)), A, (X, values), limit, out)
+    return result
 
 
-@also_on_gpu
 def spmv(
     A: SciPySparse | Snapshot,
     x: ArrayLike,
@@ -123,48 +114,10 @@ def spmv(
     is_vector = type(x) is np.ndarray and x.ndim == 1
     if is_vector and out is None and (product := by_shortcut(A, x, limit)) is not None:
         return product
-    sparse = as_sparse(A, limit)
-    vector = as_features(x, "x", sparse, 1, (1,))
-    return _aggregated(sparse, vector, "x", _SUM, sparse.data, None, out, limit)
+    result: Array = execute(SpMV(), A, (x,), limit, out)
+    return result
 
 
-def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
-    """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
-    if type(A) in _CSR_TYPES:
-        return driver.csr_product(A, X, kernels_for, limit)
-    if isinstance(A, Snapshot) and isinstance(state := as_sparse(A), PlanState):
-        return state.repeats(X, limit)
-    return None
-
-
-def _aggregated(
-    A: Sparse, x: Array, name: str, pattern: Pattern, weights: Array | None, values: object,
-    out: Array | None, limit: Limit,
-) -> Array:  # fmt: skip
-    shape = (A.shape[0], *x.shape[1:])
-    dtype = result_dtype((x.dtype,), A.data.dtype)
-    is_plain = values is None and weights is not None and pattern.aop is AOp.SUM
-    if not is_plain:
-        names = (name, "A" if values is None else "values")
-        dtype = kernel_dtype(names, x.dtype, None if weights is None else weights.dtype)
-    if out is None:
-        out = driver.empty(shape, dtype)
-    else:
-        check_out(out, shape, dtype, A, **{name: x}, values=None if values is None else weights)
-    if not has_kernel(dtype):
-        return _product_by_scipy(A, x, out)
-    launch("ROWS", A, pattern, x, x, weights, heads_of(weights), dtype, out, limit)
-    return out
-
-
-def _product_by_scipy(A: Sparse, X: Array, out: Array) -> Array:
-    A.check()
-    flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
-    out[...] = (A.tocsr(out.dtype) @ flat).reshape(out.shape)
-    return out
-
-
-@also_on_gpu
 def fusedmm(
     A: SciPySparse | Snapshot,
     X: ArrayLike | None,
@@ -219,28 +172,6 @@ def fusedmm(
     array([[ 1.5,  1.5],
            [-1.5, -1.5]])
     """
-    stages = as_pattern(pattern)
-    limit = thread_limit(workers)
-    sparse = as_sparse(A, limit)
-    y = as_features(Y, "Y", sparse, 1, (2,))
-    x = None
-    if X is not None or stages.reads_x:
-        x = as_features(X, "X", sparse, 0, (2,))
-        check_same_width(x, y)
-    weights = edge_values(sparse, weighted, values)
-    shape = (sparse.shape[0], y.shape[1])
-
-    read_x = x if x is not None and stages.reads_x else y
-    read_y = y if stages.reads_y else read_x
-    dtype = kernel_dtype(
-        ("X", "Y", "A" if values is None else "values"),
-        read_x.dtype if stages.reads_x else None,
-        read_y.dtype,
-        None if weights is None else weights.dtype,
-    )
-    if out is None:
-        out = driver.empty(shape, dtype)
-    else:
-        check_out(out, shape, dtype, sparse, X=x, Y=y, values=None if values is None else weights)
-    launch("ROWS", sparse, stages, read_x, read_y, weights, 1, dtype, out, limit)
-    return out
+    op = FusedMM(weighted, as_pattern(pattern))
+    result: Array = execute(op, A, (X, Y, values), thread_limit(workers), out)
+    return result

@@ -1,23 +1,16 @@
 """Softmax over each row's edges, alone and fused into attention."""
 
-import dataclasses
-
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fusedmm._backends.cpu.launch import Extras, Score, launch
-from fusedmm._core.aliases import Array, DType, Limit, SciPySparse
-from fusedmm._core.conversion import Snapshot, as_sparse
-from fusedmm._core.dense import as_dense, as_features, as_number, check_out, heads_of, per_edge
-from fusedmm._core.devices import also_on_gpu
-from fusedmm._core.dtypes import kernel_dtype, real_dtype
-from fusedmm._core.pattern import DOT
-from fusedmm._core.sparse import Sparse
+from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.conversion import Snapshot
+from fusedmm._core.dense import as_number
 from fusedmm._core.threads import thread_limit
-from fusedmm._kernels import driver
+from fusedmm._dispatch import execute
+from fusedmm._ops.attention import Attention
+from fusedmm._ops.softmax import EdgeSoftmax
 
 
-@also_on_gpu
 def edge_softmax(
     A: SciPySparse | Snapshot,
     scores: ArrayLike,
@@ -58,42 +51,10 @@ def edge_softmax(
     >>> fm.edge_softmax(A, np.log([1.0, 3.0, 7.0]))
     array([0.25, 0.75, 1.  ])
     """
-    limit = thread_limit(workers)
-    sparse = as_sparse(A, limit)
-    given = as_scores(scores, sparse)
-    dtype = kernel_dtype(("scores", "A"), given.dtype, None)
-    if out is None:
-        out = driver.empty(given.shape, dtype)
-    else:
-        check_out(out, given.shape, dtype, sparse, scores=given)
-    fill_softmax(sparse, given, out, limit)
-    return out
+    result: Array = execute(EdgeSoftmax(), A, (scores,), thread_limit(workers), out)
+    return result
 
 
-def as_scores(given: object, A: Sparse) -> Array:
-    scores = as_dense(given, "scores")
-    if scores.ndim not in (1, 2) or scores.shape[0] != A.nnz:
-        raise ValueError(
-            f"scores has shape {scores.shape}; expected ({A.nnz},) or ({A.nnz}, h), "
-            "one for each stored entry of A"
-        )
-    return scores
-
-
-def new_notes(A: Sparse, heads: int, element: DType) -> Array:
-    """Room for each row's top score and inverse total: see softmax.pxi."""
-    return driver.empty((A.shape[0], 2, heads), real_dtype(element))
-
-
-def fill_softmax(A: Sparse, scores: Array, out: Array, limit: Limit) -> None:
-    heads = heads_of(scores)
-    extras = Extras(notes=new_notes(A, heads, out.dtype))
-    launch("ATTENTION", A, DOT, None, None, scores, heads, out.dtype, None, limit, extras=extras)
-    extras.edge_out = out
-    launch("SOFTMAX", A, DOT, None, None, scores, heads, out.dtype, None, limit, extras=extras)
-
-
-@also_on_gpu
 def attention(
     A: SciPySparse | Snapshot,
     Q: ArrayLike,
@@ -150,14 +111,11 @@ def attention(
     array([[1., 3.],
            [0., 0.]])
     """
-    limit = thread_limit(workers)
-    factor = None if scale is None else as_number(scale, "scale")
-    return _result(
-        checked(as_sparse(A, limit), Score.SCALED_DOT, Q, K, V, None, bias, factor), out, limit
-    )
+    op = Attention(False, None if scale is None else as_number(scale, "scale"))
+    result: Array = execute(op, A, (Q, K, V, None, bias), thread_limit(workers), out)
+    return result
 
 
-@also_on_gpu
 def additive_attention(
     A: SciPySparse | Snapshot,
     Q: ArrayLike,
@@ -218,93 +176,6 @@ def additive_attention(
     array([[1., 3.],
            [0., 4.]])
     """
-    limit = thread_limit(workers)
-    score = Score.LEAKY_SUM if att is None else Score.LEAKY_DOT
-    slope = as_number(negative_slope, "negative_slope")
-    return _result(checked(as_sparse(A, limit), score, Q, K, V, att, bias, slope), out, limit)
-
-
-@dataclasses.dataclass(slots=True)
-class Attention:
-    """Operands whose shapes agree."""
-
-    A: Sparse
-    score: Score
-    Q: Array
-    K: Array
-    V: Array
-    att: Array | None
-    bias: Array | None
-    heads: int
-    constant: float  # the scale, or the slope
-    dropout: float = 0.0
-    seed: int = 0
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.A.shape[0], *self.V.shape[1:]
-
-    def launch(
-        self, kernel: str, A: Sparse, out: Array | None, element: DType, limit: Limit,
-        extras: Extras,
-    ) -> None:  # fmt: skip
-        """Complete `extras` with what every pass needs to score the edges, and run the kernel."""
-        x, y = (self.K, self.Q) if extras.is_transposed else (self.Q, self.K)
-        extras.score, extras.att = self.score, self.att
-        extras.scale = extras.slope = self.constant
-        extras.dropout, extras.seed = self.dropout, self.seed
-        if x.size == 0:  # an empty sum scores 0
-            x, y = np.zeros((len(x), self.heads), element), np.zeros((len(y), self.heads), element)
-            extras.score, out = Score.LEAKY_SUM, None
-        bias = self.bias
-        if bias is not None and bias.ndim == 1 and self.heads > 1:
-            bias = np.broadcast_to(bias[:, None], (A.nnz, self.heads))
-        launch(kernel, A, DOT, x, y, bias, self.heads, element, out, limit, extras=extras)
-
-    def fill(self, out: Array, limit: Limit, notes: Array | None = None) -> None:
-        extras = Extras(y=self.V, out=out, notes=notes)
-        self.launch("ATTENTION", self.A, None, out.dtype, limit, extras)
-
-
-def checked(
-    A: Sparse, score: Score, Q: object, K: object, V: object, att: object, bias: object,
-    constant: float | None,
-) -> Attention:  # fmt: skip
-    v = as_features(V, "V", A, 1, (2, 3))
-    head_axis = v.shape[1:-1]
-    q, k = as_dense(Q, "Q"), as_dense(K, "K")
-    width_axis = () if score is Score.LEAKY_SUM else ("d",)
-    leading = (A.shape[0], *head_axis)
-    if q.shape[: len(leading)] != leading or q.ndim != len(leading) + len(width_axis):
-        expected = str((*leading, *width_axis)).replace("'", "")
-        raise ValueError(
-            f"Q has shape {q.shape}; expected {expected}, as A is {A.shape}, V is {v.shape}"
-            + (" and att is None" if score is Score.LEAKY_SUM else "")
-        )
-    if k.shape != (A.shape[1], *q.shape[1:]):
-        raise ValueError(
-            f"K has shape {k.shape}; expected {(A.shape[1], *q.shape[1:])}, as A is {A.shape} and "
-            f"Q is {q.shape}"
-        )
-    weights = None if att is None else as_dense(att, "att")
-    if weights is not None and weights.shape != q.shape[1:]:
-        raise ValueError(
-            f"att has shape {weights.shape}; expected {q.shape[1:]}, as Q is {q.shape}"
-        )
-    heads = head_axis[0] if head_axis else 1
-    added = None if bias is None else per_edge(bias, "bias", A, heads)
-    if constant is None:
-        constant = max(q.shape[-1], 1) ** -0.5
-    return Attention(A, score, q, k, v, weights, added, heads, constant)
-
-
-def _result(call: Attention, out: Array | None, limit: Limit) -> Array:
-    operands = {"Q": call.Q, "K": call.K, "V": call.V, "att": call.att, "bias": call.bias}
-    dtypes = (None if operand is None else operand.dtype for operand in operands.values())
-    dtype = kernel_dtype(tuple(operands), *dtypes, values=2)
-    if out is None:
-        out = driver.empty(call.shape, dtype)
-    else:
-        check_out(out, call.shape, dtype, call.A, **operands)
-    call.fill(out, limit)
-    return out
+    op = Attention(True, as_number(negative_slope, "negative_slope"))
+    result: Array = execute(op, A, (Q, K, V, att, bias), thread_limit(workers), out)
+    return result

@@ -4,19 +4,19 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusedmm._backends.cpu.codegen.requests import Request, forward
+from fusedmm._backends.cpu.backend import Cpu
+from fusedmm._backends.cpu.codegen.requests import source_of
 from fusedmm._core.aliases import Array, SciPySparse
-from fusedmm._core.conversion import Snapshot, as_sparse
-from fusedmm._core.dense import as_dense, check_out
-from fusedmm._core.devices import Marked, also_on_gpu
+from fusedmm._core.conversion import Snapshot
+from fusedmm._core.devices import Marked
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule, as_schedule
-from fusedmm._core.threads import thread_limit
-from fusedmm._ir.call import MARKS, TracedCall
+from fusedmm._core.threads import default_threads, thread_limit
+from fusedmm._dispatch import execute
+from fusedmm._ir.call import MARKS
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED
 from fusedmm._ir.passes import ROW_REDUCTIONS
-from fusedmm._kernels import driver
-from fusedmm._planning.state import PlanState
+from fusedmm._ops.edge_function import EdgeFunction
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +43,7 @@ def edges(E: Any) -> Operand:
     return Operand(EDGE, E)
 
 
-def as_reduction(reduce: object) -> str:
+def row_reduction(reduce: object) -> str:
     name = reduce.value if isinstance(reduce, AOp) else reduce
     if isinstance(name, str) and name in ROW_REDUCTIONS:
         return name
@@ -52,41 +52,15 @@ def as_reduction(reduce: object) -> str:
     )
 
 
-def with_sides(operands: Sequence[object]) -> list[tuple[int, object]]:
-    return [(o.side, o.given) if isinstance(o, Operand) else (SHARED, o) for o in operands]
+def unmarked(
+    fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object
+) -> tuple[EdgeFunction, list[object]]:
+    """The operation, and the operands without their marks."""
+    sides = [each.side if isinstance(each, Operand) else SHARED for each in operands]
+    bare = [each.given if isinstance(each, Operand) else each for each in operands]
+    return EdgeFunction(fn, sides, how, as_schedule(schedule)), bare
 
 
-def feature_tile_for(A: object, schedule: object) -> int:
-    state = as_sparse(A) if isinstance(A, Snapshot) else None
-    chosen = as_schedule(schedule, state.choices.schedule if isinstance(state, PlanState) else None)
-    return (chosen.feature_tile or 0) if chosen else 0
-
-
-def _prepare(
-    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: object,
-    workers: int | None = None,
-) -> tuple[TracedCall, Request]:  # fmt: skip
-    feature_tile = feature_tile_for(A, schedule)
-    call = TracedCall(as_sparse(A, thread_limit(workers)), fn, with_sides(operands), how, as_dense)
-    return call, call.request(call.dtype(), feature_tile)
-
-
-def _run(
-    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None,
-    out: Array | None, workers: int | None,
-) -> Array:  # fmt: skip
-    call, request = _prepare(A, fn, operands, how, schedule, workers)
-    limit = thread_limit(workers)
-    if out is None:
-        out = driver.empty(call.shape, request.element)
-    else:
-        inputs = {f"operand {k}": array for k, array in enumerate(call.trace.arrays.values())}
-        check_out(out, call.shape, request.element, call.A, **inputs)
-    forward(request, call.A, call.arrays, out, limit, schedule)
-    return out
-
-
-@also_on_gpu
 def aggregate(
     A: SciPySparse | Snapshot,
     fn: Callable[..., Any],
@@ -136,10 +110,11 @@ def aggregate(
            [3., 4.],
            [0., 0.]])
     """
-    return _run(A, fn, operands, as_reduction(reduce), schedule, out, workers)
+    op, bare = unmarked(fn, operands, row_reduction(reduce), schedule)
+    result: Array = execute(op, A, bare, thread_limit(workers), out)
+    return result
 
 
-@also_on_gpu
 def edgewise(
     A: SciPySparse | Snapshot,
     fn: Callable[..., Any],
@@ -168,7 +143,9 @@ def edgewise(
     >>> fm.edgewise(A, lambda x, y: np.linalg.norm(y - x), fm.rows(X), fm.cols(X))
     array([5., 2., 5.])
     """
-    return _run(A, fn, operands, "edges", schedule, out, workers)
+    op, bare = unmarked(fn, operands, "edges", schedule)
+    result: Array = execute(op, A, bare, thread_limit(workers), out)
+    return result
 
 
 def generated_source(
@@ -192,5 +169,9 @@ def generated_source(
     str
         For reading: its form may change in any release.
     """
-    how = "edges" if reduce is None else as_reduction(reduce)
-    return _prepare(A, fn, operands, how, schedule)[1].source()
+    op, bare = unmarked(
+        fn, operands, "edges" if reduce is None else row_reduction(reduce), schedule
+    )
+    job = op.bind(Cpu(default_threads), A, bare)
+    assert job.call is not None
+    return source_of(job.call.request(job.element), job.A, op.schedule)

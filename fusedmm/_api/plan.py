@@ -13,6 +13,7 @@ from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
 from fusedmm._core.schedule import Schedule, as_schedule
+from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._core.threads import default_threads
 from fusedmm._planning import pickling
 from fusedmm._planning.choosing import Choices
@@ -199,4 +200,4 @@ def handle_of(plan: Plan) -> Array:
 
 
 def _is_sparse(given: object) -> bool:
-    return scipy.sparse.issparse(given) or is_cupy_sparse(given)
+    return scipy.sparse.issparse(given) or is_cupy_sparse(given) or is_sparse_tensor(given)

@@ -56,11 +56,8 @@ def known_works(state: PlanState) -> list[tuple[Work, Schedule | None]]:
 
 
 def candidates_of(state: PlanState, work: Work, schedule: Schedule | None) -> list[Candidate]:
-    F, record, schedule = (
-        state.structure.features,
-        state.choices.record_for(CPU, work),
-        schedule or state.choices.schedule,
-    )
+    F, record = state.structure.features, state.choices.record_for(CPU, work)
+    schedule = schedule or state.choices.schedule
     trials = {cast(Strategy, t.strategy): t.seconds for t in record.trials} if record else {}
     chosen = cast(Strategy, choose(state.choices, CPU, work, F, schedule))
     return [

@@ -2,18 +2,13 @@
 
 from numpy.typing import ArrayLike
 
-from fusedmm._backends.cpu.launch import launch
 from fusedmm._core.aliases import Array, Sampled, SciPySparse
-from fusedmm._core.conversion import Snapshot, as_sparse
-from fusedmm._core.dense import as_features, check_out, check_same_width, edge_values
-from fusedmm._core.devices import also_on_gpu
-from fusedmm._core.dtypes import kernel_dtype, real_dtype
-from fusedmm._core.pattern import DOT
+from fusedmm._core.conversion import Snapshot
 from fusedmm._core.threads import thread_limit
-from fusedmm._kernels import driver
+from fusedmm._dispatch import execute
+from fusedmm._ops.products import SDDMM, EdgeDot
 
 
-@also_on_gpu
 def edge_dot(
     A: SciPySparse | Snapshot,
     X: ArrayLike,
@@ -57,22 +52,10 @@ def edge_dot(
     >>> fm.edge_dot(A, X, X)
     array([25., 11.])
     """
-    limit = thread_limit(workers)
-    sparse = as_sparse(A, limit)
-    x, y = as_features(X, "X", sparse, 0, (2, 3)), as_features(Y, "Y", sparse, 1, (2, 3))
-    check_same_width(x, y)
-    dtype = kernel_dtype(("X", "Y", "A"), x.dtype, y.dtype, None)
-    shape = (sparse.nnz, *x.shape[1:-1])
-    if out is None:
-        out = driver.empty(shape, dtype)
-    else:
-        check_out(out, shape, dtype, sparse, X=x, Y=y)
-    heads = x.shape[1] if x.ndim == 3 else 1
-    launch("EDGES", sparse, DOT, x, y, None, heads, dtype, out, limit)
-    return out
+    result: Array = execute(EdgeDot(), A, (X, Y), thread_limit(workers), out)
+    return result
 
 
-@also_on_gpu
 def sddmm(
     A: SciPySparse | Snapshot,
     X: ArrayLike,
@@ -118,17 +101,5 @@ def sddmm(
     array([[ 0., 22.],
            [ 0., 25.]])
     """
-    limit = thread_limit(workers)
-    sparse = as_sparse(A, limit)
-    x, y = as_features(X, "X", sparse, 0, (2,)), as_features(Y, "Y", sparse, 1, (2,))
-    check_same_width(x, y)
-    weights = edge_values(sparse, weighted)
-    dtype = kernel_dtype(
-        ("X", "Y", "A"), x.dtype, y.dtype, None if weights is None else weights.dtype
-    )
-    data = driver.empty((sparse.nnz,), real_dtype(dtype))
-    indices = None
-    if sparse.edge_ids is None:
-        indices = driver.empty((sparse.nnz,), sparse.indices.dtype)
-    launch("EDGES", sparse, DOT, x, y, weights, 1, dtype, data, limit, indices)
-    return sparse.reordered_like(data) if indices is None else sparse.csr_like(data, indices)
+    result: Sampled = execute(SDDMM(weighted), A, (X, Y), thread_limit(workers))
+    return result

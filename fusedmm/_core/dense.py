@@ -1,5 +1,6 @@
 """Checks dense operands and outputs."""
 
+from collections.abc import Iterable
 from typing import cast
 
 import numpy as np
@@ -7,10 +8,10 @@ import scipy.sparse
 
 from .aliases import Array, DType
 from .conversion import Snapshot
-from .devices import DeviceArray
+from .devices import DeviceArray, library_of
 from .dtypes import is_number
 from .sparse import Sparse
-from .tensors import refuse_gradient
+from .tensors import dense_array, refuse_gradient
 
 
 def as_dense(given: object, name: str) -> Array:
@@ -26,7 +27,7 @@ def as_dense(given: object, name: str) -> Array:
     else:
         refuse_gradient(given, name)
         try:
-            array = np.asarray(given)
+            array = dense_array(given, name) if library_of(given) == "torch" else np.asarray(given)
         except ValueError as error:
             raise ValueError(f"{name} cannot be read as an array: {error}") from error
     if not is_number(array.dtype):
@@ -68,7 +69,8 @@ def edge_values(
         return A.data if weighted else None
     if not weighted:
         raise ValueError("values was given with weighted=False; expected only one of the two")
-    return per_edge(values, "values", A, heads)
+    given = per_edge(values, "values", A, heads)
+    return given.view() if given is A.data else given  # or it would pass for the stored values
 
 
 def per_edge(given: object, name: str, A: Sparse, heads: int | None) -> Array:
@@ -101,8 +103,9 @@ def as_count(given: object, name: str, least: int) -> int:
 
 
 def check_out(
-    out: object, shape: tuple[int, ...], dtype: DType, A: Sparse, **inputs: Array | None
-) -> None:
+    out: object, shape: tuple[int, ...], dtype: DType, A: Sparse,
+    inputs: Iterable[tuple[str, Array]],
+) -> None:  # fmt: skip
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out is of type {type(out).__name__}; expected a NumPy array")
     if out.shape != shape:
@@ -113,8 +116,8 @@ def check_out(
         raise ValueError("out has elements that share memory; expected a place for each")
     if not out.flags.writeable:
         raise ValueError("out is read-only; expected a writeable array")
-    for name, array in (*inputs.items(), *(("A", array) for array in A.callers_arrays())):
-        if array is not None and np.shares_memory(out, array):
+    for name, array in (*inputs, *(("A", array) for array in A.callers_arrays())):
+        if np.shares_memory(out, array):
             raise ValueError(f"out overlaps {name}; expected memory of its own")
 
 

@@ -1,15 +1,12 @@
-"""Tells operands on a GPU from others, and sends their calls there. It imports no GPU library."""
+"""Tells operands on a GPU from others. It imports no GPU library."""
 
 import functools
-import importlib
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from .aliases import DType
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 _MOST_TYPES = 256
 _host_types: set[type] = set()  # that have been met; a small call has no time for more than this
 
@@ -23,6 +20,12 @@ class DeviceArray:
         self.array, self.dtype = array, array.dtype if dtype is None else dtype
         self.shape, self.ndim, self.size = array.shape, array.ndim, array.size
         self.owner = array if owner is None else owner
+
+    def astype(self, dtype: DType) -> "DeviceArray":
+        return DeviceArray(self.array.astype(dtype))
+
+    def max(self, initial: int) -> int:
+        return max(int(self.array.max()), initial) if self.size else initial
 
 
 class Marked:
@@ -53,8 +56,10 @@ def is_cupy_sparse(given: object) -> bool:
     return library_of(given) == "cupy" and hasattr(given, "nnz")
 
 
-def gpu_operands(operands: Iterable[Any]) -> list[Any]:
-    found = []
+def gpu_operands(operands: Sequence[Any]) -> list[Any]:
+    found: list[Any] = []
+    if _host_types.issuperset(map(type, operands)):
+        return found
     for operand in operands:
         given = operand.given if isinstance(operand, Marked) else operand
         library = library_of(given)
@@ -63,23 +68,3 @@ def gpu_operands(operands: Iterable[Any]) -> list[Any]:
         elif library is None and len(_host_types) < _MOST_TYPES:
             _host_types.add(type(given))
     return found
-
-
-def also_on_gpu(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """If any operand is on a GPU, call the namesake in _cuda/functions.py."""
-
-    @functools.wraps(function)
-    def dispatch(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        operands = (*args, *kwargs.values()) if kwargs else args
-        for operand in operands:
-            if type(operand) not in _host_types:
-                break
-        else:
-            return function(*args, **kwargs)
-        if found := gpu_operands(operands):
-            functions = importlib.import_module("fusedmm._backends.cuda.functions")
-            result: _Result = functions.call(function.__name__, found, args, kwargs)
-            return result
-        return function(*args, **kwargs)
-
-    return dispatch

@@ -63,10 +63,10 @@ def result_dtype(features: tuple[DType, ...], *values: DType) -> DType:
 
 
 @functools.cache
-def kernel_dtype(names: tuple[str, ...], *dtypes: DType | None, values: int = 1) -> DType:
-    """The dtype that kernels read features in. The last `values` of the dtypes are no features."""
-    features = tuple(dtype for dtype in dtypes[:-values] if dtype is not None)
-    result = result_dtype(features, *(dtype for dtype in dtypes[-values:] if dtype is not None))
+def kernel_dtype(names: tuple[str, ...], features: int, *dtypes: DType | None) -> DType:
+    """The dtype that kernels read features in. So many of the dtypes are those of features."""
+    read = tuple(dtype for dtype in dtypes[:features] if dtype is not None)
+    result = result_dtype(read, *(dtype for dtype in dtypes[features:] if dtype is not None))
     if has_kernel(result):
         return result
     if result.kind in "biu":

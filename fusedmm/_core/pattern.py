@@ -164,9 +164,9 @@ NAMED_PATTERNS = {
 }
 
 
-def spmm_pattern(reduce: object) -> Pattern:
-    pattern = SPMM_PATTERNS.get(reduce) if isinstance(reduce, str) else None
-    return pattern or SPMM_PATTERNS[member_of(AOp, reduce, "reduce").value]
+def as_reduction(reduce: object) -> str:
+    is_name = isinstance(reduce, str) and reduce in SPMM_PATTERNS
+    return str(reduce if is_name else member_of(AOp, reduce, "reduce").value)
 
 
 def as_pattern(given: object) -> Pattern:

@@ -1,9 +1,10 @@
-"""Reads PyTorch's tensors as constants, without importing PyTorch."""
+"""Reads and makes PyTorch's tensors, without importing PyTorch."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 from .aliases import Array
+from .dtypes import BFLOAT16_BITS
 
 
 def refuse_gradient(given: object, name: str) -> None:
@@ -49,3 +50,35 @@ def constant_array(values: Any) -> Array:
     narrow = values.is_floating_point() and values.element_size() < 4
     array: Array = (values.float() if narrow else values).numpy(force=True)
     return array
+
+
+def dense_array(tensor: Any, name: str) -> Array:
+    """With its dtype, if NumPy has that, and otherwise as float32."""
+    if is_sparse_tensor(tensor):
+        raise TypeError(f"{name} has layout {tensor.layout}; expected a dense tensor")
+    check_device(tensor, name)
+    is_float16 = tensor.dtype == sys.modules["torch"].float16
+    array: Array = tensor.numpy(force=True) if is_float16 else constant_array(tensor)
+    return array
+
+
+def shared_array(tensor: Any, name: str = "the tensor") -> Array:
+    """A view of a tensor on the CPU, whether or not it requires grad."""
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise ValueError(f"{name} is on {tensor.device}; expected the CPU, like the operands")
+    if tensor.layout != torch.strided:
+        raise TypeError(f"{name} has layout {tensor.layout}; expected a dense tensor")
+    if tensor.dtype.is_floating_point and tensor.dtype.itemsize < 2:
+        raise TypeError(f"{name} has dtype {tensor.dtype}; expected real numbers of 16 to 64 bits")
+    if tensor.dtype != torch.bfloat16:
+        return cast(Array, tensor.numpy(force=True))
+    bits: Array = tensor.detach().resolve_neg().view(torch.int16).numpy()
+    return bits.view(BFLOAT16_BITS)
+
+
+def shared_tensor(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype == BFLOAT16_BITS:
+        return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
+    return torch.from_numpy(array)

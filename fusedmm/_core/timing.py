@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 Timed = Callable[[], object]
 
@@ -17,6 +18,14 @@ def wait_for_quiet() -> None:
         time.sleep(0.005)
         if time.process_time() - used < 0.001:
             return
+
+
+class Timer(Protocol):
+    seconds: list[float]
+
+    def take_turn(self) -> None: ...
+    @property
+    def median(self) -> float: ...
 
 
 class Contender:

@@ -1,12 +1,9 @@
 """One call of an edge function: checks its operands, traces it, and says what is to be run."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusedmm import _kernels
-from fusedmm._backends.cpu.codegen.requests import Request
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dtypes import FLOAT64, has_kernel, native, result_dtype
 from fusedmm._core.sparse import Sparse
@@ -15,6 +12,7 @@ from . import expression as ir
 from .arithmetic import as_real
 from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from .products import Reuse
+from .request import Request
 from .tracing import Trace
 
 MOST_OPERATIONS = 2000
@@ -97,12 +95,9 @@ class TracedCall:
             features, values = floating_dtypes(list(self.trace.arrays))
         return result_dtype(features, *values) if features else result_dtype(values or (FLOAT64,))
 
-    def request(self, element: DType, feature_tile: int = 0, takes_notes: bool = False) -> Request:
+    def request(self, element: DType, takes_notes: bool = False) -> Request:
         reuse = Reuse.of(self.A.shape, self.A.nnz)
-        return Request(
-            self.roots, self.how, element, reuse, takes_notes, feature_tile,
-            _kernels.instruction_set, os.environ.get("CC"),
-        )  # fmt: skip
+        return Request(self.roots, self.how, element, reuse, takes_notes)
 
 
 def _checked(array: Array, name: str) -> Array:

@@ -18,10 +18,9 @@ import functools
 import importlib
 import os
 from types import ModuleType
+from typing import Literal
 
 import numpy as np
-
-from fusedmm._core.dtypes import name_of
 
 try:
     from . import _driver as driver
@@ -37,6 +36,7 @@ except ImportError as error:
 
 __all__ = [
     "INSTRUCTION_SETS",
+    "Kernel",
     "Multiplication",
     "copied",
     "driver",
@@ -48,6 +48,10 @@ __all__ = [
     "structure",
 ]
 
+Kernel = Literal[
+    "ROWS", "VECTOR", "PANELS", "SLICES", "DIAGONALS", "EDGES", "ATTENTION", "SOFTMAX", "WINNERS",
+    "ATTENTION_GRADIENT", "SOFTMAX_GRADIENT", "WINNERS_GRADIENT", "PATTERN_GRADIENT",
+]  # fmt: skip
 INSTRUCTION_SETS = ("avx512", "avx2", "baseline")
 
 
@@ -74,4 +78,5 @@ instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
 @functools.cache
 def kernels_for(element: np.dtype[np.generic]) -> ModuleType:
     """The kernels that read features of this dtype."""
-    return importlib.import_module(f"._stages_{instruction_set}_{name_of(element)}", __name__)
+    name = "bfloat16" if element.kind == "V" else element.name
+    return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)

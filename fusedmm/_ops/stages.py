@@ -1,20 +1,20 @@
-"""The five stages as an edge function, which gives any pattern its gradient and its GPU kernel."""
+"""The five stages, and the one place outside the kernels where their formulas stand."""
 
-import functools
+import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from fusedmm._backends.cpu.codegen.requests import backward
-from fusedmm._core.aliases import Array, Limit
-from fusedmm._core.dense import as_dense
+from fusedmm._core.dense import as_features, check_same_width, edge_values
 from fusedmm._core.pattern import MOp, Pattern, ROp, SOp, VOp
-from fusedmm._ir.call import TracedCall
 from fusedmm._ir.expression import COLUMN, EDGE, ROW
-from fusedmm._planning.state import PlanState
+
+from .operation import Shape
+from .products import Aggregation
+from .walk import Walk
 
 
 def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:
@@ -67,42 +67,36 @@ def reduced(rop: ROp, t: Any, x: Any) -> Any:
     return t if rop is ROp.NONE else finished(rop, TERMS[rop](t, x).sum())
 
 
-@functools.cache
-def message_of(pattern: Pattern, sides: tuple[int, ...]) -> Callable[..., Any]:
-    """A function of X's row, Y's row and the edge's value, or of those that `sides` names."""
-
-    def message(*stand_ins: Any) -> Any:
-        by_side = dict(zip(sides, stand_ins, strict=True))
-        x, y = by_side.get(ROW), by_side[COLUMN]
-        t = VECTOR[pattern.vop](x, y)
-        h = SCALAR[pattern.sop](reduced(pattern.rop, t, x))
-        return by_side.get(EDGE, 1) * MESSAGE[pattern.mop](h, t, y)
-
-    return message
+def _message(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
+    t = VECTOR[pattern.vop](x, y)
+    h = SCALAR[pattern.sop](reduced(pattern.rop, t, x))
+    return (1 if weight is None else weight) * MESSAGE[pattern.mop](h, t, y)
 
 
-def any_pattern_gradients(
-    graph: PlanState, pattern: Pattern, G: Array, operands: tuple[Array | None, Array, Array | None],
-    wanted: list[bool], limit: Limit,
-) -> list[Array]:  # fmt: skip
-    """The wanted gradients of X, Y and the values."""
-    given = [
-        (side, array)
-        for side, array in zip((ROW, COLUMN, EDGE), operands, strict=True)
-        if array is not None
-    ]
+@dataclasses.dataclass
+class FusedMM(Aggregation):
+    name, names, features = "fusedmm", ("X", "Y", "values"), 2
 
-    message = message_of(pattern, tuple(side for side, _ in given))
-    call = TracedCall(graph, message, given, pattern.aop.value, as_dense)
-    leaves = [
-        leaf
-        for leaf in call.trace.arrays
-        if leaf.side and wanted[(ROW, COLUMN, EDGE).index(leaf.side)]
-    ]
-    found = backward(
-        call.request(G.dtype, takes_notes=True), call.A, lambda: graph.transposed(),
-        call.arrays, None, G, frozenset(leaves), limit,
-    )  # fmt: skip
-    return [
-        found[leaf] if leaf in found else np.zeros(call.trace.arrays[leaf].shape) for leaf in leaves
-    ]
+    weighted: bool
+    pattern: Pattern
+
+    @property
+    def stages(self) -> Pattern:
+        return self.pattern
+
+    def reads(self, name: str) -> bool:
+        return self.pattern.reads_x if name == "X" else name != "Y" or self.pattern.reads_y
+
+    def checked(self, A: Any, X: Any, Y: Any, values: Any) -> Sequence[Any]:
+        pattern, y = self.pattern, as_features(Y, "Y", A, 1, (2,))
+        if X is not None or pattern.reads_x:
+            check_same_width(as_features(X, "X", A, 0, (2,)), y)
+        weights = edge_values(A, self.weighted, values)
+        return X if pattern.reads_x else None, y if pattern.reads_y else None, weights
+
+    def row_shape(self, X: Any, Y: Any, values: Any) -> Shape:
+        return tuple((X if Y is None else Y).shape[1:])
+
+    def meaning(self, X: Any, Y: Any, values: Any) -> Walk:
+        operands = [(ROW, X), (COLUMN, Y), (EDGE, values)]
+        return Walk(_message, self.pattern.aop.value, operands, (self.pattern,))

@@ -7,7 +7,7 @@ import numpy as np
 
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.sparse import Sparse
-from fusedmm._kernels import reordered, slices, structure
+from fusedmm._kernels import Kernel, reordered, slices, structure
 
 from .features import CACHE_LINE, Features
 from .strategies import Strategy
@@ -26,7 +26,7 @@ class Part:
     edge_ids: Array | None  # each edge's place in the caller's order
     whole_rows: int
     first_column: int = 0
-    kernel: str | None = None  # if only one can read it
+    kernel: Kernel | None = None  # if only one can read it
     row_ids: Array | None = None
     earlier_edges: Array | None = None
     first_columns: Array | None = None
@@ -112,7 +112,7 @@ def _slices(F: Features, height: int, limit: Limit) -> Part:
     return part
 
 
-def _part_of(built: slices.Slices | slices.Diagonals, F: Features, kernel: str) -> Part:
+def _part_of(built: slices.Slices | slices.Diagonals, F: Features, kernel: Kernel) -> Part:
     shape, steps = (len(built.steps) - 1, F.columns), len(built.columns)
     return Part(
         shape, steps, built.steps, built.columns, None, F.rows, kernel=kernel, arrange=built.arrange

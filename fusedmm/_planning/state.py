@@ -11,6 +11,7 @@ from typing import Any, Final, TypeVar
 import numpy as np
 
 from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_half, native
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
@@ -181,3 +182,9 @@ def product_problem(B: Sparse, dtype: DType) -> Problem:
     if isinstance(B, PlanState):
         return Problem(None, 0, dtype.name, other=B.structure.features.digest)
     return Problem(None, 0, dtype.name, other=structure_digest(B.shape, B.indptr, B.indices))
+
+
+def state_in(A: object) -> PlanState | None:
+    """That of a plan, and None for any other matrix."""
+    state = as_sparse(A) if isinstance(A, Snapshot) else A
+    return state if isinstance(state, PlanState) else None

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from fusedmm._api.plan import Plan, plan, plan_on, state_of
+from fusedmm._backends.lookup import backend_for
 from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
-from fusedmm._core.devices import gpu_operands
+from fusedmm._core.devices import gpu_operands, library_of
+from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._planning import records
 from fusedmm._planning.outcomes import NO_PROBLEM, Outcome
 from fusedmm._planning.state import PlanState
@@ -81,16 +83,17 @@ def tune(
     def bind(trial: PlanState) -> Callable[[], Any]:
         return functools.partial(fn, plan_on(trial), *args, **kwargs)
 
-    arena, operands = tuner.Arena(), (*args, *kwargs.values())
-    arrays = [each for each in operands if isinstance(each, np.ndarray)][:1]
-    if on_gpu := gpu_operands(operands):
-        from fusedmm._backends.cuda.tuning import OnGpu
-
-        arena = OnGpu(on_gpu)
-        arrays = [arena.numbers(on_gpu[0])]
+    operands = *args, *kwargs.values()
+    backend = backend_for(operands)
+    dense = [
+        a
+        for a in operands
+        if isinstance(a, np.ndarray) or (library_of(a) and not is_sparse_tensor(a))
+    ]
+    arrays = [backend.numbers(each) for each in (gpu_operands(operands) or dense)[:1]]
     scale = math.prod(map(_largest, (given.data, *arrays)))
-    scout, hardware = tuner.scouted(given, bind), arena.device.hardware
-    tuned = tuner.tuned(arena, given, scout, bind, seconds / 2 if bounded else seconds, scale)
+    scout, hardware = tuner.scouted(given, bind), backend.device.hardware
+    tuned = tuner.tuned(backend, given, scout, bind, seconds / 2 if bounded else seconds, scale)
 
     outcomes = dict(given.choices.outcomes)
     if bounded is not None and not scout.problems:
@@ -105,7 +108,7 @@ def tune(
             from .search.contest import Contest
 
             outcomes[name] = _logged(
-                Contest(tuned, problem, B, arena, bind, scale).run(bounded, deadline)
+                Contest(tuned, problem, B, backend, bind, scale).run(bounded, deadline)
             )
             if outcomes[name].source:
                 records.keep_winner(key, {name: outcomes[name]})

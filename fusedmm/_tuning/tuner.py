@@ -4,21 +4,16 @@ import dataclasses
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from fusedmm._backends.cpu.candidates import CPU
+from fusedmm._backends.backend import Backend
 from fusedmm._core.aliases import Array
-from fusedmm._core.conversion import as_sparse
-from fusedmm._core.dense import as_dense
 from fusedmm._core.schedule import Schedule
-from fusedmm._core.threads import default_threads
-from fusedmm._core.timing import Contender, race
-from fusedmm._kernels import driver, kernels_for
+from fusedmm._core.timing import Timer
 from fusedmm._planning import model, records
-from fusedmm._planning.choosing import Choices, Device
+from fusedmm._planning.choosing import Choices
 from fusedmm._planning.features import Features
 from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import PLAIN, Choice, Record, Strategy, Trial, Work
@@ -41,35 +36,6 @@ def agrees(found: Array, wanted: Array, scale: float) -> bool:
     with np.errstate(all="ignore"):
         is_close = (abs(found - wanted) <= precision * scale) | (found == wanted)
         return bool((is_close | (np.isnan(found) & np.isnan(wanted))).all())
-
-
-class Timer(Protocol):
-    seconds: list[float]
-
-    def take_turn(self) -> None: ...
-    @property
-    def median(self) -> float: ...
-
-
-class Arena:
-    """Where the call runs. This is the CPU, and _cuda/tuning.py has the GPU."""
-
-    device: Device = CPU
-
-    def timer(self, call: Callable[[], object]) -> Timer:
-        return Contender(call)
-
-    def reading_seconds(self, size: int) -> float:
-        """That all threads take to load so many bytes."""
-        rows = np.ones((size // 1024 + 1, 256), np.float32)
-        A = as_sparse(scipy.sparse.identity(len(rows), format="csr"))
-        loop = kernels_for(rows.dtype).LIMIT
-        calls = {"limit": lambda: driver.run_limit(loop, A, rows, default_threads, 0)}
-        return race(calls, 3)["limit"]
-
-    def numbers(self, result: Any) -> Array:
-        is_sparse: bool = scipy.sparse.issparse(result)
-        return as_dense(result.data if is_sparse else result, "the result of fn")
 
 
 @dataclasses.dataclass
@@ -95,26 +61,26 @@ def _predicted_seconds(choice: Choice, work: Work, F: Features) -> float:
 
 class _Search:
     def __init__(
-        self, arena: Arena, state: PlanState, bind: Bind, work: Work, schedule: Schedule | None,
+        self, backend: Backend, state: PlanState, bind: Bind, work: Work, schedule: Schedule | None,
         scale: float,
     ) -> None:  # fmt: skip
-        self.arena, self.state, self.bind = arena, state, bind
+        self.backend, self.state, self.bind = backend, state, bind
         self.work, self.scale = work, scale
         start = time.perf_counter()
         F = state.structure.features
-        first, *others = arena.device.candidates(work, F, schedule)
+        first, *others = backend.device.candidates(work, F, schedule)
         self.waiting = sorted(others, key=lambda each: _predicted_seconds(each, work, F))
-        if arena.device.gpu is None:  # a GPU has no model to thin them out
+        if backend.device.gpu is None:  # a GPU has no model to thin them out
             del self.waiting[_MOST_CANDIDATES:]
         self.ranking_seconds = time.perf_counter() - start
         own = self._state_for(first)
-        self.wanted = arena.numbers(bind(own)()).copy()
-        self.plain = self.best = _Entrant(first, own, arena.timer(bind(own)))
+        self.wanted = backend.numbers(bind(own)()).copy()
+        self.plain = self.best = _Entrant(first, own, backend.timer(bind(own)))
         self.plain.timer.take_turn()
         self.trials = {first: Trial(first, self.plain.timer.median, 0.0)}
 
     def _state_for(self, strategy: Choice) -> PlanState:
-        tried = {(self.arena.device.hardware, self.work): Record(strategy, (), None)}
+        tried = {(self.backend.device.hardware, self.work): Record(strategy, (), None)}
         choices = self.state.choices
         return self.state.with_choices(Choices(choices.schedule, choices.records | tried), True)
 
@@ -126,10 +92,10 @@ class _Search:
         if is_variant:
             state.structure.share_layouts(self.best.state.structure)
         call = self.bind(state)
-        if not agrees(self.arena.numbers(call()), self.wanted, self.scale):
+        if not agrees(self.backend.numbers(call()), self.wanted, self.scale):
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
-        entrant = _Entrant(strategy, state, self.arena.timer(call))
+        entrant = _Entrant(strategy, state, self.backend.timer(call))
         gain = gain_of(entrant.timer, self.best.timer, self.turns[0])
         building = self.ranking_seconds + state.seconds.get(self.work, 0)
         self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
@@ -150,7 +116,7 @@ class _Search:
         is_slow = 4 * sum(_TURNS) * self.plain.timer.median > budget
         self.turns = _FEWER_TURNS if is_slow and self.plain.timer.median > _SLOW_CALL_S else _TURNS
         is_complete = self._try_each(self.waiting, deadline, False)
-        variants = self.arena.device.variants(
+        variants = self.backend.device.variants(
             self.work, self.state.structure.features, self.best.strategy
         )
         is_complete = is_complete and self._try_each(variants, deadline, True)
@@ -172,19 +138,19 @@ def scouted(given: PlanState, bind: Bind) -> PlanState:
 
 
 def tuned(
-    arena: Arena, given: PlanState, scout: PlanState, bind: Bind, budget: float, scale: float
+    backend: Backend, given: PlanState, scout: PlanState, bind: Bind, budget: float, scale: float
 ) -> PlanState:
     """A state that also knows the best strategy for each work that the call does."""
-    deadline, hardware = time.perf_counter() + budget, arena.device.hardware
+    deadline, hardware = time.perf_counter() + budget, backend.device.hardware
     state = given.with_choices(Choices(given.choices.schedule, given.choices.records))
-    works = [(work, schedule) for gpu, work, schedule in scout.chosen if gpu == arena.device.gpu]
+    works = [(work, schedule) for gpu, work, schedule in scout.chosen if gpu == backend.device.gpu]
     for done, (work, own_schedule) in enumerate(works):
         schedule, name = own_schedule or given.choices.schedule, (hardware, work)
         key = records.key_for(given.structure.features, work, schedule, hardware)
         record = records.find(key).get(name)
         if record is None or (record.budget is not None and record.budget < budget):
             now = time.perf_counter()
-            search = _Search(arena, state, bind, work, schedule, scale * work.is_product)
+            search = _Search(backend, state, bind, work, schedule, scale * work.is_product)
             record = search.run(now + (deadline - now) / (len(works) - done), budget)
             records.keep(key, {name: record})
         known = state.choices.records | {name: record}

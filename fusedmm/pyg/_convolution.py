@@ -6,10 +6,11 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
+from fusedmm._ops.products import SpMM
 from fusedmm.torch._arrays import real_dtype
-from fusedmm.torch._functions import aggregate_cols
 from fusedmm.torch._handles import derive
 from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
+from fusedmm.torch._operators import apply
 
 from ._fusable import (
     Features,
@@ -81,7 +82,7 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         handle = matrix.handle
         if self.normalize:
             handle, values = self._normalise(handle, values, x, replaces=is_edge_list(graph))
-        out = aggregate_cols(handle, matrix.rows, self.lin(x), values, True, "sum")
+        out = apply(SpMM(), handle, matrix.rows, self.lin(x), values)
         return out if self.bias is None else _add_bias(out, self.bias)
 
     def _normalise(
@@ -111,10 +112,8 @@ class _Aggregating(Fusable):
     def _aggregate(self, x: Features, graph: Any, size: Size) -> Tensor:
         matrix, values = self._plan(x, graph, size, reads_values=True)
         is_weighted = not (isinstance(graph, Tensor) and is_edge_list(graph))
-        reduce = self._reduction() or "sum"
-        return aggregate_cols(
-            matrix.handle, matrix.rows, as_pair(x)[0], values, is_weighted, reduce
-        )
+        op = SpMM(is_weighted, self._reduction() or "sum")
+        return apply(op, matrix.handle, matrix.rows, as_pair(x)[0], values)
 
 
 class SAGEConv(_Aggregating, torch_geometric.nn.SAGEConv):  # type: ignore[misc]

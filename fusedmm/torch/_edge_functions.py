@@ -1,88 +1,91 @@
 """aggregate and edgewise on tensors. They trace at each call, so torch.compile leaves them out."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fusedmm._api.edge_functions import as_reduction, feature_tile_for, with_sides
-from fusedmm._backends.cpu.codegen.requests import Arrays, Request, backward, forward
-from fusedmm._core.aliases import Array
-from fusedmm._core.dense import as_dense
-from fusedmm._core.devices import gpu_operands
-from fusedmm._core.dtypes import result_dtype
+from fusedmm._api.edge_functions import row_reduction, unmarked
+from fusedmm._backends.backend import Backend
+from fusedmm._backends.lookup import backend_for
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule
-from fusedmm._ir.call import TracedCall, floating_dtypes
 from fusedmm._ir.expression import Node
-from fusedmm._kernels import driver
-from fusedmm._planning.state import PlanState
+from fusedmm._ir.request import Request
+from fusedmm._ir.tracing import CONSTANT_IN_FN
+from fusedmm._ops.operation import Job, Policy, no_second_derivative
 
-from . import _gpu
-from ._arrays import (
-    FEATURE_DTYPES,
-    array,
-    dense_tensor,
-    tensor,
-    threads,
-    wants_gradient,
-)
-from ._autograd import Traced, differentiable
+from ._arrays import threads, wants_gradient
 from ._handles import state_behind
 from ._matrices import as_matrix
 
 
-def _as_array(given: object, name: str) -> Array:
-    if not isinstance(given, Tensor):
-        return as_dense(given, name)
-    if given.is_floating_point() and given.dtype not in FEATURE_DTYPES:
-        raise TypeError(f"{name} has dtype {given.dtype}; expected real numbers of 16 to 64 bits")
-    if dense_tensor(given, name).device.type != "cpu":
-        raise ValueError(f"{name} is on {given.device}; expected the CPU, like the operands")
-    return array(given)
+class _Forward(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, backend: Backend, job: Job, request: Request, leaves: list[Node], *tensors: Tensor
+    ) -> Any:
+        assert job.call is not None
+        arrays, out = job.call.arrays, backend.empty(job.shape, job.element)
+        kept, result = backend.run_forward(job, request, arrays, out), backend.handed(out)
+        # Tensors go through PyTorch, which frees them, and notices changes in place.
+        ctx.save_for_backward(
+            *tensors, *(result if a is out else backend.handed(a) for a in kept.values())
+        )
+        ctx.job, ctx.request = dataclasses.replace(job, operands=(), call=None), request
+        ctx.leaves, ctx.read, ctx.kept = leaves, set(arrays), list(kept)
+        ctx.constants = {leaf: array for leaf, array in arrays.items() if leaf not in leaves}
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, None, *_Backward.apply(ctx, G, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
 
 
-class _OnCpu:
-    def __init__(self, graph: PlanState, schedule: Schedule | None) -> None:
-        self.graph, self.schedule = graph, schedule
+class _Backward(torch.autograd.Function):
+    """A function of its own, so that a second derivative is refused and not silently lost."""
 
-    def forward(self, request: Request, arrays: Arrays) -> tuple[Tensor, dict[Node, Tensor]]:
-        A = self.graph
-        out = driver.empty(request.shape_on(A), request.element)
-        kept = forward(request, A, arrays, out, threads(), self.schedule)
-        result = tensor(out)
-        return result, {node: result if a is out else tensor(a) for node, a in kept.items()}
+    @staticmethod
+    def forward(ctx: Any, first: Any, G: Tensor, *saved: Tensor) -> tuple[Tensor | None, ...]:
+        leaves, needed = dict(zip(first.leaves, saved, strict=False)), first.needs_input_grad[4:]
+        wanted = frozenset(leaf for leaf, wants in zip(leaves, needed, strict=True) if wants)
+        backend = backend_for([G], threads(), Policy.TORCH)
 
-    def backward(
-        self, request: Request, constants: Arrays, leaves: dict[Node, Tensor],
-        kept: dict[Node, Tensor], G: Tensor, wanted: frozenset[Node],
-    ) -> dict[Node, Tensor]:  # fmt: skip
-        found = backward(
-            request, self.graph, lambda: self.graph.transposed(),
-            constants | {leaf: array(given) for leaf, given in leaves.items()},
-            {node: array(given) for node, given in kept.items()}, array(G), wanted, threads(),
+        def view(tensor: Tensor) -> Any:  # a tensor that the function holds may be on the host
+            return backend.dense(tensor.detach(), CONSTANT_IN_FN)
+
+        with backend.working():
+            arrays = first.constants | {n: view(t) for n, t in leaves.items() if n in first.read}
+            kept = dict(zip(first.kept, map(view, saved[len(leaves) :]), strict=True))
+            found = backend.run_backward(first.job, first.request, arrays, kept, view(G), wanted)
+        return tuple(
+            None if leaf not in wanted
+            else backend.handed(found[leaf]).to(given.dtype) if leaf in found
+            else torch.zeros_like(given)
+            for leaf, given in leaves.items()
         )  # fmt: skip
-        return {leaf: tensor(gradient) for leaf, gradient in found.items()}
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> None:
+        raise no_second_derivative("aggregate or edgewise")
 
 
 def _run(
     A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None
 ) -> Tensor:
-    feature_tile = feature_tile_for(A, schedule)
-    graph = state_behind(as_matrix(A)[0].handle)
-
-    def traced(matrix: Any, as_array: Callable[[Any, str], Array]) -> Traced:
-        call = TracedCall(matrix, fn, with_sides(operands), how, as_array)
-        tensors = {leaf: t for leaf, t in call.trace.given.items() if isinstance(t, Tensor)}
-        features, values = floating_dtypes([leaf for leaf in call.arrays if leaf in tensors])
-        element = result_dtype(features or values) if features or values else call.dtype()
-        request = call.request(element, feature_tile, wants_gradient(*tensors.values()))
-        return Traced(request, call.arrays, tensors)
-
-    if found := gpu_operands([A, *operands]):
-        return _gpu.edge_function(graph, found, traced)
-    return differentiable(_OnCpu(graph, schedule), traced(graph, _as_array))
+    op, bare = unmarked(fn, operands, how, schedule)
+    state = state_behind(as_matrix(A)[0].handle)
+    backend = backend_for([A, *bare], threads(), Policy.TORCH)
+    with backend.working():
+        job = op.bind(backend, state, bare)
+        assert job.call is not None
+        tensors = {leaf: t for leaf, t in job.call.trace.given.items() if isinstance(t, Tensor)}
+        request = job.call.request(job.element, wants_gradient(*tensors.values()))
+        # In a list, autograd does not see the tensors; it gets them one by one.
+        result: Tensor = _Forward.apply(backend, job, request, list(tensors), *tensors.values())  # type: ignore[no-untyped-call]
+    return result
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -108,7 +111,7 @@ def aggregate(
     >>> X.grad
     tensor([-6., -4., 10.])
     """
-    return _run(A, fn, operands, as_reduction(reduce), schedule)
+    return _run(A, fn, operands, row_reduction(reduce), schedule)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

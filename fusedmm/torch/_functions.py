@@ -1,4 +1,4 @@
-"""The public functions: they check types, settle the dtype, and call an operator.
+"""The public functions: they check types, settle the dtype, and apply an operation.
 
 torch.compile traces this file, so the shapes are checked in the operators.
 """
@@ -9,40 +9,47 @@ import torch
 from torch import Tensor
 
 from fusedmm._core.dense import as_number, check_flag
-from fusedmm._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp, as_pattern, spmm_pattern
+from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, as_pattern, as_reduction
+from fusedmm._ops.attention import Attention
+from fusedmm._ops.operation import Operation
+from fusedmm._ops.products import EdgeDot, SpMM
+from fusedmm._ops.softmax import EdgeSoftmax
+from fusedmm._ops.stages import FusedMM
 
-from . import _attention_ops, _gpu, _pattern_ops, _product_ops
-from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu, wants_gradient
-from ._handles import Matrix
+from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu
+from ._handles import Matrix, state_behind
 from ._matrices import as_matrix
+from ._operators import apply
 
 
-def _features(**named: object) -> list[Tensor]:
-    """In the one dtype that they promote to."""
-    tensors = [dense_tensor(given, name) for name, given in named.items()]
-    dtype = tensors[0].dtype
-    for name, given in zip(named, tensors, strict=True):
-        if given.dtype not in FEATURE_DTYPES:
-            raise TypeError(
-                f"{name} has dtype {given.dtype}; expected float16, bfloat16, float32 or float64"
+def _call(op: Operation, handle: Tensor, length: int, *operands: Any) -> Tensor:
+    """The features that are read promote to one dtype. The kernels convert the values."""
+    dtype, is_read = None, [op.reads(name) for name in op.names]
+    for k, (name, given) in enumerate(zip(op.names, operands, strict=True)):
+        if k < op.features and is_read[k]:
+            if dense_tensor(given, name).dtype not in FEATURE_DTYPES:
+                raise TypeError(
+                    f"{name} has dtype {given.dtype}; "
+                    "expected float16, bfloat16, float32 or float64"
+                )
+            dtype = given.dtype if dtype is None else torch.promote_types(dtype, given.dtype)
+        elif given is not None:
+            is_real = (
+                dense_tensor(given, name).dtype in FEATURE_DTYPES or not given.is_floating_point()
             )
-        dtype = torch.promote_types(dtype, given.dtype)
-    return [given.to(dtype) for given in tensors]
-
-
-def _reals(given: object, name: str) -> Tensor | None:
-    """An optional operand that the kernels convert as they read it."""
-    if given is None:
-        return None
-    values = dense_tensor(given, name)
-    if values.is_complex() or (values.is_floating_point() and values.dtype not in FEATURE_DTYPES):
-        raise TypeError(f"{name} has dtype {values.dtype}; expected real numbers of 16 to 64 bits")
-    return values
+            if given.is_complex() or not is_real:
+                raise TypeError(
+                    f"{name} has dtype {given.dtype}; expected real numbers of 16 to 64 bits"
+                )
+    cast = [t.to(dtype) if k < op.features and is_read[k] else t for k, t in enumerate(operands)]
+    return apply(op, handle, length, *cast)
 
 
 def _check_together(A: Any, features: object) -> None:
-    if isinstance(A, Tensor) and isinstance(features, Tensor):
-        on_gpu(A, features)
+    if isinstance(A, Tensor) and isinstance(features, Tensor) and A.device != features.device:
+        raise ValueError(
+            f"the operands are on {A.device} and {features.device}; expected all on one device"
+        )
 
 
 def _matrix_for(A: Any, features: object) -> Matrix:
@@ -51,31 +58,12 @@ def _matrix_for(A: Any, features: object) -> Matrix:
 
 
 def _weighted_matrix(
-    A: Any, features: object, weighted: bool, values: Tensor | None, aop: AOp
+    A: Any, features: object, weighted: bool, values: Tensor | None, reduce: str
 ) -> tuple[Matrix, Tensor | None]:
     check_flag(weighted, "weighted")
     _check_together(A, features)
-    matrix, own_values = as_matrix(A, weighted and values is None, aop is AOp.SUM)
-    return matrix, _reals(own_values, "A") if values is None else _reals(values, "values")
-
-
-def aggregate_cols(
-    handle: Tensor, rows: int, X: Tensor, values: Tensor | None, weighted: bool, reduce: str
-) -> Tensor:
-    result: Tensor
-    if on_gpu(X, values):
-        result = _gpu.spmm(handle, X, values, weighted, reduce)
-    elif reduce in ("max", "min") and wants_gradient(X, values):
-        result, _ = _product_ops.spmm_extreme(handle, X, values, weighted, reduce, rows)
-    else:
-        result = _product_ops.spmm(handle, X, values, weighted, reduce, rows)
-    return result
-
-
-def dot_ends(handle: Tensor, X: Tensor, Y: Tensor, edges: int) -> Tensor:
-    is_on_gpu = on_gpu(X, Y)
-    result: Tensor = (_gpu.edge_dot if is_on_gpu else _product_ops.edge_dot)(handle, X, Y, edges)
-    return result
+    matrix, own_values = as_matrix(A, weighted and values is None, reduce == "sum")
+    return matrix, own_values if values is None else values
 
 
 def spmm(
@@ -100,16 +88,15 @@ def spmm(
     >>> X.grad.T
     tensor([[0., 1., 0.]])
     """
-    aop = spmm_pattern(reduce).aop
-    matrix, values = _weighted_matrix(A, X, weighted, values, aop)
-    (X,) = _features(X=X)
-    return aggregate_cols(matrix.handle, matrix.rows, X, values, bool(weighted), aop.value)
+    name = as_reduction(reduce)
+    matrix, values = _weighted_matrix(A, X, weighted, values, name)
+    return _call(SpMM(bool(weighted), name), matrix.handle, matrix.rows, X, values)
 
 
 def edge_dot(A: Any, X: Tensor, Y: Tensor) -> Tensor:
     """`fusedmm.edge_dot`, with derivatives of every order in `X` and `Y`."""
-    matrix, (X, Y) = _matrix_for(A, X), _features(X=X, Y=Y)
-    return dot_ends(matrix.handle, X, Y, matrix.edges)
+    matrix = _matrix_for(A, X)
+    return _call(EdgeDot(), matrix.handle, matrix.edges, X, Y)
 
 
 def fusedmm(
@@ -127,56 +114,51 @@ def fusedmm(
     is generated and compiled, as for `aggregate`.
     """
     stages = as_pattern(pattern)
-    matrix, values = _weighted_matrix(A, Y, weighted, values, stages.aop)
-    reads_x = stages.vop is not VOp.COL or stages.rop is ROp.DOT
-    if reads_x:
-        X, Y = _features(X=X, Y=Y)
-    else:
-        (Y,) = _features(Y=Y)
-        if X is not None and dense_tensor(X, "X").shape != (matrix.rows, *Y.shape[1:]):
-            expected = (matrix.rows, *Y.shape[1:])
-            raise ValueError(f"X has shape {tuple(X.shape)}; expected {expected} or None")
-        X = None
-    handle, rows, weighted = matrix.handle, matrix.rows, bool(weighted)
-    is_spmm = not reads_x and stages.sop is SOp.IDENTITY and stages.mop is MOp.NONE
-    if (
-        is_spmm
-        and Y.ndim == 2
+    reduce = stages.aop.value
+    matrix, values = _weighted_matrix(A, Y, weighted, values, reduce)
+    if X is not None and not stages.reads_x:
+        X = dense_tensor(X, "X").detach()
+    is_spmm = (
+        stages.names == SPMM_PATTERNS[reduce].names
+        and dense_tensor(Y, "Y").ndim == 2
+        and Y.dtype in FEATURE_DTYPES
         and Y.shape[0] == matrix.columns
-        and (values is None or values.ndim == 1)
-    ):
-        return aggregate_cols(handle, rows, Y, values, weighted, stages.aop.value)
-    if on_gpu(X, Y, values):
-        return _gpu.fusedmm(handle, X, Y, values, weighted, stages)
-    names = stages.names
-    result: Tensor = _pattern_ops.fusedmm(handle, X, Y, values, weighted, names, rows)
-    return result
+        and (X is None or X.shape == (matrix.rows, Y.shape[1]))
+        and (values is None or dense_tensor(values, "values").ndim == 1)
+    )
+    if is_spmm:  # which has more derivatives
+        return _call(SpMM(bool(weighted), reduce), matrix.handle, matrix.rows, Y, values)
+    return _call(FusedMM(bool(weighted), stages), matrix.handle, matrix.rows, X, Y, values)
 
 
 def edge_softmax(A: Any, scores: Tensor) -> Tensor:
     """`fusedmm.edge_softmax`, differentiable in `scores`."""
-    handle, (scores,) = _matrix_for(A, scores).handle, _features(scores=scores)
-    result: Tensor = (_gpu if on_gpu(scores) else _attention_ops).edge_softmax(handle, scores)
-    return result
+    matrix = _matrix_for(A, scores)
+    return _call(EdgeSoftmax(), matrix.handle, matrix.edges, scores)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _draw_kept(handle: Tensor, V: Tensor, dropout: float) -> Tensor:
+    shape = state_behind(handle).nnz, *V.shape[1:-1]
+    return V.new_empty(shape, dtype=torch.bool).bernoulli_(1 - dropout)
 
 
 def attend(
     handle: Tensor, Q: Tensor, K: Tensor, V: Tensor, att: Tensor | None, bias: Tensor | None,
     additive: bool, constant: float | None, dropout: float,
 ) -> Tensor:  # fmt: skip
-    Q, K, V = _features(Q=Q, K=K, V=V)
-    att, bias = _reals(att, "att"), _reals(bias, "bias")
     dropout = as_number(dropout, "dropout")
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout is {dropout}; expected a probability from 0 to 1")
-    if on_gpu(Q, K, V, att, bias):
-        return _gpu.attention(handle, Q, K, V, att, bias, additive, constant, dropout)
-    seed = torch.randint(2**62, (), device="cpu") if dropout else None
-    result: Tensor = _attention_ops.attention(
-        handle, Q, K, V, att, bias, seed, additive, constant, dropout,
-        wants_gradient(Q, K, V, att, bias),
-    )[0]  # fmt: skip
-    return result
+    seed = kept = None
+    if dropout and on_gpu(dense_tensor(V, "V")):
+        kept = _draw_kept(handle, V, dropout)
+    elif dropout:
+        seed = torch.randint(2**62, (), device="cpu")
+    rows = Q.shape[0] if dense_tensor(Q, "Q").ndim else 0
+    return _call(
+        Attention(additive, constant, dropout), handle, rows, Q, K, V, att, bias, seed, kept
+    )
 
 
 def attention(

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from fusedmm._core.sparse import from_coordinates
+from fusedmm._core.tensors import shared_array
+from fusedmm._ops.products import EdgeDot, SpMM
 from fusedmm._planning.state import PlanState
 
-from ._arrays import array
-from ._functions import aggregate_cols, dot_ends
 from ._handles import RECIPES, handle_of, state_behind, stored_values
+from ._operators import apply
 
 
 def _with_loops(graph: PlanState, dtype: torch.dtype, replaces: bool, fill: float) -> PlanState:
@@ -86,15 +87,15 @@ def values_with_loops(
 
 def normalised(handle: Tensor, values: Tensor, nodes: int) -> Tensor:
     """Each value over the square roots of its two ends' weighted in-degrees."""
-    scales = aggregate_cols(handle, nodes, values.new_ones(nodes, 1), values, True, "sum").pow(-0.5)
+    scales = apply(SpMM(), handle, nodes, values.new_ones(nodes, 1), values).pow(-0.5)
     scales = scales.masked_fill(scales == float("inf"), 0)
-    return values * dot_ends(handle, scales, scales, values.shape[0])
+    return values * apply(EdgeDot(), handle, values.shape[0], scales, scales)
 
 
 def _normalised_graph(graph: PlanState, dtype: torch.dtype) -> PlanState:
     handle, A = handle_of(graph), graph
     values = normalised(handle, stored_values(handle, A.nnz, dtype), A.shape[0])
-    return graph.with_values(array(values))
+    return graph.with_values(shared_array(values))
 
 
 RECIPES["normalised"] = _normalised_graph

@@ -13,7 +13,7 @@ from per_edge import gallery
 from support import features, forced, matrix, operands, run
 
 import fusedmm as fm
-from fusedmm._backends.cuda import candidates, products, tuning
+from fusedmm._backends.cuda import candidates, products, timing
 from fusedmm._backends.cuda import device as seam
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._planning.outcomes import Problem
@@ -119,7 +119,7 @@ def test_training(dtype, sources, device):
 def test_the_sparse_product_and_the_timer():
     reals = map(np.dtype, ("f4", "f8"))
     tables = [products.source_for(real, *sizes) for real in reals for sizes in products.BINS]
-    check([*tables, tuning._HEAD_START])
+    check([*tables, timing._HEAD_START])
 
 
 @pytest.mark.parametrize("pattern", [None, "gcn", "linlog"])

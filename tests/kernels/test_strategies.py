@@ -22,7 +22,7 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm._api import aggregation, attention, sampling
+from fusedmm._backends.cpu.backend import Cpu
 from fusedmm._planning.layouts import Part
 from fusedmm._planning.strategies import PLAIN, Strategy
 
@@ -86,8 +86,7 @@ def test_every_kernel(strategy, dtype):
 
 @pytest.fixture
 def forced_everywhere(monkeypatch, strategy):
-    for module in (aggregation, attention, sampling):
-        monkeypatch.setattr(module, "as_sparse", lambda A, _: forced(A, strategy)._state)
+    monkeypatch.setattr(Cpu, "matrix", lambda _, A: forced(A, strategy)._state)
 
 
 @each_strategy

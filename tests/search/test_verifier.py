@@ -13,18 +13,20 @@ from support import assert_close, awkward_matrix, matrix, operands
 import fusedmm as fm
 from fusedmm._api.plan import plan_on
 from fusedmm._backends.cpu.candidates import CPU
+from fusedmm._backends.lookup import backend_for
 from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS
 from fusedmm._planning.outcomes import Problem
 from fusedmm._tuning.search import child, contest
 from fusedmm._tuning.search.example import example_for
 from fusedmm._tuning.search.verifier import Verifier
-from fusedmm._tuning.tuner import Arena
 
 A = matrix([3, 0, 40, 1] * 150 + [5], 90)
 
 
 def case_for(A, pattern, width=5, dtype="float32", is_weighted=True):
-    return contest._case_for(fm.plan(A), Problem(pattern, width, dtype, is_weighted), None, Arena())
+    return contest._case_for(
+        fm.plan(A), Problem(pattern, width, dtype, is_weighted), None, backend_for([])
+    )
 
 
 def some_patterns():

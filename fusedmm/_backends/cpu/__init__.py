@@ -1,1 +1,6 @@
-"""The CPU back end."""
+"""The CPU back end, which starts at backend.py.
+
+forward.py, gradients.py and spgemm.py have a launcher for each prebuilt kernel, and launch.py takes
+one to the driver, through a plan's layout if it has one. candidates.py lists those layouts. An
+operation with no prebuilt kernel is compiled by ``codegen``. written.py runs a language model's.
+"""

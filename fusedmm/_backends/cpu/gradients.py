@@ -1,146 +1,91 @@
-"""The backward passes that have kernels of their own, on arrays.
+"""A launcher for each prebuilt backward kernel.
 
-Features share one dtype. A pass over the matrix gives what belongs to the rows and the edges, and
-one over its transpose what belongs to the columns, so no two threads add into the same place.
-Gradients that are not wanted come back as None.
+A pass over the matrix gives what belongs to the rows and the edges, and one over its transpose what
+belongs to the columns, so no two threads add into the same place.
 """
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fusedmm._api.attention import Attention
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dense import heads_of
 from fusedmm._core.dtypes import real_dtype
-from fusedmm._core.pattern import DOT, SPMM_PATTERNS, Pattern, VOp
+from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS, VOp
 from fusedmm._core.sparse import Sparse
+from fusedmm._ir.expression import Kind
+from fusedmm._ir.interpreter import widened
 from fusedmm._kernels import driver
-from fusedmm._planning.state import PlanState
+from fusedmm._ops.attention import Attention
+from fusedmm._ops.operation import Gradients, Job, Operation
+from fusedmm._ops.products import SpMM
+from fusedmm._ops.stages import FusedMM
 
-from .launch import Extras, Score, launch
-
-_SUM = SPMM_PATTERNS["sum"]
-
-
-def _new(wanted: bool, shape: tuple[int, ...], dtype: DType) -> Array | None:
-    return driver.empty(shape, dtype) if wanted else None
-
-
-def winner_dtype(element: DType) -> DType:
-    return np.dtype(f"i{real_dtype(element).itemsize}")
+from .arrays import plain_each, plain_rows, readable
+from .forward import dots, rows, scoring
+from .launch import Extras, Launch
 
 
-def extreme_and_winners(
-    A: Sparse, pattern: Pattern, X: Array, values: Array | None, limit: Limit
-) -> tuple[Array, Array]:
-    """spmm's maximum or minimum, and the id of the edge that won each element."""
-    shape = (A.shape[0], *X.shape[1:])
-    if A.nnz > 2 ** (8 * winner_dtype(X.dtype).itemsize):
-        raise ValueError(f"A has {A.nnz} edges; the gradient of max or min needs float64 for that")
-    out, winners = driver.empty(shape, X.dtype), driver.empty(shape, winner_dtype(X.dtype))
-    if A.nnz == 0:
-        winners[...] = 0
-    extras = Extras(notes=winners)
-    launch("WINNERS", A, pattern, X, X, values, heads_of(values), X.dtype, out, limit, None, extras)
-    return out, winners
+class Backward(NamedTuple):
+    """`handed` gives an array to the caller's library, which does the last steps on all threads."""
+
+    job: Job
+    G: Array
+    result: Any
+    residual: Any
+    wanted: list[bool]
+    limit: Limit
+    handed: Callable[[Array], Any]
+
+    def new(self, is_wanted: bool, like: Any, dtype: DType | None = None) -> Array | None:
+        return driver.empty(like.shape, dtype or self.job.element) if is_wanted else None
+
+    def given(self, array: Array | None) -> Any:
+        return None if array is None else self.handed(array)
 
 
-def extreme_feature_gradient(
-    graph: PlanState, G: Array, winners: Array, values: Array | None, limit: Limit
-) -> Array:
-    T, heads = graph.transposed(), heads_of(values)
-    out = driver.empty((T.shape[0], *G.shape[1:]), G.dtype)
-    extras = Extras(notes=winners, is_transposed=True)
-    launch("WINNERS_GRADIENT", T, _SUM, G, G, values, heads, G.dtype, out, limit, None, extras)
-    return out
+def _extreme(call: Backward) -> Gradients:
+    """Of spmm's maximum or minimum."""
+    A, element, (X, values) = call.job.A, call.job.element, call.job.operands
+    G, heads = plain_rows(call.G, element), heads_of(values)
+    dX, dvalues = call.new(call.wanted[0], X), call.new(call.wanted[1], values, real_dtype(element))
+    if dX is not None:
+        extras, weights = Extras(winners=call.residual, is_transposed=True), readable(values)
+        launch = Launch(
+            "WINNERS_GRADIENT", element, None, G, weights, dX, heads, SPMM_PATTERNS["sum"], extras
+        )
+        launch.run(A.transposed(), call.limit)
+    if dvalues is not None:
+        extras, y = Extras(winners=call.residual, edge_out=dvalues), plain_rows(X, element)
+        Launch("WINNERS_GRADIENT", element, G, y, heads=heads, extras=extras).run(A, call.limit)
+    return call.given(dX), call.given(dvalues)
 
 
-def extreme_value_gradient(
-    A: Sparse, G: Array, winners: Array, X: Array, values: Array, limit: Limit
-) -> Array:
-    out = driver.empty(values.shape, real_dtype(G.dtype))
-    extras = Extras(notes=winners, edge_out=out)
-    launch(
-        "WINNERS_GRADIENT", A, DOT, G, X, None, heads_of(out), G.dtype, None, limit, None, extras
-    )
-    return out
-
-
-class PatternGradients(NamedTuple):
-    """Each side's gradient is the sum of its two parts."""
-
-    x_by_score: Array | None
-    x_by_vector: Array | None
-    y_by_score: Array | None
-    y_by_vector: Array | None
-    values: Array | None
-
-
-def pattern_gradients(
-    graph: PlanState, pattern: Pattern, G: Array, X: Array, Y: Array, values: Array | None,
-    wants_x: bool, wants_y: bool, wants_values: bool, limit: Limit,
-) -> PatternGradients:  # fmt: skip
-    A, dtype = graph, G.dtype
-    found = PatternGradients(
-        _new(wants_x, X.shape, dtype),
-        _new(wants_x and pattern.vop is not VOp.MUL, X.shape, dtype),
-        _new(wants_y, Y.shape, dtype),
-        _new(wants_y, Y.shape, dtype),
-        _new(wants_values, (A.nnz,), real_dtype(dtype)),
-    )
-    kernel = "PATTERN_GRADIENT"
+def _named_pattern(call: Backward) -> Gradients | None:
+    """Each side's gradient has a part by the score, and a part by the vector."""
+    job, pattern = call.job, cast(FusedMM, call.job.op).pattern
+    if not pattern.reads_x or pattern not in NAMED_PATTERNS.values():
+        return None
+    (wants_x, wants_y, wants_values), element = call.wanted, job.element
+    (G, X, Y), values = plain_each(element, call.G, *job.operands[:2]), readable(job.operands[2])
+    dX = call.new(wants_x, X), call.new(wants_x and pattern.vop is not VOp.MUL, X)
+    dY = call.new(wants_y, Y), call.new(wants_y, Y)
+    dvalues = call.new(wants_values, values, real_dtype(element))
     if wants_x or wants_values:
-        extras = Extras(x=G, y=Y, out=found.x_by_vector, edge_out=found.values)
-        launch(kernel, A, pattern, X, Y, values, 1, dtype, found.x_by_score, limit, None, extras)
+        extras = Extras(x=G, y=Y, out=dX[1], edge_out=dvalues)
+        launch = Launch("PATTERN_GRADIENT", element, X, Y, values, dX[0], 1, pattern, extras)
+        launch.run(job.A, call.limit)
     if wants_y:
-        T = graph.transposed()
-        extras = Extras(x=Y, y=G, out=found.y_by_vector, is_transposed=True)
-        launch(kernel, T, pattern, Y, X, values, 1, dtype, found.y_by_score, limit, None, extras)
-    return found
-
-
-def softmax_gradient(A: Sparse, G: Array, weights: Array, limit: Limit) -> Array:
-    heads, dtype, kernel = heads_of(weights), weights.dtype, "SOFTMAX_GRADIENT"
-    means = driver.empty((A.shape[0], heads), real_dtype(dtype))
-    out = driver.empty(weights.shape, dtype)
-    launch(kernel, A, DOT, None, None, weights, heads, dtype, means, limit, None, Extras(values=G))
-    extras = Extras(values=G, notes=means, edge_out=out)
-    launch(kernel, A, DOT, None, None, weights, heads, dtype, None, limit, None, extras)
-    return out
-
-
-class AttentionGradients(NamedTuple):
-    """With att, those of Q and K lack that factor. For GAT they are reals, like the bias's."""
-
-    Q: Array | None
-    K: Array | None
-    V: Array | None
-    bias: Array | None  # one for each head
-
-
-def attention_gradients(
-    graph: PlanState, call: Attention, G: Array, Z: Array, notes: Array,
-    wants_q: bool, wants_k: bool, wants_v: bool, wants_bias: bool, limit: Limit,
-) -> AttentionGradients:  # fmt: skip
-    A, dtype, real = call.A, G.dtype, notes.dtype
-    score_dtype = real if call.score is Score.LEAKY_SUM else dtype
-    found = AttentionGradients(
-        _new(wants_q, call.Q.shape, score_dtype),
-        _new(wants_k, call.K.shape, score_dtype),
-        _new(wants_v, call.V.shape, dtype),
-        _new(wants_bias, (A.nnz, call.heads), real),
-    )
-    full_notes = driver.empty((len(notes), 3, call.heads), real)
-    full_notes[:, :2] = notes
-    launch("EDGES", _diagonal(len(G)), DOT, G, Z, None, call.heads, dtype, full_notes[:, 2], limit)
-    if wants_q or wants_bias:
-        extras = Extras(x=G, y=call.V, notes=full_notes, edge_out=found.bias)
-        call.launch("ATTENTION_GRADIENT", A, found.Q, dtype, limit, extras)
-    if wants_k or wants_v:
-        extras = Extras(x=call.V, y=G, notes=full_notes, out=found.V, is_transposed=True)
-        call.launch("ATTENTION_GRADIENT", graph.transposed(), found.K, dtype, limit, extras)
-    return found
+        extras = Extras(x=Y, y=G, out=dY[1], is_transposed=True)
+        launch = Launch("PATTERN_GRADIENT", element, Y, X, values, dY[0], 1, pattern, extras)
+        launch.run(job.A.transposed(), call.limit)
+    sums = [call.given(dX[0]), call.given(dY[0])]
+    for k, (_, by_vector) in enumerate((dX, dY)):
+        if by_vector is not None:
+            sums[k] += call.handed(by_vector)
+    return *sums, call.given(dvalues)
 
 
 def _diagonal(size: int) -> Sparse:
@@ -148,11 +93,51 @@ def _diagonal(size: int) -> Sparse:
     return Sparse((size, size), size, places, places[:-1], places[:-1])
 
 
-def sum_of_products(X: Array, Y: Array, limit: Limit) -> Array:
-    """(X * Y).sum(0), without the product."""
-    size, width = len(X), int(np.prod(X.shape[1:]))
-    places = np.arange(size)
+def _sum_of_products(X: Array, Y: Array, limit: Limit) -> Array:
+    """(X * Y).sum(0) as reals, without the product."""
+    size, places = len(X), np.arange(len(X))
     one_row = Sparse((1, size), size, np.array([0, size]), places, places)
-    out = np.empty((1, *X.shape[1:]), X.dtype)
-    launch("ROWS", one_row, _SUM, X, X, Y.reshape(size, width), width, X.dtype, out, limit)
-    return out.reshape(X.shape[1:])
+    out, weights = np.empty((1, *X.shape[1:]), X.dtype), Y.reshape(size, math.prod(X.shape[1:]))
+    rows(one_row, SPMM_PATTERNS["sum"], None, X, weights, out, limit)
+    return widened(out[0], Kind.REAL, real_dtype(X.dtype))
+
+
+def _attention(call: Backward) -> Gradients:
+    job, limit = call.job, call.limit
+    wants_q, wants_k, wants_v, wants_att, wants_bias = call.wanted[:5]
+    A, element, real, (att, bias) = job.A, job.element, real_dtype(job.element), job.operands[3:5]
+    G, Q, K, V = plain_each(element, call.G, *job.operands[:3])
+    heads, is_gat = math.prod(V.shape[1:-1]), cast(Attention, job.op).is_additive and att is None
+    dQ, dK = (
+        call.new(wants or wants_att, like, real if is_gat else element)
+        for wants, like in ((wants_q, Q), (wants_k, K))
+    )
+    dV, dbias = call.new(wants_v, V), driver.empty((A.nnz, heads), real) if wants_bias else None
+    notes = driver.empty((len(G), 3, heads), real)  # the third is the mean gradient
+    notes[:, :2] = call.residual.reshape(len(G), 2, heads)
+    dots(_diagonal(len(G)), G, call.result, None, element, notes[:, 2], limit)
+    if dQ is not None or wants_bias:
+        extras = Extras(x=G, y=V, notes=notes, edge_out=dbias)
+        scoring("ATTENTION_GRADIENT", job, Q, K, dQ, extras).run(A, limit)
+    if dK is not None or wants_v:
+        extras = Extras(x=V, y=G, notes=notes, out=dV, is_transposed=True)
+        scoring("ATTENTION_GRADIENT", job, K, Q, dK, extras).run(A.transposed(), limit)
+    datt = None
+    if wants_att and dQ is not None and dK is not None:
+        # leaky_relu(u) is u times its own derivative, so the sum over edges splits into two.
+        datt = _sum_of_products(Q, dQ, limit) + _sum_of_products(K, dK, limit)
+    found = [call.given(each) for each in (dQ, dK, dV, datt, dbias)]
+    for k in (0, 1):
+        if att is not None and found[k] is not None:  # the kernels leave out that factor
+            found[k] *= call.handed(att)
+    if wants_bias and bias.ndim == 1:
+        found[4] = found[4].sum(1)
+    return *found, None, None
+
+
+# One that returns None leaves the call to the operation's meaning.
+GRADIENTS: dict[type[Operation], Callable[[Backward], Gradients | None]] = {
+    SpMM: _extreme,
+    FusedMM: _named_pattern,
+    Attention: _attention,
+}

@@ -28,8 +28,12 @@ def _carrier(dtype: DType) -> DType:
     return np.dtype(np.int16) if dtype.kind == "V" else dtype
 
 
+def is_real(dtype: DType) -> bool:
+    return dtype.kind in "biu" or has_kernel(native(dtype))
+
+
 def check_dtype(dtype: DType, name: str) -> None:
-    if not has_kernel(native(dtype)) and (dtype.kind not in "biu" or dtype == np.uint64):
+    if not is_real(dtype):
         raise TypeError(f"{name} has dtype {dtype}; expected real numbers of at most 64 bits")
 
 
@@ -94,8 +98,6 @@ class Caller:
         return self.any_dense(given, name)
 
     def any_dense(self, given: Any, name: str) -> Any:
-        if given is None or isinstance(given, DeviceArray):
-            return given
         if is_sparse(given):
             raise TypeError(f"{name} is sparse; expected a dense array. For a product, use spgemm")
         if not gpu_operands([given]):

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from fusedmm._backends.cpu.codegen.requests import Request
 from fusedmm._core.aliases import DType
 from fusedmm._core.devices import DeviceArray
 from fusedmm._core.dtypes import name_of, real_dtype
@@ -14,6 +13,7 @@ from fusedmm._ir import interpreter
 from fusedmm._ir.expression import COLUMN, SHARED, Node
 from fusedmm._ir.passes import Pass
 from fusedmm._ir.program import Over, Program, Step
+from fusedmm._ir.request import Arrays, Request
 from fusedmm._ir.views import View
 from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import Mapping, Work
@@ -25,8 +25,6 @@ from .mapping import Tasks
 from .matrices import GpuMatrix, one_edge_each
 from .sources import BLOCK, WARP, Form, Stored, WalkKernel, filler_for, lanes_for, walk_for
 from .values import BARRIERS, as_sum
-
-Known = dict[Node, Any]  # DeviceArrays; or NumPy's, for constants
 
 _TOTALS_BYTES = 64 * 2**20
 _RESIDENT_BLOCKS = 1024  # where a block has set-up or memory of its own, each takes many tasks
@@ -49,8 +47,8 @@ class ReadyStep:
 @functools.lru_cache(maxsize=256)
 def _ready(
     request: Request, wanted: frozenset[Node] | None
-) -> tuple[Program, list[ReadyStep], Known]:
-    program = request.program(None)
+) -> tuple[Program, list[ReadyStep], Arrays]:
+    program = request.program()
     steps, gradients = (program.steps, {}) if wanted is None else program.backward(wanted)
     return program, list(map(ReadyStep, steps)), gradients
 
@@ -102,7 +100,7 @@ class Run:
         self.element, self.real = element, real_dtype(element)
 
     def _fill(
-        self, node: Node, layout: View | None, known: Known, out: DeviceArray, rows: int
+        self, node: Node, layout: View | None, known: Arrays, out: DeviceArray, rows: int
     ) -> None:
         nodes = _inputs_of(node, layout is None)
         inputs = [_as_read(self.evaluate(each, known)) for each in nodes]
@@ -113,7 +111,7 @@ class Run:
             out_stride=out.size // rows * out.dtype.itemsize, **_arguments(nodes, inputs, {}),
         )  # fmt: skip
 
-    def evaluate(self, node: Node, known: Known) -> Any:
+    def evaluate(self, node: Node, known: Arrays) -> Any:
         """What needs no walk: shared terms, and the sums of gradients."""
         if node in known:
             return known[node]
@@ -175,15 +173,8 @@ class Run:
         if partials is not None:
             count = len(tasks.splits)
             grid = -(-count * WARP // form.threads), walk.tiles
-            launch(
-                walk.source,
-                "combine",
-                grid,
-                form.threads,
-                splits=tasks.splits,
-                tasks=count,
-                **common,
-            )
+            common |= {"splits": tasks.splits, "tasks": count}
+            launch(walk.source, "combine", grid, form.threads, **common)
         for k in totals:
             outputs[k].array[...] += written[k].array.sum(0).reshape(outputs[k].shape)
 
@@ -224,7 +215,7 @@ class Run:
         )
         return used, used.nnz < A.shape[0]
 
-    def steps(self, steps: list[ReadyStep], known: Known, notes: Any, is_backward: bool) -> None:
+    def steps(self, steps: list[ReadyStep], known: Arrays, notes: Any, is_backward: bool) -> None:
         lengths = (), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,)
         for ready in steps:
             step = ready.step
@@ -241,24 +232,25 @@ class Run:
             outputs = [known[node] for node in step.outputs] + [notes] * step.work.takes_notes
             self._launch(ready, matrix, inputs, outputs)
 
-    def forward(self, request: Request, arrays: Known, out: DeviceArray) -> Known:
-        """Fill `out`, which is plain. Return what `backward` needs of what was computed."""
+    def forward(self, request: Request, arrays: Arrays, out: DeviceArray, notes: Any) -> Arrays:
+        """Fill `out`, which is plain, and `notes` if given. Return what `backward` needs."""
         if self.A.nnz == 0 or out.size == 0:
-            out.array.fill(0)
+            for each in (out, notes or out):
+                each.array.fill(0)
             return {}
         program, steps, _ = _ready(request, None)
-        known, kept, notes = arrays | {program.result: out}, program.stored, None
+        known, kept = arrays | {program.result: out}, program.stored
         if program.notes is not None:
-            notes = self.caller.empty((self.A.shape[0], *program.notes.shape), self.real)
+            notes = notes or self.caller.empty((self.A.shape[0], *program.notes.shape), self.real)
             known[program.notes] = notes
             kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
         self.steps(steps, known, notes, is_backward=False)
         return {node: known[node] for node in kept}
 
     def backward(
-        self, request: Request, arrays: Known, kept: Known, gradient: DeviceArray,
+        self, request: Request, arrays: Arrays, kept: Arrays, gradient: DeviceArray,
         wanted: frozenset[Node],
-    ) -> Known:  # fmt: skip
+    ) -> Arrays:  # fmt: skip
         if self.A.nnz == 0 or gradient.size == 0:
             return {}
         program, steps, gradients = _ready(request, wanted)

@@ -15,7 +15,7 @@ from fusedmm._core.tensors import index_tensors, is_sparse_tensor, refuse_gradie
 from fusedmm._core.threads import default_threads
 from fusedmm._planning.state import PlanState
 
-from .device import Caller, check_dtype, cupy, is_sparse, uploaded, wait
+from .device import Caller, cupy, is_real, is_sparse, uploaded, wait
 
 MOST = 2**31 - 2**10  # rows, columns or edges; a team's last stride must not overflow
 _Kept = TypeVar("_Kept")
@@ -156,7 +156,6 @@ def _from_device(caller: Caller, A: Any, name: str) -> GpuMatrix:
     shape, data = tuple(A.shape), caller.view(values)
     first, second = (caller.view(each).array for each in places)
     _check_size(shape, data.size, name)
-    check_dtype(data.dtype, name)
     if first.dtype.kind != "i" or second.dtype.kind != "i":
         raise TypeError(f"{name} has indices of dtype {second.dtype}; expected int32 or int64")
     if layout == "coo":
@@ -169,7 +168,6 @@ def _from_device(caller: Caller, A: Any, name: str) -> GpuMatrix:
 
 def _upload(A: Sparse, name: str) -> GpuMatrix:
     _check_size(A.shape, A.nnz, name)
-    check_dtype(A.data.dtype, name)
     indptr, indices, ids = (
         None if each is None else cupy.asarray(each.astype(np.int32, copy=False))
         for each in (A.indptr, A.indices, A.edge_ids)
@@ -178,25 +176,23 @@ def _upload(A: Sparse, name: str) -> GpuMatrix:
     layout = getattr(A.source, "format", "")
     if layout not in ("csc", "coo"):
         layout = "csr" if ids is None else "coo"
-    matrix = GpuMatrix(A.shape, A.nnz, indptr, indices, uploaded(A.data), ids, longest, layout)
+    # Values that no kernel can read stay behind. Their dtype stops any call that needs them.
+    data = uploaded(A.data) if is_real(A.data.dtype) else DeviceArray(indices, A.data.dtype)
+    matrix = GpuMatrix(A.shape, A.nnz, indptr, indices, data, ids, longest, layout)
     wait()
     return matrix
 
 
-def copy_of(caller: Caller, A: Sparse, name: str = "A") -> GpuMatrix:
+def as_matrix(caller: Caller, A: Any, name: str = "A") -> GpuMatrix:
     """A plan keeps its copy on each device."""
-    if isinstance(A, PlanState):
-        return A.copy_for(caller.number, lambda: _upload(A, name))
-    return _upload(A, name)
-
-
-def as_matrix(caller: Caller, A: Any, name: str = "A") -> tuple[GpuMatrix, PlanState | None]:
     if is_sparse(A) and gpu_operands([A]):
-        return _from_device(caller, A, name), None
+        return _from_device(caller, A, name)
     if is_sparse_tensor(A):
         raise ValueError(f"{name} is on the CPU; expected it on GPU {caller.number}, or a plan")
     sparse = checked_sparse(A, name, default_threads)
-    return copy_of(caller, sparse, name), sparse if isinstance(sparse, PlanState) else None
+    if isinstance(sparse, PlanState):
+        return sparse.copy_for(caller.number, lambda: _upload(sparse, name))
+    return _upload(sparse, name)
 
 
 def _is_canonical(lines: Any, indices: Any) -> bool:

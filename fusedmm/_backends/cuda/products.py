@@ -5,18 +5,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from fusedmm._api.spgemm import product_shape
 from fusedmm._core.aliases import DType
 from fusedmm._core.conversion import as_sparse
-from fusedmm._core.dense import as_count, check_flag
-from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half
-from fusedmm._planning.state import product_problem
+from fusedmm._core.dtypes import has_kernel
+from fusedmm._ops.operation import Job
+from fusedmm._ops.spgemm import SpGEMM
+from fusedmm._planning.state import product_problem, state_in
 from fusedmm._planning.strategies import Mapping, Work
 
 from . import cusparse
 from .candidates import SPARSE_PRODUCT, Gpu
 from .device import Caller, cupy, launch, widened
-from .matrices import MOST, GpuMatrix, as_matrix, sparse_result
+from .matrices import MOST, GpuMatrix, sparse_result
 from .sources import BLOCK, source_file, with_prelude
 
 BINS = ((8, 64), (32, 256), (BLOCK, 2048), (BLOCK, 0))  # threads and slots; 0 is in global memory
@@ -113,29 +113,26 @@ def _multiply(
     return values, indptr.astype(np.int32), indices
 
 
-def spgemm(caller: Caller, A: Any, B: Any, mask: Any, exclude: Any, top_k: Any, sorts: bool) -> Any:
-    a, state = as_matrix(caller, A)
-    b = a if B is A else as_matrix(caller, B, "B")[0]
-    filters = {"mask": mask, "exclude": exclude}
-    found = {name: as_matrix(caller, M, name)[0] for name, M in filters.items() if M is not None}
-    shape = product_shape(a.shape, b.shape, {name: M.shape for name, M in found.items()})
-    check_flag(sorts, "sort_indices")
-    sorts = sorts or (caller.tensor_device is not None and top_k is None)  # to be a CSR tensor
-    most = -1 if top_k is None else min(as_count(top_k, "top_k", 0), MOST)
-    real = np.result_type(*(FLOAT32 if is_half(M.data.dtype) else M.data.dtype for M in (a, b)))
-    if not has_kernel(real):
-        raise TypeError(f"A @ B has dtype {real}; expected a floating dtype on a GPU")
+def spgemm(caller: Caller, job: Job, op: SpGEMM) -> Any:
+    a, (b, mask, exclude), state = job.A, job.operands, state_in(job.given[0])
+    real, shape, gpu = job.element, (a.shape[0], b.shape[1]), Gpu(caller.number)
+    if not any(M.data.dtype.kind in "fV" for M in (a, b)) or not has_kernel(real):
+        dtype = np.result_type(a.data.dtype, b.data.dtype)
+        raise TypeError(f"A @ B has dtype {dtype}; expected a floating dtype on a GPU")
     arrays = None
     if a.nnz == 0 or b.nnz == 0:
         arrays = cupy.empty(0, real), cupy.zeros(shape[0] + 1, np.int32), cupy.empty(0, np.int32)
-    elif state and not found and top_k is None:
+    elif state and op.is_whole(*job.operands):
         if state.may_be_written:
-            other = as_sparse(B)
-            written = state.written_for(Gpu(caller.number), product_problem(other, real), other)
+            other = as_sparse(job.given[1])
+            written = state.written_for(gpu, product_problem(other, real), other)
             arrays = written and written.product(_values(b, real))
         work = Work(SPARSE_PRODUCT, 0, real.name)
-        if not arrays and cast(Mapping, state.choice_for(Gpu(caller.number), work)).cusparse:
+        if not arrays and cast(Mapping, state.choice_for(gpu, work)).cusparse:
             arrays = cusparse.sparse_product((a, _values(a, real)), (b, _values(b, real)))
     if not arrays:
-        arrays = _multiply(a, b, found.get("mask"), found.get("exclude"), most, bool(sorts), real)
+        # A CSR tensor must be sorted.
+        sorts = op.sorts_indices or (caller.tensor_device is not None and op.top_k is None)
+        most = -1 if op.top_k is None else min(op.top_k, MOST)
+        arrays = _multiply(a, b, mask, exclude, most, sorts, real)
     return sparse_result(caller, "csr", shape, *arrays)

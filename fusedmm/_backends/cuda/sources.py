@@ -25,7 +25,7 @@ from .values import TYPES, At, ComputeFirst, Source, Values, as_sum, offset_in
 WARP, BLOCK = 32, 256
 _SHARED_BYTES = 48 * 1024  # what a kernel may declare
 _HUB_BYTES = 16 * 1024
-_INTEGERS = {1: "signed char", 2: "short", 4: "int", 8: "int64"}
+_INTEGERS = {1: "signed char", 2: "short", 4: "int", 8: "long long"}
 
 # A stored dtype, or None for one number that is passed by value.
 Stored = tuple[DType | None, ...]

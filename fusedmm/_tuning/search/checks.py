@@ -35,11 +35,8 @@ def _finite(size: Any) -> Any:
 
 def _rounding_of_edge(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
     """The message's size, and how far the scalar function magnifies the rounding of its score."""
-    t, reduce, scalar = (
-        VECTOR[pattern.vop](x, y),
-        functools.partial(reduced, pattern.rop),
-        SCALAR[pattern.sop],
-    )
+    t, scalar = VECTOR[pattern.vop](x, y), SCALAR[pattern.sop]
+    reduce = functools.partial(reduced, pattern.rop)
     s, terms = reduce(t, x), t.size // reduce(t, x).size
     shifted = scalar(s + 1e-9 * reduce(abs(t), abs(x)))
     h = abs(scalar(s)) + _finite(abs(shifted - scalar(s))) * (1e9 * terms**0.5 / 2)

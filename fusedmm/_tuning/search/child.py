@@ -24,9 +24,10 @@ from fusedmm._api.plan import Plan, plan_on
 from fusedmm._api.spgemm import spgemm
 from fusedmm._backends.cpu.codegen.compiler import CompilerError
 from fusedmm._backends.cpu.written import library_of, matrix_arrays
+from fusedmm._backends.lookup import backend_for
 from fusedmm._core.aliases import Array
 from fusedmm._kernels import driver
-from fusedmm._tuning.tuner import Arena, gain_of
+from fusedmm._tuning.tuner import gain_of
 
 from .checks import Judge, Operands
 from .contract import Case
@@ -71,14 +72,13 @@ def _limit_resources(operand_bytes: int) -> None:
 class _Examination:
     def __init__(self, case: Case, source: str) -> None:
         self.case, self.source, self.judge = case, source, Judge(case)
-        self.arena = Arena()
         self.placed: Callable[[Array], Any] = np.asarray
         if case.gpu is not None:
-            from fusedmm._backends.cuda import device, tuning
+            from fusedmm._backends.cuda import device
 
             device.cupy.cuda.Device(case.gpu).use()
             self.placed = device.cupy.asarray
-            self.arena = tuning.OnGpu([self.placed(np.zeros(1))])
+        self.backend = backend_for([self.placed(np.zeros(1))])
         self.arrays = matrix_arrays(case.A, case.B, case.problem)
         given = self.judge.operands(self.judge.values())
         call = self._call(case.plan, given._replace(Y=self.placed(given.Y)))
@@ -153,7 +153,7 @@ class _Examination:
 
         with _stage("while it was timed", 20 + self._allowance(4 * _TURNS)):
             calls[0]()  # converts, which a timer would take for a slow call
-            ours, theirs = (self.arena.timer(functools.partial(changing, each)) for each in calls)
+            ours, theirs = (self.backend.timer(functools.partial(changing, each)) for each in calls)
             gain, last = gain_of(ours, theirs, _TURNS), changing(calls[0])
         results: list[Any] = [given.Y, last]
         Y, found = (each if case.gpu is None else each.get() for each in results)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fusedmm._api.plan import Plan, plan_on
 from fusedmm._api.report import explanation, milliseconds
+from fusedmm._backends.backend import Backend
 from fusedmm._backends.cpu.codegen import compiler
 from fusedmm._backends.cpu.written import product_pattern
 from fusedmm._core.aliases import Array
@@ -15,7 +16,7 @@ from fusedmm._core.sparse import Sparse
 from fusedmm._planning.outcomes import Outcome, Problem
 from fusedmm._planning.state import PlanState
 from fusedmm._tuning.agents import Agent
-from fusedmm._tuning.tuner import Arena, Bind, agrees, gain_of
+from fusedmm._tuning.tuner import Bind, agrees, gain_of
 
 from .briefing import first_messages
 from .contract import Case
@@ -50,33 +51,28 @@ def _moved_bytes(case: Case) -> int:
     return reals * case.dtype.itemsize
 
 
-def _case_for(plan: Plan, problem: Problem, B: Sparse | None, arena: Arena) -> Case:
+def _case_for(plan: Plan, problem: Problem, B: Sparse | None, backend: Backend) -> Case:
     drawn = (
         np.random.default_rng().standard_normal(plan.nnz)
         if problem.is_weighted
         else np.ones(plan.nnz)
     )
     other = None if B is None else Plan(B.csr_like(np.ones(B.nnz, problem.dtype), B.indices))
-    return Case(
-        plan.with_values(drawn.astype(problem.dtype)),
-        problem,
-        other,
-        arena.device.hardware,
-        arena.device.gpu,
-    )
+    values, device = drawn.astype(problem.dtype), backend.device
+    return Case(plan.with_values(values), problem, other, device.hardware, device.gpu)
 
 
 class Contest:
     def __init__(
-        self, state: PlanState, problem: Problem, B: Sparse | None, arena: Arena, bind: Bind,
+        self, state: PlanState, problem: Problem, B: Sparse | None, backend: Backend, bind: Bind,
         scale: float,
     ) -> None:  # fmt: skip
         """`scale` is the size of the terms in the call's sums."""
-        self.state, self.arena, self.bind, self.scale = state, arena, bind, scale
-        self.case = _case_for(plan_on(state), problem, B, arena)
+        self.state, self.backend, self.bind, self.scale = state, backend, bind, scale
+        self.case = _case_for(plan_on(state), problem, B, backend)
 
     def _numbers_from(self, state: PlanState) -> Array:
-        numbers = self.arena.numbers(self.bind(state)())
+        numbers = self.backend.numbers(self.bind(state)())
         if self.case.other is None:
             return numbers.copy()
         # Sparse products differ in their order, and in which entries cancel exactly.
@@ -94,7 +90,7 @@ class Contest:
                 return "", f"the best gave another result on the call's own operands, {_KEEPS}"
         except (ValueError, MemoryError) as error:
             return "", f"the best failed on the call's own operands, {_KEEPS}: {error}"
-        ours, theirs = (self.arena.timer(self.bind(each)) for each in (trial, self.state))
+        ours, theirs = (self.backend.timer(self.bind(each)) for each in (trial, self.state))
         gain = gain_of(ours, theirs, _TURNS)
         times = f"{milliseconds(ours.median)} against {milliseconds(theirs.median)}"
         figures = (
@@ -110,11 +106,11 @@ class Contest:
         if obstacle := _obstacle(case):
             return Outcome(f"the agent was not asked, {_KEEPS}: {obstacle}")
         try:
-            limit = self.arena.reading_seconds(_moved_bytes(case))
+            limit = self.backend.reading_seconds(_moved_bytes(case))
         except OverflowError as error:
             return Outcome(f"the agent was not asked, {_KEEPS}: {error}")
         self.bind(self.state)()  # builds its layout
-        built_in = self.arena.timer(self.bind(self.state))
+        built_in = self.backend.timer(self.bind(self.state))
         built_in.take_turn()
         opening = first_messages(case, explanation(self.state), built_in.median, limit)
         with tempfile.TemporaryDirectory(prefix="fusedmm-") as folder:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusedmm._backends.cpu.launch import deliver, plain_rows, writable
+from fusedmm._backends.cpu.arrays import deliver, plain_rows, writable
 from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.sparse import Sparse, changed_meanwhile

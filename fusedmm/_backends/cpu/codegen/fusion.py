@@ -11,14 +11,7 @@ from fusedmm._ir.passes import Pass, Result, changed_results, roots_of
 from fusedmm._ir.views import Shape, View, compose, contiguous, strided
 
 from .lowering import sink_views
-from .stages import (
-    ACROSS_EDGES,
-    Place,
-    Stage,
-    best_lane_axis,
-    is_on_integers,
-    with_fewest_axes,
-)
+from .stages import ACROSS_EDGES, Place, Stage, best_lane_axis, is_on_integers, with_fewest_axes
 from .target import Target
 
 SPARE_EDGES = 16  # as in edge_stages.h

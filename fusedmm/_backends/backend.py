@@ -1,0 +1,101 @@
+"""What a back end fills in. With that much, it can run every operation by its meaning."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.dtypes import real_dtype
+from fusedmm._core.timing import Timer
+from fusedmm._ir.expression import Node
+from fusedmm._ir.request import Arrays, Request
+from fusedmm._ops.operation import Gradients, Job, Policy
+from fusedmm._ops.walk import Walk
+from fusedmm._planning.choosing import Device
+
+
+class Backend(abc.ABC):
+    """One call's device. Its arrays are its own kind, until they are `handed` to the caller."""
+
+    device: Device  # lists the candidates
+    policy: Policy
+
+    @abc.abstractmethod
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        """All else happens within this."""
+
+    @abc.abstractmethod
+    def matrix(self, given: Any, name: str = "A", is_checked: bool = False) -> Any: ...
+    @abc.abstractmethod
+    def dense(self, given: Any, name: str) -> Any: ...
+    @abc.abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any: ...
+    @abc.abstractmethod
+    def handed(self, array: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def result(self, job: Job, out: Any) -> Any:
+        """Run `forward` into the caller's `out`, or into a new array, and hand that over."""
+
+    @abc.abstractmethod
+    def sparse_result(self, job: Job) -> Any: ...
+
+    @abc.abstractmethod
+    def run_forward(
+        self, job: Job, request: Request, arrays: Arrays, out: Any, notes: Any = None
+    ) -> Arrays:
+        """Fill `out`, and `notes` if given. Return what `run_backward` needs to be kept."""
+
+    @abc.abstractmethod
+    def run_backward(
+        self, job: Job, request: Request, arrays: Arrays, kept: Arrays, G: Any,
+        wanted: frozenset[Node],
+    ) -> Arrays:  # fmt: skip
+        """The gradient of each wanted leaf that has one."""
+
+    @abc.abstractmethod
+    def timer(self, call: Callable[[], object]) -> Timer: ...
+
+    @abc.abstractmethod
+    def reading_seconds(self, size: int) -> float:
+        """That the device takes to load so many bytes."""
+
+    @abc.abstractmethod
+    def numbers(self, result: Any) -> Array:
+        """Those of any call's result, on the host."""
+
+    def forward(self, job: Job, out: Any, residual: Any = None) -> None:
+        """A back end with a kernel for the operation runs that instead."""
+        if job.call is not None:
+            self.run_forward(job, job.call.request(job.element), job.call.arrays, out)
+        else:
+            self._walk(job, job.op.meaning(*job.operands), job.element, out, residual, {})
+
+    def _walk(
+        self, job: Job, walk: Walk, element: DType, out: Any, notes: Any, done: dict[int, Any]
+    ) -> Any:
+        operands = list(walk.operands)
+        for k, (side, inner) in enumerate(operands):
+            if isinstance(inner, Walk):
+                if id(inner) not in done:
+                    done[id(inner)] = self._walk(job, inner, real_dtype(element), None, None, done)
+                operands[k] = side, done[id(inner)]
+        whole = Walk(walk.fn, walk.how, operands, walk.options)
+        request, _, arrays = whole.traced(job.A, element, notes is not None)
+        if out is None:
+            out = self.empty((job.A.shape[0], *request.roots[-1].shape), element)
+        self.run_forward(job, request, arrays, out, notes)
+        return out
+
+    def backward(
+        self, job: Job, G: Any, result: Any, residual: Any, wanted: list[bool]
+    ) -> Gradients:
+        """They have been handed over. One that is zero may be None."""
+        request, places, arrays = job.op.meaning(*job.operands).traced(job.A, job.element, True)
+        if (kept := request.kept_from(result, residual)) is None:
+            kept = self.run_forward(job, request, arrays, self.empty(job.shape, job.element))
+        leaves = frozenset(leaf for leaf, k in places.items() if k < len(wanted) and wanted[k])
+        found = self.run_backward(job, request, arrays, kept, G, leaves)
+        by_place = {places[leaf]: self.handed(gradient) for leaf, gradient in found.items()}
+        return [by_place.get(k) for k in range(len(wanted))]

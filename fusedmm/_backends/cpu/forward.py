@@ -1,0 +1,219 @@
+"""A launcher for each prebuilt forward kernel. Its outputs must have plain rows."""
+
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from fusedmm._core.aliases import Array, DType, Limit, Sampled
+from fusedmm._core.dense import heads_of
+from fusedmm._core.dtypes import has_kernel, name_of, real_dtype, result_dtype
+from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, ROp
+from fusedmm._core.sparse import Sparse
+from fusedmm._ir.expression import Kind
+from fusedmm._ir.interpreter import widened
+from fusedmm._kernels import Kernel, driver
+from fusedmm._ops.attention import Attention
+from fusedmm._ops.operation import Job, Operation
+from fusedmm._ops.products import EdgeDot, SpMM, SpMV
+from fusedmm._ops.softmax import EdgeSoftmax, SoftmaxGradient
+from fusedmm._ops.stages import FusedMM
+from fusedmm._planning.outcomes import Problem
+from fusedmm._planning.state import PlanState
+from fusedmm._planning.strategies import Work, family_of
+from fusedmm._planning.structure import Layout
+
+from .arrays import check_ids_fit, plain_each, plain_rows, readable
+from .candidates import CPU
+from .launch import Extras, Launch, Score
+
+_PRODUCT = SPMM_PATTERNS["sum"].codes
+
+
+def rows(
+    A: Sparse, pattern: Pattern, X: Array | None, Y: Array | None, values: Array | None, out: Array,
+    limit: Limit,
+) -> None:  # fmt: skip
+    """``out[i]`` is the pattern's aggregate of row i. An operand that no stage reads is None."""
+    element, heads = out.dtype, heads_of(values)
+    y = plain_rows(Y, element)
+    x = y if X is Y else plain_rows(X, element)
+    launch = Launch("ROWS", element, x, y, readable(values), out, heads, pattern)
+    is_sum = heads == 1 and pattern.codes == _PRODUCT
+    if is_sum and y is not None and y.size == len(y) < 2**31 and y.itemsize > 2:
+        launch.kernel, launch.y = "VECTOR", np.ascontiguousarray(y)
+    if isinstance(A, PlanState) and A.nnz and out.size:
+        _rows_of_plan(A, launch, values is A.data, is_sum, limit)
+    else:
+        launch.run(A, limit)
+
+
+def _rows_of_plan(A: PlanState, launch: Launch, is_own: bool, is_sum: bool, limit: Limit) -> None:
+    """By a written kernel, else by the chosen layout, else by the plain kernel."""
+    x, y, element, pattern = launch.x, launch.y, launch.element, launch.pattern
+    needs_no_ids, repeats = is_own or launch.values is None, None
+    if y is not None:
+        width, dtype = y.size // len(y), name_of(element)
+        if A.may_be_written and needs_no_ids and element.itemsize > 2:
+            if written := A.written_for(CPU, Problem(pattern, width, dtype, is_own)):
+                written.fill(y if x is None else x, y, launch.out, limit)
+                return
+        # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
+        elif is_sum and is_own and result_dtype((element,), A.data.dtype) == element:
+            repeats = A.repeats if element.itemsize > 2 else None
+        is_vector = launch.kernel == "VECTOR"
+        is_featurewise = pattern.rop is ROp.NONE and launch.heads == 1
+        family = family_of(is_featurewise, pattern.aop is AOp.MAX or pattern.aop is AOp.MIN)
+        work = Work("vector" if is_vector else family, width, dtype, is_sum and is_own)
+        if layout := A.layout_for(CPU, work, limit):
+            is_one_job = not (layout.strategy.column_block or layout.strategy.feature_tile)
+            for piece, part in launch.pieces(layout):
+                if is_own:
+                    part, piece.values = A.values_for(part, work, limit)
+                piece.run_part(part, layout, limit, repeats if is_one_job else None)
+            return
+    matrix = A.by_row(limit) if needs_no_ids else A
+    if is_own and matrix is not A:
+        launch.values = readable(matrix.data)
+    launch.run(matrix, limit, repeats)
+
+
+def _layout(
+    A: Sparse, launch: Launch, family: str, limit: Limit, *gathered: Array
+) -> Layout | None:
+    if not isinstance(A, PlanState) or launch.is_idle(A):
+        return None
+    width = sum(each.size // len(each) for each in gathered)
+    return A.layout_for(CPU, Work(family, width, name_of(launch.element)), limit)
+
+
+def dots(
+    A: Sparse, X: Array, Y: Array, values: Array | None, element: DType, out: Array, limit: Limit,
+    indices_copy: Array | None = None,
+) -> None:  # fmt: skip
+    """``out[e]`` is each head's dot product of edge e's ends, times its value."""
+    y = plain_rows(Y, element)
+    x = y if X is Y else plain_rows(X, element)
+    launch = Launch("EDGES", element, x, y, readable(values), out, heads_of(out))
+    if layout := _layout(A, launch, "dots", limit, y):
+        for piece, part in launch.pieces(layout):
+            piece.run_part(part, layout, limit)
+        if indices_copy is not None:
+            indices_copy[...] = A.indices
+    else:
+        launch.indices_copy = indices_copy
+        launch.run(A, limit)
+
+
+def winners(
+    A: Sparse, pattern: Pattern, X: Array, values: Array | None, out: Array, won: Array,
+    limit: Limit,
+) -> None:  # fmt: skip
+    """spmm's maximum or minimum, with the id of the edge that won each element."""
+    check_ids_fit(A, won.dtype)
+    if A.nnz == 0:
+        won[...] = 0
+    y, extras = plain_rows(X, out.dtype), Extras(winners=won)
+    launch = Launch(
+        "WINNERS", out.dtype, None, y, readable(values), out, heads_of(values), pattern, extras
+    )
+    launch.run(A, limit)
+
+
+def scoring(
+    kernel: Kernel, job: Job, x: Array, y: Array, out: Array | None, extras: Extras
+) -> Launch:
+    """Complete `extras` with what every pass of attention needs to score the edges."""
+    op, element, (Q, _, V, att, bias, seed, _) = cast(Attention, job.op), job.element, job.operands
+    heads = math.prod(V.shape[1:-1])
+    extras.score = Score.LEAKY_SUM if op.is_additive else Score.SCALED_DOT
+    extras.scale = extras.slope = op.constant_for(Q)
+    if att is not None:
+        extras.score = Score.LEAKY_DOT
+        extras.att = np.array(widened(att, Kind.REAL, real_dtype(element)), order="C")
+    if seed is not None:
+        extras.dropout, extras.seed = op.dropout, int(seed)
+    if x.size == 0:  # an empty sum scores 0
+        x, y = np.zeros((len(x), heads), element), np.zeros((len(y), heads), element)
+        extras.score, out = Score.LEAKY_SUM, None
+    if bias is not None and bias.ndim == 1 and heads > 1:
+        bias = np.broadcast_to(bias[:, None], (job.A.nnz, heads))
+    return Launch(kernel, element, x, y, readable(bias), out, heads, extras=extras)
+
+
+def _attention(job: Job, out: Array, notes: Array | None, limit: Limit) -> None:
+    A, (q, k, v) = job.A, plain_each(job.element, *job.operands[:3])
+    extras = Extras(y=v, out=out, notes=notes)
+    launch = scoring("ATTENTION", job, q, k, None, extras)
+    assert launch.y is not None
+    if notes is not None and launch.is_idle(A):
+        notes[...] = 0
+    gathered = (v,) if launch.y is v else (launch.y, v)
+    if layout := _layout(A, launch, "attention", limit, *gathered):
+        if notes is None and len(layout.parts) > 1:  # by which the parts are merged
+            extras.notes = driver.empty((A.shape[0], 2, launch.heads), job.element)
+        for piece, part in launch.pieces(layout):
+            piece.run_part(part, layout, limit)
+    else:
+        launch.run(A, limit)
+
+
+def _edge_softmax(job: Job, out: Array, _: None, limit: Limit) -> None:
+    scores, heads = readable(job.operands[0]), heads_of(out)
+    extras = Extras(notes=driver.empty((job.A.shape[0], 2, heads), real_dtype(out.dtype)))
+    Launch("ATTENTION", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
+    extras.edge_out = out
+    Launch("SOFTMAX", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
+
+
+def _softmax_gradient(job: Job, out: Array, _: None, limit: Limit) -> None:
+    (G, weights), heads = map(readable, job.operands), heads_of(out)
+    means = driver.empty((job.A.shape[0], heads), real_dtype(out.dtype))
+    launch = Launch("SOFTMAX_GRADIENT", out.dtype, values=weights, out=means, heads=heads)
+    launch.extras = Extras(values=G)
+    launch.run(job.A, limit)
+    launch.out, launch.extras = None, Extras(values=G, means=means, edge_out=out)
+    launch.run(job.A, limit)
+
+
+def _spmm(job: Job, out: Array, won: Array | None, limit: Limit) -> None:
+    A, pattern, (X, values) = job.A, cast(SpMM, job.op).stages, job.operands
+    if won is not None:
+        winners(A, pattern, X, values, out, won, limit)
+    elif has_kernel(job.element):
+        rows(A, pattern, None, X, values, out, limit)
+    else:  # integers and complex numbers
+        A.check()
+        flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
+        out[...] = (A.tocsr(out.dtype) @ flat).reshape(out.shape)
+
+
+def _fusedmm(job: Job, out: Array, _: None, limit: Limit) -> None:
+    X, Y, values = job.operands
+    rows(job.A, cast(FusedMM, job.op).pattern, X, Y, values, out, limit)
+
+
+def _edge_dot(job: Job, out: Array, _: None, limit: Limit) -> None:
+    X, Y = job.operands
+    dots(job.A, X, Y, None, job.element, out, limit)
+
+
+def sddmm(job: Job, limit: Limit) -> Sampled:
+    A: Sparse = job.A
+    (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
+    indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
+    dots(A, X, Y, values, job.element, data, limit, indices)
+    return A.reordered_like(data) if indices is None else A.csr_like(data, indices)
+
+
+# Each fills the result, and the residual if there is one.
+KERNELS: dict[type[Operation], Callable[[Job, Array, Any, Limit], None]] = {
+    SpMM: _spmm,
+    SpMV: _spmm,
+    FusedMM: _fusedmm,
+    EdgeDot: _edge_dot,
+    EdgeSoftmax: _edge_softmax,
+    SoftmaxGradient: _softmax_gradient,
+    Attention: _attention,
+}

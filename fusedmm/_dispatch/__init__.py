@@ -1,0 +1,59 @@
+"""The one way from an operation to a kernel: find the back end, bind the operands, and run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import scipy.sparse
+
+from fusedmm._backends.lookup import backend_for
+from fusedmm._core.aliases import Array, Limit
+from fusedmm._core.dtypes import real_dtype
+from fusedmm._kernels import driver, kernels_for
+from fusedmm._ops.operation import Gradients, Operation, Policy
+from fusedmm._planning.state import PlanState, state_in
+
+_CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
+
+
+def execute(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any = None) -> Any:
+    backend = backend_for((A, *operands, out), limit)
+    with backend.working():
+        job = op.bind(backend, A, operands)
+        return backend.sparse_result(job) if op.is_sparse else backend.result(job, out)
+
+
+def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
+    """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
+    if type(A) in _CSR_TYPES:
+        return driver.csr_product(A, X, kernels_for, limit)
+    state = state_in(A)
+    return None if state is None else state.repeats(X, limit)
+
+
+def forward(
+    op: Operation, A: PlanState, tensors: Sequence[Any], limit: Limit, keeps_residual: bool
+) -> tuple[Any, Any]:
+    """`execute` by PyTorch's rules. It returns the result, and the residual or None."""
+    backend = backend_for(tensors, limit, Policy.TORCH)
+    with backend.working():
+        job = op.bind(backend, A, tensors)
+        out, residual = backend.empty(job.shape, job.element), None
+        if keeps_residual and (shape := op.residual_shape(*job.operands)) is not None:
+            residual = backend.empty((A.shape[0], *shape), real_dtype(job.element))
+        backend.forward(job, out, residual)
+        return backend.handed(out), None if residual is None else backend.handed(residual)
+
+
+def backward(
+    op: Operation, A: PlanState, tensors: Sequence[Any], limit: Limit, G: Any, result: Any,
+    residual: Any, wanted: list[bool],
+) -> Gradients:  # fmt: skip
+    """The gradients of an operation that has no derivative rule."""
+    if residual is None and op.residual_shape(*tensors) is not None:  # as in a traced module
+        result, residual = forward(op, A, tensors, limit, True)
+    backend = backend_for(tensors, limit, Policy.TORCH)
+    with backend.working():
+        G, result, residual = (
+            t if t is None else backend.dense(t, "G") for t in (G, result, residual)
+        )
+        return backend.backward(op.bind(backend, A, tensors), G, result, residual, wanted)

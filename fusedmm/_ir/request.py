@@ -1,0 +1,40 @@
+"""What a back end is asked to run: a traced function, and all else that its program depends on."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fusedmm._core.aliases import DType
+
+from .expression import Node
+from .products import Reuse
+from .program import Program
+
+Arrays = dict[Node, Any]  # NumPy's, or those of a device
+
+
+def _unchanged(roots: list[Node], stored: set[Node]) -> dict[Node, Node]:
+    return {node: node for node in roots}
+
+
+class Request(NamedTuple):
+    roots: tuple[Node, ...]
+    how: str  # a row reduction, or "edges"
+    element: DType
+    reuse: Reuse
+    takes_notes: bool  # for the gradients
+
+    def program(
+        self, lower: Callable[[list[Node], set[Node]], dict[Node, Node]] = _unchanged
+    ) -> Program:
+        return Program(self.roots, self.how, self.element, self.reuse, self.takes_notes, lower)
+
+    def kept_from(self, result: Any, notes: Any) -> Arrays | None:
+        """What the backward pass needs of the forward one, or None if these two are not enough."""
+        program = _plain_program(self)
+        if program.stored or (program.notes is not None and notes is None):
+            return None
+        return {} if program.notes is None else {program.notes: notes, program.result: result}
+
+
+_plain_program = functools.lru_cache(maxsize=256)(Request.program)
