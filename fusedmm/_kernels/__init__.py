@@ -1,17 +1,20 @@
 """The compiled engine: one driver, and serial kernels for each instruction set.
 
-``_driver`` cuts the matrix into tasks (schedule.pxi) and hands them to threads (team.pxi),
-which claim them (shares.pxi), wait between calls (crew.pxi) and are called only while they help
-(ledger.pxi). It is the only code with OpenMP in it, and it knows no arithmetic.
+Each .pyx file is a module, and its parts lie in a folder.
 
-``_stages`` holds the kernels, and knows no threads. job.pxd is the contract between the two. A
-kernel walks its task in blocks of edges (block.pxi), and runs the stages on each block: score.pxi,
-then aggregate.pxi. With several heads, the stages pass tables (tables.pxi) and are head_scores.pxi
-and head_sums.pxi. Attention and the gradients run the same stages on two sets of operands
-(frame.pxi).
+``_driver`` (driver/) cuts the matrix into tasks (schedule.pxi) and hands them to threads
+(team.pxi), which claim them (shares.pxi), wait between calls (crew.pxi) and are called only while
+they help (ledger.pxi). It is the only code with OpenMP in it, and it knows no arithmetic.
 
-``_stages`` is built once per instruction set and element type, over the primitives of vector.h.
-This module chooses the instruction set, and loads each element type on first use.
+``_stages`` (stages/) holds the kernels, and knows no threads. job.pxd is the contract between the
+two. A kernel walks its task in blocks of edges (block.pxi), and runs the stages on each block:
+score.pxi, then aggregate.pxi. The commonest sums skip the blocks (lean_rows.pxi). With several
+heads, the stages pass tables (tables.pxi). Attention and the gradients run the same stages on two
+sets of operands (frame.pxi). ``_stages`` is built once per instruction set and element type, over
+the primitives in simd/. This module chooses the instruction set, and loads each type on first use.
+
+The rest is scalar code. ``_spgemm`` (spgemm/) is the sparse product, and ``_sort`` converts to CSR.
+``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges`` and ``_communities`` serve graphs.
 """
 
 import functools

@@ -1,11 +1,7 @@
 from collections.abc import Callable
 from types import ModuleType
 
-from fusedmm._backends.cpu.launch import Extras
-from fusedmm._core.aliases import Array, DType
-from fusedmm._core.sparse import Sparse
-from fusedmm._graphs.embedding.training import Settings
-from fusedmm._planning.layouts import Part
+from ._types import Array, Csr, DType
 
 HAS_OPENMP: bool
 BUILT_SETS: list[str]
@@ -19,10 +15,10 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array: ...
 def has_plain_rows(array: Array) -> bool: ...
 def starts_a_line(array: Array) -> bool: ...
 def fingerprint(array: Array, thread_limit: Callable[[], int]) -> object: ...
-def is_sound(structure: Sparse, thread_limit: Callable[[], int]) -> bool: ...
+def is_sound(structure: Csr, thread_limit: Callable[[], int]) -> bool: ...
 def run(
     kernel: object,
-    structure: Sparse | Part,
+    structure: Csr,
     stages: tuple[int, ...],
     x: Array | None,
     y: Array | None,
@@ -31,7 +27,7 @@ def run(
     heads: int,
     thread_limit: Callable[[], int],
     indices_copy: Array | None,
-    extras: Extras | None,
+    extras: object,
     inner: object = None,
     prefetch: int | None = None,
     least_task_cost: int = 0,
@@ -45,7 +41,7 @@ def csr_product(
 ) -> Array | None: ...
 def run_generated(
     kernel: object,
-    structure: Sparse | Part,
+    structure: Csr,
     stages: int,
     arrays: list[Array],
     notes: Array | None,
@@ -66,7 +62,7 @@ def run_written(
 ) -> None: ...
 def run_limit(
     kernel: object,
-    structure: Sparse,
+    structure: Csr,
     y: Array,
     thread_limit: Callable[[], int],
     prefetch_distance: int,
@@ -83,11 +79,11 @@ class Training:
     def __init__(
         self,
         kernels: ModuleType,
-        structure: Sparse,
+        structure: Csr,
         walk_starts: Array | None,
         stages: tuple[int, ...],
         Z: Array,
-        settings: Settings,
+        settings: object,
         seed: int,
         thread_limit: Callable[[], int],
     ) -> None: ...

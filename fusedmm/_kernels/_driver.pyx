@@ -23,7 +23,7 @@ cdef extern from "<fenv.h>" nogil:
     int fegetenv(fenv_t*)
     int fesetenv(const fenv_t*)
 
-cdef extern from "cpu.h" nogil:
+cdef extern from "driver/cpu.h" nogil:
     bint FM_OPENMP
     const char* FM_BUILT_SETS
     bint fm_has_avx2()
@@ -44,15 +44,15 @@ cdef enum:  # in nanoseconds
     MICROSECOND = 1000
     MILLISECOND = 1000 * MICROSECOND
 
-include "arrays.pxi"
-include "schedule.pxi"
-include "signals.pxi"
-include "shares.pxi"
-include "crew.pxi"
-include "ledger.pxi"
-include "team.pxi"
-include "locality.pxi"
-include "fingerprint.pxi"
+include "driver/arrays.pxi"
+include "driver/schedule.pxi"
+include "driver/signals.pxi"
+include "driver/shares.pxi"
+include "driver/crew.pxi"
+include "driver/ledger.pxi"
+include "driver/team.pxi"
+include "driver/locality.pxi"
+include "driver/fingerprint.pxi"
 
 HAS_OPENMP = FM_OPENMP
 BUILT_SETS = FM_BUILT_SETS.decode("ascii").split()
@@ -238,7 +238,7 @@ cdef bint run_aligned(
     return succeeded
 
 
-include "shortcuts.pxi"
+include "driver/shortcuts.pxi"
 
 
 def run(
@@ -286,7 +286,7 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
     run_job(kernel, &job, cost, team_for_job(&job, cost, thread_limit), None)
 
 
-include "soundness.pxi"
-include "generated_run.pxi"
-include "written_run.pxi"
-include "epochs.pxi"
+include "driver/soundness.pxi"
+include "driver/generated_run.pxi"
+include "driver/written_run.pxi"
+include "driver/epochs.pxi"

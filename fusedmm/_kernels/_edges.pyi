@@ -1,6 +1,6 @@
 from concurrent.futures import Executor
 
-from fusedmm._core.aliases import Array
+from ._types import Array
 
 class Numbering:
     def __init__(self, words: int) -> None: ...

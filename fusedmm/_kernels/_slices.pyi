@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from fusedmm._core.aliases import Array
+from ._types import Array
 
 LONGEST_SLICED: int
 

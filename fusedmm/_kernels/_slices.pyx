@@ -155,5 +155,5 @@ cdef double sampled_padding(
     return <double>slots / edges - 1 if edges else height - 1
 
 
-include "sliced_rows.pxi"
-include "sliced_diagonals.pxi"
+include "layouts/sliced_rows.pxi"
+include "layouts/sliced_diagonals.pxi"

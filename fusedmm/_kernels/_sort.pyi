@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from fusedmm._core.aliases import Array, DType
+from ._types import Array, DType
 
 def group_by_row(
     row_count: int,

@@ -1,15 +1,14 @@
 from collections.abc import Callable
 
-from fusedmm._core.aliases import Array
-from fusedmm._core.sparse import Sparse
+from ._types import Array, Csr
 
 class Multiplication:
     def __init__(
         self,
-        A: Sparse,
-        B: Sparse,
-        mask: Sparse | None,
-        exclude: Sparse | None,
+        A: Csr,
+        B: Csr,
+        mask: Csr | None,
+        exclude: Csr | None,
         top_k: int,
         thread_limit: Callable[[], int],
     ) -> None: ...
@@ -23,7 +22,7 @@ class Multiplication:
     def multiply(
         self,
         a_values: Array,
-        B: Sparse,
+        B: Csr,
         b_values: Array,
         sorts_indices: bool,
         indptr: Array,

@@ -15,7 +15,7 @@ from .job cimport Indices, Matrix, index_at
 
 import numpy as np
 
-cdef extern from "scalar.h" nogil:
+cdef extern from "simd/scalar.h" nogil:
     void prefetch "__builtin_prefetch" (const void* address)
     bint likely "fm_likely" (bint condition)
     int64_t in_register "fm_word_in_register" (int64_t word)
@@ -125,9 +125,9 @@ cdef inline bint repeats_row_before(const Matrix* matrix, int64_t row) noexcept 
     )
 
 
-include "accumulators.pxi"
-include "spgemm_counts.pxi"
-include "spgemm_filters.pxi"
+include "spgemm/accumulators.pxi"
+include "spgemm/counts.pxi"
+include "spgemm/filters.pxi"
 
 
 cdef inline int64_t finish_row(
@@ -187,7 +187,7 @@ cdef int64_t multiply_task(
     return multiply_rows(p, task, scratch, <int32_t*>indices + place, <float*>values + place)
 
 
-include "spgemm_queue.pxi"
+include "spgemm/queue.pxi"
 
 
 cdef class Multiplication:

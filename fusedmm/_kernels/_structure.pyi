@@ -1,4 +1,4 @@
-from fusedmm._core.aliases import Array
+from ._types import Array
 
 def reuse_times(
     indptr: Array, indices: Array, order: Array | None, columns: int, shift: int, thinning: int

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from .edge_stages cimport fm_rows, fm_stages
 
-# The five stages, in the order of the members in _pattern.py.
+# The five stages, in the order of the members in _core/pattern.py.
 cdef enum VOp:
     V_ROW, V_COL, V_ADD, V_SUB, V_RSUB, V_MUL, V_MAX, V_MIN
 
@@ -21,7 +21,7 @@ cdef enum MOp:
 cdef enum AOp:
     A_SUM, A_MEAN, A_MAX, A_MIN
 
-# What attention adds to the bias, in the order of the members in _launch.py.
+# What attention adds to the bias, in the order of the members in cpu/launch.py.
 cdef enum Score:
     NO_SCORE, SCALED_DOT, LEAKY_SUM, LEAKY_DOT
 

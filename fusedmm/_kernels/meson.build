@@ -1,10 +1,13 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
   '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_slices.pyi', '_sort.pyi',
-  '_spgemm.pyi', '_stages.pyi', '_structure.pyi', subdir: package,
+  '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi', subdir: package,
 )
 # Generated stages include these.
-py.install_sources('edge_stages.h', 'vector.h', 'vector_math.h', 'vector_memory.h', subdir: package)
+py.install_sources(
+  'edge_stages.h', 'simd/vector.h', 'simd/vector_math.h', 'simd/vector_memory.h',
+  subdir: package, preserve_path: true,
+)
 
 cython_args = [
   '-3',

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint16_t, uint32_t
 
-cdef extern from "vector.h" nogil:
+cdef extern from "simd/vector.h" nogil:
     ctypedef float real "fm_real"
     ctypedef unsigned int word "fm_word"
     ctypedef struct element "fm_element":
@@ -77,7 +77,7 @@ cdef extern from "vector.h" nogil:
     vec sigmoid_of_minus "fm_sigmoid_of_minus" (vec a)
     vec log2_one_plus "fm_log2_one_plus" (vec a)
 
-cdef extern from "scalar.h" nogil:
+cdef extern from "simd/scalar.h" nogil:
     Py_ssize_t word_in_register "fm_word_in_register" (Py_ssize_t word)
 
 

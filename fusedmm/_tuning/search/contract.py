@@ -79,7 +79,7 @@ class Case:
                 f"#define ON_GPU 0\n#define FM_KERNEL static inline\n{_HOST_HEADERS}"
                 f"#define FM_VECTOR_BYTES {self.target.vector_bytes}\n"
                 f"#define FM_ELEMENT FM_{self.dtype.name.upper()}\n"
-                f"{_flattened(_KERNELS / 'vector.h')}"
+                f"{_flattened(_KERNELS / 'simd/vector.h')}"
             )
         else:
             start = (

@@ -37,7 +37,7 @@ def command() -> list[str]:
 
 @functools.cache
 def _headers() -> bytes:
-    paths = (path for folder in _HEADER_FOLDERS for path in sorted(folder.glob("*.h")))
+    paths = (path for folder in _HEADER_FOLDERS for path in sorted(folder.rglob("*.h")))
     return b"".join(path.read_bytes() for path in paths)
 
 

@@ -1,6 +1,6 @@
 /* What generated stages use besides vector.h. */
 #include "edge_stages.h"
-#include "vector.h"
+#include "simd/vector.h"
 
 #include "stage_math.h"
 
