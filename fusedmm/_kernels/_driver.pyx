@@ -195,6 +195,7 @@ cdef int set_operands(
 cdef int set_extras(Job* job, Job* second, extras, prefetch) except -1:
     job.is_transposed = extras.is_transposed
     job.notes, job.edge_out = rows_of(extras.notes), rows_of(extras.edge_out)
+    job.winners, job.means = rows_of(extras.winners), rows_of(extras.means)
     job.score, job.att = extras.score, rows_of(extras.att).data
     job.scale, job.slope = extras.scale, extras.slope
     job.dropout, job.seed = extras.dropout, extras.seed

@@ -86,7 +86,9 @@ cdef struct Job:
     # For attention and the gradients. Outputs with NULL data are not wanted.
     const Job* second  # more operands, of a width of their own, on the same matrix
     bint is_transposed  # the matrix is the transpose of the forward pass's
-    Rows notes  # reals that the forward pass leaves for each of its rows
+    Rows notes  # of each row's softmax: see softmax.pxi
+    Rows winners  # the id of the edge that won each element of a maximum or minimum
+    Rows means  # of each row's gradients, weighted by its softmax
     Rows edge_out
     Score score
     const char* att  # reals

@@ -57,7 +57,11 @@ def run_generated(
     job.stages, job.second = <const fm_stages*>stages, &job
     job.width, job.heads = max(job.stages.carry_width, 1), max(job.stages.heads, 1)
     job.aop, job.out_is_real = <AOp>job.stages.aop, job.stages.out_is_real
-    job.notes, job.keep_going = rows_of(notes), keep_going
+    job.keep_going = keep_going
+    if job.stages.finds_winners:
+        job.winners = rows_of(notes)
+    else:
+        job.notes = rows_of(notes)
     if inner is not None:
         set_part(&job, inner, structure)
 

@@ -16,7 +16,7 @@ cdef bint run_softmax(const Job* job, const Task* task, char* scratch) noexcept 
 cdef bint run_softmax_gradient(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """values are the weights, and second.values their gradients.
 
-    The first run gives out, each row's mean gradient. With that as the notes, the second gives
+    The first run gives out, each row's mean gradient. With that as the means, the second gives
     edge_out, the gradient of the scores, as elements.
     """
     cdef Frame* frame = start_frame(job, task, scratch)
@@ -25,6 +25,7 @@ cdef bint run_softmax_gradient(const Job* job, const Task* task, char* scratch) 
     cdef vec* gradients = <vec*>frame.tables[1]
     cdef vec* means = <vec*>frame.tables[2]
     cdef Py_ssize_t k, vectors
+    frame.noted = job.means
     while advance(frame):
         vectors = table_vectors(job, block)
         read_table(job, block, weights)

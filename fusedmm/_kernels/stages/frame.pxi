@@ -15,6 +15,7 @@ cdef struct Frame:
     const Task* task
     Py_ssize_t block_edges, prefetch_distance
     bint is_sound
+    Rows noted  # what note_rows reads: a row for each row of the forward pass
     const char* windows[3][WINDOW_ROOM]
     const char* own_rows[MAX_BLOCK_EDGES + MAX_LANES]
     char* carries  # of the open row: one for each side
@@ -57,6 +58,7 @@ cdef Frame* start_frame(const Job* job, const Task* task, char* scratch) noexcep
     cdef int table
     frame.job, frame.task, frame.walker = job, task, job[0]
     frame.walker.y = Rows(NULL, 1)
+    frame.noted = job.notes
     frame.block_edges = frame_edges(job)
     frame.prefetch_distance = 0
     if job.prefetches or job.second.prefetches:
@@ -95,7 +97,7 @@ cdef bint advance(Frame* frame) noexcept nogil:
         if not reads_same_y(job, job.second):
             locate(frame, SECOND, job.second.y)
         if job.is_transposed:
-            locate(frame, NOTES, job.notes)
+            locate(frame, NOTES, frame.noted)
     return step == NEXT_BLOCK
 
 
@@ -122,7 +124,7 @@ cdef inline const char** own_rows(Frame* frame, Rows operand) noexcept nogil:
 cdef inline const char** note_rows(Frame* frame) noexcept nogil:
     if frame.job.is_transposed:
         return neighbours(frame, NOTES)
-    return own_rows(frame, frame.job.notes)
+    return own_rows(frame, frame.noted)
 
 
 cdef void combine_sums(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:

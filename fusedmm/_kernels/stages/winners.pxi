@@ -1,4 +1,4 @@
-# A maximum or minimum that notes which edge won each feature, and its gradient. The notes hold
+# A maximum or minimum that keeps which edge won each feature, and its gradient. The winners are
 # edge ids in words as wide as a real. The first edge wins a tie, and the first NaN beats all.
 
 cdef inline void take_if_better(vec term, vec id, vec* best, vec* winner) noexcept nogil:
@@ -12,7 +12,7 @@ cdef inline void write_winner(
 ) noexcept nogil:
     cdef element* out = <element*>(job.out.data + row * job.out.stride) + tile.start
     write_tile(out, tile, k, finish(job.aop, True, best, edges))
-    store_tile(<real*>(job.notes.data + row * job.notes.stride) + tile.start, tile, k, winner)
+    store_tile(<real*>(job.winners.data + row * job.winners.stride) + tile.start, tile, k, winner)
 
 
 cdef inline void find_winners(
@@ -64,7 +64,7 @@ cdef inline void list_ids(const Job* job, Block* block) noexcept nogil:
 
 
 cdef bint run_winners(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """out[i] = the extreme over row i of weight * y, and notes[i] = where it is."""
+    """out[i] = the extreme over row i of weight * y, and winners[i] = where it is."""
     cdef Frame* frame = start_frame(job, task, scratch)
     cdef Block* block = &frame.block
     start_weights(job, task, block)
@@ -121,6 +121,7 @@ cdef bint run_winners_gradient(const Job* job, const Task* task, char* scratch) 
     """
     cdef Frame* frame = start_frame(job, task, scratch)
     cdef Block* block = &frame.block
+    frame.noted = job.winners
     start_weights(job, task, block)
     while advance(frame):
         turn_to(frame, FIRST, True).note_rows = note_rows(frame)
