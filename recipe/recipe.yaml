@@ -53,7 +53,7 @@ tests:
       pip_check: true
   - script:
       - fusedmm demo
-      - pytest -q tests/kernels/test_reference.py tests/test_threads.py tests/test_plan.py tests/test_command.py
+      - pytest -q tests/kernels/test_reference.py tests/core/test_threads.py tests/api/test_plan.py tests/cli/test_command.py
     files:
       source:
         - tests/

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +17,8 @@ import fusedmm as fm
 from fusedmm._api.plan import plan_on, state_of
 from fusedmm._planning.choosing import Choices
 
+ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored"
 BFLOAT16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float64, np.float16, BFLOAT16]
 REDUCTIONS = list(reference.AOPS)

@@ -18,7 +18,7 @@ import fusedmm as fm
 from fusedmm import _cli
 
 MODULES = {"fusedmm": "numpy", "fusedmm.torch": "torch", "fusedmm.pyg": "torch_geometric"}
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parent / "stored"  # not from support, which a release may not fit
 RELEASES = [json.loads(path.read_bytes()) for path in sorted(STORED.glob("interface-*.json"))]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release["commit"])
 

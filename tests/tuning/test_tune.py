@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_close, chosen, features, printed_by
+from support import STORED, assert_close, chosen, features, printed_by
 
 import fusedmm as fm
 from fusedmm import _cli
@@ -166,7 +166,7 @@ def test_a_pickle_opens_under_another_instruction_set(clock, tmp_path):
 
 
 def test_stored_tuning_opens(monkeypatch, cache):
-    stored = Path(__file__).parent.parent / "stored"
+    stored = STORED
     monkeypatch.setattr(model, "hardware", lambda: "a test")
     assert choice(pickle.loads((stored / "plan-v2-tuned.pickle").read_bytes())) == SLICES
     cache.mkdir(0o700)

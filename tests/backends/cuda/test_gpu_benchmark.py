@@ -3,10 +3,10 @@
 import importlib
 import json
 import types
-from pathlib import Path
 
 import pytest
 from gpu_support import cupy, needs_shim
+from support import ROOT
 
 from fusedmm._backends.cuda import candidates
 from fusedmm._bench.inputs import power_law_graph
@@ -16,7 +16,7 @@ from fusedmm._planning.strategies import Mapping
 @needs_shim
 def test_every_case_runs_and_agrees_with_its_peer(device, monkeypatch, tmp_path):
     pytest.importorskip("torch_geometric")
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     monkeypatch.delenv("FUSEDMM_DATA", raising=False)
     benchmark = importlib.import_module("on_gpu")
     small = {"power law": lambda: power_law_graph(20, 40, 0.5)}

@@ -2,14 +2,13 @@
 
 import pickle
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
 from agents import Scripted, edited, fix_gains
-from support import assert_close, assert_same_bits, features, matrix, printed_by
+from support import STORED, assert_close, assert_same_bits, features, matrix, printed_by
 
 import fusedmm as fm
 from fusedmm._backends.cpu import written
@@ -17,7 +16,6 @@ from fusedmm._planning import model
 from fusedmm._tuning.search import loop
 
 A, X = matrix([3, 0, 40, 1] * 150 + [5], 90).tocsc(), features(90, 5)
-STORED = Path(__file__).parent.parent / "stored"
 
 
 def search(fn, *operands, **options):

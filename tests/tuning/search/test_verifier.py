@@ -2,13 +2,12 @@
 
 import itertools
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
-from support import assert_close, awkward_matrix, matrix, operands
+from support import ROOT, assert_close, awkward_matrix, matrix, operands
 
 import fusedmm as fm
 from fusedmm._api.plan import plan_on
@@ -131,6 +130,6 @@ def test_the_budget_ends_a_child(tmp_path):
 )
 def test_the_worked_examples_are_correct(name, width, dtype, real_graphs, tmp_path):
     B = sp.load_npz(real_graphs / f"{name.partition('_')[0]}.npz")
-    code = (Path(__file__).parents[2] / "examples" / "kernels" / f"{name}.c").read_text("utf-8")
+    code = (ROOT / "examples" / "kernels" / f"{name}.c").read_text("utf-8")
     case = case_for(B, SPMM_PATTERNS["sum"], width, dtype)
     assert Verifier(case, tmp_path, time.perf_counter() + 600)(code).fault == ""

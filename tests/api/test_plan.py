@@ -1,14 +1,13 @@
 import copy
 import pickle
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
 import scipy.sparse.linalg as linalg
-from support import assert_close, assert_same_bits, features, operands, small_matrix
+from support import STORED, assert_close, assert_same_bits, features, operands, small_matrix
 
 import fusedmm as fm
 
@@ -142,13 +141,13 @@ def test_pickling_keeps_the_edge_order(A, clone):
 
 
 def test_a_plan_pickled_in_format_1_opens():
-    P = pickle.loads((Path(__file__).parent / "stored" / "plan-v1.pickle").read_bytes())
+    P = pickle.loads((STORED / "plan-v1.pickle").read_bytes())
     np.testing.assert_equal(reference.edges(P.tocoo()), ([1, 0, 1, 1], [2, 1, 0, 2], [1, 2, 0, 4]))
     assert_same_bits(P @ np.float32([1, 10, 100]), np.float32([20, 500]))
 
 
 def test_a_plan_pickled_in_format_2_opens_with_its_schedule():
-    P = pickle.loads((Path(__file__).parent / "stored" / "plan-v2.pickle").read_bytes())
+    P = pickle.loads((STORED / "plan-v2.pickle").read_bytes())
     np.testing.assert_equal(reference.edges(P.tocoo()), ([1, 0, 1, 1], [2, 1, 0, 2], [1, 2, 0, 4]))
     assert P._state.choices.schedule == fm.Schedule(feature_tile=16, column_block=2)
     assert P.T._state.choices.schedule == P._state.choices.schedule
