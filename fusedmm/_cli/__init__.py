@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 import scipy
+import threadpoolctl
 
 from fusedmm import __version__, _kernels
 from fusedmm._bench import report
@@ -35,6 +36,10 @@ def _info() -> None:
     print(f"fusedmm          {__version__}")
     print(f"instruction set  {_kernels.instruction_set} (this CPU runs {supported})")
     print(f"threads          {_threads_line()}")
+    for pool in threadpoolctl.threadpool_info():
+        print(
+            f"thread pool      {pool['prefix']} ({pool['user_api']}), limit {pool['num_threads']}"
+        )
     print(
         f"platform         {platform.machine()}, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, SciPy {scipy.__version__}"
@@ -42,6 +47,11 @@ def _info() -> None:
 
 
 def _bench(given: argparse.Namespace) -> None:
+    with threadpoolctl.threadpool_limits(given.threads):
+        _compare(given)
+
+
+def _compare(given: argparse.Namespace) -> None:
     path = given.file
     if path is None:
         name, matrix = "a generated power-law graph", power_law_graph(20_000, 150_000, skew=0.6)
@@ -49,11 +59,11 @@ def _bench(given: argparse.Namespace) -> None:
         name, matrix = str(path), read(path, given, is_graph=False)[0]
     if matrix.nnz == 0:
         raise ValueError(f"{name} has no entries, so there is nothing to time")
+    peers = installed_peers()  # first, as they bring thread pools of their own
     _info()
     rows, columns = matrix.shape
     print(f"matrix           {name}: {rows:,} x {columns:,}, {matrix.nnz:,} edges")
     print("inputs           float32, with random edge values and features\n")
-    peers = installed_peers()
     for line in report.table_lines(matrix, given.width or [32, 128], peers):
         print(line, flush=True)
     print(f"\n{report.LEGEND}")
@@ -75,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     info.set_defaults(run=lambda _: _info())
 
     demo = commands.add_parser("demo", help="time the kernels on a generated graph")
-    demo.set_defaults(run=_bench, file=None, width=[64])
+    demo.set_defaults(run=_bench, file=None, width=[64], threads=None)
 
     bench = commands.add_parser("bench", help="time the kernels beside the installed peers")
     bench.add_argument(
@@ -91,6 +101,12 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         metavar="D",
         help="features per vertex; may be repeated (default: 32 and 128)",
+    )
+    bench.add_argument(
+        "--threads",
+        type=positive_integer,
+        metavar="N",
+        help="the limit for every thread pool, the peers' too (default: each one's own)",
     )
     add_reading_options(bench)
     bench.set_defaults(run=_bench)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from support import printed_by, python, small_matrix
+import threadpoolctl
+from support import needs_openmp, printed_by, python, small_matrix
 
 import fusedmm as fm
 from fusedmm import _cli, _kernels
@@ -67,6 +68,16 @@ def test_an_unknown_instruction_set():
 def test_importing_needs_no_optional_package():
     code = "import sys, fusedmm; print({'torch', 'ml_dtypes', 'pandas', 'tqdm'} & set(sys.modules))"
     assert printed_by(code) == "set()"
+
+
+@needs_openmp
+def test_bench_sets_and_shows_the_thread_pools(quick, capsys):
+    before = threadpoolctl.threadpool_info()
+    assert _cli.main(["bench", "--width", "4", "--threads", "1"]) == 0
+    pools = re.findall(r"thread pool +\S+ \((\w+)\), limit (\d+)", capsys.readouterr().out)
+    assert ("openmp", "1") in pools
+    assert {limit for _, limit in pools} == {"1"}
+    assert threadpoolctl.threadpool_info() == before
 
 
 def test_demo(quick, capsys):
