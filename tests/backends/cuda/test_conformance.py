@@ -120,3 +120,44 @@ def test_refusals(way, call, message):
     name, operands, options = call
     with pytest.raises(ValueError, match=message):
         way(name, A, *operands, **options)
+
+
+SMALL, VECTOR = sp.csr_array([[1, 2], [0, 3]]), np.array([1.0, 10.0])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.uint64, np.float16])
+def test_values_of_any_real_dtype(way, dtype):
+    values = np.array([1, 2, 3]).astype(dtype)
+    wanted = [11, 10] if dtype is bool else [21, 30]
+    assert way("spmm", SMALL, VECTOR, values=values).tolist() == wanted
+    assert (
+        way("aggregate", SMALL, np.multiply, fm.cols(VECTOR), fm.edges(values)).tolist() == wanted
+    )
+    if dtype is not np.float16:  # which SciPy does not store
+        assert way("spmm", SMALL.astype(dtype), VECTOR).tolist() == wanted
+
+
+def test_unsigned_values_past_the_signed_range(way):
+    values = np.array([2**63, 0, 2**63], np.uint64)
+    assert way("spmm", SMALL, VECTOR, values=values).tolist() == [2.0**63, 10 * 2.0**63]
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.longdouble])
+def test_values_that_are_not_read_may_have_any_dtype(way, dtype):
+    column = VECTOR[:, None]
+    for B in (SMALL.astype(dtype), fm.plan(SMALL.astype(dtype))):
+        assert way("spmm", B, VECTOR, weighted=False).tolist() == [11, 10]
+        assert way("spmm", B, VECTOR, values=np.array([1.0, 2, 3])).tolist() == [21, 30]
+        assert way("edge_dot", B, column, column).tolist() == [1, 10, 100]
+        assert way("aggregate", B, np.positive, fm.cols(VECTOR)).tolist() == [11, 10]
+        with pytest.raises(TypeError, match="A has dtype"):
+            way("spmm", B, VECTOR, reduce="max")
+
+
+@pytest.mark.parametrize(("vop", "wide"), [("row", 1), ("col", 0)])
+def test_features_that_are_not_read_do_not_widen_the_result(way, vop, wide):
+    stages, given = (vop, "sqnorm", "student_t", "mul_vec", "sum"), [x, y]
+    given[wide] = given[wide].astype(np.float64)
+    found = way("fusedmm", A, *given, fm.Pattern(*stages))
+    assert found.dtype == np.float32
+    assert_close(found, reference.fusedmm(A, x, y, stages))
