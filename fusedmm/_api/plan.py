@@ -149,7 +149,7 @@ class Plan(Snapshot, LinearOperator):
         return report.explanation(self._state)
 
     def __matmul__(self, other: Any) -> Any:
-        if (product := self._state.repeats(other, default_threads)) is not None:
+        if (product := self._state.products(other, default_threads)) is not None:
             return product
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
@@ -168,7 +168,7 @@ class Plan(Snapshot, LinearOperator):
     def matvec(self, x: Any) -> Any:
         """``P @ x`` for `x` of shape (n,) or (n, 1). The solvers call this."""
         is_vector = type(x) is np.ndarray and x.ndim == 1
-        product = self._state.repeats(x, default_threads) if is_vector else None
+        product = self._state.products(x, default_threads) if is_vector else None
         return super().matvec(x) if product is None else product
 
     def _matvec(self, x: Array) -> Array:

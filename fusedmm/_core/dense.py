@@ -41,7 +41,7 @@ _AXES = {1: "({},)", 2: "({}, d)", 3: "({}, h, d)"}
 
 def as_features(given: object, name: str, A: Sparse, axis: int, ndims: tuple[int, ...]) -> Array:
     """An operand with a row for each of A's rows (axis 0) or columns (axis 1)."""
-    array = as_dense(given, name)
+    array = given if type(given) is np.ndarray else as_dense(given, name)
     if array.ndim not in ndims or array.shape[0] != A.shape[axis]:
         expected = " or ".join(_AXES[ndim].format(A.shape[axis]) for ndim in ndims)
         raise ValueError(f"{name} has shape {array.shape}; expected {expected}, as A is {A.shape}")

@@ -15,7 +15,20 @@ from fusedmm._planning.state import PlanState, state_in
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
 
 
+def _repeated(op: Operation, A: PlanState, operands: Sequence[Any], limit: Limit) -> Array | None:
+    """The result, if the plan has done the same on operands of these forms: see shortcuts.pxi."""
+    key = op.repeat_key()
+    if key is None or (len(operands) > op.features and operands[-1] is not None):  # other values
+        return None
+    return A.repeats[key](
+        operands[op.features - 1], limit, operands[0] if op.features > 1 else None
+    )
+
+
 def execute(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any = None) -> Any:
+    state = state_in(A) if out is None else None
+    if state and (found := _repeated(op, state, operands, limit)) is not None:
+        return found
     backend = backend_for((A, *operands, out), limit)
     with backend.working():
         job = op.bind(backend, A, operands)
@@ -27,7 +40,7 @@ def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
     if type(A) in _CSR_TYPES:
         return driver.csr_product(A, X, kernels_for, limit)
     state = state_in(A)
-    return None if state is None else state.repeats(X, limit)
+    return None if state is None else state.products(X, limit)
 
 
 def forward(
@@ -35,6 +48,10 @@ def forward(
 ) -> tuple[Any, Any]:
     """`execute` by PyTorch's rules. It returns the result, and the residual or None."""
     backend = backend_for(tensors, limit, Policy.TORCH)
+    if backend.device.gpu is None and not keeps_residual:
+        tensors = [t if t is None else backend.dense(t, "an operand") for t in tensors]
+        if (found := _repeated(op, A, tensors, limit)) is not None:
+            return backend.handed(found), None
     with backend.working():
         job = op.bind(backend, A, tensors)
         out, residual = backend.empty(job.shape, job.element), None

@@ -255,7 +255,7 @@ def run(
 
     With `inner`, the structure is a part of a layout, and that is the kernel for PLACED to run.
     `prefetch` is a distance of at most 128 edges; 0 is off, and None decides by the matrix.
-    `repeats` is to remember the job, which must be all of a plan's product with y.
+    `repeats` is to remember the job, which must be all of a call on a plan.
     """
     cdef Job job, second
     memset(&job, 0, sizeof(job))
@@ -270,7 +270,7 @@ def run(
     if repeats is not None:
         part = None if inner is None else structure
         owners = part, structure.indptr, structure.indices, structure.edge_ids, values
-        repeats.note(kernel, &job, least_task_cost, y, owners)
+        repeats.note(kernel, &job, least_task_cost, x, y, out, owners)
     second_y = None if extras is None else extras.y
     return run_aligned(kernel, &job, y, least_task_cost, thread_limit, indices_copy, second_y)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 from fusedmm._core.aliases import DType
@@ -90,6 +90,10 @@ class Operation:
             return promoted
         element: DType = next(dtype for dtype in dtypes if dtype is not None)
         return element
+
+    def repeat_key(self) -> Hashable:
+        """If not None, a plan may remember the kernel's job under this, and skip the checks."""
+        return None
 
     def reads(self, name: str) -> bool:
         return True

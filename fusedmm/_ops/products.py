@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 from fusedmm._core.aliases import DType
@@ -18,9 +18,18 @@ from .walk import Walk
 class Aggregation(Operation):
     """Reduces a pattern's messages by row. The last operand is the edges' values."""
 
+    weighted: bool
+
     @property
     def stages(self) -> Pattern:
         raise NotImplementedError
+
+    def repeat_key(self) -> Hashable:
+        return (
+            (self.features, self.stages.names, self.weighted)
+            if type(self.weighted) is bool
+            else None
+        )
 
 
 def _times(y: Any, weight: Any) -> Any:
@@ -95,6 +104,9 @@ class SpMM(Aggregation):
 class SpMV(SpMM):
     name, names, ndims = "spmv", ("x", "values"), (1,)
 
+    def repeat_key(self) -> Hashable:
+        return self.name  # its own, as it takes fewer shapes
+
 
 def dot(x: Any, y: Any, weight: Any = None) -> Any:
     return _times((x * y).sum(-1), weight)
@@ -103,6 +115,9 @@ def dot(x: Any, y: Any, weight: Any = None) -> Any:
 @dataclasses.dataclass
 class EdgeDot(Operation):
     name, names, features, is_per_edge = "edge_dot", ("X", "Y"), 2, True
+
+    def repeat_key(self) -> Hashable:
+        return self.name
 
     def checked(self, A: Any, X: Any, Y: Any) -> Sequence[Any]:
         x, y = as_features(X, "X", A, 0, (2, 3)), as_features(Y, "Y", A, 1, (2, 3))

@@ -17,6 +17,7 @@ from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._kernels import copied, driver
+from fusedmm._ops.products import SpMM
 
 from .choosing import Choices, Device, choose
 from .features import structure_digest
@@ -68,7 +69,8 @@ class PlanState(Sparse):
         self.chosen: Final[dict[tuple[int | None, Work, Schedule | None], Choice]] = {}
         self.problems: Final[dict[Problem, Sparse | None]] = {}  # that a scout met, each with its B
         self.seconds: Final = collections.defaultdict[Work, float](float)  # to choose and to build
-        self.repeats: Final = driver.Repeats()
+        self.repeats: Final = collections.defaultdict[Hashable, driver.Repeats](driver.Repeats)
+        self.products: Final = self.repeats[SpMM().repeat_key()]
         self._copies = {} if copies is None else copies
         self._kept: dict[Hashable, Any] = {}
         self._number = secrets.randbits(63)  # so that one from another process finds nothing

@@ -41,7 +41,10 @@ def _call(op: Operation, handle: Tensor, length: int, *operands: Any) -> Tensor:
                 raise TypeError(
                     f"{name} has dtype {given.dtype}; expected real numbers of 16 to 64 bits"
                 )
-    cast = [t.to(dtype) if k < op.features and is_read[k] else t for k, t in enumerate(operands)]
+    cast = [
+        t.to(dtype) if k < op.features and is_read[k] and t.dtype != dtype else t
+        for k, t in enumerate(operands)
+    ]
     return apply(op, handle, length, *cast)
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_same_bits, awkward_matrix, features, matrix
+from support import assert_same_bits, awkward_matrix, features, forced, matrix
 
 import fusedmm as fm
 from fusedmm._dispatch import by_shortcut
+from fusedmm._planning.strategies import PLAIN, Strategy
 
 
 def the_long_way(A, X):
@@ -37,6 +38,50 @@ def test_other_operands_take_the_long_way(kind):
         assert_same_bits(fm.spmm(A, other), the_long_way(A, np.asarray(other)))
     with pytest.raises(ValueError, match=r"X has shape \(39, 6\)"):
         fm.spmm(A, X[1:])
+
+
+REPEATED = {
+    "max": lambda P, X, Y, **k: fm.spmm(P, Y, reduce="max", **k),
+    "unweighted": lambda P, X, Y, **k: fm.spmm(P, Y, weighted=False, **k),
+    "spmv": lambda P, X, Y, **k: fm.spmv(P, Y[:, 0].copy(), **k),
+    "gcn": lambda P, X, Y, **k: fm.fusedmm(P, X, Y, "gcn", **k),
+    "sigmoid": lambda P, X, Y, **k: fm.fusedmm(P, X, Y, "sigmoid", **k),
+    "unweighted fr": lambda P, X, Y, **k: fm.fusedmm(P, X, Y, "fr", weighted=False, **k),
+    "edge_dot": fm.edge_dot,
+}
+
+
+@pytest.mark.parametrize("strategy", [PLAIN, Strategy(reorders=True), Strategy(70)], ids=str)
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_a_plan_repeats_each_call_on_new_operands(layout, strategy):
+    A = matrix([0, 3, 9, 700] * 50, 200).asformat(layout)
+    P, forms = (
+        forced(A, strategy),
+        [(5, "f4", "f4"), (1, "f4", "f4"), (5, "f8", "f4"), (5, "f8", "f8")],
+    )
+    for seed, (width, *dtypes) in enumerate(forms * 2):
+        X, Y = (features(200, width, dtype=d, seed=seed + k) for k, d in enumerate(dtypes))
+        for call in REPEATED.values():
+            found = call(P, X, Y)
+            assert_same_bits(found, call(forced(A, strategy), X, Y, out=np.empty_like(found)))
+
+
+@pytest.mark.parametrize("name", ["gcn", "sigmoid", "edge_dot"])
+def test_a_repeated_call_is_still_checked(name):
+    P, X, Y = fm.plan(matrix([3, 0, 9], 4)), features(3, 2), features(4, 2)
+    REPEATED[name](P, X, Y), fm.fusedmm(P, None, Y, "gcn"), fm.spmm(P, Y[:, 0].copy())
+    for bad in ((X[1:], Y), (X, Y[1:]), (features(3, 3), Y), (X, Y[:, 0].copy())):
+        with pytest.raises(ValueError, match="has shape"):
+            REPEATED[name](P, *bad)
+    with pytest.raises(ValueError, match="x has shape"):
+        fm.spmv(P, Y)
+    with pytest.raises(TypeError, match="weighted is of type"):
+        fm.spmm(P, Y, weighted=1.0)
+
+
+def test_the_stored_values_passed_as_values_count_as_any_others():
+    A = sp.csr_array([[1, 2], [0, 3]])
+    assert fm.spmm(A, [1, 10], values=A.data).dtype == np.float64
 
 
 def test_matvec_keeps_linear_operators_rules():

@@ -47,6 +47,8 @@ class Cpu(Backend):
         )
 
     def dense(self, given: Any, name: str) -> Array:
+        if type(given) is np.ndarray and given.dtype.char in "fd":
+            return given
         if self.policy is Policy.TORCH and library_of(given) == "torch":
             return shared_array(given, name)
         return as_dense(given, name)

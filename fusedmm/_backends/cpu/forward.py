@@ -33,13 +33,14 @@ _PRODUCT = SPMM_PATTERNS["sum"].codes
 
 def rows(
     A: Sparse, pattern: Pattern, X: Array | None, Y: Array | None, values: Array | None, out: Array,
-    limit: Limit,
+    limit: Limit, repeats: driver.Repeats | None = None,
 ) -> None:  # fmt: skip
     """``out[i]`` is the pattern's aggregate of row i. An operand that no stage reads is None."""
     element, heads = out.dtype, heads_of(values)
     y = plain_rows(Y, element)
     x = y if X is Y else plain_rows(X, element)
     launch = Launch("ROWS", element, x, y, readable(values), out, heads, pattern)
+    launch.repeats = None if y is None else repeats
     is_sum = heads == 1 and pattern.codes == _PRODUCT
     if is_sum and y is not None and y.size == len(y) < 2**31 and y.itemsize > 2:
         launch.kernel, launch.y = "VECTOR", np.ascontiguousarray(y)
@@ -52,31 +53,27 @@ def rows(
 def _rows_of_plan(A: PlanState, launch: Launch, is_own: bool, is_sum: bool, limit: Limit) -> None:
     """By a written kernel, else by the chosen layout, else by the plain kernel."""
     x, y, element, pattern = launch.x, launch.y, launch.element, launch.pattern
-    needs_no_ids, repeats = is_own or launch.values is None, None
+    needs_no_ids = is_own or launch.values is None
     if y is not None:
         width, dtype = y.size // len(y), name_of(element)
-        if A.may_be_written and needs_no_ids and element.itemsize > 2:
-            if written := A.written_for(CPU, Problem(pattern, width, dtype, is_own)):
-                written.fill(y if x is None else x, y, launch.out, limit)
-                return
-        # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
-        elif is_sum and is_own and result_dtype((element,), A.data.dtype) == element:
-            repeats = A.repeats if element.itemsize > 2 else None
+        is_covered = A.may_be_written and needs_no_ids and element.itemsize > 2
+        if is_covered and (written := A.written_for(CPU, Problem(pattern, width, dtype, is_own))):
+            written.fill(y if x is None else x, y, launch.out, limit)
+            return
         is_vector = launch.kernel == "VECTOR"
         is_featurewise = pattern.rop is ROp.NONE and launch.heads == 1
         family = family_of(is_featurewise, pattern.aop is AOp.MAX or pattern.aop is AOp.MIN)
         work = Work("vector" if is_vector else family, width, dtype, is_sum and is_own)
         if layout := A.layout_for(CPU, work, limit):
-            is_one_job = not (layout.strategy.column_block or layout.strategy.feature_tile)
             for piece, part in launch.pieces(layout):
                 if is_own:
                     part, piece.values = A.values_for(part, work, limit)
-                piece.run_part(part, layout, limit, repeats if is_one_job else None)
+                piece.run_part(part, layout, limit)
             return
     matrix = A.by_row(limit) if needs_no_ids else A
     if is_own and matrix is not A:
         launch.values = readable(matrix.data)
-    launch.run(matrix, limit, repeats)
+    launch.run(matrix, limit)
 
 
 def _layout(
@@ -90,7 +87,7 @@ def _layout(
 
 def dots(
     A: Sparse, X: Array, Y: Array, values: Array | None, element: DType, out: Array, limit: Limit,
-    indices_copy: Array | None = None,
+    indices_copy: Array | None = None, repeats: driver.Repeats | None = None,
 ) -> None:  # fmt: skip
     """``out[e]`` is each head's dot product of edge e's ends, times its value."""
     y = plain_rows(Y, element)
@@ -102,7 +99,7 @@ def dots(
         if indices_copy is not None:
             indices_copy[...] = A.indices
     else:
-        launch.indices_copy = indices_copy
+        launch.indices_copy, launch.repeats = indices_copy, repeats
         launch.run(A, limit)
 
 
@@ -177,12 +174,26 @@ def _softmax_gradient(job: Job, out: Array, _: None, limit: Limit) -> None:
     launch.run(job.A, limit)
 
 
+def _repeats(job: Job, values: Array | None) -> driver.Repeats | None:
+    """Where a plan remembers this call, if NumPy operands of these forms would ask the same."""
+    A, element = job.A, job.element
+    if not isinstance(A, PlanState) or A.may_be_written or element.itemsize == 2:
+        return None
+    # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
+    if values is not None and not (
+        values is A.data and result_dtype((element,), values.dtype) == element
+    ):
+        return None
+    key = job.op.repeat_key()
+    return None if key is None else A.repeats[key]
+
+
 def _spmm(job: Job, out: Array, won: Array | None, limit: Limit) -> None:
     A, pattern, (X, values) = job.A, cast(SpMM, job.op).stages, job.operands
     if won is not None:
         winners(A, pattern, X, values, out, won, limit)
     elif has_kernel(job.element):
-        rows(A, pattern, None, X, values, out, limit)
+        rows(A, pattern, None, X, values, out, limit, _repeats(job, values))
     else:  # integers and complex numbers
         A.check()
         flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
@@ -191,12 +202,12 @@ def _spmm(job: Job, out: Array, won: Array | None, limit: Limit) -> None:
 
 def _fusedmm(job: Job, out: Array, _: None, limit: Limit) -> None:
     X, Y, values = job.operands
-    rows(job.A, cast(FusedMM, job.op).pattern, X, Y, values, out, limit)
+    rows(job.A, cast(FusedMM, job.op).pattern, X, Y, values, out, limit, _repeats(job, values))
 
 
 def _edge_dot(job: Job, out: Array, _: None, limit: Limit) -> None:
     X, Y = job.operands
-    dots(job.A, X, Y, None, job.element, out, limit)
+    dots(job.A, X, Y, None, job.element, out, limit, None, _repeats(job, None))
 
 
 def sddmm(job: Job, limit: Limit) -> Sampled:

@@ -60,6 +60,7 @@ class Launch:
     pattern: Pattern = DOT
     extras: Extras | None = None
     indices_copy: Array | None = None
+    repeats: driver.Repeats | None = None  # is to remember the job
 
     def is_idle(self, A: Sparse) -> bool:
         """The kernels need an edge, a head, and a feature to gather."""
@@ -67,7 +68,7 @@ class Launch:
         gathered = self.x if gathered is None else gathered
         return A.nnz == 0 or self.heads == 0 or (gathered is not None and gathered.size == 0)
 
-    def run(self, A: Sparse, limit: Limit, repeats: driver.Repeats | None = None) -> None:
+    def run(self, A: Sparse, limit: Limit) -> None:
         if self.is_idle(A):
             A.check()
             extras = self.extras
@@ -78,7 +79,7 @@ class Launch:
                     result[...] = 0
             if self.indices_copy is not None:
                 self.indices_copy[...] = A.indices
-        elif not self._call_driver(A, limit, None, repeats):
+        elif not self._call_driver(A, limit, None):
             A.check()
             raise changed_meanwhile()
 
@@ -86,6 +87,7 @@ class Launch:
         """The launches that together do this one, in order."""
         assert self.y is not None
         extras, tile = self.extras, layout.strategy.feature_tile
+        repeats = None if tile or layout.strategy.column_block else self.repeats
         for first in range(0, self.y.size // len(self.y), tile) if tile else (0,):
             x, out = self.x, self.out
             y: Array | None = self.y
@@ -97,17 +99,16 @@ class Launch:
                 if extras is not None and extras.y is not None:
                     more = dataclasses.replace(extras, y=extras.y[part.columns])
                 operands = x, y[part.columns], self.values, out, self.heads, self.pattern, more
-                yield Launch(part.kernel or self.kernel, self.element, *operands), part
+                yield (
+                    Launch(part.kernel or self.kernel, self.element, *operands, None, repeats),
+                    part,
+                )
 
-    def run_part(
-        self, part: Part, layout: Layout, limit: Limit, repeats: driver.Repeats | None = None
-    ) -> None:
-        is_sound = self._call_driver(part, limit, layout.strategy.prefetch, repeats)
+    def run_part(self, part: Part, layout: Layout, limit: Limit) -> None:
+        is_sound = self._call_driver(part, limit, layout.strategy.prefetch)
         assert is_sound, "a plan's structure has been checked"
 
-    def _call_driver(
-        self, A: Sparse | Part, limit: Limit, prefetch: int | None, repeats: driver.Repeats | None
-    ) -> bool:
+    def _call_driver(self, A: Sparse | Part, limit: Limit, prefetch: int | None) -> bool:
         kernels = kernels_for(self.element)
         kernel, inner = getattr(kernels, self.kernel), None
         if type(A) is Part:
@@ -116,5 +117,5 @@ class Launch:
         return driver.run(
             kernel, A, self.pattern.codes, self.x, self.y, self.values, self.out, self.heads, limit,
             self.indices_copy, self.extras, inner, 0 if least_cost else prefetch, least_cost,
-            repeats,
+            self.repeats,
         )  # fmt: skip

@@ -1,11 +1,13 @@
-# Short ways to A @ X, for the small products on which Python's checks would take most of the time.
-# They take only operands that need no conversion, and run the job that `run` would. For anything
-# else, and for a broken matrix, they return None, and the long way gives the result or the error.
+# Short ways for small calls, on which Python's checks would take most of the time. They take only
+# operands that need no conversion, and run the job that `run` would. For anything else, and for a
+# broken matrix, they return None, and the long way gives the result or the error.
 
 cdef struct Repeat:
     Job job
     int64_t least_task_cost
-    int dtype, ndim
+    int dtype, ndim, out_ndim
+    cnp.npy_intp out_rows
+    bint reads_x
 
 
 cdef inline bint is_plain(given, int ndim) noexcept:
@@ -19,14 +21,15 @@ cdef inline bint are_plain_indices(given) noexcept:
     return is_plain(given, 1) and cnp.PyArray_ISSIGNED(given) and cnp.PyArray_ITEMSIZE(given) >= 4
 
 
-cdef object multiply(kernel, Job* job, int64_t least_task_cost, cnp.ndarray x, thread_limit):
-    cdef cnp.npy_intp[2] shape = [job.part.rows or job.matrix.rows, job.width]
+cdef object multiply(kernel, Repeat* call, cnp.ndarray x, cnp.ndarray y, thread_limit):
+    cdef Job* job = &call.job
+    cdef cnp.npy_intp[2] shape = [call.out_rows, job.width]
     # A vector that owns its memory is one that NumPy may reuse as a temporary.
-    cdef cnp.ndarray out = new_array(x.ndim, shape, x.descr, x.ndim > 1)
-    job.x = Rows(cnp.PyArray_BYTES(x), 0)
-    job.y = Rows(job.x.data, job.width * cnp.PyArray_ITEMSIZE(x))
-    job.out = Rows(cnp.PyArray_BYTES(out), job.y.stride)
-    return out if run_aligned(kernel, job, x, least_task_cost, thread_limit, None) else None
+    cdef cnp.ndarray out = new_array(call.out_ndim, shape, y.descr, call.out_ndim > 1)
+    job.y = Rows(cnp.PyArray_BYTES(y), job.width * cnp.PyArray_ITEMSIZE(y))
+    job.x = Rows(job.y.data, 0) if x is None else Rows(cnp.PyArray_BYTES(x), job.y.stride)
+    job.out = Rows(cnp.PyArray_BYTES(out), job.y.stride if out.ndim > 1 else out.itemsize)
+    return out if run_aligned(kernel, job, y, call.least_task_cost, thread_limit, None) else None
 
 
 def csr_product(A, given, kernels_for, thread_limit):
@@ -38,10 +41,11 @@ def csr_product(A, given, kernels_for, thread_limit):
     ):
         return None
     cdef cnp.ndarray x = given
-    cdef Job job
+    cdef Repeat call
+    cdef Job* job = &call.job
     cdef Matrix* matrix = &job.matrix
     cdef int dtype = cnp.PyArray_TYPE(x)
-    memset(&job, 0, sizeof(job))
+    memset(&call, 0, sizeof(call))
     matrix.rows, matrix.columns = shape
     matrix.edges = len(data)
     matrix.indptr, matrix.indices = indices_of(indptr), indices_of(indices)
@@ -54,46 +58,64 @@ def csr_product(A, given, kernels_for, thread_limit):
         return None
     job.heads, job.out_is_real, job.vop = 1, True, V_COL
     job.width, job.values = row_width(x), values_of(data)
+    call.out_ndim, call.out_rows = x.ndim, matrix.rows
     kernels = kernels_for(x.descr)
     if job.width == 1:
-        return multiply(kernels.VECTOR, &job, VECTOR_TASK_COST, x, thread_limit)
+        call.least_task_cost = VECTOR_TASK_COST
+        return multiply(kernels.VECTOR, &call, None, x, thread_limit)
     job.y = rows_of(x)
-    decide_prefetching(&job, job.width * cnp.PyArray_ITEMSIZE(x))
-    return multiply(kernels.ROWS, &job, 0, x, thread_limit)
+    decide_prefetching(job, job.width * cnp.PyArray_ITEMSIZE(x))
+    return multiply(kernels.ROWS, &call, None, x, thread_limit)
 
 
 cdef class Repeats:
-    """The products with its own values that a plan has done, each as one job."""
+    """The calls of one operation that a plan has done as one job, with its own values or none."""
 
     cdef list known  # each Repeat's bytes, its kernel, and what keeps its arrays alive
 
     def __init__(self):
         self.known = []
 
-    cdef tuple find(self, cnp.ndarray x):
+    cdef tuple find(self, x, given):
+        if not (is_plain(given, 1) or is_plain(given, 2)):
+            return None
+        cdef cnp.ndarray y = given
         cdef const Repeat* repeat
         cdef tuple entry
         for entry in self.known:
             repeat = <const Repeat*><const char*><bytes>entry[0]
             if (
-                repeat.dtype == cnp.PyArray_TYPE(x) and repeat.ndim == x.ndim
-                and repeat.job.width == row_width(x) and repeat.job.matrix.columns == x.shape[0]
+                repeat.dtype == cnp.PyArray_TYPE(y) and repeat.ndim == y.ndim
+                and repeat.job.width == row_width(y) and repeat.job.matrix.columns == y.shape[0]
             ):
-                return entry
+                return entry if (fits(x, repeat) if repeat.reads_x else x is None) else None
         return None
 
     cdef int note(
-        self, kernel, const Job* job, int64_t least_task_cost, cnp.ndarray x, owners
+        self, kernel, const Job* job, int64_t least_task_cost, x, cnp.ndarray y, cnp.ndarray out,
+        owners,
     ) except -1:
-        cdef Repeat repeat = Repeat(job[0], least_task_cost, cnp.PyArray_TYPE(x), x.ndim)
-        if (is_plain(x, 1) or is_plain(x, 2)) and self.find(x) is None:
+        cdef Repeat repeat = Repeat(
+            job[0], least_task_cost, cnp.PyArray_TYPE(y), y.ndim, out.ndim, out.shape[0],
+            x is not None,
+        )
+        is_plain_call = (is_plain(y, 1) or is_plain(y, 2)) and (x is None or fits(x, &repeat))
+        if is_plain_call and self.find(x, y) is None:
             self.known.append(((<char*>&repeat)[:sizeof(repeat)], kernel, owners))
         return 0
 
-    def __call__(self, x, thread_limit):
+    def __call__(self, y, thread_limit, x=None):
         cdef Repeat repeat
-        cdef tuple entry = self.find(x) if is_plain(x, 1) or is_plain(x, 2) else None
+        cdef tuple entry = self.find(x, y)
         if entry is None:
             return None
         memcpy(&repeat, <const char*><bytes>entry[0], sizeof(repeat))
-        return multiply(entry[1], &repeat.job, repeat.least_task_cost, x, thread_limit)
+        return multiply(entry[1], &repeat, x, y, thread_limit)
+
+
+cdef bint fits(x, const Repeat* repeat) noexcept:
+    return (
+        is_plain(x, 2) and cnp.PyArray_TYPE(x) == repeat.dtype
+        and cnp.PyArray_DIM(x, 0) == (repeat.job.part.rows or repeat.job.matrix.rows)
+        and cnp.PyArray_DIM(x, 1) == repeat.job.width
+    )
