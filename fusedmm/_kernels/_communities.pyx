@@ -1,6 +1,6 @@
 """The passes of `reorder`, over an undirected graph with int32 indices and no self-loops."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 from ._driver cimport data_of
 from .draws cimport split_mix
@@ -89,9 +89,9 @@ def communities(graph):
     cdef int32_t* met = ints(all_met)
     cdef uint8_t* is_stale = <uint8_t*>data_of(all_stale)
     cdef double price, gain, best_gain, scale = 1 / max(graph.volumes.sum(), 1)
-    cdef int32_t sweep, vertex, e, first, end, own, best, other, moves
+    cdef int32_t vertex, e, first, end, own, best, other, moves
     with nogil:
-        for sweep in range(MOST_SWEEPS):
+        for _ in range(MOST_SWEEPS):
             moves = 0
             for vertex in range(vertices):
                 first, end = starts[vertex], starts[vertex + 1]
