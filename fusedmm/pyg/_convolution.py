@@ -59,6 +59,11 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         super().reset_parameters()
         self._first_graph: tuple[Any, Tensor | None] | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if value is None and name in ("_cached_edge_index", "_cached_adj_t"):  # PyG's way to reset
+            super().__setattr__("_first_graph", None)
+        super().__setattr__(name, value)
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         graph, weights = edge_index, edge_weight
         is_cached = self.cached and self.normalize
