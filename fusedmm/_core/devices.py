@@ -22,7 +22,9 @@ class DeviceArray:
         self.owner = array if owner is None else owner
 
     def astype(self, dtype: DType) -> "DeviceArray":
-        return DeviceArray(self.array.astype(dtype))
+        return DeviceArray(
+            self.array.copy() if dtype == self.dtype else self.array.astype(dtype), dtype
+        )
 
     def max(self, initial: int) -> int:
         return max(int(self.array.max()), initial) if self.size else initial

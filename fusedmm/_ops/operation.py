@@ -69,6 +69,7 @@ class Operation:
     is_per_edge: ClassVar[bool] = False  # the result has a row for each edge, not for each row
     is_sparse: ClassVar[bool] = False  # the result is a sparse matrix
     saves_result: ClassVar[bool] = False  # its gradient reads the result
+    has_fused_gradient: ClassVar[bool] = True  # a meaning with inner walks has none
 
     # Each takes the operands by name, so a subclass's signature is its own.
     checked: Callable[..., Sequence[Any]]  # (A, *operands): as they are to be read, or an error
@@ -111,10 +112,3 @@ class Operation:
     def residual_shape(self, *operands: Any) -> Shape | None:
         """Of the reals that the forward pass leaves in each row for the backward pass."""
         return None
-
-
-def no_second_derivative(name: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"this call of {name} has no second derivative; only spmm with reduce='sum' or 'mean', "
-        "and edge_dot, have one"
-    )

@@ -9,7 +9,7 @@ import numpy as np
 from fusedmm._core.dense import as_dense
 from fusedmm._ir.expression import EDGE, ROW
 
-from .operation import Differentiated, Gradients, Operation, Shape, no_second_derivative
+from .operation import Differentiated, Gradients, Operation, Shape
 from .walk import Walk
 
 
@@ -64,6 +64,7 @@ class SoftmaxGradient(Operation):
     """That of the scores, from that of the weights."""
 
     name, names, features, is_per_edge = "softmax_gradient", ("G", "weights"), 2, True
+    has_fused_gradient = False
 
     def checked(self, A: Any, G: Any, weights: Any) -> Sequence[Any]:
         return G, weights
@@ -74,8 +75,3 @@ class SoftmaxGradient(Operation):
     def meaning(self, G: Any, weights: Any) -> Walk:
         both = [(EDGE, G), (EDGE, weights)]
         return Walk(_over_mean, "edges", [*both, (ROW, Walk(np.multiply, "sum", both))])
-
-    def gradients(
-        self, A: Differentiated, G: Any, result: Any, operands: Sequence[Any], wanted: list[bool]
-    ) -> Gradients:
-        raise no_second_derivative("edge_softmax")

@@ -11,6 +11,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
 from fusedmm._api.plan import Plan, state_of
+from fusedmm.torch import _plain
 from fusedmm.torch._arrays import FEATURE_DTYPES
 from fusedmm.torch._handles import Matrix, derive
 from fusedmm.torch._matrices import as_matrix, plan_edges
@@ -60,6 +61,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         return (
             self._keeps_steps
             and not self.explain
+            and not _plain.is_needed()
             and not any([getattr(self, hooks) for hooks in _HOOKS])  # noqa: C419
             and self._reduction() in reductions
             and (self.flow == "source_to_target" or _is_reversible(x, graph))

@@ -10,16 +10,28 @@ from torch import Tensor
 from fusedmm._api.edge_functions import row_reduction, unmarked
 from fusedmm._backends.backend import Backend
 from fusedmm._backends.lookup import backend_for
+from fusedmm._core.devices import DeviceArray
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule
 from fusedmm._ir.expression import Node
 from fusedmm._ir.request import Request
 from fusedmm._ir.tracing import CONSTANT_IN_FN
-from fusedmm._ops.operation import Job, Policy, no_second_derivative
+from fusedmm._ops.operation import Job, Policy
 
+from . import _plain
 from ._arrays import threads, wants_gradient
 from ._handles import state_behind
 from ._matrices import as_matrix
+
+
+def _plain_form(ctx: Any, like: Tensor) -> _plain.Function:
+    """Of the forward pass that left this context, as a function of its tensors."""
+    request, nodes, edges = ctx.request, ctx.leaves, _plain.edges_of(ctx.job.given[0], like.device)
+    arrays = {
+        n: a.array.get() if isinstance(a, DeviceArray) else a for n, a in ctx.constants.items()
+    }
+    constants = {leaf: _plain.as_tensor(array) for leaf, array in arrays.items()}
+    return lambda *t: _plain.on_leaves(request, constants | dict(zip(nodes, t, strict=True)), edges)
 
 
 class _Forward(torch.autograd.Function):
@@ -36,21 +48,33 @@ class _Forward(torch.autograd.Function):
         )
         ctx.job, ctx.request = dataclasses.replace(job, operands=(), call=None), request
         ctx.leaves, ctx.read, ctx.kept = leaves, set(arrays), list(kept)
-        ctx.constants = {leaf: array for leaf, array in arrays.items() if leaf not in leaves}
+        if request.takes_notes:  # PyTorch cannot notice a change to these, so they are copied
+            ctx.constants = {n: a.astype(a.dtype) for n, a in arrays.items() if n not in leaves}
         return result
 
     @staticmethod
     def backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
+        if _plain.is_needed(G):
+            tensors, wanted = ctx.saved_tensors[: len(ctx.leaves)], ctx.needs_input_grad[4:]
+            return (
+                None,
+                None,
+                None,
+                None,
+                *_plain.gradients(_plain_form(ctx, G), G, tensors, wanted),
+            )
         return None, None, None, None, *_Backward.apply(ctx, G, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
 
 
 class _Backward(torch.autograd.Function):
-    """A function of its own, so that a second derivative is refused and not silently lost."""
+    """A function of its own, so that it can be differentiated in its turn."""
 
     @staticmethod
     def forward(ctx: Any, first: Any, G: Tensor, *saved: Tensor) -> tuple[Tensor | None, ...]:
         leaves, needed = dict(zip(first.leaves, saved, strict=False)), first.needs_input_grad[4:]
         wanted = frozenset(leaf for leaf, wants in zip(leaves, needed, strict=True) if wants)
+        ctx.first, ctx.wanted = first, needed
+        ctx.save_for_backward(G, *saved)
         backend = backend_for([G], threads(), Policy.TORCH)
 
         def view(tensor: Tensor) -> Any:  # a tensor that the function holds may be on the host
@@ -68,8 +92,13 @@ class _Backward(torch.autograd.Function):
         )  # fmt: skip
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> None:
-        raise no_second_derivative("aggregate or edgewise")
+    def backward(ctx: Any, *outer: Tensor | None) -> tuple[Tensor | None, ...]:
+        """What the forward pass kept gets no gradient, since the plain form computes it again."""
+        (G, *saved), count = ctx.saved_tensors, len(ctx.wanted)
+        seeds = [each for each, wants in zip(outer, ctx.wanted, strict=True) if wants]
+        function, needed = _plain_form(ctx.first, G), ctx.needs_input_grad[1 : count + 2]
+        found = _plain.second_gradients(function, G, saved[:count], ctx.wanted, seeds, needed)
+        return None, *found, *(None,) * (len(saved) - count)
 
 
 def _run(
@@ -77,6 +106,9 @@ def _run(
 ) -> Tensor:
     op, bare = unmarked(fn, operands, how, schedule)
     state = state_behind(as_matrix(A)[0].handle)
+    if _plain.is_needed():
+        plain: Tensor = _plain.apply(op, state, bare)
+        return plain
     backend = backend_for([A, *bare], threads(), Policy.TORCH)
     with backend.working():
         job = op.bind(backend, state, bare)

@@ -20,6 +20,7 @@ from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu
 from ._handles import Matrix, state_behind
 from ._matrices import as_matrix
 from ._operators import apply
+from ._plain import is_transforming
 
 
 def _call(op: Operation, handle: Tensor, length: int, *operands: Any) -> Tensor:
@@ -79,8 +80,7 @@ def spmm(
 ) -> Tensor:
     """`fusedmm.spmm`, differentiable in `X` and the edge values.
 
-    ``"sum"`` and ``"mean"`` have derivatives of every order. Under ``"max"`` and ``"min"``, the
-    first stored edge wins a tie and takes the whole gradient.
+    Under ``"max"`` and ``"min"``, the first stored edge wins a tie and takes the whole gradient.
 
     Examples
     --------
@@ -97,7 +97,7 @@ def spmm(
 
 
 def edge_dot(A: Any, X: Tensor, Y: Tensor) -> Tensor:
-    """`fusedmm.edge_dot`, with derivatives of every order in `X` and `Y`."""
+    """`fusedmm.edge_dot`, differentiable in `X` and `Y`."""
     matrix = _matrix_for(A, X)
     return _call(EdgeDot(), matrix.handle, matrix.edges, X, Y)
 
@@ -129,7 +129,7 @@ def fusedmm(
         and (X is None or X.shape == (matrix.rows, Y.shape[1]))
         and (values is None or dense_tensor(values, "values").ndim == 1)
     )
-    if is_spmm:  # which has more derivatives
+    if is_spmm:  # which has more fused derivatives
         return _call(SpMM(bool(weighted), reduce), matrix.handle, matrix.rows, Y, values)
     return _call(FusedMM(bool(weighted), stages), matrix.handle, matrix.rows, X, Y, values)
 
@@ -143,7 +143,7 @@ def edge_softmax(A: Any, scores: Tensor) -> Tensor:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _draw_kept(handle: Tensor, V: Tensor, dropout: float) -> Tensor:
     shape = state_behind(handle).nnz, *V.shape[1:-1]
-    return V.new_empty(shape, dtype=torch.bool).bernoulli_(1 - dropout)
+    return torch.rand(shape, device=V.device) >= dropout
 
 
 def attend(
@@ -154,7 +154,7 @@ def attend(
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout is {dropout}; expected a probability from 0 to 1")
     seed = kept = None
-    if dropout and on_gpu(dense_tensor(V, "V")):
+    if dropout and (on_gpu(dense_tensor(V, "V")) or is_transforming()):
         kept = _draw_kept(handle, V, dropout)
     elif dropout:
         seed = torch.randint(2**62, (), device="cpu")

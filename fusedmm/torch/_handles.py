@@ -16,6 +16,8 @@ from fusedmm._api import plan as plans
 from fusedmm._core.aliases import Array
 from fusedmm._planning.state import PlanState, state_named
 
+from ._plain import is_transforming
+
 Recipe = Callable[[PlanState, torch.dtype], PlanState]
 
 RECIPES: dict[str, Recipe] = {}
@@ -24,18 +26,19 @@ RECIPES: dict[str, Recipe] = {}
 class Matrix(NamedTuple):
     """A handle, with the sizes that tracing cannot read from it."""
 
-    handle: Tensor
+    handle: Any  # where the plain form will run, the state itself
     rows: int
     columns: int
     edges: int
 
 
 def matrix_of(plan: plans.Plan) -> Matrix:
-    return Matrix(torch.from_numpy(plans.handle_of(plan)), plan.shape[0], plan.shape[1], plan.nnz)
+    handle = plans.state_of(plan) if is_transforming() else torch.from_numpy(plans.handle_of(plan))
+    return Matrix(handle, plan.shape[0], plan.shape[1], plan.nnz)
 
 
-def state_behind(handle: Tensor) -> PlanState:
-    return state_named(int(handle.item()))
+def state_behind(handle: Tensor | PlanState) -> PlanState:
+    return handle if isinstance(handle, PlanState) else state_named(int(handle.item()))
 
 
 def handle_of(graph: PlanState) -> Tensor:

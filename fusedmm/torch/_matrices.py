@@ -26,8 +26,10 @@ from fusedmm._planning.choosing import Choices
 from fusedmm._planning.state import USUAL, PlanState
 from fusedmm._planning.strategies import PLAIN
 
+from . import _plain
 from ._arrays import on_gpu, threads, wants_gradient
 from ._handles import Matrix, handle_of, matrix_of
+from ._interpreter import Edges
 
 _MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
 _PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no layout would pay
@@ -83,7 +85,8 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
     >>> ft.spmm(P, torch.tensor([1.0, 2.0, 4.0]))
     tensor([0., 0., 3.])
     """
-    ends = _edge_array(edge_index)
+    with _plain.constants(), torch._C._DisableFuncTorch():
+        ends = _edge_array(edge_index)
     sizes: Any = int(ends.max()) + 1 if size is None and ends.size else 0 if size is None else size
     try:
         sources, targets = map(operator.index, sizes if np.ndim(sizes) else (sizes, sizes))
@@ -91,7 +94,14 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
         raise TypeError(f"size is {size!r}; expected an integer or (sources, targets)") from None
     if size is not None and min(sources, targets) < 0:
         raise ValueError(f"size is {size!r}; expected no negative number")
-    return plan_on(_graph_of_edges(ends, sources, targets).with_choices(USUAL))
+    state = _graph_of_edges(ends, sources, targets).with_choices(USUAL)
+    if torch.jit.is_tracing() and isinstance(edge_index, Tensor):  # type: ignore[attr-defined, no-untyped-call]
+        columns, rows = edge_index.long()[0], edge_index.long()[1]
+        counts: Any = edge_index.max() + 1 if size is None else size
+        width, length = counts if isinstance(counts, Sequence) else (counts, counts)
+        _plain.traced_edges[state] = Edges(rows, columns, length)
+        _plain.traced_edges[state.transposed()] = Edges(columns, rows, width)
+    return plan_on(state)
 
 
 def _edge_array(edge_index: object) -> Array:
@@ -164,7 +174,7 @@ def _other_graph(A: Any) -> PlanState:
 
 
 def _described(graph: PlanState) -> Matrix:
-    return Matrix(handle_of(graph), *graph.shape, graph.nnz)
+    return Matrix(graph if _plain.is_transforming() else handle_of(graph), *graph.shape, graph.nnz)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

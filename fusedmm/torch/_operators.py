@@ -7,7 +7,7 @@ options.
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,11 +15,12 @@ from torch import Tensor
 from fusedmm import _dispatch
 from fusedmm._core.pattern import Pattern
 from fusedmm._ops.attention import Attention
-from fusedmm._ops.operation import Operation, no_second_derivative
+from fusedmm._ops.operation import Operation
 from fusedmm._ops.products import EdgeDot, SpMM
 from fusedmm._ops.softmax import EdgeSoftmax, SoftmaxGradient
 from fusedmm._ops.stages import FusedMM
 
+from . import _plain
 from ._arrays import real_dtype, threads, wants_gradient
 from ._handles import derive, state_behind, stored_values
 
@@ -34,6 +35,9 @@ def _options(op: Any) -> list[Any]:
 
 def apply(op: Operation, handle: Tensor, length: int, *operands: Tensor | None) -> Tensor:
     """The features have one dtype. `length` is the result's, which tracing cannot read from A."""
+    if _plain.is_needed():
+        plain: Tensor = _plain.apply(op, state_behind(handle), operands)
+        return plain
     keeps = wants_gradient(*operands) and op.residual_shape(*operands) is not None
     operator = getattr(torch.ops.fusedmm, op.name + ("_with_residual" if keeps else "")).default
     found = operator(handle, *operands, *_options(op), length)
@@ -41,10 +45,17 @@ def apply(op: Operation, handle: Tensor, length: int, *operands: Tensor | None) 
     return result
 
 
+def _plain_form(op: Operation, handle: Tensor, residual: Tensor | None) -> _plain.Function:
+    return lambda *operands: _plain.apply(op, state_behind(handle), operands, residual)
+
+
 class _Differentiated(NamedTuple):
     handle: Tensor
 
     def apply(self, op: Operation, length: int, *operands: Any) -> Tensor:
+        if any(map(_plain.is_needed, operands)):
+            plain: Tensor = _plain.apply(op, state_behind(self.handle), operands)
+            return plain
         return apply(op, self.handle, length, *operands)
 
     def transposed(self) -> "_Differentiated":
@@ -79,7 +90,7 @@ class _Operators:
             schema=f"({own}, {more}) -> Tensor[]",
         )  # fmt: skip
         self.backward.register_fake(self._fake_backward)
-        self.backward.register_autograd(self._refuse)
+        self.backward.register_autograd(self._differentiate_again, setup_context=self._keep_again)
 
     def _make(self, *options: Any) -> Operation:
         pairs = zip(self.fields, options, strict=False)
@@ -128,7 +139,9 @@ class _Operators:
             for each, shape in zip(kept, ctx.shapes, strict=True)
         ]
         found = ctx.op.gradients(_Differentiated(ctx.handle), G, result, operands, wanted)
-        if found is None:
+        if found is None and (_plain.is_needed(G) or not ctx.op.has_fused_gradient):
+            found = _plain.gradients(_plain_form(ctx.op, ctx.handle, residual), G, operands, wanted)
+        elif found is None:
             more = G.contiguous(), result, residual, wanted
             listed = iter(self.backward(ctx.handle, *operands, *ctx.options, *more))
             found = [next(listed) if wants else None for wants in wanted]
@@ -147,8 +160,18 @@ class _Operators:
         pairs = zip(given, given[-1], strict=False)
         return [operand.new_empty(operand.shape) for operand, wants in pairs if wants]
 
-    def _refuse(self, ctx: Any, *gradients: Any) -> NoReturn:
-        raise no_second_derivative(self.kind.name)
+    def _keep_again(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.handle, ctx.op = inputs[0], self.made(*inputs[self.count + 1 : -4])
+        G, _, residual, ctx.wanted = inputs[-4:]
+        ctx.save_for_backward(G, residual, *inputs[1 : self.count + 1])
+
+    def _differentiate_again(self, ctx: Any, outer: list[Tensor]) -> tuple[Any, ...]:
+        """The result gets no gradient, since the plain form computes it again."""
+        G, residual, *operands = ctx.saved_tensors
+        needed = [each is not None and each.requires_grad for each in (G, *operands)]
+        function = _plain_form(ctx.op, ctx.handle, residual)
+        dG, *found = _plain.second_gradients(function, G, operands, ctx.wanted, outer, needed)
+        return None, *found, *(None,) * len(self.fields), dG, None, None, None
 
 
 for _kind in OPERATIONS:

@@ -127,11 +127,10 @@ def test_unused_operands_and_no_edges_give_zeros(in_numpy):
         assert (X.grad.any(), Y.grad.any()) == (False, used)
 
 
-def test_a_second_derivative_is_refused(in_numpy):
+def test_a_second_derivative(in_numpy):
     Y = leaf(9, 2)
     (dY,) = torch.autograd.grad(ft.edgewise(A, np.exp, fm.cols(Y)).sum(), Y, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        dY.sum().backward()
+    torch.testing.assert_close(torch.autograd.grad(dY.sum(), Y)[0], dY)
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # PyTorch's own, at any graph break

@@ -55,7 +55,6 @@ CALLS = {
     ),
     "dropout": (dropped, (4, 3), (3, 3), (3, 2)),
 }  # fmt: skip
-TWICE = ("sum", "mean", "stored mean", "edge_dot", "gcn")
 each_call = pytest.mark.parametrize("name", CALLS)
 
 
@@ -67,17 +66,6 @@ def call_and_leaves(name, dtype=torch.float64):
 @each_call
 def test_gradcheck(name):
     assert torch.autograd.gradcheck(*call_and_leaves(name))
-
-
-@each_call
-def test_second_derivatives_exist_or_say_that_they_do_not(name):
-    call, leaves = call_and_leaves(name)
-    if name in TWICE:
-        assert torch.autograd.gradgradcheck(call, leaves)
-        return
-    (first,) = torch.autograd.grad(call(*leaves).square().sum(), leaves[0], create_graph=True)
-    with pytest.raises(NotImplementedError, match="has no second derivative"):
-        first.sum().backward()
 
 
 class Recorder(torch.utils._python_dispatch.TorchDispatchMode):

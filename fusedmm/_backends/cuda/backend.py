@@ -132,13 +132,17 @@ class Cuda(Backend):
         return kernel is not None
 
     def forward(self, job: Job, out: DeviceArray, residual: DeviceArray | None = None) -> None:
-        if residual is not None or not self._run_written(job, out):
-            super().forward(_by_row(job), out, residual)
+        if residual is not None:  # whose winners are ids in the caller's order
+            super().forward(job, out, residual)
+        elif not self._run_written(job, out):
+            super().forward(_by_row(job), out)
 
     def backward(
         self, job: Job, G: Any, result: Any, residual: Any, wanted: list[bool]
     ) -> Gradients:
-        return super().backward(_by_row(job), G, result, residual, wanted)
+        return super().backward(
+            _by_row(job) if residual is None else job, G, result, residual, wanted
+        )
 
     def _run(self, job: Job, request: Request) -> Run:
         op = job.op

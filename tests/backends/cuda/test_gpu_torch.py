@@ -98,6 +98,15 @@ def test_patterns(device, name):
     assert gradcheck(lambda X, Y, w: ft.fusedmm(A, X, Y, name, values=w), X, Y, values)
 
 
+def test_second_derivatives(device):
+    def call(Y):
+        tops, dots = ft.spmm(A, Y, reduce="max"), ft.edge_dot(A, ft.spmm(A, Y), Y)
+        weights = fm.edges(ft.edge_softmax(A, dots))
+        return ft.attention(A, tops, Y, Y) + ft.aggregate(A, np.multiply, fm.cols(Y), weights)
+
+    assert torch.autograd.gradgradcheck(call, leaf(device, 9, 2), fast_mode=True)
+
+
 def test_edge_dot_and_edge_softmax(device):
     X, Y = leaf(device, 8, 2, 4), leaf(device, 9, 2, 4)
     assert gradcheck(lambda X, Y: ft.edge_softmax(A, ft.edge_dot(A, X, Y)), X, Y)

@@ -1,0 +1,139 @@
+"""Runs an edge function's expression in plain PyTorch, which every transform understands.
+
+It stores each value for every edge. As in the NumPy interpreter, a tensor's first axis is the
+edges, or has length 1 if all share it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusedmm._ir import expression as ir
+from fusedmm._ir.expression import Kind, Node
+from fusedmm._ir.request import Request
+from fusedmm._ir.views import View, contiguous
+
+_NAMES = {
+    "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "absolute": "abs",
+    "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne", "power": "pow",
+    "expit": "sigmoid",
+}  # fmt: skip
+
+
+class Edges(NamedTuple):
+    """Each edge's row and column, in edge order. While tracing, `length` may be a tensor."""
+
+    rows: Tensor
+    columns: Tensor
+    length: Any  # the number of rows
+
+    def by_row(self, values: Tensor, how: str, start: float = 0) -> Tensor:
+        places = self.rows.reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
+        found = values.new_full((self.length, *values.shape[1:]), start)
+        if how == "sum":
+            return found.scatter_add(0, places, values)
+        return found.scatter_reduce(0, places, values, how)
+
+
+def _places(view: View) -> Any:
+    steps = zip(np.indices(view.shape), view.strides, strict=True)
+    return np.ravel(view.offset + sum(index * stride for index, stride in steps))
+
+
+def _picked(flat: Tensor, places: Any, node: Node) -> Tensor:
+    return flat.index_select(1, torch.tensor(places, device=flat.device)).reshape(-1, *node.shape)
+
+
+def _compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) -> Tensor:
+    op, device = node.op, edges.rows.device
+    if op == "constant":
+        return torch.full((1, *node.shape), node.detail, dtype=dtype, device=device)
+    if op == "counting":
+        return torch.arange(node.size, device=device)[None]
+    first = args[0]
+    if op == "cast":
+        return first.to(dtype)
+    if op == "view":
+        if node.size == node.args[0].size and node.detail == contiguous(node.shape):
+            return first.reshape(-1, *node.shape)
+        return _picked(first.reshape(-1, node.args[0].size), _places(node.detail), node)
+    if op == "assemble":
+        sources, start = np.zeros(node.size, np.int64), 1  # 0 is a column of zeros
+        length = edges.rows.shape[0] if node.side else 1
+        parts = [first.new_zeros(length, 1)]
+        for part, arg, view in zip(args, node.args, node.detail, strict=True):
+            sources[_places(view)], start = np.arange(start, start + arg.size), start + arg.size
+            parts.append(part.reshape(-1, arg.size).expand(length, arg.size))
+        return _picked(torch.cat(parts, 1), sources, node)
+    if op in ("sum", "max"):
+        reduce: Callable[..., Tensor] = torch.sum if op == "sum" else torch.amax
+        return reduce(first, [axis + 1 for axis in node.detail])
+    if op == "product":
+        return first @ args[1][0]
+    if op == "index":  # indexing counts from the end, and checks the range, by itself
+        return first
+    if op in ("take", "chosen_product"):
+        whole, position = args[-2:]
+        own = torch.arange(whole.shape[0], device=device)
+        taken = whole[own, position] if node.args[-2].side else whole[0][position]
+        return taken if op == "take" else (first[:, None] @ taken)[:, 0]
+    if op == "root":  # whose derivative at 0 counts as 0
+        return torch.where(first != 0, torch.where(first != 0, first, 1).sqrt(), 0)
+    if op in ("maximum", "minimum") and "constant" in (node.args[0].op, node.args[1].op):
+        fixed, other = args if node.args[0].op == "constant" else args[::-1]  # it takes a tie
+        return torch.where(other <= fixed if op == "maximum" else other >= fixed, fixed, other)
+    result: Tensor = getattr(torch, _NAMES.get(op, op))(*args)
+    return result
+
+
+def _extreme(values: Tensor, edges: Edges, how: str, winners: Tensor | None) -> Tensor:
+    """The first of the best edges gives each element, and so takes its gradient."""
+    count = values.shape[0]
+    if winners is None:
+        signed = values.detach() if how == "max" else -values.detach()
+        is_best = (signed == edges.by_row(signed, "amax", -torch.inf)[edges.rows]) | signed.isnan()
+        ids = torch.arange(count, device=values.device).reshape(-1, *[1] * (values.ndim - 1))
+        winners = edges.by_row(torch.where(is_best, ids - count, 0), "amin") + count
+    else:
+        lengths = edges.by_row(torch.ones_like(edges.rows), "sum")
+        winners = torch.where(lengths.reshape(-1, *[1] * (values.ndim - 1)) > 0, winners, count)
+    return torch.cat([values, values.new_zeros(1, *values.shape[1:])]).gather(0, winners)
+
+
+def _softmax(scores: Tensor, values: Tensor, edges: Edges) -> Tensor:
+    top = edges.by_row(scores.detach(), "amax", -torch.inf)
+    powers = (scores - torch.where(top == -torch.inf, 0, top)[edges.rows]).exp()
+    totals = edges.by_row(powers, "sum")
+    weights = powers / torch.where(totals == 0, 1, totals)[edges.rows]
+    return edges.by_row(weights[(..., *[None] * (values.ndim - scores.ndim))] * values, "sum")
+
+
+def run(
+    request: Request, leaves: dict[Node, Tensor], edges: Edges, winners: Tensor | None = None
+) -> Tensor:
+    """The result has at least 32 bits. `winners` are the edges that a fused maximum chose."""
+    real = torch.float64 if request.element.itemsize == 8 else torch.float32
+    dtypes = {Kind.BOOL: torch.bool, Kind.INTEGER: torch.int64, Kind.REAL: real}
+    known: dict[Node, Tensor] = {}
+    for node in ir.in_order(request.roots):
+        if node.op == "input":
+            whole = leaves[node].to(edges.rows.device, dtypes[node.kind])
+            places = (None, edges.rows, edges.columns)
+            known[node] = whole if node.side == ir.EDGE else whole[places[node.side]]
+        else:
+            known[node] = _compute(node, [known[a] for a in node.args], edges, dtypes[node.kind])
+    *scores, values = (known[n].expand(edges.rows.shape[0], *n.shape) for n in request.roots)
+    if request.how == "edges":
+        return values.clone()
+    if request.how == "softmax":
+        return _softmax(scores[0], values, edges)
+    if request.how in ("max", "min"):
+        return _extreme(values, edges, request.how, winners)
+    sums = edges.by_row(values, "sum")
+    if request.how == "sum":
+        return sums
+    lengths = edges.by_row(torch.ones_like(edges.rows), "sum").clamp(min=1)
+    return sums / lengths.reshape(-1, *[1] * (values.ndim - 1))

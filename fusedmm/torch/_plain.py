@@ -1,0 +1,209 @@
+"""The plain form of every operation: its meaning in ordinary PyTorch.
+
+It runs wherever no fused rule exists: in forward mode, under ``torch.func``, while a model is
+traced or exported to ONNX, and for higher derivatives. A fused operator would drop tangents.
+"""
+
+import contextlib
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from fusedmm import _dispatch
+from fusedmm._core.aliases import Array, DType
+from fusedmm._core.dense import as_dense
+from fusedmm._core.dtypes import BFLOAT16_BITS, name_of, real_dtype
+from fusedmm._core.sparse import Sparse
+from fusedmm._ir.expression import Node
+from fusedmm._ir.request import Request
+from fusedmm._ops.attention import Attention
+from fusedmm._ops.operation import Operation, Policy
+from fusedmm._ops.walk import Walk
+from fusedmm._planning.state import PlanState
+
+from . import _interpreter
+from ._arrays import threads
+from ._interpreter import Edges
+
+Function = Callable[..., Tensor]
+
+# The graphs that were made from an input of the trace in hand, and so must follow it.
+traced_edges: "weakref.WeakKeyDictionary[PlanState, Edges]" = weakref.WeakKeyDictionary()
+
+
+def is_transforming() -> bool:
+    is_exporting = not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export()
+    return bool(torch._C._are_functorch_transforms_active() or _is_tracing() or is_exporting)
+
+
+def _is_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def is_needed(G: Tensor | None = None) -> bool:
+    """`G` is a gradient, which ``is_grads_batched`` hands over as a batch."""
+    if forward_ad._current_level >= 0 or is_transforming():
+        return True
+    return G is not None and torch._C._functorch.is_legacy_batchedtensor(G)
+
+
+@contextlib.contextmanager
+def constants() -> Iterator[None]:
+    """The tracer warns of each shape and table that it takes for a constant, as these are."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
+        yield
+
+
+class _Reader:
+    """Gives the checks a NumPy array of each tensor's shape and dtype, with nothing in it."""
+
+    policy = Policy.TORCH
+
+    def __init__(self) -> None:
+        self.tensors: dict[int, tuple[Array, Tensor]] = {}
+
+    def matrix(self, given: Any, name: str = "A", is_checked: bool = False) -> Any:
+        return given
+
+    def dense(self, given: Any, name: str) -> Array:
+        if not isinstance(given, Tensor):
+            return as_dense(given, name)
+        is_bits = given.dtype == torch.bfloat16
+        dtype = BFLOAT16_BITS if is_bits else np.dtype(str(given.dtype).removeprefix("torch."))
+        return self.standing_for(given, tuple(map(int, given.shape)), dtype)
+
+    def standing_for(self, tensor: Tensor, shape: tuple[int, ...], dtype: DType) -> Array:
+        array = np.broadcast_to(np.zeros((), dtype), shape)
+        self.tensors[id(array)] = array, tensor
+        return array
+
+    def tensor(self, array: Array) -> Tensor:
+        return self.tensors[id(array)][1] if id(array) in self.tensors else as_tensor(array)
+
+
+def as_tensor(array: Array) -> Tensor:
+    dtype = {"b": bool, "i": np.int64}.get(array.dtype.kind, np.float64)
+    return torch.tensor(np.array(array, dtype))
+
+
+def edges_of(A: PlanState, device: torch.device) -> Edges:
+    if _is_tracing() and A in traced_edges:
+        return traced_edges[A]
+    rows, columns = (
+        torch.tensor(each, dtype=torch.int64, device=device) for each in A.coordinates()
+    )
+    return Edges(rows, columns, A.shape[0])
+
+
+def on_leaves(
+    request: Request, leaves: dict[Node, Tensor], edges: Edges, winners: Tensor | None = None
+) -> Tensor:
+    return _interpreter.run(request, leaves, edges, winners).to(
+        getattr(torch, name_of(request.element))
+    )
+
+
+def _drawn_mask(op: Attention, A: PlanState, V: Tensor, seed: Tensor) -> Tensor:
+    """The kernel's own draws: those of a matrix that gives each edge a row to itself."""
+    heads, places = tuple(V.shape[1:-1]), np.arange(A.nnz + 1)
+    alone = Sparse((A.nnz, 1), A.nnz, places, np.zeros(A.nnz, np.int64), places[:-1])
+    operands = np.zeros((A.nnz, *heads)), np.zeros((1, *heads)), np.ones((1, *heads, 1))
+    more = None, None, np.array(int(seed))
+    weights = _dispatch.execute(
+        Attention(True, 0.0, op.dropout), alone, (*operands, *more), threads()
+    )
+    return torch.tensor(weights[..., 0] > 0)
+
+
+def _walked(
+    walk: Walk, A: PlanState, element: DType, reader: _Reader, edges: Edges, winners: Tensor | None
+) -> Tensor:
+    operands = list(walk.operands)
+    for k, (side, inner) in enumerate(operands):
+        if isinstance(inner, Walk):
+            found = _walked(inner, A, real_dtype(element), reader, edges, None)
+            shape = A.shape[0], *map(int, found.shape[1:])
+            operands[k] = side, reader.standing_for(found, shape, real_dtype(element))
+    request, places, arrays = walk._replace(operands=operands).traced(A, element, False)
+    arrays |= {leaf: operands[k][1] for leaf, k in places.items()}
+    return on_leaves(request, {n: reader.tensor(a) for n, a in arrays.items()}, edges, winners)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = None) -> Tensor:
+    """With the residual of a fused maximum, it keeps that one's winners."""
+    reader, winners = _Reader(), None
+    if isinstance(op, Attention):
+        if operands[5] is not None:
+            operands = *operands[:5], None, _drawn_mask(op, A, operands[2], operands[5])
+    elif residual is not None:
+        bits = residual.view(torch.int64 if residual.element_size() == 8 else torch.int32)
+        winners = bits.long() % 2**32 if residual.element_size() == 4 else bits
+    device = next((t.device for t in operands if isinstance(t, Tensor)), torch.device("cpu"))
+    with constants():
+        job, edges = op.bind(reader, A, operands), edges_of(A, device)
+        if job.call is not None:
+            leaves = {leaf: reader.tensor(array) for leaf, array in job.call.arrays.items()}
+            result = on_leaves(job.call.request(job.element), leaves, edges)
+            for leaf in job.call.trace.arrays.keys() - leaves.keys():  # so that it gets zeros
+                unread = reader.tensor(job.call.trace.arrays[leaf])
+                result = result + unread.reshape(-1)[:0].sum().to(result)
+            return result
+        if edges is traced_edges.get(A):
+            reader.tensors[id(A.data)] = A.data, torch.ones_like(edges.rows)
+        return _walked(op.meaning(*job.operands), A, job.element, reader, edges, winners)
+
+
+def _variable(tensor: Tensor) -> Tensor:
+    """A tensor of its own, so that a derivative by it is a partial one."""
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+def _pulled_back(
+    outputs: Sequence[Tensor], inputs: Sequence[Any], wanted: Sequence[bool],
+    gradients: Sequence[Tensor], create_graph: bool,
+) -> list[Tensor | None]:  # fmt: skip
+    chosen = [each for each, wants in zip(inputs, wanted, strict=True) if wants]
+    pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[0].requires_grad]
+    found: Sequence[Tensor | None] = [None] * len(chosen)
+    if pairs:
+        live, seeds = zip(*pairs, strict=True)
+        found = torch.autograd.grad(
+            live, chosen, seeds, create_graph=create_graph, allow_unused=True
+        )
+    listed = iter(
+        [torch.zeros_like(x) if g is None else g for g, x in zip(found, chosen, strict=True)]
+    )
+    return [next(listed) if wants else None for wants in wanted]
+
+
+def gradients(
+    function: Function, G: Tensor, operands: Sequence[Any], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        inputs = [_variable(t) if wants else t for t, wants in zip(operands, wanted, strict=True)]
+        return _pulled_back([function(*inputs)], inputs, wanted, [G], create_graph)
+
+
+def second_gradients(
+    function: Function, G: Tensor, operands: Sequence[Any], wanted: Sequence[bool],
+    outer: Sequence[Tensor | None], needed: Sequence[bool],
+) -> list[Tensor | None]:  # fmt: skip
+    """Those of G and the operands that are `needed`. `outer` are those of the wanted gradients."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        pairs = zip((G, *operands), needed, strict=True)
+        G, *inputs = every = [_variable(t) if needs else t for t, needs in pairs]
+        firsts = [g for g in gradients(function, G, inputs, wanted) if g is not None]
+        given = [(g, seed) for g, seed in zip(firsts, outer, strict=True) if seed is not None]
+        return _pulled_back(
+            [g for g, _ in given], every, needed, [s for _, s in given], create_graph
+        )
