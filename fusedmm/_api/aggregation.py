@@ -7,7 +7,7 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.pattern import AOp, Pattern, as_pattern, as_reduction
 from fusedmm._core.threads import thread_limit
-from fusedmm._dispatch import by_shortcut, execute
+from fusedmm._dispatch import aggregated, by_shortcut, execute
 from fusedmm._ops.products import SpMM, SpMV
 from fusedmm._ops.stages import FusedMM
 
@@ -19,6 +19,7 @@ def spmm(
     reduce: str | AOp = "sum",
     weighted: bool = True,
     values: ArrayLike | None = None,
+    empty: float = 0.0,
     out: Array | None = None,
     workers: int | None = None,
 ) -> Array:
@@ -33,12 +34,14 @@ def spmm(
     X : array_like, shape (n,), (n, d) or (n, h, d)
         The neighbours' features.
     reduce : {"sum", "mean", "max", "min"}
-        ``"mean"`` divides by the row's count of edges. A row with no edges gives 0.
+        ``"mean"`` divides by the row's count of edges.
     weighted : bool
         If False, only the structure of `A` is used.
     values : array_like, shape (nnz,) or (nnz, X.shape[1]), optional
         Replaces the stored values, in the order of ``A.data``. A second axis gives one value per
         head of a 3-D `X`, or per feature of a 2-D `X`.
+    empty : float
+        What a row with no edges gives, such as ``np.inf`` under ``"min"``.
     out : ndarray, optional
         Is overwritten and returned. It must have the result's shape and dtype, and overlap no
         input.
@@ -75,9 +78,12 @@ def spmm(
         and values is None
         and out is None
     )
+    is_product = is_product and type(empty) is float and not empty
     if is_product and (product := by_shortcut(A, X, limit)) is not None:
         return product
-    result: Array = execute(SpMM(weighted, as_reduction(reduce)), A, (X, values), limit, out)
+    result: Array = aggregated(
+        SpMM(weighted, as_reduction(reduce)), A, (X, values), limit, out, empty
+    )
     return result
 
 
@@ -126,6 +132,7 @@ def fusedmm(
     *,
     weighted: bool = True,
     values: ArrayLike | None = None,
+    empty: float = 0.0,
     out: Array | None = None,
     workers: int | None = None,
 ) -> Array:
@@ -149,6 +156,8 @@ def fusedmm(
         If False, only the structure of `A` is used.
     values : array_like, shape (nnz,), optional
         Replaces the stored values, in the order of ``A.data``.
+    empty : float
+        What a row with no edges gives, such as ``np.inf`` under ``"min"``.
     out : ndarray, optional
         Is overwritten and returned. It must have the result's shape and dtype, and overlap no
         input.
@@ -173,5 +182,5 @@ def fusedmm(
            [-1.5, -1.5]])
     """
     op = FusedMM(weighted, as_pattern(pattern))
-    result: Array = execute(op, A, (X, Y, values), thread_limit(workers), out)
+    result: Array = aggregated(op, A, (X, Y, values), thread_limit(workers), out, empty)
     return result

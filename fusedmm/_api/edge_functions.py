@@ -12,7 +12,7 @@ from fusedmm._core.devices import Marked
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.threads import default_threads, thread_limit
-from fusedmm._dispatch import execute
+from fusedmm._dispatch import aggregated, execute
 from fusedmm._ir.call import MARKS
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED
 from fusedmm._ir.passes import ROW_REDUCTIONS
@@ -66,6 +66,7 @@ def aggregate(
     fn: Callable[..., Any],
     *operands: Any,
     reduce: str | AOp = "sum",
+    empty: float = 0.0,
     schedule: Schedule | None = None,
     out: Array | None = None,
     workers: int | None = None,
@@ -85,7 +86,9 @@ def aggregate(
         Arrays marked by `rows`, `cols` or `edges`. A bare array or number is handed whole.
     reduce : {"sum", "mean", "max", "min", "softmax"}
         For ``"softmax"``, `fn` returns ``(score, value)``, where the score's shape is the leading
-        part of the value's. A row with no edges gives 0.
+        part of the value's.
+    empty : float
+        What a row with no edges gives, such as ``np.inf`` under ``"min"``.
     schedule : Schedule, optional
         Overrides the plan's.
     out : ndarray, optional
@@ -111,7 +114,7 @@ def aggregate(
            [0., 0.]])
     """
     op, bare = unmarked(fn, operands, row_reduction(reduce), schedule)
-    result: Array = execute(op, A, bare, thread_limit(workers), out)
+    result: Array = aggregated(op, A, bare, thread_limit(workers), out, empty)
     return result
 
 

@@ -39,6 +39,8 @@ class Backend(abc.ABC):
         """Run `forward` into the caller's `out`, or into a new array, and hand that over."""
 
     @abc.abstractmethod
+    def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None: ...
+    @abc.abstractmethod
     def sparse_result(self, job: Job) -> Any: ...
 
     @abc.abstractmethod

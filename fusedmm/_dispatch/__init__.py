@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 
 from fusedmm._backends.lookup import backend_for
-from fusedmm._core.aliases import Array, Limit
+from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
+from fusedmm._ir.interpreter import narrowed
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._ops.operation import Gradients, Operation, Policy
 from fusedmm._planning.state import PlanState, state_in
@@ -33,6 +36,29 @@ def execute(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: A
     with backend.working():
         job = op.bind(backend, A, operands)
         return backend.sparse_result(job) if op.is_sparse else backend.result(job, out)
+
+
+def aggregated(
+    op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any, empty: object
+) -> Any:
+    """`execute`, where a row with no edges gives `empty`."""
+    if (type(empty) is float and not empty) or (number := as_number(empty, "empty")) == 0:
+        return execute(op, A, operands, limit, out)
+    backend = backend_for((A, *operands, out), limit)
+    with backend.working():
+        job = op.bind(backend, A, operands)
+        filler = _filler(number, job.element)
+        result = backend.result(job, out)
+        backend.fill_empty_rows(job, result, filler)
+        return result
+
+
+def _filler(number: float, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        filler = narrowed(np.array([number]), dtype)
+    if dtype.kind in "biu" and filler[0] != number:
+        raise ValueError(f"empty is {number}; expected a number that the result's {dtype} can hold")
+    return filler
 
 
 def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:

@@ -20,6 +20,7 @@ from fusedmm._ops.operation import Job, Policy
 
 from . import _plain
 from ._arrays import threads, wants_gradient
+from ._functions import filled
 from ._handles import state_behind
 from ._matrices import as_matrix
 
@@ -102,13 +103,14 @@ class _Backward(torch.autograd.Function):
 
 
 def _run(
-    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None
-) -> Tensor:
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None,
+    empty: float = 0.0,
+) -> Tensor:  # fmt: skip
     op, bare = unmarked(fn, operands, how, schedule)
-    state = state_behind(as_matrix(A)[0].handle)
+    matrix = as_matrix(A)[0]
+    state = state_behind(matrix.handle)
     if _plain.is_needed():
-        plain: Tensor = _plain.apply(op, state, bare)
-        return plain
+        return filled(_plain.apply(op, state, bare), matrix, empty)
     backend = backend_for([A, *bare], threads(), Policy.TORCH)
     with backend.working():
         job = op.bind(backend, state, bare)
@@ -117,7 +119,7 @@ def _run(
         request = job.call.request(job.element, wants_gradient(*tensors.values()))
         # In a list, autograd does not see the tensors; it gets them one by one.
         result: Tensor = _Forward.apply(backend, job, request, list(tensors), *tensors.values())  # type: ignore[no-untyped-call]
-    return result
+    return filled(result, matrix, empty)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -126,6 +128,7 @@ def aggregate(
     fn: Callable[..., Any],
     *operands: Any,
     reduce: str | AOp = "sum",
+    empty: float = 0.0,
     schedule: Schedule | None = None,
 ) -> Tensor:
     """`fusedmm.aggregate`, differentiable in every floating tensor that `fn` is given or holds.
@@ -143,7 +146,7 @@ def aggregate(
     >>> X.grad
     tensor([-6., -4., 10.])
     """
-    return _run(A, fn, operands, row_reduction(reduce), schedule)
+    return _run(A, fn, operands, row_reduction(reduce), schedule, empty)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

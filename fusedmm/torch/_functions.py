@@ -49,6 +49,16 @@ def _call(op: Operation, handle: Tensor, length: int, *operands: Any) -> Tensor:
     return apply(op, handle, length, *cast)
 
 
+def filled(result: Tensor, matrix: Matrix, empty: float) -> Tensor:
+    """With `empty` in the rows that have no edges."""
+    if (number := as_number(empty, "empty")) == 0:
+        return result
+    ones = torch.ones(1, device=result.device).expand(matrix.columns)
+    is_empty = apply(SpMM(False), matrix.handle, matrix.rows, ones, None) == 0
+    filler = torch.full((), number, dtype=torch.float64).to(result.dtype)
+    return torch.where(is_empty.reshape(-1, *[1] * (result.ndim - 1)), filler, result)
+
+
 def _check_together(A: Any, features: object) -> None:
     if isinstance(A, Tensor) and isinstance(features, Tensor) and A.device != features.device:
         raise ValueError(
@@ -77,6 +87,7 @@ def spmm(
     reduce: str | AOp = "sum",
     weighted: bool = True,
     values: Tensor | None = None,
+    empty: float = 0.0,
 ) -> Tensor:
     """`fusedmm.spmm`, differentiable in `X` and the edge values.
 
@@ -93,7 +104,8 @@ def spmm(
     """
     name = as_reduction(reduce)
     matrix, values = _weighted_matrix(A, X, weighted, values, name)
-    return _call(SpMM(bool(weighted), name), matrix.handle, matrix.rows, X, values)
+    result = _call(SpMM(bool(weighted), name), matrix.handle, matrix.rows, X, values)
+    return filled(result, matrix, empty)
 
 
 def edge_dot(A: Any, X: Tensor, Y: Tensor) -> Tensor:
@@ -110,6 +122,7 @@ def fusedmm(
     *,
     weighted: bool = True,
     values: Tensor | None = None,
+    empty: float = 0.0,
 ) -> Tensor:
     """`fusedmm.fusedmm`, differentiable in `X`, `Y` and the edge values.
 
@@ -130,8 +143,10 @@ def fusedmm(
         and (values is None or dense_tensor(values, "values").ndim == 1)
     )
     if is_spmm:  # which has more fused derivatives
-        return _call(SpMM(bool(weighted), reduce), matrix.handle, matrix.rows, Y, values)
-    return _call(FusedMM(bool(weighted), stages), matrix.handle, matrix.rows, X, Y, values)
+        result = _call(SpMM(bool(weighted), reduce), matrix.handle, matrix.rows, Y, values)
+    else:
+        result = _call(FusedMM(bool(weighted), stages), matrix.handle, matrix.rows, X, Y, values)
+    return filled(result, matrix, empty)
 
 
 def edge_softmax(A: Any, scores: Tensor) -> Tensor:

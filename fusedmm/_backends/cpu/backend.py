@@ -69,6 +69,9 @@ class Cpu(Backend):
         deliver(target, out)
         return out
 
+    def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
+        result[job.A.indptr[1:] == job.A.indptr[:-1]] = filler[0]
+
     def sparse_result(self, job: Job) -> Any:
         return (spgemm if type(job.op) is SpGEMM else sddmm)(job, self.limit)
 

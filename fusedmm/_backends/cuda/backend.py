@@ -23,7 +23,7 @@ from fusedmm._planning.state import state_in
 
 from . import products
 from .candidates import Gpu
-from .device import Caller, check_dtype, cupy, in_rows, is_sparse, widened
+from .device import Caller, check_dtype, cupy, in_rows, is_sparse, uploaded, widened
 from .execution import Run
 from .matrices import GpuMatrix, as_matrix, sparse_result
 from .timing import EventTimer
@@ -95,6 +95,10 @@ class Cuda(Backend):
         if target and written is not target:
             target.array[...] = written.array
         return (target or written).owner
+
+    def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
+        rows = cupy.flatnonzero(job.A.lengths == 0)
+        self.caller.view(result).array[rows] = uploaded(filler).array
 
     def sparse_result(self, job: Job) -> Any:
         if isinstance(job.op, SpGEMM):

@@ -9,7 +9,7 @@ import reference
 import scipy.sparse as sp
 from gpu_support import on_gpu
 from per_edge import is_marked, marked_like, unmarked
-from support import assert_close, features, matrix
+from support import assert_close, assert_same_bits, features, matrix
 
 import fusedmm as fm
 
@@ -161,3 +161,26 @@ def test_features_that_are_not_read_do_not_widen_the_result(way, vop, wide):
     found = way("fusedmm", A, *given, fm.Pattern(*stages))
     assert found.dtype == np.float32
     assert_close(found, reference.fusedmm(A, x, y, stages))
+
+
+@pytest.mark.parametrize("empty", [np.inf, np.nan, -1])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_what_an_empty_row_gives(way, empty, dtype):
+    u, v, is_empty = x.astype(dtype), y.astype(dtype), np.diff(A.indptr) == 0
+    for B in (A, fm.plan(A.tocsc())):
+        for name, operands, options in (
+            ("spmm", (v[:, 0].copy(),), {}),
+            ("spmm", (Y.astype(dtype),), {"reduce": "min"}),
+            ("fusedmm", (u, v, "sigmoid"), {}),
+            ("aggregate", (np.add, fm.rows(u), fm.cols(v)), {"reduce": "max"}),
+        ):
+            wanted = way(name, B, *operands, **options)
+            wanted[is_empty] = empty
+            assert_same_bits(way(name, B, *operands, **options, empty=empty), wanted)
+
+
+def test_an_empty_row_needs_a_number_that_fits(way):
+    with pytest.raises(TypeError, match="empty is of type str"):
+        way("spmm", A, y, empty="inf")
+    with pytest.raises(ValueError, match="empty is inf; expected a number that the result's int64"):
+        fm.spmm(SMALL, [1, 10], empty=np.inf)

@@ -62,7 +62,9 @@ class ndarray:
 
 for _name in ("all", "astype", "copy", "fill", "max", "min", "reshape", "sum", "view"):
     setattr(ndarray, _name, _method(_name))
-for _name in "add iadd sub mul floordiv lshift neg invert and or gt ge le getitem setitem".split():  # noqa: SIM905
+for (
+    _name
+) in "add iadd sub mul floordiv lshift neg invert and or eq gt ge le getitem setitem".split():  # noqa: SIM905
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, f"__{_name}__")))
 
 
