@@ -40,11 +40,14 @@ class Trace:
         self.arrays: dict[Node, Array] = {}
         self.given: dict[Node, object] = {}
         self._seen: dict[Hashable, Node] = {}
+        self._matrices: set[Node] = set()
 
     def _add(self, key: Hashable, given: object, array: Array, side: int) -> Node:
         shape = array.shape if side == SHARED else array.shape[1:]
         leaf, node = _operand(len(self.arrays), array.dtype, shape, side)
         self.arrays[leaf], self.given[leaf], self._seen[key] = array, given, node
+        if side == SHARED and isinstance(given, np.matrix):
+            self._matrices.add(leaf)
         return node
 
     def operand(self, given: object, array: Array, side: int) -> Node:
@@ -74,6 +77,20 @@ class Trace:
             return self._number(value)
         return self.operand(value, self.read(value, CONSTANT_IN_FN), SHARED)
 
+    def refuse_matrices(self, *factors: Node) -> None:
+        whole = (node for node in factors if node.side == SHARED and len(node.shape) == 2)
+        if not self._matrices.isdisjoint(ir.in_order(whole)):
+            raise TypeError(
+                "fn uses * or ** on an np.matrix, where they mean matrix products; use @, or "
+                "convert it with np.asarray"
+            )
+
+    def operate(self, name: str, left: Node, right: Node) -> "StandIn":
+        """By one of Python's operators."""
+        if self._matrices and name == "multiply" and left.shape and right.shape:
+            self.refuse_matrices(left, right)
+        return StandIn(self, arithmetic.ufunc(name, left, right))
+
     def wrap(self, node: Node) -> "StandIn":
         return StandIn(self, node)
 
@@ -96,10 +113,10 @@ def _operators(name: str) -> tuple[Callable[..., "StandIn"], Callable[..., "Stan
     """An operator and its mirror image, at a third of the cost of NumPy's dispatch."""
 
     def call(self: "StandIn", other: object) -> "StandIn":
-        return StandIn(self._trace, arithmetic.ufunc(name, self._node, self._trace.node(other)))
+        return self._trace.operate(name, self._node, self._trace.node(other))
 
     def mirrored(self: "StandIn", other: object) -> "StandIn":
-        return StandIn(self._trace, arithmetic.ufunc(name, self._trace.node(other), self._node))
+        return self._trace.operate(name, self._trace.node(other), self._node)
 
     return call, mirrored
 
@@ -222,6 +239,10 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any) -> "StandIn":
         return self._trace.wrap(functions.convert(self._node, dtype))
+
+    def __pow__(self, exponent: Any) -> Any:
+        self._trace.refuse_matrices(self._node)
+        return np.power(self, exponent)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")

@@ -111,3 +111,14 @@ def test_broken_structure(compiled_or_not, part, value, message):
     getattr(broken, part)[3] = value
     with pytest.raises(ValueError, match=message):
         fm.aggregate(broken, np.abs, fm.cols(Y))
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_an_np_matrix_is_refused_only_where_its_operators_differ():
+    W = features(4, 4)
+    M = np.matrix(W)
+    for fn in (lambda y, _: y * M, lambda y, _: M * y, lambda y, N: y * N.T, lambda y, N: y @ N**2):
+        with pytest.raises(TypeError, match=r"\* or \*\* on an np\.matrix"):
+            fm.aggregate(A, fn, fm.cols(Y), M)
+    found, wanted = (fm.aggregate(A, lambda y, N: y @ (2 * N), fm.cols(Y), N) for N in (M, W))
+    np.testing.assert_array_equal(found, wanted)
