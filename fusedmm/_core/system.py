@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -19,19 +20,19 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _groups(process: Path, resource: str) -> Iterator[Path]:
+def _groups(process: Path, controller: str) -> Iterator[Path]:
     """The folder of each cgroup that can limit the process's use of that, ancestors included."""
     groups = {}
     for line in _read(process / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
             groups["cgroup2"] = PurePosixPath(group)
-        elif resource in controllers.split(","):
+        elif controller in controllers.split(","):
             groups["cgroup"] = PurePosixPath(group)
     for line in _read(process / "mountinfo").splitlines():
         mount, _, filesystem = line.partition(" - ")
         kind, *_, options = filesystem.split(" ")
-        if kind in groups and (kind == "cgroup2" or resource in options.split(",")):
+        if kind in groups and (kind == "cgroup2" or controller in options.split(",")):
             root, mount_point = mount.split(" ")[3:5]
             # A container may see only its own group, mounted as the root.
             below = groups[kind].relative_to(root if groups[kind].is_relative_to(root) else "/")
@@ -53,13 +54,17 @@ def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
 
 
 def memory_bytes(process: Path = Path("/proc/self")) -> int:
-    """The machine's memory, or less if a cgroup says so."""
+    """The machine's memory, or less if a cgroup or the limit on the address space says so."""
     limits = [
         _read(group / name).strip()
         for group in _groups(process, "memory")
         for name in ("memory.max", "memory.limit_in_bytes")
     ]
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if addresses != resource.RLIM_INFINITY:
+        used = int((_read(process / "statm") or "0").split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        machine = min(machine, max(addresses - used, 0))
     return min([machine, *(int(limit) for limit in limits if limit.isdecimal())])
 
 

@@ -12,6 +12,7 @@ from support import (
     awkward_matrix,
     matrix,
     needs_openmp,
+    printed_by,
     whole_numbers,
 )
 
@@ -216,6 +217,22 @@ def test_a_product_too_large_for_memory_is_refused_but_a_part_of_it_is_not(dtype
     with pytest.raises(MemoryError, match=r"at least 9,000,000,000,000 entries.* 144,000\.0 GB"):
         fm.spgemm(column, row)
     assert fm.spgemm(column[:3], row, top_k=2).indices.tolist() == [0, 1] * 3
+
+
+def test_the_limit_on_the_address_space_counts():
+    code = """
+        import resource, numpy as np, scipy.sparse as sp, fusedmm as fm
+        resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9,) * 2)
+        columns = np.tile(np.arange(1000) * 1000, 100)
+        B = sp.csr_array((np.ones(100_000), columns, np.arange(101) * 1000), (100, 10**6))
+        print(fm.spgemm(sp.csr_array(np.ones((3000, 100))), B).nnz)
+        try:
+            fm.spgemm(sp.csr_array(np.ones((20_000, 1))), sp.csr_array(np.ones((1, 20_000))))
+        except MemoryError as error:
+            print(error)
+    """
+    printed = printed_by(code, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")
+    assert printed.startswith("3000000\nthe product has at least 400,000,000 entries")
 
 
 def test_the_counted_size_is_checked_too(monkeypatch):
