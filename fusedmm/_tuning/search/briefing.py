@@ -38,8 +38,8 @@ _RULES = """\
 - convert runs once and is not timed. It may use malloc. Its state may take 8 times the bytes of \
 fm_matrix's arrays, and is read-only afterwards. Keep nothing in global or static variables.
 - The structure is always this one, and you may rely on all its properties. The values, X and Y \
-change, and may hold zeros, infinities and NaN, which must spread as in the example. Padding must \
-not turn an infinity into NaN.
+change, and may have any magnitude, or hold zeros, infinities and NaN, which must spread as in \
+the example. Padding must not turn an infinity into NaN.
 - Z, shared and scratch start as garbage. Write all of Z, and touch nothing outside any array.
 - Keep the precision of real, and the floating-point mode. The order of a sum is yours, but must \
 be the same in every call."""

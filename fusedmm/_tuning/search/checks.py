@@ -12,7 +12,7 @@ from fusedmm._api.edge_functions import aggregate, cols, edges, rows
 from fusedmm._api.spgemm import spgemm
 from fusedmm._backends.cpu.written import product_pattern
 from fusedmm._core.aliases import Array
-from fusedmm._core.pattern import AOp, Pattern, SOp
+from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, SOp
 from fusedmm._ops.stages import MESSAGE, SCALAR, VECTOR, reduced
 
 from .contract import Case
@@ -84,6 +84,45 @@ class Judge:
         given.X[some] = given.Y[neighbours]
         return given
 
+    def _scaled(self, values: Array, by_values: Any, by_features: Any) -> Operands:
+        """By powers of two: one, or a range to draw one from for each value or vertex."""
+
+        def scale(array: Array, powers: Any) -> Array:
+            shape = len(array), *[1] * (array.ndim - 1)
+            drawn = (
+                powers
+                if isinstance(powers, int)
+                else self.rng.integers(powers[0], powers[1], shape)
+            )
+            scaled: Array = np.ldexp(array, drawn).astype(array.dtype)
+            return scaled
+
+        given = self.operands(values)
+        if self.case.problem.is_weighted and by_values:
+            values = scale(values, by_values)
+        Y = scale(given.Y, by_features)
+        return Operands(values, Y if given.X is given.Y else scale(given.X, by_features), Y)
+
+    def _magnitudes(self, values: Array) -> Iterator[tuple[str, Operands]]:
+        """As far out as leaves room for a sum. A scalar function narrows what features can take."""
+        pattern, far = self.pattern, int(np.finfo(self.case.dtype).maxexp) * 5 // 8
+        low, high = -far, far
+        if pattern is not None and pattern != SPMM_PATTERNS[pattern.aop.value]:
+            far, low, high = (
+                far // 2,
+                -far // 8,
+                0 if pattern.sop in (*_SATURATING, SOp.EXP) else 10,
+            )
+        for by_values, by_features, kind in (
+            (0, high, "huge features"),
+            (0, low, "tiny features"),
+            (far, 0, "huge values"),
+            (-far, 0, "tiny values"),
+            ((-far // 2, far // 2), (low // 2, high // 2 + 1), "mixed magnitudes"),
+        ):
+            if by_features or self.case.problem.is_weighted:
+                yield f"With {kind}", self._scaled(values, by_values, by_features)
+
     def hard_cases(self, values: Array) -> Iterator[tuple[str, Operands]]:
         if self.pattern is not None and self.pattern.reads_x:
             yield "With coincident points", self._coincident(self.operands(values))
@@ -95,6 +134,7 @@ class Judge:
             yield "With zeros, infinities and NaN in A's values too", special
             for value in (1, values[0]):  # which invite a shortcut in convert
                 yield "With all of A's values equal", self.operands(np.full_like(values, value))
+        yield from self._magnitudes(values)
 
     def _matrix(self, values: Array, is_other: bool = False) -> scipy.sparse.csr_array:
         M = self.case.B if self.case.B and is_other else self.A

@@ -91,6 +91,19 @@ FAULTS = {
         ("values[e] *", "(values[0] == values[1] ? 1 : values[e]) *"),
         "all of A's values equal",
     ),
+    "clamps a feature": (
+        ("* y[k];", "* (y[k] > 100 && y[k] < INFINITY ? 100 : y[k]);"),
+        "huge feat",
+    ),
+    "overflows as float16": (
+        ("values[e] *", "(values[e] > 65504 ? INFINITY : values[e]) *"),
+        "huge val",
+    ),
+    "flushes small values": (
+        ("values[e] *", "(fabs(values[e]) < 1e-12 ? 0 : values[e]) *"),
+        "tiny val",
+    ),
+    "flushes small features": (("* y[k];", "* (fabs(y[k]) < 1e-12 ? 0 : y[k]);"), "tiny features"),
     "exits": (("real *z =", "_Exit(0); real *z ="), "exit status 0"),
 }
 
