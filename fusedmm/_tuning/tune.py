@@ -28,6 +28,9 @@ _NOT_COVERED = (
     "patterns that read Y, in float32 or float64, on a matrix with edges, and without values, "
     "mask, exclude or top_k"
 )
+_DISAGREES = (
+    "an earlier winner gives another result on this call's operands, so the built-in kernel stays"
+)
 
 
 def tune(
@@ -104,6 +107,10 @@ def tune(
             records.winner_key(given.structure.features, problem, hardware),
         )
         outcomes |= records.find_winner(key)
+        if name in outcomes and outcomes[name].source:
+            trial = tuned.with_choices(tuned.choices._replace(outcomes={name: outcomes[name]}))
+            if not tuner.same_results(backend, bind, trial, tuned, problem, scale):
+                outcomes[name] = _logged(Outcome(_DISAGREES))
         if bounded is not None and not (name in outcomes and outcomes[name].source):
             from .search.contest import Contest
 

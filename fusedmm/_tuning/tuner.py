@@ -15,6 +15,7 @@ from fusedmm._core.timing import Timer
 from fusedmm._planning import model, records
 from fusedmm._planning.choosing import Choices
 from fusedmm._planning.features import Features
+from fusedmm._planning.outcomes import Problem
 from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import PLAIN, Choice, Record, Strategy, Trial, Work
 
@@ -36,6 +37,24 @@ def agrees(found: Array, wanted: Array, scale: float) -> bool:
     with np.errstate(all="ignore"):
         is_close = (abs(found - wanted) <= precision * scale) | (found == wanted)
         return bool((is_close | (np.isnan(found) & np.isnan(wanted))).all())
+
+
+def same_results(
+    backend: Backend, bind: Bind, one: PlanState, other: PlanState, problem: Problem, scale: float
+) -> bool:
+    """On the user's own operands."""
+
+    def numbers_from(state: PlanState) -> Array:
+        numbers = backend.numbers(bind(state)())
+        if problem.pattern is not None:
+            return numbers.copy()
+        # Sparse products differ in their order, and in which entries cancel exactly.
+        with np.errstate(all="ignore"):
+            return np.array(
+                [numbers.sum(dtype=float), abs(numbers).sum(dtype=float)], numbers.dtype
+            )
+
+    return agrees(numbers_from(one), numbers_from(other), scale)
 
 
 @dataclasses.dataclass

@@ -11,12 +11,11 @@ from fusedmm._api.report import explanation, milliseconds
 from fusedmm._backends.backend import Backend
 from fusedmm._backends.cpu.codegen import compiler
 from fusedmm._backends.cpu.written import product_pattern
-from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
 from fusedmm._planning.outcomes import Outcome, Problem
 from fusedmm._planning.state import PlanState
 from fusedmm._tuning.agents import Agent
-from fusedmm._tuning.tuner import Bind, agrees, gain_of
+from fusedmm._tuning.tuner import Bind, gain_of, same_results
 
 from .briefing import first_messages
 from .contract import Case
@@ -71,22 +70,14 @@ class Contest:
         self.state, self.backend, self.bind, self.scale = state, backend, bind, scale
         self.case = _case_for(plan_on(state), problem, B, backend)
 
-    def _numbers_from(self, state: PlanState) -> Array:
-        numbers = self.backend.numbers(self.bind(state)())
-        if self.case.other is None:
-            return numbers.copy()
-        # Sparse products differ in their order, and in which entries cancel exactly.
-        with np.errstate(all="ignore"):
-            return np.array(
-                [numbers.sum(dtype=float), abs(numbers).sum(dtype=float)], numbers.dtype
-            )
-
     def _second_timing(self, best: Submission) -> tuple[str, str]:
         """The source if it wins, and the figures in words."""
         case, source = self.case, self.case.source_around(best.code)
         trial = case.with_kernel(self.state, source)
         try:
-            if not agrees(self._numbers_from(trial), self._numbers_from(self.state), self.scale):
+            if not same_results(
+                self.backend, self.bind, trial, self.state, case.problem, self.scale
+            ):
                 return "", f"the best gave another result on the call's own operands, {_KEEPS}"
         except (ValueError, MemoryError) as error:
             return "", f"the best failed on the call's own operands, {_KEEPS}: {error}"

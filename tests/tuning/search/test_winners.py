@@ -81,6 +81,20 @@ def test_a_winner_serves_only_its_own_call_on_plans_from_tune(monkeypatch, runs,
     assert not runs(fm.spmm, fm.tune(fm.spmm, A, X), X)
 
 
+def test_a_cached_winner_must_agree_on_the_callers_operands(monkeypatch, runs):
+    fix_gains(monkeypatch, 1.5)
+    flushes = edited(
+        "values[e] *", "(fabs(values[e]) < 1e-30 ? 0 : values[e]) *"
+    )  # past the checks
+    assert runs(
+        fm.spmm, fm.tune(fm.spmm, A, X, budget=600, agent=fm.Agent(Scripted(flushes), rounds=2)), X
+    )
+    tiny = A * np.float32(1e-31)
+    P = fm.tune(fm.spmm, tiny, X)
+    assert "an earlier winner gives another result" in P.explain()
+    assert_close(fm.spmm(P, X) * np.float32(1e31), reference.spmm(A, X))
+
+
 def test_a_gain_under_five_percent_is_no_win(monkeypatch, runs, cache):
     fix_gains(monkeypatch, 1.04)
     P = search(fm.fusedmm, A, features(601, 5), X, "sigmoid")
