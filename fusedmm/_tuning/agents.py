@@ -1,9 +1,11 @@
 """The agents that `tune` takes: a bound on any callable, and a client for chat servers."""
 
 import dataclasses
+import json
 import os
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusedmm._core.dense import as_count
 from fusedmm._core.extras import require
@@ -12,6 +14,44 @@ Message = dict[str, str]
 Chat = Callable[[list[Message]], str]
 
 REPLY_TOKENS = 8192
+TRIES = 3
+_MOST_REPLY_BYTES = 2**23
+_LIMIT_FIELDS = "max_tokens", "max_completion_tokens"
+
+
+class Reply(NamedTuple):
+    text: str
+    tokens: int = 0  # sent and received, if the server says
+    is_cut_off: bool = False
+
+
+class TransientError(ConnectionError):
+    """The same request may succeed later. A busy server gets more patience than a failing one."""
+
+    def __init__(self, message: str, is_busy: bool = False, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.is_busy, self.wait = is_busy, wait
+
+    def seconds_before(self, retry: int) -> float:
+        return min(0.5 * 2.0 ** min(retry, 8) if self.wait is None else max(self.wait, 0), 60)
+
+
+def _asked_wait(headers: Any) -> float | None:
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
+        if headers.get(name, "").replace(".", "", 1).isdecimal():
+            return float(headers[name]) * unit
+    return None
+
+
+def _reply_in(body: bytes) -> Reply:
+    answer = json.loads(body)
+    choice, usage = answer["choices"][0], answer.get("usage") or {}
+    content = (choice.get("message") or {}).get("content") or ""
+    if not isinstance(content, str):  # a list of parts
+        content = "".join(part["text"] for part in content if part.get("type") == "text")
+    return Reply(
+        content, int(usage.get("total_tokens") or 0), choice.get("finish_reason") == "length"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +66,8 @@ class Agent:
     rounds : int
         The most requests. The first asks for plans, and each later one for a kernel.
     tokens : int
-        No request is made that would take those sent and received past this. Three characters
-        count as a token.
+        No request is made that would take those sent and received past this. Unless a
+        `ChatServer` reports them, three characters count as a token.
     """
 
     chat: Chat
@@ -51,8 +91,8 @@ class Agent:
 class ChatServer:
     """An agent on any OpenAI-compatible server: a hosted one, vLLM, Ollama or llama.cpp.
 
-    It needs the ``agent`` extra. The key is ``OPENAI_API_KEY``'s, if that is set. A busy or failing
-    server is tried three times.
+    It needs the ``agent`` extra. The key is ``OPENAI_API_KEY``'s, if that is set. A failing
+    server is tried three times. During `tune`, a busy one is tried until the budget runs out.
 
     Parameters
     ----------
@@ -88,26 +128,58 @@ class ChatServer:
         # A local model can outlast the client's ten minutes, and a retry would start it again.
         timeout = self._openai.Timeout(3600, connect=10)
         self._client = self._openai.OpenAI(
-            base_url=base_url, api_key=self._key or "none", timeout=timeout
+            base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=0
         )
         # OpenAI's newer models refuse the older name, and some other servers ignore the newer.
         is_openai = self._client.base_url.host.endswith((".openai.com", ".azure.com"))
-        self._fields = {"max_completion_tokens" if is_openai else "max_tokens": most} | options
+        self._limit_field, self._most, self._options = _LIMIT_FIELDS[is_openai], most, options
         self._model = model
 
     def _without_key(self, text: str) -> str:
         """Servers quote a wrong key in their errors. A short one is a placeholder, and a word."""
         return text.replace(self._key, "[the key]") if len(self._key) >= 8 else text
 
-    def __call__(self, messages: list[Message]) -> str:
+    def _body(self, messages: list[Message]) -> bytes:
+        fields, body = {self._limit_field: self._most} | self._options, bytearray()
+        with self._client.chat.completions.with_streaming_response.create(
+            model=self._model, messages=messages, extra_body=fields
+        ) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > _MOST_REPLY_BYTES:
+                    raise ConnectionError(
+                        f"the server's answer has over {_MOST_REPLY_BYTES:,} bytes"
+                    )
+        return bytes(body)
+
+    def ask(self, messages: list[Message], may_rename: bool = True) -> Reply:
+        """One try. It raises `ConnectionError` if the server gives no chat completion."""
         try:
-            reply = self._client.chat.completions.create(
-                model=self._model, messages=messages, extra_body=self._fields
-            )
+            body = self._body(messages)
+        except self._openai.APIStatusError as error:
+            status, text = error.status_code, self._without_key(str(error))
+            if may_rename and status in (400, 422) and self._limit_field in text:
+                self._limit_field = _LIMIT_FIELDS[self._limit_field == _LIMIT_FIELDS[0]]
+                return self.ask(messages, False)
+            is_busy = status == 429 and error.code != "insufficient_quota"
+            if is_busy or status in (408, 409) or status >= 500:
+                raise TransientError(text, is_busy, _asked_wait(error.response.headers)) from None
+            raise ConnectionError(text) from None
         except self._openai.OpenAIError as error:
-            failure = f"{error} {error.__cause__ or ''}".strip()
-        else:
-            if getattr(reply, "choices", None):
-                return self._without_key(reply.choices[0].message.content or "")
-            failure = f"the server's answer is no chat completion: {reply}"
-        raise ConnectionError(self._without_key(failure))
+            raise TransientError(
+                self._without_key(f"{error} {error.__cause__ or ''}".strip())
+            ) from None
+        try:
+            reply = _reply_in(body)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            shown = self._without_key(body.decode(errors="replace"))[:300]
+            raise ConnectionError(f"the server's answer is no chat completion: {shown}") from None
+        return reply._replace(text=self._without_key(reply.text))
+
+    def __call__(self, messages: list[Message]) -> str:
+        for retry in range(TRIES - 1):
+            try:
+                return self.ask(messages).text
+            except TransientError as error:
+                time.sleep(error.seconds_before(retry))
+        return self.ask(messages).text

@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from typing import NamedTuple, NoReturn
 
 from fusedmm._api.report import milliseconds
-from fusedmm._tuning.agents import Agent, Message
+from fusedmm._tuning.agents import TRIES, Agent, ChatServer, Message, Reply, TransientError
 
 from .briefing import MOST_PLANS
 from .verifier import Verdict
@@ -67,29 +67,45 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.transcript, self.rounds, self.tokens = list(self.opening), 0, 0
+        self.cut_off = 0  # replies in a row
         self.tried, self.correct = 0, list[Submission]()
 
     @property
     def best(self) -> Submission | None:
         return max(self.correct, key=lambda each: each.verdict.gain, default=None)
 
-    def _reply_to(self, messages: list[Message]) -> object:
+    def _try(self, messages: list[Message]) -> object:
         """On a thread of its own, which is left behind if it outlasts the budget."""
         answer: Future[object] = Future()
+        chat = self.agent.chat.ask if type(self.agent.chat) is ChatServer else self.agent
 
         def ask() -> None:
             try:
-                answer.set_result(self.agent([dict(message) for message in messages]))
+                answer.set_result(chat([dict(message) for message in messages]))
             except BaseException as error:
                 answer.set_exception(error)
 
         threading.Thread(target=ask, daemon=True).start()
         if wait([answer], min(self.deadline - time.perf_counter(), threading.TIMEOUT_MAX)).not_done:
             raise _Ended("the budget ran out while the agent was writing")
-        try:
-            return answer.result()
-        except Exception as error:
-            raise _Ended(f"the agent failed: {type(error).__name__}: {error}"[:600]) from error
+        return answer.result()
+
+    def _reply_to(self, messages: list[Message]) -> object:
+        """Retries start from this thread, so none goes out after the search has ended."""
+        failures = retry = 0
+        while True:
+            try:
+                return self._try(messages)
+            except _Ended:
+                raise
+            except Exception as error:
+                if isinstance(error, TransientError):
+                    failures, pause = failures + (not error.is_busy), error.seconds_before(retry)
+                    if failures < TRIES and time.perf_counter() + pause < self.deadline:
+                        retry += 1
+                        time.sleep(pause)
+                        continue
+                raise _Ended(f"the agent failed: {type(error).__name__}: {error}"[:600]) from error
 
     def _ask(self, request: str | None) -> str:
         """The agent sees the opening, its plans, its last reply and this request."""
@@ -103,11 +119,21 @@ class Loop:
         if time.perf_counter() >= self.deadline:
             raise _Ended("the budget ran out")
         reply = self._reply_to(messages)
-        if not isinstance(reply, str):
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        if not isinstance(reply, Reply):
             raise _Ended(f"the agent returned {type(reply).__name__}, and text was expected")
-        answer = {"role": "assistant", "content": reply[:_LONGEST_REPLY]}
+        answer = {"role": "assistant", "content": reply.text[:_LONGEST_REPLY]}
         self.transcript += [*asked, answer]
-        self.rounds, self.tokens = self.rounds + 1, self.tokens + _tokens_in([*messages, answer])
+        self.rounds, self.tokens = (
+            self.rounds + 1,
+            self.tokens + (reply.tokens or _tokens_in([*messages, answer])),
+        )
+        self.cut_off = self.cut_off + 1 if reply.is_cut_off and not code_in(reply.text)[0] else 0
+        if self.cut_off >= _ATTEMPTS:
+            raise _Ended(
+                f"{_ATTEMPTS} replies in a row were cut off at the longest reply; raise "
+                "reply_tokens, or --reply-tokens"
+            )
         return answer["content"]
 
     def _judge(self, reply: str) -> tuple[bool, str]:

@@ -1,5 +1,6 @@
 """A scripted server on loopback drives the real client, compiler and verifier."""
 
+import contextlib
 import http.server
 import json
 import logging
@@ -32,6 +33,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         status, body = 200, step
         if isinstance(step, int):
             status, body = step, {"error": {"message": f"no luck with {KEY}"}}
+        elif isinstance(step, tuple):
+            status, body = step
         elif not isinstance(step, dict):
             body = {"choices": [{"message": {"role": "assistant", "content": step}}]}
         content = json.dumps(body).encode()
@@ -40,7 +43,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
-        self.wfile.write(content)
+        with contextlib.suppress(ConnectionError):  # the client leaves a long answer unread
+            self.wfile.write(content)
 
     def log_message(self, *arguments):
         pass
@@ -56,6 +60,10 @@ def server(monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def completion(content, **fields):
+    return {"choices": [{"message": {"role": "assistant", "content": content}, **fields}]}
 
 
 def tune(server, *script, rounds=12):
@@ -133,7 +141,11 @@ def test_every_fault_is_told_to_the_model_and_a_correct_kernel_wins(
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        ([429] * 3, "429"),
+        ([(429, {"error": {"code": "insufficient_quota", "message": "pay"}})], "pay"),
+        ([429] * 5 + [401], "401"),
+        ([completion("", finish_reason="length")] * 3, "raise reply_tokens"),
+        ([completion(PLANS) | {"usage": {"total_tokens": 200_000}}], "the tokens ran out"),
+        ([completion("x" * 2**23)], "answer has over 8,388,608 bytes"),
         ([PLANS, 500, 500, 500], "500"),
         ([401], "no luck with [the key]"),
         ([{"detail": "not here"}], "no chat completion"),
@@ -147,6 +159,25 @@ def test_a_failing_server_leaves_the_built_in_plan_and_the_reason(server, script
         assert "the built-in kernel stays" in text
         assert KEY not in text
     assert_close(fm.spmm(P, X), reference.spmm(A, X))
+
+
+def test_the_forms_of_a_reply(server):
+    chat = fm.ChatServer("m", server.url)
+    parts = [{"type": "thinking"}, {"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    server.script += [completion(parts), {"choices": [{"message": None}]}, 429, 500, "c"]
+    assert [chat([]) for _ in range(3)] == ["ab", "", "c"]
+
+
+def test_a_server_that_refuses_max_tokens(server):
+    chat = fm.ChatServer("m", server.url, reply_tokens=7)
+    server.script += [
+        (400, {"error": {"message": "Unsupported parameter: 'max_tokens'"}}),
+        "a",
+        "b",
+    ]
+    assert [chat([]), chat([])] == ["a", "b"]
+    sent = [(r.get("max_tokens"), r.get("max_completion_tokens")) for _, _, r in server.requests]
+    assert sent == [(7, None), (None, 7), (None, 7)]
 
 
 def test_a_key_with_a_line_break_is_refused_without_quoting_it(server, monkeypatch):
