@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.metadata
 import re
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -66,7 +67,13 @@ def check(sources):
 def sources(monkeypatch):
     """Those that calls would launch."""
     found = set()
-    monkeypatch.setattr(seam, "_kernel", lambda source, *_: found.add(source) or (lambda *_: None))
+
+    def module(code, options):
+        found.add(code)
+        return types.SimpleNamespace(get_function=lambda name: lambda *arguments: None)
+
+    monkeypatch.setattr(seam.cupy, "RawModule", module)
+    monkeypatch.setattr(seam, "_kernel", seam._kernel.__wrapped__)
     return found
 
 
