@@ -57,13 +57,8 @@ class _Forward(torch.autograd.Function):
     def backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
         if _plain.is_needed(G):
             tensors, wanted = ctx.saved_tensors[: len(ctx.leaves)], ctx.needs_input_grad[4:]
-            return (
-                None,
-                None,
-                None,
-                None,
-                *_plain.gradients(_plain_form(ctx, G), G, tensors, wanted),
-            )
+            found = _plain.gradients(_plain_form(ctx, G), G, tensors, wanted)
+            return None, None, None, None, *found
         return None, None, None, None, *_Backward.apply(ctx, G, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
 
 

@@ -56,8 +56,10 @@ def is_needed(G: Tensor | None = None) -> bool:
 @contextlib.contextmanager
 def constants() -> Iterator[None]:
     """The tracer warns of each shape and table that it takes for a constant, as these are."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
+    with contextlib.ExitStack() as stack:
+        if _is_tracing():  # only then, as the filters belong to all threads
+            stack.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         yield
 
 
