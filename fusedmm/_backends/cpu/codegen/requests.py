@@ -1,6 +1,7 @@
 """Runs a traced function, forward or backward. Its programs are made once and kept."""
 
 import functools
+import inspect
 import os
 import warnings
 from typing import NamedTuple
@@ -53,6 +54,14 @@ def source_of(request: Request, A: Sparse, schedule: Schedule | None) -> str:
     return Executable(_program(request, target).steps, target, _feature_tile(A, schedule)).source()
 
 
+def _callers_level() -> int:
+    """For a warning: that of the first frame outside the package."""
+    frame, level = inspect.currentframe(), 0
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("fusedmm."):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def _tools() -> tuple[str, str | None]:
     return _kernels.instruction_set, os.environ.get("CC")
 
@@ -79,7 +88,7 @@ def _ready(
                 f"fusedmm runs edge functions with NumPy, many times slower, as it cannot compile "
                 f"them: {error}. Install GCC or Clang, or set CC.",
                 RuntimeWarning,
-                stacklevel=9,
+                stacklevel=_callers_level(),
             )
             _has_warned = True
         return build(None)
