@@ -154,9 +154,11 @@ def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = 
         if job.call is not None:
             leaves = {leaf: reader.tensor(array) for leaf, array in job.call.arrays.items()}
             result = on_leaves(job.call.request(job.element), leaves, edges)
-            for leaf in job.call.trace.arrays.keys() - leaves.keys():  # so that it gets zeros
-                unread = reader.tensor(job.call.trace.arrays[leaf])
-                result = result + unread.reshape(-1)[:0].sum().to(result)
+            for (
+                _,
+                given,
+            ) in reader.tensors.values():  # one that has no effect gets zeros, as if fused
+                result = result + given.reshape(-1)[:0].sum().to(result)
             return result
         if edges is traced_edges.get(A):
             reader.tensors[id(A.data)] = A.data, torch.ones_like(edges.rows)
