@@ -27,9 +27,12 @@ cdef inline Py_ssize_t most_tasks(int64_t total, int64_t cost) noexcept nogil:
     return 3 * (total // cost) + 3
 
 
-cdef inline int64_t last_row_within(const Matrix* matrix, int64_t row, int64_t goal) noexcept nogil:
-    """The last boundary after `row` that costs at most `goal` from the start, or else row + 1."""
-    cdef int64_t low = row + 1, high = min(matrix.rows, goal // ROW_COST), middle
+cdef inline int64_t last_row_within(
+    const Matrix* matrix, int64_t row, int64_t edge, int64_t cost
+) noexcept nogil:
+    """The last boundary that is at most `cost` from that row and edge, or else row + 1."""
+    cdef int64_t low = row + 1, high = min(matrix.rows, row + cost // ROW_COST), middle
+    cdef int64_t goal = edge + ROW_COST * row + cost
     while low < high:
         middle = high - (high - low) // 2
         if index_at(matrix.indptr, middle) <= goal - ROW_COST * middle:
@@ -46,7 +49,7 @@ cdef Py_ssize_t cut_tasks(
     cdef Py_ssize_t count = 0
     cdef int64_t end_row, end_edge, pieces, piece, length
     while row < matrix.rows:
-        end_row = last_row_within(matrix, row, edge + ROW_COST * row + cost)
+        end_row = last_row_within(matrix, row, edge, cost)
         end_edge = index_at(matrix.indptr, end_row)
         if end_edge < edge or end_edge > matrix.edges:
             return -1

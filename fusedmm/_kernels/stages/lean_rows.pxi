@@ -1,6 +1,6 @@
 # The commonest sums, on the lean walk: spmm where a row's sums fit the registers, and the named
-# patterns on a few whole vectors. Everything else goes block by block (patterns.pxi). These loops
-# are bound by their count of instructions, so all that they read is made ready for them.
+# patterns on a few whole vectors. Everything else goes block by block (patterns.pxi). spmm reads
+# 32-bit columns where they lie. All else is made ready for the loops in runs.
 
 cdef enum:
     SCORED_EDGES = 64  # at a time, so that their rows are still in the level 1 cache for the sum
@@ -31,6 +31,18 @@ cdef struct Lean:
     Py_ssize_t stop_stride
 
 
+# What the inner loop keeps in registers.
+cdef struct Edges:
+    const char* y
+    const int32_t* places  # of the neighbours' rows, in strides from `y`
+    const int32_t* ahead
+    const real* weights
+    Py_ssize_t stride
+    size_t columns
+    bint are_columns  # so they have yet to be checked
+    bint start_lines  # the neighbours' rows do
+
+
 cdef inline uint32_t stop_at(const char* address, uint32_t first) noexcept nogil:
     return (<const uint32_t*>address)[0] - first
 
@@ -53,32 +65,37 @@ cdef inline void write_wrapped(real* row, Tile tile, bint wraps, int k, vec a) n
         store_tile(row, tile, k, a)
 
 
-cdef inline void add_neighbour(
-    const real* y, const int32_t* offsets, const int32_t* ahead, const real* weights, size_t e,
-    const vec* x, Tile tile, bint wraps, Fetch fetch, vec* total,
+cdef inline bint add_neighbour(
+    const Edges* edges, size_t e, const vec* x, Tile tile, bint wraps, Fetch fetch, vec* total
 ) noexcept nogil:
-    """With `x`, the message is the difference."""
-    cdef const char* later = <const char*>(y + ahead[e])
+    """With `x`, the message is the difference. Return False if the column is out of range."""
+    cdef const char* later = edges.y + edges.ahead[e] * edges.stride
+    cdef Py_ssize_t place = edges.places[e]
     cdef int k, size = tile.vectors * VECTOR_BYTES
-    cdef vec message, weight = splat(weights[e])
+    cdef vec message, weight = splat(edges.weights[e])
+    if not likely(<size_t>place < edges.columns or not edges.are_columns):
+        return False
     if fetch != NO_ROWS:
         for k in range(fetch == ALL_BUT_FIRST_LINES, (size + CACHE_LINE - 1) // CACHE_LINE):
             prefetch(later + k * CACHE_LINE)
-        prefetch(later + size - 1)  # an unaligned row ends in one more line
-    y = <const real*>opaque(y + offsets[e])
+        if wraps or not likely(edges.start_lines):
+            prefetch(later + size - 1)  # an unaligned row ends in one more line
+    cdef const real* y = <const real*>opaque(edges.y + place * edges.stride)
     for k in range(tile.vectors):
         message = read_wrapped(y, tile, wraps, k)
         total[k] = fma(weight, message if x == NULL else sub(message, x[k]), total[k])
+    return True
 
 
 cdef inline void sum_run(
-    const Job* job, Lean* lean, Tile tile, bint subtracts, bint wraps, Fetch fetch
+    const Job* job, Lean* lean, Tile tile, bint is_scored, bint subtracts, bint wraps, Fetch fetch
 ) noexcept nogil:
-    """Finish the rows that end in the run. A stop that falls leaves edges unsummed."""
-    cdef const real* y = <const real*>job.y.data
-    cdef const int32_t* offsets = lean.offsets
-    cdef const int32_t* ahead = offsets + lean.ahead
-    cdef const real* weights = lean.weights
+    """Finish the rows that end in the run. A bad column or stop leaves edges unsummed."""
+    cdef Edges edges = Edges(
+        job.y.data, lean.offsets, lean.offsets + lean.ahead, lean.weights,
+        <Py_ssize_t>sizeof(real) if is_scored else job.y.stride, job.matrix.columns, not is_scored,
+        (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0,
+    )
     cdef const char* at = lean.stop
     cdef char* out = lean.out
     cdef const real* own_row = lean.x
@@ -89,6 +106,7 @@ cdef inline void sum_run(
     cdef vec other[2]
     cdef const vec* x = &own[0] if subtracts else NULL
     cdef int k, lines = (tile.vectors * VECTOR_BYTES + CACHE_LINE - 1) // CACHE_LINE
+    lean.summed = 0
     for k in range(tile.vectors):
         total[k] = lean.carry[k]
     while at != lean.last_stop:
@@ -100,13 +118,15 @@ cdef inline void sum_run(
         if tile.vectors <= 2 and not likely(e + 16 > end):
             other[0] = other[1] = splat(0)
             while e + 2 <= end:
-                add_neighbour(y, offsets, ahead, weights, e, x, tile, wraps, fetch, total)
-                add_neighbour(y, offsets, ahead, weights, e + 1, x, tile, wraps, fetch, other)
+                if not (add_neighbour(&edges, e, x, tile, wraps, fetch, total)
+                        and add_neighbour(&edges, e + 1, x, tile, wraps, fetch, other)):
+                    return
                 e += 2
             for k in range(tile.vectors):
                 total[k] = add(total[k], other[k])
         while e < end:
-            add_neighbour(y, offsets, ahead, weights, e, x, tile, wraps, fetch, total)
+            if not add_neighbour(&edges, e, x, tile, wraps, fetch, total):
+                return
             e += 1
         if not likely(e == stop):
             break
@@ -133,25 +153,26 @@ cdef inline bint may_wrap(const Job* job) noexcept nogil:
 
 
 cdef inline void sum_run_any(
-    const Job* job, Lean* lean, Tile tile, bint subtracts, Fetch fetch
+    const Job* job, Lean* lean, Tile tile, bint is_scored, bint subtracts
 ) noexcept nogil:
+    cdef Fetch fetch = ALL_BUT_FIRST_LINES if is_scored else WHOLE_ROWS
     cdef bint is_common = tile.vectors in (1, 2, 4, 8, 16)  # the others get only one loop
     if is_common and tile.vectors >= 4 and may_wrap(job):
         if lean.ahead:
-            sum_run(job, lean, tile, subtracts, True, fetch)
+            sum_run(job, lean, tile, is_scored, subtracts, True, fetch)
         else:
-            sum_run(job, lean, tile, subtracts, True, NO_ROWS)
+            sum_run(job, lean, tile, is_scored, subtracts, True, NO_ROWS)
     elif is_common and not lean.ahead:
-        sum_run(job, lean, tile, subtracts, False, NO_ROWS)
+        sum_run(job, lean, tile, is_scored, subtracts, False, NO_ROWS)
     else:
-        sum_run(job, lean, tile, subtracts, False, fetch)
+        sum_run(job, lean, tile, is_scored, subtracts, False, fetch)
 
 
 cdef inline void sum_cols_tile(
     const Job* job, Block* block, Tile tile, int unused, int also_unused
 ) noexcept nogil:
     tile.start = 0
-    sum_run_any(job, <Lean*>block, tile, False, WHOLE_ROWS)
+    sum_run_any(job, <Lean*>block, tile, False, False)
 
 
 cdef void sum_cols_of_run(const Job* job, Lean* lean) noexcept nogil:
@@ -236,7 +257,7 @@ cdef inline void score_and_sum(const Job* job, Lean* lean, int vectors, int vop)
             scores = score_group(x, y, own + e, offsets + e, tile, vop, False)
         store(lean.scores + e, scores)
     weigh_run(job, lean)
-    sum_run_any(job, lean, tile, vop == V_SUB, ALL_BUT_FIRST_LINES)
+    sum_run_any(job, lean, tile, True, vop == V_SUB)
 
 
 cdef inline void score_and_sum_any(const Job* job, Lean* lean, int vop) noexcept nogil:
@@ -305,12 +326,16 @@ cdef void divide_by_lengths(const Job* job, int64_t first, int64_t end) noexcept
             out[k] /= <real>max(edges, <int64_t>1)
 
 
+cdef inline bint is_near(const Job* job) noexcept nogil:
+    return job.matrix.columns * job.width < NEAR_ELEMENTS
+
+
 cdef inline Py_ssize_t usual_distance(const Job* job) noexcept nogil:
     if not job.lean_prefetches:
         return 0
     if job.rop != R_NONE:
         return SCORED_EDGES
-    if job.matrix.columns * job.width < NEAR_ELEMENTS:
+    if is_near(job):
         return min(edges_ahead(job.width), <Py_ssize_t>NEAR_EDGES_AHEAD)
     return edges_ahead(job.width)
 
@@ -318,6 +343,9 @@ cdef inline Py_ssize_t usual_distance(const Job* job) noexcept nogil:
 cdef bint run_lean(const Job* job, const Task* task, Lean* lean) noexcept nogil:
     cdef bint is_scored = job.rop != R_NONE
     cdef int64_t rows, count, began = 0, row = task.first_row, first = task.first_edge, read = first
+    cdef int32_t stride = <int32_t>(job.y.stride // <Py_ssize_t>sizeof(real)) if is_scored else 1
+    cdef bint reads_in_place = not is_scored and index_bytes(&job.matrix) == 4
+    cdef bint is_one_run = reads_in_place and has_plain_values(job) and is_near(job)
     cdef const char* stop
     if not STORES_REALS or not start_stops(job, task, lean):
         return False
@@ -326,18 +354,25 @@ cdef bint run_lean(const Job* job, const Task* task, Lean* lean) noexcept nogil:
     lean.out = <char*>task.partial if task.is_piece else job.out.data + row * job.out.stride
     lean.ahead = job.prefetch_distance or usual_distance(job)
     while True:
-        if first == read:
-            count = min(<int64_t>RUN_EDGES, task.end_edge - first)
-            if not read_run(job, task, &lean.run, first, count, lean.ahead,
-                            <int32_t>(job.y.stride // <Py_ssize_t>sizeof(real))):
-                return False
-            began, read = first, first + count
         lean.first, lean.x = <uint32_t>first, <const real*>(job.x.data + row * job.x.stride)
-        lean.count = min(<int64_t>(SCORED_EDGES if is_scored else RUN_EDGES), read - first)
-        lean.offsets = lean.run.offsets + (first - began)
-        lean.weights = lean.run.weights + (first - began)
-        prefetch_row(later_columns(job, first), lean.count * index_bytes(&job.matrix))
-        prefetch_row(<const char*>(lean.weights + RUN_EDGES), lean.count * sizeof(real))
+        count = min(task.end_edge, job.matrix.edges - lean.ahead) - first
+        if reads_in_place and count > 0:
+            lean.count = count if is_one_run else min(count, <int64_t>RUN_EDGES)
+            lean.offsets = <const int32_t*>job.matrix.indices.data + first
+            lean.weights = read_run_weights(job, &lean.run, first, lean.count, 0)
+            read = first + lean.count
+        else:
+            if first == read:
+                count = min(<int64_t>RUN_EDGES, task.end_edge - first)
+                if not read_run(job, task, &lean.run, first, count, lean.ahead, stride):
+                    return False
+                began, read = first, first + count
+            lean.count = min(<int64_t>(SCORED_EDGES if is_scored else RUN_EDGES), read - first)
+            lean.offsets = lean.run.offsets + (first - began)
+            lean.weights = lean.run.weights + (first - began)
+        if not is_one_run:
+            prefetch_row(later_columns(job, first), lean.count * index_bytes(&job.matrix))
+            prefetch_row(<const char*>(lean.weights + RUN_EDGES), lean.count * sizeof(real))
         stop = lean.stop
         if is_scored:
             sum_scored_run(job, lean)

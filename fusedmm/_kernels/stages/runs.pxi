@@ -40,21 +40,34 @@ cdef inline void start_runs(const Job* job, EdgeRun* run) noexcept nogil:
         run.staged[e] = 1
 
 
+cdef inline bint has_plain_values(const Job* job) noexcept nogil:
+    return (
+        job.values.data != NULL and has_real_values(job) and job.values.stride == sizeof(real)
+        and job.matrix.edge_ids.data == NULL
+    )
+
+
+cdef inline const real* read_run_weights(
+    const Job* job, EdgeRun* run, int64_t first, Py_ssize_t count, Py_ssize_t overrun
+) noexcept nogil:
+    """`overrun` more may be loaded after them."""
+    cdef const Indices* ids = &job.matrix.edge_ids if job.matrix.edge_ids.data != NULL else NULL
+    if has_plain_values(job) and first + count + overrun <= job.matrix.edges:
+        return <const real*>job.values.data + first
+    if job.values.data != NULL:
+        convert(job.values.type, job.values.data, job.values.stride, ids, first, count, 1,
+                run.staged)
+        store(run.staged + count, splat(0))  # stale subnormals would be slow
+    return run.staged
+
+
 cdef inline bint read_run(
     const Job* job, const Task* task, EdgeRun* run, int64_t first, Py_ssize_t count,
     Py_ssize_t ahead, int32_t stride,
 ) noexcept nogil:
     """Return False if a column is out of range. There are under 2**31."""
-    cdef const Indices* ids = &job.matrix.edge_ids if job.matrix.edge_ids.data != NULL else NULL
     cdef Py_ssize_t e, known = min(<int64_t>count + ahead, task.end_edge - first)
-    run.weights = run.staged
-    if (has_real_values(job) and job.values.stride == sizeof(real) and ids == NULL
-            and job.values.data != NULL and first + count + LANES <= job.matrix.edges):
-        run.weights = <const real*>job.values.data + first
-    elif job.values.data != NULL:
-        convert(job.values.type, job.values.data, job.values.stride, ids, first, count, 1,
-                run.staged)
-        store(run.staged + count, splat(0))  # stale subnormals would be slow
+    run.weights = read_run_weights(job, run, first, count, LANES)
     if not copy_columns(&job.matrix, first, known, stride, <uint32_t*>run.offsets):
         return False
     for e in range(LANES):
