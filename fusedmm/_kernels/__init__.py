@@ -79,7 +79,7 @@ instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
 
 
 @functools.cache
-def kernels_for(element: np.dtype[np.generic]) -> ModuleType:
-    """The kernels that read features of this dtype."""
-    name = "bfloat16" if element.kind == "V" else element.name
+def kernels_for(element: np.dtype[np.generic], widens: bool = False) -> ModuleType:
+    """The kernels that read features of this dtype; or float32 ones, for float64 results."""
+    name = "widened" if widens else "bfloat16" if element.kind == "V" else element.name
     return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)

@@ -53,20 +53,29 @@ cdef object export(int slot, Kernel kernel):
 
 ROWS = export(0, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
 EDGES = export(1, Kernel(pattern_scratch_bytes, run_edges, NULL, NULL))
-ATTENTION = export(2, Kernel(frame_bytes, run_attention, carry_bytes, combine_attention))
-ATTENTION_GRADIENT = export(
-    3, Kernel(frame_bytes, run_attention_gradient, carry_bytes, combine_sums)
-)
-SOFTMAX = export(4, Kernel(frame_bytes, run_softmax, NULL, NULL))
-SOFTMAX_GRADIENT = export(5, Kernel(frame_bytes, run_softmax_gradient, carry_bytes, combine_sums))
-WINNERS = export(6, Kernel(frame_bytes, run_winners, carry_bytes, combine_winners))
-WINNERS_GRADIENT = export(7, Kernel(frame_bytes, run_winners_gradient, carry_bytes, combine_sums))
-PATTERN_GRADIENT = export(8, Kernel(frame_bytes, run_pattern_gradient, carry_bytes, combine_sums))
-STEP = export(9, Kernel(step_bytes, run_step, NULL, NULL))
-LIMIT = export(10, Kernel(no_scratch, run_limit, NULL, NULL))
-GENERATED = export(11, Kernel(host_bytes, run_generated, carry_bytes, combine_generated))
-VECTOR = export(12, Kernel(vector_bytes, run_vector, row_bytes, combine_pieces))
-SLICES = export(13, Kernel(no_scratch, run_slices, row_bytes, combine_slice))
-DIAGONALS = export(14, Kernel(no_scratch, run_diagonals, NULL, NULL))
-PANELS = export(15, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
-PLACED = export(16, Kernel(placed_bytes, run_placed, placed_partial_bytes, combine_placed))
+# Features are widened as they load only for spmm with one head, the named patterns and dot
+# products. The compiler drops all other code from those modules.
+if not WIDENS:
+    ATTENTION = export(2, Kernel(frame_bytes, run_attention, carry_bytes, combine_attention))
+    ATTENTION_GRADIENT = export(
+        3, Kernel(frame_bytes, run_attention_gradient, carry_bytes, combine_sums)
+    )
+    SOFTMAX = export(4, Kernel(frame_bytes, run_softmax, NULL, NULL))
+    SOFTMAX_GRADIENT = export(
+        5, Kernel(frame_bytes, run_softmax_gradient, carry_bytes, combine_sums)
+    )
+    WINNERS = export(6, Kernel(frame_bytes, run_winners, carry_bytes, combine_winners))
+    WINNERS_GRADIENT = export(
+        7, Kernel(frame_bytes, run_winners_gradient, carry_bytes, combine_sums)
+    )
+    PATTERN_GRADIENT = export(
+        8, Kernel(frame_bytes, run_pattern_gradient, carry_bytes, combine_sums)
+    )
+    STEP = export(9, Kernel(step_bytes, run_step, NULL, NULL))
+    LIMIT = export(10, Kernel(no_scratch, run_limit, NULL, NULL))
+    GENERATED = export(11, Kernel(host_bytes, run_generated, carry_bytes, combine_generated))
+    VECTOR = export(12, Kernel(vector_bytes, run_vector, row_bytes, combine_pieces))
+    SLICES = export(13, Kernel(no_scratch, run_slices, row_bytes, combine_slice))
+    DIAGONALS = export(14, Kernel(no_scratch, run_diagonals, NULL, NULL))
+    PANELS = export(15, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
+    PLACED = export(16, Kernel(placed_bytes, run_placed, placed_partial_bytes, combine_placed))

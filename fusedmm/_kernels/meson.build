@@ -67,12 +67,13 @@ stages_c = custom_target(
 stages_args = [inlining_args, '-fno-math-errno']
 if cc.get_id() == 'gcc'
   stages_args += ['--param=max-completely-peeled-insns=2000', '-fno-unswitch-loops']
+  stages_args += '--param=ggc-min-heapsize=600000'  # in kB; collecting garbage slows the build
 else
   stages_args += ['-mllvm', '-unroll-threshold=2000']
 endif
 
 foreach isa : instruction_sets
-  foreach element : ['float32', 'float64', 'float16', 'bfloat16']
+  foreach element : ['float32', 'float64', 'float16', 'bfloat16', 'widened']
     name = f'_stages_@isa@_@element@'
     py.extension_module(
       name, stages_c,

@@ -7,6 +7,8 @@ cdef extern from "simd/vector.h" nogil:
     ctypedef unsigned int word "fm_word"
     ctypedef struct element "fm_element":
         pass
+    ctypedef struct out_element "fm_out_element":
+        pass
     ctypedef struct vec "fm_vec":
         pass
     ctypedef struct mask "fm_bits":
@@ -15,7 +17,8 @@ cdef extern from "simd/vector.h" nogil:
     enum:
         LANES "FM_LANES"
         VECTOR_BYTES "FM_VECTOR_BYTES"
-    const bint STORES_REALS "(!FM_HALF)"
+    const bint STORES_REALS "(sizeof(fm_element) == sizeof(fm_real))"
+    const bint WIDENS "(FM_ELEMENT == FM_WIDENED)"
     const bint LOADS_HALVES "FM_LOADS_HALVES"
     const bint IS_BIG_ENDIAN "(__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)"
     const real LOWEST "FM_LOWEST"
@@ -66,8 +69,8 @@ cdef extern from "simd/vector.h" nogil:
     vec gather_short "fm_gather_short" (const real* x, const uint16_t* indices)
     vec read "fm_read" (const element* source)
     vec read_first "fm_read_first" (const element* source, int count)
-    void write "fm_write" (element* target, vec a)
-    void write_first "fm_write_first" (element* target, vec a, int count)
+    void write "fm_write" (out_element* target, vec a)
+    void write_first "fm_write_first" (out_element* target, vec a, int count)
     float from_float16 "fm_from_float16" (uint16_t stored)
     float from_bfloat16 "fm_from_bfloat16" (uint16_t stored)
 

@@ -1,5 +1,7 @@
 """The rules for dense input, dtypes, `out` and errors."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import reference
@@ -13,12 +15,14 @@ from support import (
     each_kernel_with_out,
     expected,
     features,
+    matrix,
     operands,
     run,
     small_matrix,
 )
 
 import fusedmm as fm
+from fusedmm._core.pattern import NAMED_PATTERNS
 
 
 def shifted(array, offset):
@@ -144,6 +148,36 @@ def test_features_of_two_dtypes(x, y, result):
     actual = fm.fusedmm(A, X, Y, "sigmoid", weighted=False)
     assert actual.dtype == result
     assert_close(actual, reference.fusedmm(A, X, Y, "sigmoid", weighted=False))
+
+
+WIDENED = {
+    **{how: lambda A, X, Y, how=how: fm.spmm(A, Y, reduce=how) for how in reference.AOPS},
+    **{name: lambda A, X, Y, name=name: fm.fusedmm(A, X, Y, name) for name in NAMED_PATTERNS},
+    "sddmm": lambda A, X, Y: fm.sddmm(A, X, Y).data,
+}
+
+
+@pytest.mark.parametrize("name", WIDENED)
+@pytest.mark.parametrize("width", [2, 3, 7, 16, 37, 150])
+def test_float32_features_beside_a_float64_matrix_count_as_float64(name, width):
+    A, call = awkward_matrix(np.float64), WIDENED[name]
+    X, Y = (features(rows, width, seed=rows) for rows in A.shape)
+    for given in (A, A.tocoo(), P := fm.plan(A), P):
+        found = call(given, X, Y)
+        assert found.dtype == np.float64
+        assert_close(found, call(given, X.astype(float), Y.astype(float)))
+
+
+@pytest.mark.parametrize("name", WIDENED)
+@pytest.mark.parametrize("form", [sp.csr_array, fm.plan])
+def test_they_are_not_copied(name, form):
+    A = form(matrix([4] * 50, 20_000, np.float64))
+    X, Y = features(50, 64), features(20_000, 64)
+    tracemalloc.start()
+    WIDENED[name](A, X, Y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < Y.nbytes / 5
 
 
 def test_only_operands_that_are_read_count():

@@ -8,8 +8,8 @@ import numpy as np
 
 from fusedmm._core.aliases import Array, DType, Limit, Sampled
 from fusedmm._core.dense import heads_of
-from fusedmm._core.dtypes import has_kernel, name_of, real_dtype, result_dtype
-from fusedmm._core.pattern import SPMM_PATTERNS, AOp, Pattern, ROp
+from fusedmm._core.dtypes import FLOAT32, FLOAT64, has_kernel, name_of, real_dtype, result_dtype
+from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS, AOp, Pattern, ROp
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.expression import Kind
 from fusedmm._ir.interpreter import widened
@@ -29,6 +29,26 @@ from .candidates import CPU
 from .launch import Extras, Launch, Score
 
 _PRODUCT = SPMM_PATTERNS["sum"].codes
+_WIDENING = {each.codes for each in (*SPMM_PATTERNS.values(), *NAMED_PATTERNS.values())}
+_REUSE = 48  # edges per column, from which blocks of columns can repay a wider copy
+
+
+def _reading(
+    kernel: Kernel, A: Sparse, element: DType, X: Array | None, Y: Array | None, may_widen: bool
+) -> Launch:
+    """A launch with these features. Float32 ones become float64 as they are loaded.
+
+    A vector is copied for its own kernel, and so are features that a plan's layout may reuse.
+    """
+    widens = (
+        may_widen
+        and element == FLOAT64
+        and all(a is None or (a.dtype == FLOAT32 and a.size > len(a)) for a in (X, Y))
+        and not (isinstance(A, PlanState) and (A.may_be_written or A.nnz > _REUSE * A.shape[1]))
+    )
+    y = plain_rows(Y, FLOAT32 if widens else element)
+    x = y if X is Y else plain_rows(X, FLOAT32 if widens else element)
+    return Launch(kernel, element, x=x, y=y, widens=widens)
 
 
 def rows(
@@ -36,11 +56,11 @@ def rows(
     limit: Limit, repeats: driver.Repeats | None = None,
 ) -> None:  # fmt: skip
     """``out[i]`` is the pattern's aggregate of row i. An operand that no stage reads is None."""
-    element, heads = out.dtype, heads_of(values)
-    y = plain_rows(Y, element)
-    x = y if X is Y else plain_rows(X, element)
-    launch = Launch("ROWS", element, x, y, readable(values), out, heads, pattern)
-    launch.repeats = None if y is None else repeats
+    heads = heads_of(values)
+    launch = _reading("ROWS", A, out.dtype, X, Y, heads == 1 and pattern.codes in _WIDENING)
+    launch.values, launch.out, launch.heads = readable(values), out, heads
+    launch.pattern, y = pattern, launch.y
+    launch.repeats = None if y is None or launch.widens else repeats
     is_sum = heads == 1 and pattern.codes == _PRODUCT
     if is_sum and y is not None and y.size == len(y) < 2**31 and y.itemsize > 2:
         launch.kernel, launch.y = "VECTOR", np.ascontiguousarray(y)
@@ -54,7 +74,7 @@ def _rows_of_plan(A: PlanState, launch: Launch, is_own: bool, is_sum: bool, limi
     """By a written kernel, else by the chosen layout, else by the plain kernel."""
     x, y, element, pattern = launch.x, launch.y, launch.element, launch.pattern
     needs_no_ids = is_own or launch.values is None
-    if y is not None:
+    if y is not None and not launch.widens:
         width, dtype = y.size // len(y), name_of(element)
         is_covered = A.may_be_written and needs_no_ids and element.itemsize > 2
         if is_covered and (written := A.written_for(CPU, Problem(pattern, width, dtype, is_own))):
@@ -79,7 +99,7 @@ def _rows_of_plan(A: PlanState, launch: Launch, is_own: bool, is_sum: bool, limi
 def _layout(
     A: Sparse, launch: Launch, family: str, limit: Limit, *gathered: Array
 ) -> Layout | None:
-    if not isinstance(A, PlanState) or launch.is_idle(A):
+    if not isinstance(A, PlanState) or launch.widens or launch.is_idle(A):
         return None
     width = sum(each.size // len(each) for each in gathered)
     return A.layout_for(CPU, Work(family, width, name_of(launch.element)), limit)
@@ -90,10 +110,9 @@ def dots(
     indices_copy: Array | None = None, repeats: driver.Repeats | None = None,
 ) -> None:  # fmt: skip
     """``out[e]`` is each head's dot product of edge e's ends, times its value."""
-    y = plain_rows(Y, element)
-    x = y if X is Y else plain_rows(X, element)
-    launch = Launch("EDGES", element, x, y, readable(values), out, heads_of(out))
-    if layout := _layout(A, launch, "dots", limit, y):
+    launch = _reading("EDGES", A, element, X, Y, True)
+    launch.values, launch.out, launch.heads = readable(values), out, heads_of(out)
+    if layout := _layout(A, launch, "dots", limit, Y):
         for piece, part in launch.pieces(layout):
             piece.run_part(part, layout, limit)
         if indices_copy is not None:

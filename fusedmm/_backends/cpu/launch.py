@@ -61,6 +61,7 @@ class Launch:
     extras: Extras | None = None
     indices_copy: Array | None = None
     repeats: driver.Repeats | None = None  # is to remember the job
+    widens: bool = False  # x and y are float32, and the element float64
 
     def is_idle(self, A: Sparse) -> bool:
         """The kernels need an edge, a head, and a feature to gather."""
@@ -109,7 +110,7 @@ class Launch:
         assert is_sound, "a plan's structure has been checked"
 
     def _call_driver(self, A: Sparse | Part, limit: Limit, prefetch: int | None) -> bool:
-        kernels = kernels_for(self.element)
+        kernels = kernels_for(self.element, self.widens)
         kernel, inner = getattr(kernels, self.kernel), None
         if type(A) is Part:
             kernel, inner = kernels.PLACED if A.is_placed else kernel, kernel

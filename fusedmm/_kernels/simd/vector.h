@@ -17,7 +17,8 @@
 #define FM_FLOAT64 2
 #define FM_FLOAT16 3
 #define FM_BFLOAT16 4
-#define FM_DOUBLE (FM_ELEMENT == FM_FLOAT64)
+#define FM_WIDENED 5 /* float32 features, whose arithmetic and results are in double */
+#define FM_DOUBLE (FM_ELEMENT == FM_FLOAT64 || FM_ELEMENT == FM_WIDENED)
 #define FM_HALF (FM_ELEMENT == FM_FLOAT16 || FM_ELEMENT == FM_BFLOAT16)
 
 #define FM_INLINE static inline __attribute__((always_inline))
@@ -35,9 +36,12 @@ typedef uint32_t fm_word;
 #endif
 
 #if FM_HALF
-typedef uint16_t fm_element;
+typedef uint16_t fm_element, fm_out_element;
+#elif FM_ELEMENT == FM_WIDENED
+typedef float fm_element;
+typedef double fm_out_element;
 #else
-typedef fm_real fm_element;
+typedef fm_real fm_element, fm_out_element;
 #endif
 
 #define FM_LOWEST FM_BY_PRECISION(-FLT_MAX, -DBL_MAX)

@@ -155,10 +155,17 @@ FM_INLINE fm_vec fm_gather_short(const fm_real *x, const uint16_t *indices) {
 
 FM_INLINE fm_vec fm_gather(const char **addresses) { return (fm_vec){FM_EACH_LANE(FM_ELEMENT_AT, addresses)}; }
 
-#define fm_read fm_load
 #define fm_write fm_store
-#define fm_read_first fm_load_first
 #define fm_write_first fm_store_first
+
+#if FM_ELEMENT == FM_WIDENED
+#define fm_read fm_load_floats
+#define FM_AT_OR_ZERO(lane, array) (lane < count ? array[lane] : 0)
+FM_INLINE fm_vec fm_read_first(const float *source, int count) { return (fm_vec){FM_EACH_LANE(FM_AT_OR_ZERO, source)}; }
+#else
+#define fm_read fm_load
+#define fm_read_first fm_load_first
+#endif
 
 #else
 
@@ -225,7 +232,8 @@ FM_INLINE fm_vec fm_widen(fm_halves stored) {
     return (fm_vec)(magnitude | not_finite | (bits & 0x8000) << 16);
 }
 
-FM_INLINE fm_halves fm_round(fm_vec a) {
+/* Not inlined: it runs once for a row, and its copies would double the time to compile. */
+static __attribute__((noinline, unused)) fm_halves fm_round(fm_vec a) {
     fm_vec size = fm_if_below(fm_splat(0x1p16f), (fm_vec)((fm_bits)a & 0x7fffffff));
     fm_bits bits = (fm_bits)size;
     fm_bits normal = (bits - (112u << 23) + 0xfff + (bits >> 13 & 1)) >> 13;

@@ -143,7 +143,7 @@ cdef inline void aggregate_rows(
     cdef real* carry = block.carry + tile.start
     cdef Py_ssize_t x_stride = job.x.stride, out_stride = job.out.stride
     cdef const char* x = job.x.data + block.first_row * x_stride + tile.start * sizeof(element)
-    cdef char* out = job.out.data + block.first_row * out_stride + tile.start * sizeof(element)
+    cdef char* out = job.out.data + block.first_row * out_stride + tile.start * sizeof(out_element)
     cdef AOp aop = job.aop
     cdef Py_ssize_t row, stop, e = 0, rows = block.rows
     cdef int64_t row_start = -block.earlier_edges
@@ -181,7 +181,7 @@ cdef inline void aggregate_rows(
             for k in range(tile.vectors):
                 total[k] = finish(aop if extreme else A_MEAN, extreme, total[k], e - row_start)
         for k in range(tile.vectors):
-            write_tile(<element*>out, tile, k, total[k])
+            write_tile(<out_element*>out, tile, k, total[k])
             total[k] = empty
         row_start = e
         x += x_stride
@@ -257,7 +257,7 @@ cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
     e = -block.earlier_edges
     for row in range(block.rows):
         write_first(
-            <element*>(job.out.data + (block.first_row + row) * job.out.stride),
+            <out_element*>(job.out.data + (block.first_row + row) * job.out.stride),
             finish(job.aop, False, splat(sums[row]), block.stops[row] - e), 1,
         )
         e = block.stops[row]
@@ -285,6 +285,8 @@ cdef void sum_weighted_differences(const Job* job, Block* block) noexcept nogil:
 
 
 cdef void aggregate_any_message(const Job* job, Block* block) noexcept nogil:
+    if WIDENS:
+        return
     if is_extreme(job):
         each_tile(any_tile, 4, job, block, PER_EDGE, True)
     else:
@@ -318,7 +320,7 @@ cdef void combine_rows_at(
         if job.out_is_real:
             store_tile(<real*>out + tile.start, tile, 0, total)
         else:
-            write_tile(<element*>out + tile.start, tile, 0, total)
+            write_tile(<out_element*>out + tile.start, tile, 0, total)
 
 
 cdef void combine_pieces(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:

@@ -54,9 +54,9 @@ cdef inline void sum_panel_tile(
                     weight[row], message, total[row * tile.vectors + k]
                 )
     for row in range(rows):
-        out = <char*>opaque(panel.out + row * job.out.stride + tile.start * sizeof(element))
+        out = <char*>opaque(panel.out + row * job.out.stride + tile.start * sizeof(real))
         for k in range(tile.vectors):
-            write_tile(<element*>out, tile, k, total[row * tile.vectors + k])
+            write_tile(<out_element*>out, tile, k, total[row * tile.vectors + k])
 
 
 cdef inline void sum_panel_if(int rows, int height, const Job* job, Panel* panel) noexcept nogil:

@@ -57,7 +57,7 @@ cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nog
         step = next_block(job, task, block, block_edges)
         if step != NEXT_BLOCK:
             return step == FINISHED
-        if job.heads == 1:
+        if WIDENS or job.heads == 1:
             aggregate_block(job, block)
         elif is_extreme(job):
             read_feature_weights(job, block, room)

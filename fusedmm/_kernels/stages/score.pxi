@@ -80,11 +80,14 @@ cdef void sum_lanes_of_distances(const Job* job, Block* block) noexcept nogil:
 
 
 cdef inline void sum_lanes_after(const Job* job, Block* block, int vop) noexcept nogil:
+    """It leaves out the code for products and distances, which never come here."""
     if job.rop == R_SUM:
-        each_tile(score_tile, 4, job, block, vop, R_SUM)
+        if vop != V_MUL:
+            each_tile(score_tile, 4, job, block, vop, R_SUM)
     elif job.rop == R_DOT:
-        each_tile(score_tile, 4, job, block, vop, R_DOT)
-    else:
+        if vop != V_COL:
+            each_tile(score_tile, 4, job, block, vop, R_DOT)
+    elif vop not in (V_SUB, V_RSUB):
         each_tile(score_tile, 4, job, block, vop, R_SQNORM)
 
 
@@ -115,7 +118,7 @@ cdef void reduce_block(const Job* job, Block* block, real* target) noexcept nogi
         sum_lanes_of_products(job, block)
     elif job.vop in (V_SUB, V_RSUB) and job.rop in (R_SQNORM, R_NORM):
         sum_lanes_of_distances(job, block)
-    else:
+    elif not WIDENS:
         sum_lanes_of_any(job, block)
 
     for k in range(block.edges, vectors * LANES):

@@ -26,7 +26,7 @@ cdef inline void write_vector(char* row, Tile tile, bint is_real, vec a) noexcep
     if is_real or sizeof(element) == sizeof(real):
         store_tile(<real*>row + tile.start, tile, 0, a)
     else:
-        write_tile(<element*>row + tile.start, tile, 0, a)
+        write_tile(<out_element*>row + tile.start, tile, 0, a)
 
 
 cdef void gather_table(

@@ -51,7 +51,7 @@ cdef inline Tile vector_at(Py_ssize_t start, Py_ssize_t width) noexcept nogil:
     return Tile(start, min(width - start, <Py_ssize_t>LANES), 1, width - start < LANES)
 
 
-cdef inline void write_tile(element* row, Tile tile, int k, vec a) noexcept nogil:
+cdef inline void write_tile(out_element* row, Tile tile, int k, vec a) noexcept nogil:
     if tile.narrow:
         write_first(row, a, <int>tile.width)
     else:

@@ -10,7 +10,7 @@ cdef inline void take_if_better(vec term, vec id, vec* best, vec* winner) noexce
 cdef inline void write_winner(
     const Job* job, int64_t row, int64_t edges, Tile tile, int k, vec best, vec winner
 ) noexcept nogil:
-    cdef element* out = <element*>(job.out.data + row * job.out.stride) + tile.start
+    cdef out_element* out = <out_element*>(job.out.data + row * job.out.stride) + tile.start
     write_tile(out, tile, k, finish(job.aop, True, best, edges))
     store_tile(<real*>(job.winners.data + row * job.winners.stride) + tile.start, tile, k, winner)
 
