@@ -1,5 +1,7 @@
 """Plans: validated snapshots of a sparse matrix."""
 
+import functools
+import operator
 import weakref
 from typing import Any, cast
 
@@ -107,7 +109,10 @@ class Plan(Snapshot, LinearOperator):
         if original is not None:
             return original
         if self._transposed is None:
-            transposed = plan_on(self._state.transposed())
+            is_wide = self.shape[1] > 2**20 + 8 * (self.shape[0] + self.nnz)
+            transposed = (
+                TransposedPlan(self._state) if is_wide else plan_on(self._state.transposed())
+            )
             transposed._transposed_from = weakref.ref(self)
             self._transposed = transposed
         return self._transposed
@@ -185,6 +190,43 @@ class Plan(Snapshot, LinearOperator):
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         self._adopt(pickling.from_plain(stored))
+
+
+class TransposedPlan(Plan):
+    """Of a matrix with far more columns than edges. Its rows are laid out only for a product."""
+
+    def __init__(self, original: PlanState) -> None:
+        LinearOperator.__init__(self, original.data.dtype, original.shape[::-1])  # type: ignore[call-arg]
+        self._original, self._transposed, self._transposed_from = original, None, None
+
+    @functools.cached_property
+    def _state(self) -> PlanState:  # type: ignore[override]
+        return self._original.transposed()
+
+    @functools.cached_property
+    def _handle(self) -> Array:  # type: ignore[override]
+        return self._state.new_handle()
+
+    @property
+    def nnz(self) -> int:
+        return self._original.nnz
+
+    @property
+    def data(self) -> Array:
+        return self._original.data.view()
+
+    @property
+    def T(self) -> Plan:  # type: ignore[override]
+        return (self._transposed_from and self._transposed_from()) or plan_on(self._original)
+
+    def tocoo(self) -> scipy.sparse.coo_array:
+        return self.T.tocoo().T
+
+    def with_values(self, w: ArrayLike) -> Plan:
+        return self.T.with_values(w).T
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.attrgetter("T"), (self.T,)
 
 
 def plan_on(state: PlanState) -> Plan:

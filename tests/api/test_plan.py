@@ -7,7 +7,15 @@ import pytest
 import reference
 import scipy.sparse as sp
 import scipy.sparse.linalg as linalg
-from support import STORED, assert_close, assert_same_bits, features, operands, small_matrix
+from support import (
+    STORED,
+    assert_close,
+    assert_same_bits,
+    features,
+    operands,
+    printed_by,
+    small_matrix,
+)
 
 import fusedmm as fm
 
@@ -64,6 +72,26 @@ def test_a_transpose_does_not_keep_its_original_alive(A):
     del P
     assert original() is None
     np.testing.assert_equal(reference.edges(transposed.T.tocoo()), reference.edges(A))
+
+
+def test_a_very_wide_plan_is_transposed_without_its_rows():
+    code = """
+        import pickle, resource, numpy as np, scipy.sparse as sp, fusedmm as fm
+        resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9,) * 2)
+        H = sp.csr_array(([1.0, 2, 3], [5, 1_999_999_999, 0], [0, 1, 2, 3]), (3, 2 * 10**9))
+        P = fm.plan(H)
+        T = pickle.loads(pickle.dumps(P.T.with_values(2 * P.T.data)))
+        print(P.T.T is P, T.shape, T.nnz, T.tocoo().row.tolist(), T.T.data.tolist())
+    """
+    printed = printed_by(code, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")
+    assert printed == "True (2000000000, 3) 3 [5, 1999999999, 0] [2.0, 4.0, 6.0]"
+
+
+def test_such_a_transpose_multiplies():
+    H, x = sp.csr_array(([1.0, 2, 3], [5, 1_999_999, 5], [0, 1, 2, 3]), (3, 2 * 10**6)), np.ones(3)
+    T = fm.plan(H).T
+    assert_same_bits(T @ x, H.T @ x)
+    assert_same_bits(fm.spgemm(H, T).toarray(), (H @ H.T).toarray())
 
 
 def test_with_values(A):
