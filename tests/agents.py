@@ -2,6 +2,7 @@
 
 import re
 
+from fusedmm._core.timing import Gain, gains_over
 from fusedmm._tuning.search import contest, loop
 
 PLANS = "1. Rows in order.\n2. The same again."
@@ -40,16 +41,23 @@ class Scripted:
         return reply(messages) if callable(reply) else reply
 
 
-def fix_gains(monkeypatch, second, first=1.5):
+def fix_gains(monkeypatch, second, first=1.5, lead=1.0, spread=0.01):
     """Tests must not depend on real times. All else of the verifier's verdict stays."""
     judge = loop.Loop.__post_init__
 
+    def around(gain):
+        return Gain(gain - spread, gain, gain + spread)
+
+    def second_timing(ours, others, turns):
+        gains_over(ours, others, 2)
+        return [around(second)]
+
     def start(self):
         verify = self.verify
-        self.verify = lambda code: verify(code)._replace(gain=first)
+        self.verify = lambda code, rival: verify(code, rival)._replace(
+            gains=[around(first), *[around(lead)] * bool(rival)]
+        )
         judge(self)
 
     monkeypatch.setattr(loop.Loop, "__post_init__", start)
-    monkeypatch.setattr(
-        contest, "gain_of", lambda *timers: [t.take_turn() for t in timers[:2]] and second
-    )
+    monkeypatch.setattr(contest, "gains_over", second_timing)

@@ -1,10 +1,11 @@
 """Contenders take turns, so that a machine's drift falls on all of them alike."""
 
 import math
+import operator
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 Timed = Callable[[], object]
 
@@ -50,6 +51,29 @@ class Contender:
     @property
     def median(self) -> float:
         return statistics.median(self.seconds)
+
+
+class Gain(NamedTuple):
+    """The quartiles of one call's speed over another's, turn by turn."""
+
+    low: float
+    median: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.median:.2f} times as fast ({self.low:.2f} to {self.high:.2f})"
+
+
+def gains_over(challenger: Timer, holders: Sequence[Timer], turns: int) -> list[Gain]:
+    """The order alternates, since a call may find the caches as the last one left them."""
+    timers = [challenger, *holders]
+    for timer in timers:
+        timer.seconds.clear()
+    for turn in range(turns):
+        for timer in timers[:: (-1) ** turn]:
+            timer.take_turn()
+    ratios = (map(operator.truediv, holder.seconds, challenger.seconds) for holder in holders)
+    return [Gain(*statistics.quantiles(each, method="inclusive")) for each in ratios]
 
 
 def take_turns(contenders: Mapping[str, Contender]) -> None:

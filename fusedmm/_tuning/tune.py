@@ -17,6 +17,7 @@ from fusedmm._core.dense import as_number
 from fusedmm._core.devices import gpu_operands, library_of
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._planning import records
+from fusedmm._planning.features import CACHE_LINE
 from fusedmm._planning.outcomes import NO_PROBLEM, Outcome
 from fusedmm._planning.state import PlanState
 
@@ -114,9 +115,9 @@ def tune(
         if bounded is not None and not (name in outcomes and outcomes[name].source):
             from .search.contest import Contest
 
-            outcomes[name] = _logged(
-                Contest(tuned, problem, B, backend, bind, scale).run(bounded, deadline)
-            )
+            starts = [0, *(a.ctypes.data for a in args if isinstance(a, np.ndarray))]
+            contest = Contest(tuned, problem, B, backend, bind, scale, starts[-1] % CACHE_LINE)
+            outcomes[name] = _logged(contest.run(bounded, deadline))
             if outcomes[name].source:
                 records.keep_winner(key, {name: outcomes[name]})
     return plan_on(tuned.with_choices(tuned.choices._replace(outcomes=outcomes)))

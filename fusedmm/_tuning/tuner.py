@@ -1,7 +1,6 @@
 """Measures the strategies that the model ranks highest, on the user's own call."""
 
 import dataclasses
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from fusedmm._backends.backend import Backend
 from fusedmm._core.aliases import Array
 from fusedmm._core.schedule import Schedule
-from fusedmm._core.timing import Timer
+from fusedmm._core.timing import Timer, gains_over
 from fusedmm._planning import model, records
 from fusedmm._planning.choosing import Choices
 from fusedmm._planning.features import Features
@@ -64,16 +63,6 @@ class _Entrant:
     timer: Timer
 
 
-def gain_of(challenger: Timer, holder: Timer, turns: int) -> float:
-    for timer in (challenger, holder):
-        timer.seconds.clear()
-    for _ in range(turns):
-        challenger.take_turn()
-        holder.take_turn()
-    pairs = zip(holder.seconds, challenger.seconds, strict=True)
-    return statistics.median(held / challenged for held, challenged in pairs)
-
-
 def _predicted_seconds(choice: Choice, work: Work, F: Features) -> float:
     return model.predicted_seconds(choice, work, F) if isinstance(choice, Strategy) else 0.0
 
@@ -115,10 +104,10 @@ class _Search:
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
         entrant = _Entrant(strategy, state, self.backend.timer(call))
-        gain = gain_of(entrant.timer, self.best.timer, self.turns[0])
+        (gain,) = gains_over(entrant.timer, [self.best.timer], self.turns[0])
         building = self.ranking_seconds + state.seconds.get(self.work, 0)
         self._note(entrant, self.trials[self.best.strategy].building if is_variant else building)
-        if gain > (_CLEAR_GAIN if is_variant else 1):
+        if gain.median > (_CLEAR_GAIN if is_variant else 1):
             self.best = entrant
 
     def _try_each(self, strategies: Sequence[Choice], deadline: float, are_variants: bool) -> bool:
@@ -140,10 +129,10 @@ class _Search:
         )
         is_complete = is_complete and self._try_each(variants, deadline, True)
         if self.best is not self.plain:  # the best of several noisy timings flatters it
-            gain = gain_of(self.best.timer, self.plain.timer, self.turns[1])
+            (gain,) = gains_over(self.best.timer, [self.plain.timer], self.turns[1])
             for entrant in (self.plain, self.best):
                 self._note(entrant, self.trials[entrant.strategy].building)
-            self.best = self.best if gain > _CLEAR_GAIN else self.plain
+            self.best = self.best if gain.median > _CLEAR_GAIN else self.plain
         self.state.structure.share_layouts(self.best.state.structure)
         trials = tuple(self.trials.values())
         return Record(self.best.strategy, trials, None if is_complete else budget)

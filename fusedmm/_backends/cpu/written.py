@@ -30,10 +30,11 @@ MOST_TASKS = 2**31 - 1
 Allocate = Callable[[tuple[int, ...], DType], Array]
 
 
-def aligned(shape: tuple[int, ...], dtype: DType) -> Array:
+def aligned(shape: tuple[int, ...], dtype: DType, offset: int = 0) -> Array:
+    """It starts `offset` bytes into a cache line."""
     size = math.prod(shape) * dtype.itemsize
     room = _kernels.driver.empty((size + CACHE_LINE,), _BYTES)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, room, (offset - room.ctypes.data) % CACHE_LINE)
 
 
 def _whole_lines(size: int) -> int:
@@ -81,7 +82,7 @@ class Converted:
         library.state_bytes.restype = ctypes.c_int64
         size = library.state_bytes(self._layout)
         _check_within(size, most_bytes(arrays), "state_bytes")
-        self.state, needs = allocate((size,), _BYTES), (ctypes.c_int64 * 5)()
+        self.state, needs = allocate((size,), _BYTES), (ctypes.c_int64 * 6)()
         self._layout[7] = self.state.ctypes.data
         library.convert(self._layout, ctypes.c_void_p(self.state.ctypes.data), needs)
         self.tasks = tuple(needs[:3])
@@ -89,7 +90,8 @@ class Converted:
             _check_within(count, MOST_TASKS, "a phase's count of tasks")
         _check_within(needs[3], MOST_SCRATCH_BYTES, "scratch_bytes")
         _check_within(needs[4], 2**48, "shared_bytes")
-        self.scratch_bytes, self.shared_bytes = map(_whole_lines, needs[3:])
+        self.scratch_bytes, self.shared_bytes = map(_whole_lines, needs[3:5])
+        self._starts_threads = bool(needs[5])  # which a source with a shorter fm_needs leaves 0
         self._entry = ctypes.cast(library.fm_enter, ctypes.c_void_p).value or 0
         self._address = ctypes.addressof(self._layout)
 
@@ -98,7 +100,7 @@ class Converted:
     ) -> None:
         _kernels.driver.run_written(
             self._entry, self._address, self.tasks, X, Y, out, self.shared_bytes,
-            self.scratch_bytes, limit, memory,
+            self.scratch_bytes, self._starts_threads, limit, memory,
         )  # fmt: skip
 
     def fill(self, X: Array, Y: Array, out: Array, limit: Limit) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fusedmm._api import report
+from fusedmm._core import system
 from fusedmm._core.aliases import Array
 from fusedmm._core.threads import default_threads
 from fusedmm._planning.features import Features
@@ -37,9 +38,11 @@ offsets but no pointers. The rest is CUDA C++ for NVRTC, with no headers.
 _RULES = """\
 - convert runs once and is not timed. It may use malloc. Its state may take 8 times the bytes of \
 fm_matrix's arrays, and is read-only afterwards. Keep nothing in global or static variables.
-- The structure is always this one, and you may rely on all its properties. The values, X and Y \
-change, and may have any magnitude, or hold zeros, infinities and NaN, which must spread as in \
-the example. Padding must not turn an infinity into NaN.
+- The structure is always this one, and you may rely on all its properties. X and Y change from \
+call to call. A's values are fixed between one convert and the next, so convert may copy them into \
+state, in any order.
+- The values, X and Y may have any magnitude, or hold zeros, infinities and NaN, which must spread \
+as in the example. Padding must not turn an infinity into NaN.
 - Z, shared and scratch start as garbage. Write all of Z, and touch nothing outside any array.
 - Keep the precision of real, and the floating-point mode. The order of a sum is yours, but must \
 be the same in every call."""
@@ -48,7 +51,8 @@ be the same in every call."""
 def _contract(case: Case) -> str:
     return (
         "You write a sparse kernel for one matrix on one machine. It must beat a tuned library by "
-        "5%. A verifier compiles, checks and times each kernel, and tells you the outcome.\n\n"
+        "5%. A verifier compiles, checks and times each kernel, and tells you the outcome. It "
+        "gives the median of several turns, and in brackets their quartiles.\n\n"
         f"These declarations come before your code:\n\n```c\n{case.declarations()}```\n\n"
         f"{_SPARSE if case.other else _DENSE}\n\n"
         f"{_ON_CPU if case.gpu is None else _ON_GPU}\n{_RULES}\n\n"
@@ -71,17 +75,28 @@ def _statistics(F: Features) -> Iterator[str]:
     yield f"commonest diagonals, as column - row{sampled}: {_commonest(offsets, 12)}"
     runs = np.diff(np.flatnonzero(np.r_[F.repeats[: F.rows] == 0, True]))
     yield f"commonest runs of rows with the same columns: {_commonest(runs, 6)}"
+    uses = np.cumsum(np.sort(np.bincount(F.indices))[::-1]) / F.edges
+    counts = [count for count in (64, 1024, 16384, 262144) if count < len(uses)]
+    if shares := ", ".join(f"{count:,} have {uses[count - 1]:.1%}" for count in counts):
+        yield f"of the edges, the most used columns: {shares}"
     yield f"columns within a row are {'sorted' if F.is_sorted else 'in any order, and may repeat'}"
 
 
 def first_messages(
-    case: Case, explanation: str, built_in: float, limit: float
+    case: Case, explanation: str, built_in: float, limit: float, results: int
 ) -> list[dict[str, str]]:
     facts = list(_statistics(case.A.structure.features))
     if case.B is not None:
         facts += (f"B's {line}" for line in _statistics(case.B.structure.features))
-    threads = f"{default_threads()} threads, {case.target.vector_bytes}-byte vectors"
-    machine = threads if case.gpu is None else "48 KB of shared memory in a block"
+    facts.append(f"Z has {results:,} elements")
+    if not case.problem.is_weighted:
+        facts.append("A's values are always 1, so you need not read them")
+    machine = "48 KB of shared memory in a block"
+    if case.gpu is None:
+        machine = f"{default_threads()} threads, {case.target.vector_bytes}-byte vectors"
+        for level, size in sorted(system.cache_bytes().items()):
+            machine += f", L{level} data cache of {size // 1024:,} KB"
+        facts.append(f"Y is timed where the user's lies: {case.offset} bytes into a cache line")
     situation = (
         f"The work is {case.problem}, on {case.hardware}; {machine}.\n\n"
         + "\n".join([*facts, explanation])

@@ -13,7 +13,7 @@ import re
 import resource
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,11 @@ from fusedmm._api.aggregation import fusedmm
 from fusedmm._api.plan import Plan, plan_on
 from fusedmm._api.spgemm import spgemm
 from fusedmm._backends.cpu.codegen.compiler import CompilerError
-from fusedmm._backends.cpu.written import library_of, matrix_arrays
+from fusedmm._backends.cpu.written import aligned, library_of, matrix_arrays
 from fusedmm._backends.lookup import backend_for
 from fusedmm._core.aliases import Array
+from fusedmm._core.timing import Gain, gains_over
 from fusedmm._kernels import driver
-from fusedmm._tuning.tuner import gain_of
 
 from .checks import Judge, Operands
 from .contract import Case
@@ -35,7 +35,7 @@ from .rigs import GpuRig, Place, Rig
 from .verifier import Verdict
 
 _COMPILING_SECONDS = 60
-_TURNS = 5
+_TURNS = 9
 
 
 def _float_mode() -> bytes:
@@ -135,15 +135,20 @@ class _Examination:
         library = "scipy.sparse" if self.case.gpu is None else "cupyx.scipy.sparse"
         kind = importlib.import_module(library).csr_matrix
         places = map(self.placed, (other.indices, other.indptr))
-        return functools.partial(spgemm, plan, kind((given.Y, *places), shape=other.shape))
+        B = kind((given.Y, *places), shape=other.shape)
+        B.data = given.Y  # the constructor may have copied it
+        return functools.partial(spgemm, plan, B)
 
-    def race(self) -> tuple[float, float]:
-        """Its seconds and its gain. Y changes before each call, so that no result can be reused."""
+    def race(self, rivals: Sequence[str]) -> tuple[float, list[Gain]]:
+        """Its seconds and gains. Y changes before each call, so that no result can be reused."""
         case, judge = self.case, self.judge
         given = judge.operands(case.A.data_by_row())
-        given = given._replace(Y=self.placed(given.Y))
-        plan = plan_on(case.with_kernel(case.A, self.source))
-        calls, flat = [self._call(each, given) for each in (plan, case.plan)], given.Y.reshape(-1)
+        shifted = aligned(given.Y.shape, given.Y.dtype, case.offset)
+        shifted[...] = given.Y
+        given = given._replace(Y=self.placed(shifted))
+        plans = [plan_on(case.with_kernel(case.A, each)) for each in (self.source, *rivals)]
+        calls = [self._call(each, given) for each in (plans[0], case.plan, *plans[1:])]
+        flat = given.Y.reshape(-1)
         steps = iter(range(0, 2**62, 7919))
 
         def changing(call: Callable[[], Any]) -> Any:
@@ -152,15 +157,16 @@ class _Examination:
             return call()
 
         with _stage("while it was timed", 20 + self._allowance(4 * _TURNS)):
-            calls[0]()  # converts, which a timer would take for a slow call
-            ours, theirs = (self.backend.timer(functools.partial(changing, each)) for each in calls)
-            gain, last = gain_of(ours, theirs, _TURNS), changing(calls[0])
+            for call in calls:
+                call()  # converts, which a timer would take for a slow call
+            ours, *others = (self.backend.timer(functools.partial(changing, c)) for c in calls)
+            gains, last = gains_over(ours, others, _TURNS), changing(calls[0])
         results: list[Any] = [given.Y, last]
         Y, found = (each if case.gpu is None else each.get() for each in results)
         found = found if case.other is None else judge.in_pattern(found)
         X = Y if given.X.shape == Y.shape else given.X
         judge.check(Operands(given.values, X, Y), found, "After many calls")
-        return ours.median, gain
+        return ours.median, gains
 
 
 def _seconds_of(call: Callable[[], object]) -> float:
@@ -169,12 +175,13 @@ def _seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _verdict_on(trial: _Examination) -> Verdict:
+def _verdict_on(trial: _Examination, rivals: Sequence[str]) -> Verdict:
     try:
         driver.adapt_threads(False)  # or a race might never show
         converting = trial.check()
         driver.adapt_threads(True)
-        return Verdict("", *trial.race(), converting)
+        seconds, gains = trial.race(rivals)
+        return Verdict("", seconds, converting, gains)
     except CompilerError as error:
         kept = "It has a global or static variable. " * ("discarded section" in str(error))
         return Verdict(f"{kept}It does not compile. {error}")
@@ -186,7 +193,8 @@ def _verdict_on(trial: _Examination) -> Verdict:
 
 def main() -> None:
     case = pickle.loads(Path("case.pickle").read_bytes())
-    verdict = _verdict_on(_Examination(case, Path("kernel.txt").read_text(encoding="ascii")))
+    source, *rivals = json.loads(Path("kernels.json").read_bytes())
+    verdict = _verdict_on(_Examination(case, source), rivals)
     Path("verdict.json").write_text(json.dumps(verdict._asdict()), encoding="ascii")
 
 

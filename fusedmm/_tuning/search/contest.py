@@ -12,10 +12,11 @@ from fusedmm._backends.backend import Backend
 from fusedmm._backends.cpu.codegen import compiler
 from fusedmm._backends.cpu.written import product_pattern
 from fusedmm._core.sparse import Sparse
+from fusedmm._core.timing import gains_over
 from fusedmm._planning.outcomes import Outcome, Problem
 from fusedmm._planning.state import PlanState
 from fusedmm._tuning.agents import Agent
-from fusedmm._tuning.tuner import Bind, gain_of, same_results
+from fusedmm._tuning.tuner import Bind, same_results
 
 from .briefing import first_messages
 from .contract import Case
@@ -23,7 +24,7 @@ from .loop import Loop, Submission
 from .verifier import Verifier
 
 MARGIN = 1.05
-_TURNS = 11
+_TURNS = 21
 _KEEPS = "so the built-in kernel stays"
 
 
@@ -39,18 +40,9 @@ def _obstacle(case: Case) -> str:
     return ""
 
 
-def _moved_bytes(case: Case) -> int:
-    (rows, columns), problem = case.plan.shape, case.problem
-    if case.B is not None:
-        entries = product_pattern(case.A, case.B).nnz
-        if entries >= 2**31:
-            raise OverflowError("the product has 2**31 entries or more")
-        return (case.plan.nnz + case.B.nnz + entries) * case.dtype.itemsize
-    reals = case.plan.nnz * problem.is_weighted + (rows + columns) * problem.width
-    return reals * case.dtype.itemsize
-
-
-def _case_for(plan: Plan, problem: Problem, B: Sparse | None, backend: Backend) -> Case:
+def _case_for(
+    plan: Plan, problem: Problem, B: Sparse | None, backend: Backend, offset: int = 0
+) -> Case:
     drawn = (
         np.random.default_rng().standard_normal(plan.nnz)
         if problem.is_weighted
@@ -58,17 +50,17 @@ def _case_for(plan: Plan, problem: Problem, B: Sparse | None, backend: Backend) 
     )
     other = None if B is None else Plan(B.csr_like(np.ones(B.nnz, problem.dtype), B.indices))
     values, device = drawn.astype(problem.dtype), backend.device
-    return Case(plan.with_values(values), problem, other, device.hardware, device.gpu)
+    return Case(plan.with_values(values), problem, other, device.hardware, device.gpu, offset)
 
 
 class Contest:
     def __init__(
         self, state: PlanState, problem: Problem, B: Sparse | None, backend: Backend, bind: Bind,
-        scale: float,
+        scale: float, offset: int,
     ) -> None:  # fmt: skip
         """`scale` is the size of the terms in the call's sums."""
         self.state, self.backend, self.bind, self.scale = state, backend, bind, scale
-        self.case = _case_for(plan_on(state), problem, B, backend)
+        self.case = _case_for(plan_on(state), problem, B, backend, offset)
 
     def _second_timing(self, best: Submission) -> tuple[str, str]:
         """The source if it wins, and the figures in words."""
@@ -82,35 +74,36 @@ class Contest:
         except (ValueError, MemoryError) as error:
             return "", f"the best failed on the call's own operands, {_KEEPS}: {error}"
         ours, theirs = (self.backend.timer(self.bind(each)) for each in (trial, self.state))
-        gain = gain_of(ours, theirs, _TURNS)
+        (gain,) = gains_over(ours, [theirs], _TURNS)
         times = f"{milliseconds(ours.median)} against {milliseconds(theirs.median)}"
-        figures = (
-            f"{gain:.2f} times as fast as the tuned built-in kernel in a second timing, {times}"
-        )
-        if gain < MARGIN:
-            return "", f"the best was {figures}; it needs {MARGIN}, {_KEEPS}"
-        calls = math.ceil(best.verdict.converting / (ours.median * (gain - 1)))
+        figures = f"{gain} in a second timing beside the tuned built-in kernel, {times}"
+        if gain.median < MARGIN or gain.low <= 1:
+            return "", f"the best was {figures}; it needs a steady {MARGIN}, {_KEEPS}"
+        calls = math.ceil(best.verdict.converting / (ours.median * (gain.median - 1)))
         return source, f"the winner is {figures}; converting pays after {calls:,} calls"
 
     def run(self, agent: Agent, deadline: float) -> Outcome:
         case = self.case
         if obstacle := _obstacle(case):
             return Outcome(f"the agent was not asked, {_KEEPS}: {obstacle}")
-        try:
-            limit = self.backend.reading_seconds(_moved_bytes(case))
-        except OverflowError as error:
-            return Outcome(f"the agent was not asked, {_KEEPS}: {error}")
+        rows, width = case.plan.shape[0], case.problem.width
+        results = rows * width if case.B is None else product_pattern(case.A, case.B).nnz
+        if case.B is not None and results >= 2**31:
+            return Outcome(f"the agent was not asked, {_KEEPS}: the product has 2**31 entries")
+        features = case.plan.shape[1] * width if case.B is None else case.B.nnz
+        moved = case.plan.nnz * case.problem.is_weighted + features + results
+        limit = self.backend.reading_seconds(moved * case.dtype.itemsize)
         self.bind(self.state)()  # builds its layout
         built_in = self.backend.timer(self.bind(self.state))
         built_in.take_turn()
-        opening = first_messages(case, explanation(self.state), built_in.median, limit)
+        opening = first_messages(case, explanation(self.state), built_in.median, limit, results)
         with tempfile.TemporaryDirectory(prefix="fusedmm-") as folder:
             loop = Loop(agent, opening, Verifier(case, Path(folder), deadline), limit, deadline)
             ending = loop.run()
         source, result = "", f"none was correct, {_KEEPS}"
-        if loop.best is not None and loop.best.verdict.gain > 1:
+        if loop.best is not None and loop.best.verdict.gains[0].high > 1:
             source, result = self._second_timing(loop.best)
         elif loop.best is not None:
-            result = f"the best was {loop.best.verdict.gain:.2f} times as fast as ours, {_KEEPS}"
-        counts = f"rounds: {loop.rounds}, kernels: {loop.tried}, correct: {len(loop.correct)}"
+            result = f"the best was {loop.best.verdict.gains[0]}, {_KEEPS}"
+        counts = f"rounds: {loop.rounds}, kernels: {loop.tried}, correct: {loop.correct}"
         return Outcome(f"{ending} ({counts})\n{result}", source, tuple(loop.transcript))

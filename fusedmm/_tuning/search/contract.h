@@ -9,6 +9,10 @@ typedef struct {                           /* all start as 0 */
     int64_t tasks[3];                      /* in each phase; a phase ends before the next starts */
     int64_t scratch_bytes;                 /* for each thread */
     int64_t shared_bytes;                  /* for the whole call, to pass between phases */
+#if !ON_GPU
+    int64_t starts_threads;                /* if 1, each thread of a call runs phase -1 once,
+                                              before its first task, to fill its scratch */
+#endif
 } fm_needs;
 
 typedef struct {

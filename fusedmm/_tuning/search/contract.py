@@ -39,6 +39,7 @@ class Case:
     other: Plan | None  # B
     hardware: str
     gpu: int | None
+    offset: int = 0  # of the user's features, in bytes from the start of a cache line
 
     @property
     def A(self) -> PlanState:

@@ -1,4 +1,4 @@
-/* The way in. On the CPU, fm_frame is WrittenCall in _kernels/written_run.pxi. */
+/* The way in. On the CPU, fm_frame is WrittenCall in _kernels/driver/written_run.pxi. */
 #if !ON_GPU
 typedef struct {
     const struct { fm_matrix A; const void *state; } *layout;

@@ -19,6 +19,7 @@ _ATTEMPTS = 3  # at one plan
 _CHARACTERS_PER_TOKEN = 3
 _LONGEST_REPLY = 200_000  # characters
 _WHOLE_FILE = "Reply with the whole file, in one ```c block."
+_MAY_STOP = "If you expect no more gain, reply with the one word DONE instead."
 _log = logging.getLogger("fusedmm")
 
 
@@ -61,18 +62,15 @@ def count_plans(reply: str) -> int:
 class Loop:
     agent: Agent
     opening: list[Message]
-    verify: Callable[[str], Verdict]
+    verify: Callable[[str, str], Verdict]
     limit: float  # seconds of a call
     deadline: float
 
     def __post_init__(self) -> None:
         self.transcript, self.rounds, self.tokens = list(self.opening), 0, 0
         self.cut_off = 0  # replies in a row
-        self.tried, self.correct = 0, list[Submission]()
-
-    @property
-    def best(self) -> Submission | None:
-        return max(self.correct, key=lambda each: each.verdict.gain, default=None)
+        self.tried = self.correct = 0
+        self.best: Submission | None = None
 
     def _try(self, messages: list[Message]) -> object:
         """On a thread of its own, which is left behind if it outlasts the budget."""
@@ -141,19 +139,24 @@ class Loop:
         code, fault = code_in(reply)
         if code:
             self.tried += 1
-            verdict = self.verify(code)
+            verdict = self.verify(code, self.best.code if self.best else "")
             fault = verdict.fault
         if fault:
             _log.info("round %d: %s", self.rounds, " ".join(fault.split())[:150])
             return False, fault
-        self.correct.append(Submission(code, verdict))
-        assert self.best is not None
+        self.correct += 1
+        gain, *leads = verdict.gains
         feedback = (
-            f"It is correct, and takes {milliseconds(verdict.seconds)}: {verdict.gain:.2f} times "
-            f"as fast as the library. Your best so far is {self.best.verdict.gain:.2f} times. "
-            f"The limit is {milliseconds(self.limit)}."
+            f"It is correct, and takes {milliseconds(verdict.seconds)}; the limit is "
+            f"{milliseconds(self.limit)}. In turns with the library it is {gain}."
         )
-        _log.info("round %d: %.2f times as fast as the built-in kernel", self.rounds, verdict.gain)
+        # Separate timings differ by more than most kernels do, so only a direct race counts.
+        if is_best := not leads or leads[0].low > 1:
+            self.best = Submission(code, verdict)
+        for lead in leads:
+            outcome = "replaces that" if is_best else "is no clear gain"
+            feedback += f" In turns with your best so far it is {lead}, so it {outcome}."
+        _log.info("round %d: beside the built-in kernel it is %s", self.rounds, gain)
         return True, feedback
 
     def _converse(self) -> NoReturn:
@@ -162,7 +165,10 @@ class Loop:
         feedback = self._judge(reply)[1] if code_in(reply)[0] else ""
         task = "Write plan 1."
         while True:
-            reply = self._ask(f"{feedback}\n\n{task} {_WHOLE_FILE}".lstrip())
+            request = f"{feedback}\n\n{task} {_WHOLE_FILE} {_MAY_STOP if self.best else ''}"
+            reply = self._ask(request.strip())
+            if not code_in(reply)[0] and re.search(r"^\W*DONE\b", _visible(reply), re.MULTILINE):
+                raise _Ended("the agent expected no more gain")
             is_correct, feedback = self._judge(reply)
             attempts += 1
             if not is_correct and attempts < _ATTEMPTS:

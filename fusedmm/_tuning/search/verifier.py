@@ -9,12 +9,14 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fusedmm import _kernels
 from fusedmm._core.system import environment_without_secrets
 from fusedmm._core.threads import default_threads
+from fusedmm._core.timing import Gain
 
 from .contract import Case
 
@@ -22,8 +24,8 @@ from .contract import Case
 class Verdict(NamedTuple):
     fault: str = ""
     seconds: float = 0.0  # of a call
-    gain: float = 0.0  # over the tuned built-in kernel
     converting: float = 0.0
+    gains: Sequence[Gain] = ()  # over the tuned built-in kernel, and over the rival if there is one
 
 
 def _death(status: int, stage: str) -> str:
@@ -67,9 +69,11 @@ class Verifier:
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
 
-    def __call__(self, code: str) -> Verdict:
+    def __call__(self, code: str, rival: str = "") -> Verdict:
+        """`rival` is code that has passed, to be timed in turns with this."""
         stage, verdict = self.folder / "stage.txt", self.folder / "verdict.json"
-        (self.folder / "kernel.txt").write_text(self.case.source_around(code), encoding="ascii")
+        sources = [self.case.source_around(each) for each in (code, rival) if each]
+        (self.folder / "kernels.json").write_text(json.dumps(sources), encoding="ascii")
         for earlier in (stage, verdict):
             earlier.unlink(missing_ok=True)
         status = self._run_child()
@@ -83,4 +87,5 @@ class Verifier:
         if status or not verdict.exists():
             return Verdict(_death(status, stage.read_text(encoding="ascii")))
         found = Verdict(**json.loads(verdict.read_bytes()))
-        return found._replace(fault=re.sub(r"(?<![\w)\]/*])/(?:[\w.+-]+/)+", "", found.fault))
+        without_paths = re.sub(r"(?<![\w)\]/*])/(?:[\w.+-]+/)+", "", found.fault)
+        return found._replace(fault=without_paths, gains=[Gain(*each) for each in found.gains])

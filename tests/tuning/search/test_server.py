@@ -116,7 +116,7 @@ def test_every_fault_is_told_to_the_model_and_a_correct_kernel_wins(
         feedback, [*(told for _, told in FAULTS), "It is correct"], strict=True
     ):
         assert wanted in told
-    assert "The limit is" in feedback[-1]
+    assert "the limit is" in feedback[-1]
     path, authorization, request = server.requests[0]
     assert (path, authorization) == ("/v1/chat/completions", f"Bearer {KEY}")
     assert (request["model"], request["temperature"], request["max_tokens"]) == (

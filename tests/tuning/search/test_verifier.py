@@ -133,6 +133,22 @@ def test_faults_that_usual_operands_hide(old, new, wanted, tmp_path):
     assert wanted in verify(example_for(case).replace(old, new)).fault
 
 
+@pytest.mark.parametrize("asks", [0, 1])
+def test_a_kernel_may_ask_for_a_step_at_each_threads_start(asks, tmp_path):
+    case = case_for(A, SPMM_PATTERNS["sum"])
+    size, head = "COLUMNS * WIDTH * sizeof(real)", "int phase, int64_t task) {"
+    code = example_for(case).replace("call->Y", "(const real *)call->scratch")
+    code = code.replace(
+        head, f"{head} if (phase < 0) {{ memcpy(call->scratch, call->Y, {size}); return; }}"
+    )
+    code = code.replace(
+        "needs->tasks", f"*needs = (fm_needs){{{{0}}, {size}, 0, {asks}}}; needs->tasks"
+    )
+    verdict = Verifier(case, tmp_path, time.perf_counter() + 600)(code, example_for(case))
+    assert (verdict.fault == "") == bool(asks)
+    assert len(verdict.gains) == 2 * asks
+
+
 def test_the_budget_ends_a_child(tmp_path):
     case = case_for(A, SPMM_PATTERNS["sum"])
     assert "budget ran out" in Verifier(case, tmp_path, 0)(example_for(case)).fault

@@ -103,6 +103,46 @@ def test_a_gain_under_five_percent_is_no_win(monkeypatch, runs, cache):
     assert not list(cache.glob("kernels-1/*"))
 
 
+def test_an_unsteady_gain_is_no_win(monkeypatch, runs):
+    fix_gains(monkeypatch, 1.2, spread=0.25)
+    P = search(fm.spmm, A, X)
+    assert "the best was 1.20 times as fast (0.95 to 1.45)" in P.explain()
+    assert not runs(fm.spmm, P, X)
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(1.1, "second"), (1.005, "first"), (0.9, "first")])
+def test_a_kernel_must_clearly_beat_the_best_in_a_direct_race(lead, winner, monkeypatch):
+    fix_gains(monkeypatch, 1.5, lead=lead)
+    marked = [edited("a layout of your own", f"the {name} kernel") for name in ("first", "second")]
+    agent = Scripted(*marked, "DONE.")
+    told = fm.tune(fm.spmm, A, X, budget=600, agent=agent).explain()
+    assert f"the {winner} kernel" in told
+    assert "the agent expected no more gain (rounds: 4, kernels: 2" in told
+    assert f"with your best so far it is {lead:.2f} times" in agent.requests[-1][-1]["content"]
+
+
+def test_what_the_agent_is_told():
+    def told(fn, *operands, **options):
+        agent = Scripted()
+        fm.tune(fn, *operands, budget=600, agent=fm.Agent(agent, rounds=1), **options)
+        return agent.requests[0][1]["content"]
+
+    shifted = written.aligned(X.shape, X.dtype, 16)
+    shifted[...] = X
+    text = told(fm.spmm, A, shifted, weighted=False)
+    share = np.sort(np.diff(A.indptr))[-64:].sum() / A.nnz
+    for fact in (
+        "16 bytes into a cache line",
+        "always 1",
+        "3,005 elements",
+        f"64 have {share:.1%}",
+    ):
+        assert fact in text
+    assert ("L1 data cache" in text) == (1 in fm._core.system.cache_bytes())
+    ones = sp.csr_array(np.ones((40, 30)))
+    assert "Z has 1,600 elements" in told(fm.spgemm, ones, ones.T)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
