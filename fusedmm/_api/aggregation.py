@@ -7,7 +7,7 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.pattern import AOp, Pattern, as_pattern, as_reduction
 from fusedmm._core.threads import thread_limit
-from fusedmm._dispatch import aggregated, by_shortcut, execute
+from fusedmm._dispatch import by_shortcut, execute
 from fusedmm._ops.products import SpMM, SpMV
 from fusedmm._ops.stages import FusedMM
 
@@ -81,9 +81,7 @@ def spmm(
     is_product = is_product and type(empty) is float and not empty
     if is_product and (product := by_shortcut(A, X, limit)) is not None:
         return product
-    result: Array = aggregated(
-        SpMM(weighted, as_reduction(reduce)), A, (X, values), limit, out, empty
-    )
+    result: Array = execute(SpMM(weighted, as_reduction(reduce)), A, (X, values), limit, out, empty)
     return result
 
 
@@ -182,5 +180,5 @@ def fusedmm(
            [-1.5, -1.5]])
     """
     op = FusedMM(weighted, as_pattern(pattern))
-    result: Array = aggregated(op, A, (X, Y, values), thread_limit(workers), out, empty)
+    result: Array = execute(op, A, (X, Y, values), thread_limit(workers), out, empty)
     return result

@@ -12,7 +12,7 @@ from fusedmm._core.devices import Marked
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.threads import default_threads, thread_limit
-from fusedmm._dispatch import aggregated, execute
+from fusedmm._dispatch import execute
 from fusedmm._ir.call import MARKS
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED
 from fusedmm._ir.passes import ROW_REDUCTIONS
@@ -114,7 +114,7 @@ def aggregate(
            [0., 0.]])
     """
     op, bare = unmarked(fn, operands, row_reduction(reduce), schedule)
-    result: Array = aggregated(op, A, bare, thread_limit(workers), out, empty)
+    result: Array = execute(op, A, bare, thread_limit(workers), out, empty)
     return result
 
 

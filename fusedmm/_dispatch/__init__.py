@@ -13,43 +13,45 @@ from fusedmm._core.dtypes import real_dtype
 from fusedmm._ir.interpreter import narrowed
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._ops.operation import Gradients, Operation, Policy
+from fusedmm._ops.products import Aggregation, SpMV
 from fusedmm._planning.state import PlanState, state_in
 
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
 
 
-def _repeated(op: Operation, A: PlanState, operands: Sequence[Any], limit: Limit) -> Array | None:
-    """The result, if the plan has done the same on operands of these forms: see shortcuts.pxi."""
-    key = op.repeat_key()
-    if key is None or (len(operands) > op.features and operands[-1] is not None):  # other values
+def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any) -> Any:
+    """The result, if the driver can take the operands as they are: see shortcuts.pxi."""
+    if (key := op.repeat_key()) is None:
         return None
-    return A.repeats[key](
-        operands[op.features - 1], limit, operands[0] if op.features > 1 else None
-    )
+    y, x = operands[op.features - 1], operands[0] if op.features > 1 else None
+    values = operands[-1] if len(operands) > op.features else None
+    if type(A) not in _CSR_TYPES:
+        state = state_in(A)
+        return state and state.repeats(key, values is not None)(y, limit, x, values, out)
+    if isinstance(op, Aggregation) and op.weighted and values is out is None:
+        pattern = op.stages
+        if pattern.reads_y and pattern.reads_x == (x is not None) and type(op) is not SpMV:
+            return driver.csr_product(A, y, kernels_for, limit, pattern.codes, x)
+    return None
 
 
-def execute(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any = None) -> Any:
-    state = state_in(A) if out is None else None
-    if state and (found := _repeated(op, state, operands, limit)) is not None:
+def execute(
+    op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any = None,
+    empty: object = 0.0,
+) -> Any:  # fmt: skip
+    """A row with no edges gives `empty`."""
+    number = empty if type(empty) is float else as_number(empty, "empty")
+    if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
         return found
     backend = backend_for((A, *operands, out), limit)
     with backend.working():
         job = op.bind(backend, A, operands)
-        return backend.sparse_result(job) if op.is_sparse else backend.result(job, out)
-
-
-def aggregated(
-    op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any, empty: object
-) -> Any:
-    """`execute`, where a row with no edges gives `empty`."""
-    if (type(empty) is float and not empty) or (number := as_number(empty, "empty")) == 0:
-        return execute(op, A, operands, limit, out)
-    backend = backend_for((A, *operands, out), limit)
-    with backend.working():
-        job = op.bind(backend, A, operands)
-        filler = _filler(number, job.element)
+        if op.is_sparse:
+            return backend.sparse_result(job)
+        filler = _filler(number, job.element) if number else None
         result = backend.result(job, out)
-        backend.fill_empty_rows(job, result, filler)
+        if filler is not None:
+            backend.fill_empty_rows(job, result, filler)
         return result
 
 
@@ -76,7 +78,7 @@ def forward(
     backend = backend_for(tensors, limit, Policy.TORCH)
     if backend.device.gpu is None and not keeps_residual:
         tensors = [t if t is None else backend.dense(t, "an operand") for t in tensors]
-        if (found := _repeated(op, A, tensors, limit)) is not None:
+        if (found := _short_way(op, A, tensors, limit, None)) is not None:
             return backend.handed(found), None
     with backend.working():
         job = op.bind(backend, A, tensors)

@@ -38,6 +38,8 @@ def csr_product(
     given: object,
     kernels_for: Callable[[DType], ModuleType],
     thread_limit: Callable[[], int],
+    stages: tuple[int, ...] | None = None,
+    own: object = None,
 ) -> Array | None: ...
 def run_generated(
     kernel: object,
@@ -57,6 +59,7 @@ def run_written(
     out: Array,
     shared_bytes: int,
     scratch_bytes: int,
+    starts_threads: bool,
     thread_limit: Callable[[], int],
     memory: Array | None = None,
 ) -> None: ...
@@ -69,8 +72,14 @@ def run_limit(
 ) -> None: ...
 
 class Repeats:
+    def __init__(self, takes_values: bool) -> None: ...
     def __call__(
-        self, y: object, thread_limit: Callable[[], int], x: object = None
+        self,
+        y: object,
+        thread_limit: Callable[[], int],
+        x: object = None,
+        values: object = None,
+        out: object = None,
     ) -> Array | None: ...
 
 class CallersTeam:

@@ -269,8 +269,8 @@ def run(
         set_extras(&job, &second, extras, prefetch)
     if repeats is not None:
         part = None if inner is None else structure
-        owners = part, structure.indptr, structure.indices, structure.edge_ids, values
-        repeats.note(kernel, &job, least_task_cost, x, y, out, owners)
+        owners = part, structure.indptr, structure.indices, structure.edge_ids
+        repeats.note(kernel, &job, least_task_cost, x, y, values, out, owners)
     second_y = None if extras is None else extras.y
     return run_aligned(kernel, &job, y, least_task_cost, thread_limit, indices_copy, second_y)
 

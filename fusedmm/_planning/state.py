@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import secrets
 import time
 import weakref
@@ -69,8 +70,8 @@ class PlanState(Sparse):
         self.chosen: Final[dict[tuple[int | None, Work, Schedule | None], Choice]] = {}
         self.problems: Final[dict[Problem, Sparse | None]] = {}  # that a scout met, each with its B
         self.seconds: Final = collections.defaultdict[Work, float](float)  # to choose and to build
-        self.repeats: Final = collections.defaultdict[Hashable, driver.Repeats](driver.Repeats)
-        self.products: Final = self.repeats[SpMM().repeat_key()]
+        self.repeats: Final = functools.cache(lambda _, takes_values: driver.Repeats(takes_values))
+        self.products: Final = self.repeats(SpMM().repeat_key(), False)
         self._copies = {} if copies is None else copies
         self._kept: dict[Hashable, Any] = {}
         self._number = secrets.randbits(63)  # so that one from another process finds nothing

@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_same_bits, awkward_matrix, features, forced, matrix
+from support import assert_same_bits, awkward_matrix, features, forced, matrix, operands
 
 import fusedmm as fm
 from fusedmm._dispatch import by_shortcut
 from fusedmm._planning.strategies import PLAIN, Strategy
 
 
+class Out(np.ndarray):
+    """No short way takes a subclass."""
+
+
 def the_long_way(A, X):
-    return fm.spmm(A, X, out=np.empty((A.shape[0], *X.shape[1:]), np.result_type(A.dtype, X.dtype)))
+    out = Out((A.shape[0], *X.shape[1:]), np.result_type(A.dtype, X.dtype))
+    return np.asarray(fm.spmm(A, X, out=out))
 
 
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csr_matrix, fm.plan])
@@ -48,6 +53,15 @@ REPEATED = {
     "sigmoid": lambda P, X, Y, **k: fm.fusedmm(P, X, Y, "sigmoid", **k),
     "unweighted fr": lambda P, X, Y, **k: fm.fusedmm(P, X, Y, "fr", weighted=False, **k),
     "edge_dot": fm.edge_dot,
+    **{
+        f"{dtype} values": lambda P, X, Y, dtype=dtype, **k: fm.spmm(
+            P, Y, values=np.resize(9 * X, P.nnz).astype(dtype), **k
+        )
+        for dtype in ("f4", "f8", "i1")
+    },
+    "values, sigmoid": lambda P, X, Y, **k: fm.fusedmm(
+        P, X, Y, "sigmoid", values=np.resize(X, P.nnz), **k
+    ),
 }
 
 
@@ -63,7 +77,34 @@ def test_a_plan_repeats_each_call_on_new_operands(layout, strategy):
         X, Y = (features(200, width, dtype=d, seed=seed + k) for k, d in enumerate(dtypes))
         for call in REPEATED.values():
             found = call(P, X, Y)
-            assert_same_bits(found, call(forced(A, strategy), X, Y, out=np.empty_like(found)))
+            assert_same_bits(found, call(forced(A, strategy), X, Y))
+            out = np.empty_like(found)
+            assert call(P, X, Y, out=out) is out
+            assert_same_bits(out, found)
+
+
+@pytest.mark.parametrize("name", REPEATED)
+@pytest.mark.parametrize("width", [1, 5, 16])
+def test_a_csr_matrix_gives_the_long_ways_bits(name, width):
+    A, X, Y = awkward_matrix(), *operands(awkward_matrix(), width)
+    found = REPEATED[name](A, X, Y)
+    assert_same_bits(found, REPEATED[name](A, X, Y, out=np.empty_like(found)))
+
+
+def test_a_repeated_call_checks_out_and_values():
+    P, X, w = fm.plan(matrix([3, 0, 5, 0], 4)), features(4, 2), features(8)
+    fm.spmm(P, X), fm.spmm(P, X, values=w), fm.spmm(P, X, weighted=False)
+    frozen = np.frombuffer(X.tobytes(), X.dtype).reshape(X.shape)
+    for options, message in [
+        ({"out": X}, "out overlaps X"),
+        ({"out": w.reshape(4, 2), "values": w}, "out overlaps values"),
+        ({"out": frozen}, "read-only"),
+        ({"out": features(4, 3)}, "out has shape"),
+        ({"values": w[1:]}, "values has shape"),
+        ({"values": w, "weighted": False}, "only one of the two"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fm.spmm(P, X, **options)
 
 
 @pytest.mark.parametrize("name", ["gcn", "sigmoid", "edge_dot"])

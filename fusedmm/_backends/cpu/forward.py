@@ -199,12 +199,10 @@ def _repeats(job: Job, values: Array | None) -> driver.Repeats | None:
     if not isinstance(A, PlanState) or A.may_be_written or element.itemsize == 2:
         return None
     # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
-    if values is not None and not (
-        values is A.data and result_dtype((element,), values.dtype) == element
-    ):
+    if values is not None and result_dtype((element,), values.dtype) != element:
         return None
     key = job.op.repeat_key()
-    return None if key is None else A.repeats[key]
+    return None if key is None else A.repeats(key, values is not None and values is not A.data)
 
 
 def _spmm(job: Job, out: Array, won: Array | None, limit: Limit) -> None:

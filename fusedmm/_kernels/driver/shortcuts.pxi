@@ -8,6 +8,10 @@ cdef struct Repeat:
     int dtype, ndim, out_ndim
     cnp.npy_intp out_rows
     bint reads_x
+    int values_dtype  # of the values that come with the call, or NO_VALUES
+
+cdef enum:
+    NO_VALUES = -1
 
 
 cdef inline bint is_plain(given, int ndim) noexcept:
@@ -21,19 +25,35 @@ cdef inline bint are_plain_indices(given) noexcept:
     return is_plain(given, 1) and cnp.PyArray_ISSIGNED(given) and cnp.PyArray_ITEMSIZE(given) >= 4
 
 
-cdef object multiply(kernel, Repeat* call, cnp.ndarray x, cnp.ndarray y, thread_limit):
+cdef inline bint overlaps(cnp.ndarray out, cnp.ndarray other) noexcept:
+    return other is not None and (
+        cnp.PyArray_BYTES(out) < cnp.PyArray_BYTES(other) + cnp.PyArray_NBYTES(other)
+        and cnp.PyArray_BYTES(other) < cnp.PyArray_BYTES(out) + cnp.PyArray_NBYTES(out)
+    )
+
+
+cdef inline bint is_like(given, int dtype, int ndim, cnp.npy_intp rows, Py_ssize_t width) noexcept:
+    return (
+        is_plain(given, ndim) and cnp.PyArray_TYPE(given) == dtype
+        and cnp.PyArray_DIM(given, 0) == rows and (ndim == 1 or cnp.PyArray_DIM(given, 1) == width)
+    )
+
+
+cdef object multiply(
+    kernel, Repeat* call, cnp.ndarray x, cnp.ndarray y, thread_limit, cnp.ndarray out=None
+):
     cdef Job* job = &call.job
     cdef cnp.npy_intp[2] shape = [call.out_rows, job.width]
-    # A vector that owns its memory is one that NumPy may reuse as a temporary.
-    cdef cnp.ndarray out = new_array(call.out_ndim, shape, y.descr, call.out_ndim > 1)
+    if out is None:  # a vector that owns its memory is one that NumPy may reuse as a temporary
+        out = new_array(call.out_ndim, shape, y.descr, call.out_ndim > 1)
     job.y = Rows(cnp.PyArray_BYTES(y), job.width * cnp.PyArray_ITEMSIZE(y))
     job.x = Rows(job.y.data, 0) if x is None else Rows(cnp.PyArray_BYTES(x), job.y.stride)
     job.out = Rows(cnp.PyArray_BYTES(out), job.y.stride if out.ndim > 1 else out.itemsize)
     return out if run_aligned(kernel, job, y, call.least_task_cost, thread_limit, None) else None
 
 
-def csr_product(A, given, kernels_for, thread_limit):
-    """`A` is a SciPy CSR matrix or array."""
+def csr_product(A, given, kernels_for, thread_limit, tuple stages=None, own=None):
+    """`A` is a SciPy CSR matrix or array. `stages` read the neighbours, and `own` if given."""
     indptr, indices, data, shape = A.indptr, A.indices, A.data, A.shape
     if not (
         (is_plain(given, 1) or is_plain(given, 2)) and is_plain(data, 1) and len(shape) == 2
@@ -59,63 +79,75 @@ def csr_product(A, given, kernels_for, thread_limit):
     job.heads, job.out_is_real, job.vop = 1, True, V_COL
     job.width, job.values = row_width(x), values_of(data)
     call.out_ndim, call.out_rows = x.ndim, matrix.rows
+    if stages is not None:
+        job.vop, job.rop, job.sop, job.mop, job.aop = stages
+        if job.width == 1 or not (own is None or is_like(own, dtype, 2, matrix.rows, job.width)):
+            return None
     kernels = kernels_for(x.descr)
     if job.width == 1:
         call.least_task_cost = VECTOR_TASK_COST
         return multiply(kernels.VECTOR, &call, None, x, thread_limit)
     job.y = rows_of(x)
     decide_prefetching(job, job.width * cnp.PyArray_ITEMSIZE(x))
-    return multiply(kernels.ROWS, &call, None, x, thread_limit)
+    return multiply(kernels.ROWS, &call, own, x, thread_limit)
 
 
 cdef class Repeats:
-    """The calls of one operation that a plan has done as one job, with its own values or none."""
+    """The calls of one operation that a plan has done as one job."""
 
     cdef list known  # each Repeat's bytes, its kernel, and what keeps its arrays alive
+    cdef bint takes_values  # they come with each call, where others are the plan's own or none
 
-    def __init__(self):
-        self.known = []
+    def __init__(self, bint takes_values):
+        self.known, self.takes_values = [], takes_values
 
-    cdef tuple find(self, x, given):
+    cdef tuple find(self, x, given, values):
         if not (is_plain(given, 1) or is_plain(given, 2)):
             return None
-        cdef cnp.ndarray y = given
         cdef const Repeat* repeat
         cdef tuple entry
         for entry in self.known:
             repeat = <const Repeat*><const char*><bytes>entry[0]
-            if (
-                repeat.dtype == cnp.PyArray_TYPE(y) and repeat.ndim == y.ndim
-                and repeat.job.width == row_width(y) and repeat.job.matrix.columns == y.shape[0]
-            ):
-                return entry if (fits(x, repeat) if repeat.reads_x else x is None) else None
+            if fits(repeat, x, given, values):
+                return entry
         return None
 
     cdef int note(
-        self, kernel, const Job* job, int64_t least_task_cost, x, cnp.ndarray y, cnp.ndarray out,
-        owners,
+        self, kernel, const Job* job, int64_t least_task_cost, x, cnp.ndarray y, values,
+        cnp.ndarray out, owners,
     ) except -1:
+        given, own = (values, None) if self.takes_values else (None, values)
         cdef Repeat repeat = Repeat(
             job[0], least_task_cost, cnp.PyArray_TYPE(y), y.ndim, out.ndim, out.shape[0],
-            x is not None,
+            x is not None, NO_VALUES if given is None else cnp.PyArray_TYPE(given),
         )
-        is_plain_call = (is_plain(y, 1) or is_plain(y, 2)) and (x is None or fits(x, &repeat))
-        if is_plain_call and self.find(x, y) is None:
-            self.known.append(((<char*>&repeat)[:sizeof(repeat)], kernel, owners))
+        if y.ndim <= 2 and fits(&repeat, x, y, given) and self.find(x, y, given) is None:
+            self.known.append(((<char*>&repeat)[:sizeof(repeat)], kernel, owners, own))
         return 0
 
-    def __call__(self, y, thread_limit, x=None):
+    def __call__(self, y, thread_limit, x=None, values=None, out=None):
         cdef Repeat repeat
-        cdef tuple entry = self.find(x, y)
+        cdef tuple entry = self.find(x, y, values)
         if entry is None:
             return None
         memcpy(&repeat, <const char*><bytes>entry[0], sizeof(repeat))
-        return multiply(entry[1], &repeat, x, y, thread_limit)
+        if out is not None and not (
+            is_like(out, repeat.dtype, repeat.out_ndim, repeat.out_rows, repeat.job.width)
+            and cnp.PyArray_ISWRITEABLE(out)
+            and not (overlaps(out, x) or overlaps(out, y) or overlaps(out, values))
+        ):
+            return None
+        if values is not None:
+            repeat.job.values = values_of(values)
+        return multiply(entry[1], &repeat, x, y, thread_limit, out)
 
 
-cdef bint fits(x, const Repeat* repeat) noexcept:
+cdef bint fits(const Repeat* repeat, x, y, values) noexcept:
+    cdef const Job* job = &repeat.job
+    cdef cnp.npy_intp rows = job.part.rows or job.matrix.rows
     return (
-        is_plain(x, 2) and cnp.PyArray_TYPE(x) == repeat.dtype
-        and cnp.PyArray_DIM(x, 0) == (repeat.job.part.rows or repeat.job.matrix.rows)
-        and cnp.PyArray_DIM(x, 1) == repeat.job.width
+        is_like(y, repeat.dtype, repeat.ndim, job.matrix.columns, job.width)
+        and (is_like(x, repeat.dtype, 2, rows, job.width) if repeat.reads_x else x is None)
+        and (values is None if repeat.values_dtype == NO_VALUES
+             else is_like(values, repeat.values_dtype, 1, job.matrix.edges, 1))
     )
