@@ -64,6 +64,16 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
             super().__setattr__("_first_graph", None)
         super().__setattr__(name, value)
 
+    def __prepare_scriptable__(self) -> Any:
+        twin = super().__prepare_scriptable__()
+        if twin is not self and self._first_graph is not None:  # PyG's cache must hold it too
+            graph, weights = self._first_graph
+            x = self.lin.weight.new_zeros(self._first_nodes, self.lin.in_channels)
+            twin.forward(
+                x, for_pyg(graph, x), weights_for_pyg(graph, x) if weights is None else weights
+            )
+        return twin
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         graph, weights = edge_index, edge_weight
         is_cached = self.cached and self.normalize
@@ -76,6 +86,7 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         if is_cached and self._first_graph is None:
             graph = graph.clone() if isinstance(graph, Tensor) else graph
             self._first_graph = graph, None if weights is None else weights.clone()
+            self._first_nodes = x.shape[0]
 
         matrix, values = self._plan(x, graph, reads_values=True)
         if weights is not None and is_edge_list(graph):

@@ -1,5 +1,6 @@
 """Decides whether a layer's call can be fused, and plans its graph."""
 
+import copy
 import functools
 import inspect
 from typing import Any, TypeAlias
@@ -48,21 +49,34 @@ class Fusable(MessagePassing):  # type: ignore[misc]
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         # PyG generates its steps from the source of `forward`, which it finds by the class's name.
+        sources = getattr(self.inspector, "_source_dict", {})
         for base in type(self).__mro__:
             if base.__module__.startswith("torch_geometric.") and base is not MessagePassing:
-                self.inspector._source_dict[base.__name__] = _source_of(base)
+                sources[base.__name__] = _source_of(base)
         super()._set_jittable_templates(raise_on_error)
+
+    def __prepare_scriptable__(self) -> MessagePassing:
+        """TorchScript gets PyG's own layer, with the same parameters."""
+        if type(self).__module__ != __package__:  # a user's subclass has code of its own
+            return self
+        original: Any = type(self).__bases__[-1]
+        state, twin = dict(vars(self)), original.__new__(original)
+        state["inspector"] = copy.copy(self.inspector)
+        state["inspector"]._cls = original
+        twin.__setstate__(state)
+        return twin
 
     def _reduction(self) -> str | None:
         return _REDUCTIONS.get(type(self.aggr_module))
 
     def _can_fuse(self, x: Features, graph: Any, reductions: tuple[str, ...] = ("sum",)) -> bool:
+        """A version of PyG that keeps its hooks elsewhere runs its own code."""
         sides = [side for side in as_pair(x) if side is not None]
         return (
             self._keeps_steps
             and not self.explain
             and not _plain.is_needed()
-            and not any([getattr(self, hooks) for hooks in _HOOKS])  # noqa: C419
+            and not any([getattr(self, hooks, True) for hooks in _HOOKS])  # noqa: C419
             and self._reduction() in reductions
             and (self.flow == "source_to_target" or _is_reversible(x, graph))
             and self.node_dim in (0, -2)

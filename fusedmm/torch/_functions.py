@@ -20,7 +20,7 @@ from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu
 from ._handles import Matrix, state_behind
 from ._matrices import as_matrix
 from ._operators import apply
-from ._plain import is_transforming
+from ._plain import edges_of, is_transforming
 
 
 def _call(op: Operation, handle: Tensor, length: int, *operands: Any) -> Tensor:
@@ -53,8 +53,11 @@ def filled(result: Tensor, matrix: Matrix, empty: float) -> Tensor:
     """With `empty` in the rows that have no edges."""
     if (number := as_number(empty, "empty")) == 0:
         return result
-    ones = torch.ones(1, device=result.device).expand(matrix.columns)
-    is_empty = apply(SpMM(False), matrix.handle, matrix.rows, ones, None) == 0
+    if is_transforming():  # the number of columns may follow a trace's input
+        is_empty = edges_of(state_behind(matrix.handle), result.device).lengths() == 0
+    else:
+        ones = torch.ones(1, device=result.device).expand(matrix.columns)
+        is_empty = apply(SpMM(False), matrix.handle, matrix.rows, ones, None) == 0
     filler = torch.full((), number, dtype=torch.float64).to(result.dtype)
     return torch.where(is_empty.reshape(-1, *[1] * (result.ndim - 1)), filler, result)
 

@@ -35,7 +35,11 @@ class Edges(NamedTuple):
         found = values.new_full((self.length, *values.shape[1:]), start)
         if how == "sum":
             return found.scatter_add(0, places, values)
-        return found.scatter_reduce(0, places, values, how)
+        # The TorchScript exporter to ONNX would lose the shape.
+        return found.scatter_reduce(0, places, values, how).reshape_as(found)
+
+    def lengths(self) -> Tensor:
+        return self.by_row(torch.ones_like(self.rows), "sum")
 
 
 def _places(view: View) -> Any:
@@ -98,8 +102,8 @@ def _extreme(values: Tensor, edges: Edges, how: str, winners: Tensor | None) -> 
         ids = torch.arange(count, device=values.device).reshape(-1, *[1] * (values.ndim - 1))
         winners = edges.by_row(torch.where(is_best, ids - count, 0), "amin") + count
     else:
-        lengths = edges.by_row(torch.ones_like(edges.rows), "sum")
-        winners = torch.where(lengths.reshape(-1, *[1] * (values.ndim - 1)) > 0, winners, count)
+        lengths = edges.lengths().reshape(-1, *[1] * (values.ndim - 1))
+        winners = torch.where(lengths > 0, winners, count)
     return torch.cat([values, values.new_zeros(1, *values.shape[1:])]).gather(0, winners)
 
 
@@ -135,5 +139,4 @@ def run(
     sums = edges.by_row(values, "sum")
     if request.how == "sum":
         return sums
-    lengths = edges.by_row(torch.ones_like(edges.rows), "sum").clamp(min=1)
-    return sums / lengths.reshape(-1, *[1] * (values.ndim - 1))
+    return sums / edges.lengths().clamp(min=1).reshape(-1, *[1] * (values.ndim - 1))

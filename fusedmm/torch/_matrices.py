@@ -95,12 +95,12 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
     if size is not None and min(sources, targets) < 0:
         raise ValueError(f"size is {size!r}; expected no negative number")
     state = _graph_of_edges(ends, sources, targets).with_choices(USUAL)
-    if torch.jit.is_tracing() and isinstance(edge_index, Tensor):  # type: ignore[attr-defined, no-untyped-call]
+    if _plain.is_tracing() and isinstance(edge_index, Tensor):
         columns, rows = edge_index.long()[0], edge_index.long()[1]
         counts: Any = edge_index.max() + 1 if size is None else size
         width, length = counts if isinstance(counts, Sequence) else (counts, counts)
-        _plain.traced_edges[state] = Edges(rows, columns, length)
-        _plain.traced_edges[state.transposed()] = Edges(columns, rows, width)
+        _plain.traced_edges[state.structure] = Edges(rows, columns, length)
+        _plain.traced_edges[state.structure.transposed()] = Edges(columns, rows, width)
     return plan_on(state)
 
 
@@ -177,10 +177,24 @@ def _described(graph: PlanState) -> Matrix:
     return Matrix(graph if _plain.is_transforming() else handle_of(graph), *graph.shape, graph.nnz)
 
 
+def _traced(A: Tensor, reads_values: bool) -> tuple[Matrix, Tensor | None]:
+    """A graph whose edges and values follow the tensor, which may be an input of the trace."""
+    with _plain.constants():
+        state = PlanState.copy_of(from_tensor(A, _ones(len(stored_values(A)))), _PLAIN)
+    rows, columns = (each.long() for each in index_tensors(A))
+    if not A.is_sparse:
+        rows = torch.repeat_interleave(rows.diff())
+    _plain.traced_edges[state.structure] = Edges(rows, columns, A.size(0))
+    values = A._values() if A.is_sparse and not A.is_coalesced() else A.values()
+    return _described(state), values if reads_values else None
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _planned(A: Any, reads_values: bool, is_sum: bool) -> tuple[Matrix, Tensor | None]:
     if not is_sparse_tensor(A):
         return _described(_other_graph(A)), None
+    if _plain.is_tracing():
+        return _traced(A, reads_values)
     stored = stored_values(A)
     if not (reads_values and A.requires_grad):
         return _described(_tensor_graph(A, A)), None

@@ -26,6 +26,7 @@ from fusedmm._ops.attention import Attention
 from fusedmm._ops.operation import Operation, Policy
 from fusedmm._ops.walk import Walk
 from fusedmm._planning.state import PlanState
+from fusedmm._planning.structure import Structure
 
 from . import _interpreter
 from ._arrays import threads
@@ -34,15 +35,15 @@ from ._interpreter import Edges
 Function = Callable[..., Tensor]
 
 # The graphs that were made from an input of the trace in hand, and so must follow it.
-traced_edges: "weakref.WeakKeyDictionary[PlanState, Edges]" = weakref.WeakKeyDictionary()
+traced_edges: "weakref.WeakKeyDictionary[Structure, Edges]" = weakref.WeakKeyDictionary()
 
 
 def is_transforming() -> bool:
     is_exporting = not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export()
-    return bool(torch._C._are_functorch_transforms_active() or _is_tracing() or is_exporting)
+    return bool(torch._C._are_functorch_transforms_active() or is_tracing() or is_exporting)
 
 
-def _is_tracing() -> bool:
+def is_tracing() -> bool:
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
@@ -57,7 +58,7 @@ def is_needed(G: Tensor | None = None) -> bool:
 def constants() -> Iterator[None]:
     """The tracer warns of each shape and table that it takes for a constant, as these are."""
     with contextlib.ExitStack() as stack:
-        if _is_tracing():  # only then, as the filters belong to all threads
+        if is_tracing():  # only then, as the filters belong to all threads
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         yield
@@ -96,8 +97,8 @@ def as_tensor(array: Array) -> Tensor:
 
 
 def edges_of(A: PlanState, device: torch.device) -> Edges:
-    if _is_tracing() and A in traced_edges:
-        return traced_edges[A]
+    if is_tracing() and A.structure in traced_edges:
+        return traced_edges[A.structure]
     rows, columns = (
         torch.tensor(each, dtype=torch.int64, device=device) for each in A.coordinates()
     )
@@ -154,13 +155,11 @@ def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = 
         if job.call is not None:
             leaves = {leaf: reader.tensor(array) for leaf, array in job.call.arrays.items()}
             result = on_leaves(job.call.request(job.element), leaves, edges)
-            for (
-                _,
-                given,
-            ) in reader.tensors.values():  # one that has no effect gets zeros, as if fused
+            # A tensor that has no effect gets zeros, as if fused.
+            for _, given in reader.tensors.values():
                 result = result + given.reshape(-1)[:0].sum().to(result)
             return result
-        if edges is traced_edges.get(A):
+        if edges is traced_edges.get(A.structure) and (A.data == 1).all():
             reader.tensors[id(A.data)] = A.data, torch.ones_like(edges.rows)
         return _walked(op.meaning(*job.operands), A, job.element, reader, edges, winners)
 
