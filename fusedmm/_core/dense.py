@@ -56,7 +56,7 @@ def check_same_width(X: Array, Y: Array) -> None:
 
 
 def check_flag(given: object, name: str) -> None:
-    if given is not True and not isinstance(given, bool | int | np.bool_):
+    if given is not True and not isinstance(given, (bool, int, np.bool_)):
         raise TypeError(f"{name} is of type {type(given).__name__}; expected True or False")
 
 
@@ -89,7 +89,7 @@ def heads_of(values: Array | None) -> int:
 
 
 def as_number(given: object, name: str) -> float:
-    if not isinstance(given, int | float | np.integer | np.floating):
+    if not isinstance(given, (int, float, np.integer, np.floating)):  # PyTorch 2.6 traces no `|`
         raise TypeError(f"{name} is of type {type(given).__name__}; expected a real number")
     return float(given)
 

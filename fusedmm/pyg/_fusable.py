@@ -100,7 +100,8 @@ class Fusable(MessagePassing):  # type: ignore[misc]
             matrix, values = Matrix(handle, targets, sources, graph.shape[1]), None
         else:
             matrix, values = as_matrix(graph, reads_values)
-        for count, expected, role in zip(counts, matrix[2:0:-1], ("source", "target"), strict=True):
+        sizes = matrix.columns, matrix.rows
+        for count, expected, role in zip(counts, sizes, ("source", "target"), strict=True):
             if count is not None and count != expected:
                 raise ValueError(f"x has {count} {role} nodes; expected the graph's {expected}")
         if self.flow == "target_to_source":
@@ -123,7 +124,7 @@ def _can_plan(graph: Any) -> bool:
 
 
 def _is_reversible(x: Features, graph: Any) -> bool:
-    return isinstance(x, Tensor) and isinstance(graph, Plan | Tensor) and is_edge_list(graph)
+    return isinstance(x, Tensor) and isinstance(graph, (Plan, Tensor)) and is_edge_list(graph)
 
 
 def _is_plain(features: Tensor) -> bool:

@@ -48,7 +48,9 @@ for _replaces in (False, True):
         )
 
 
-@torch.library.custom_op("fusedmm::find_loops", mutates_args=())
+@torch.library.custom_op(
+    "fusedmm::find_loops", mutates_args=(), schema="(Tensor handle) -> Tensor[]"
+)
 def _find_loops(handle: Tensor) -> list[Tensor]:
     """The edges that are no loops; those that are; their nodes; and those nodes' last loops."""
     A = state_behind(handle)
