@@ -55,6 +55,8 @@ def _add_linear(out: Tensor, maker: torch.nn.Module, linear: Any, x: Tensor) -> 
 class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
     """PyG's `GCNConv`. A plan's values are the edge weights, unless `edge_weight` is given."""
 
+    _first_nodes: int | None = None  # release 0.1 pickled a cached graph without it
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self._first_graph: tuple[Any, Tensor | None] | None = None
@@ -67,6 +69,8 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
     def __prepare_scriptable__(self) -> Any:
         twin = super().__prepare_scriptable__()
         if twin is not self and self._first_graph is not None:  # PyG's cache must hold it too
+            if self._first_nodes is None:
+                raise RuntimeError("the cached graph's size is unknown; call the layer once first")
             graph, weights = self._first_graph
             x = self.lin.weight.new_zeros(self._first_nodes, self.lin.in_channels)
             twin.forward(
@@ -86,6 +90,7 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         if is_cached and self._first_graph is None:
             graph = graph.clone() if isinstance(graph, Tensor) else graph
             self._first_graph = graph, None if weights is None else weights.clone()
+        if is_cached and self._first_nodes != x.shape[0]:
             self._first_nodes = x.shape[0]
 
         matrix, values = self._plan(x, graph, reads_values=True)
