@@ -10,10 +10,11 @@ from fusedmm._backends.lookup import backend_for
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
+from fusedmm._core.pattern import DOT
 from fusedmm._ir.interpreter import narrowed
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._ops.operation import Gradients, Operation, Policy
-from fusedmm._ops.products import Aggregation, SpMV
+from fusedmm._ops.products import Aggregation, EdgeDot, SpMV
 from fusedmm._planning.state import PlanState, state_in
 
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
@@ -28,10 +29,12 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
     if type(A) not in _CSR_TYPES:
         state = state_in(A)
         return state and state.repeats(key, values is not None)(y, limit, x, values, out)
-    if isinstance(op, Aggregation) and op.weighted and values is out is None:
+    if isinstance(op, Aggregation) and op.weighted:
         pattern = op.stages
         if pattern.reads_y and pattern.reads_x == (x is not None) and type(op) is not SpMV:
-            return driver.csr_product(A, y, kernels_for, limit, pattern.codes, x)
+            return driver.csr_product(A, y, kernels_for, limit, pattern.codes, x, values, out)
+    if type(op) is EdgeDot and x is not None:
+        return driver.csr_product(A, y, kernels_for, limit, DOT.codes, x, None, out, True)
     return None
 
 

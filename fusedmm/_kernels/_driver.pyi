@@ -40,6 +40,9 @@ def csr_product(
     thread_limit: Callable[[], int],
     stages: tuple[int, ...] | None = None,
     own: object = None,
+    values: object = None,
+    out: object = None,
+    is_per_edge: bool = False,
 ) -> Array | None: ...
 def run_generated(
     kernel: object,

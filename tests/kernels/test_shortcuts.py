@@ -88,11 +88,20 @@ def test_a_plan_repeats_each_call_on_new_operands(layout, strategy):
 def test_a_csr_matrix_gives_the_long_ways_bits(name, width):
     A, X, Y = awkward_matrix(), *operands(awkward_matrix(), width)
     found = REPEATED[name](A, X, Y)
-    assert_same_bits(found, REPEATED[name](A, X, Y, out=np.empty_like(found)))
+    for out in (np.empty_like(found), Out(found.shape, found.dtype)):
+        assert REPEATED[name](A, X, Y, out=out) is out
+        assert_same_bits(found, np.asarray(out))
 
 
-def test_a_repeated_call_checks_out_and_values():
-    P, X, w = fm.plan(matrix([3, 0, 5, 0], 4)), features(4, 2), features(8)
+def test_out_may_not_be_the_matrixs_own_values():
+    A, X = matrix([3, 0, 5, 0], 4), features(4, 2)
+    with pytest.raises(ValueError, match="out overlaps A"):
+        fm.edge_dot(A, X, X, out=A.data)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, fm.plan])
+def test_a_repeated_call_checks_out_and_values(kind):
+    P, X, w = kind(matrix([3, 0, 5, 0], 4)), features(4, 2), features(8)
     fm.spmm(P, X), fm.spmm(P, X, values=w), fm.spmm(P, X, weighted=False)
     frozen = np.frombuffer(X.tobytes(), X.dtype).reshape(X.shape)
     for options, message in [

@@ -52,8 +52,23 @@ cdef object multiply(
     return out if run_aligned(kernel, job, y, call.least_task_cost, thread_limit, None) else None
 
 
-def csr_product(A, given, kernels_for, thread_limit, tuple stages=None, own=None):
-    """`A` is a SciPy CSR matrix or array. `stages` read the neighbours, and `own` if given."""
+cdef bint can_fill(const Repeat* call, out, tuple inputs) except -1:
+    if not is_like(out, call.dtype, call.out_ndim, call.out_rows, call.job.width):
+        return False
+    for each in inputs:
+        if overlaps(out, each):
+            return False
+    return cnp.PyArray_ISWRITEABLE(out)
+
+
+def csr_product(
+    A, given, kernels_for, thread_limit, tuple stages=None, own=None, values=None, out=None,
+    bint is_per_edge=False,
+):
+    """`A` is a SciPy CSR matrix or array. `stages` read the neighbours, and `own` if given.
+
+    A result for each edge is unweighted.
+    """
     indptr, indices, data, shape = A.indptr, A.indices, A.data, A.shape
     if not (
         (is_plain(given, 1) or is_plain(given, 2)) and is_plain(data, 1) and len(shape) == 2
@@ -74,22 +89,28 @@ def csr_product(A, given, kernels_for, thread_limit, tuple stages=None, own=None
         and x.shape[0] == matrix.columns < 2**31 and cnp.PyArray_SIZE(x)
         and len(indptr) == matrix.rows + 1 and index_at(matrix.indptr, 0) == 0
         and index_at(matrix.indptr, matrix.rows) == matrix.edges == len(indices) > 0
+        and (values is None or is_like(values, dtype, 1, matrix.edges, 1))
     ):
         return None
-    job.heads, job.out_is_real, job.vop = 1, True, V_COL
-    job.width, job.values = row_width(x), values_of(data)
-    call.out_ndim, call.out_rows = x.ndim, matrix.rows
+    job.heads, job.out_is_real, job.vop, job.width = 1, True, V_COL, row_width(x)
+    call.dtype, call.out_ndim, call.out_rows = dtype, 1, matrix.edges
+    if not is_per_edge:
+        job.values = values_of(data if values is None else values)
+        call.out_ndim, call.out_rows = x.ndim, matrix.rows
     if stages is not None:
         job.vop, job.rop, job.sop, job.mop, job.aop = stages
         if job.width == 1 or not (own is None or is_like(own, dtype, 2, matrix.rows, job.width)):
             return None
+    if not (out is None or can_fill(&call, out, (x, own, values, data, indices, indptr))):
+        return None
     kernels = kernels_for(x.descr)
     if job.width == 1:
         call.least_task_cost = VECTOR_TASK_COST
-        return multiply(kernels.VECTOR, &call, None, x, thread_limit)
+        return multiply(kernels.VECTOR, &call, None, x, thread_limit, out)
     job.y = rows_of(x)
     decide_prefetching(job, job.width * cnp.PyArray_ITEMSIZE(x))
-    return multiply(kernels.ROWS, &call, own, x, thread_limit)
+    kernel = kernels.EDGES if is_per_edge else kernels.ROWS
+    return multiply(kernel, &call, own, x, thread_limit, out)
 
 
 cdef class Repeats:
@@ -131,11 +152,7 @@ cdef class Repeats:
         if entry is None:
             return None
         memcpy(&repeat, <const char*><bytes>entry[0], sizeof(repeat))
-        if out is not None and not (
-            is_like(out, repeat.dtype, repeat.out_ndim, repeat.out_rows, repeat.job.width)
-            and cnp.PyArray_ISWRITEABLE(out)
-            and not (overlaps(out, x) or overlaps(out, y) or overlaps(out, values))
-        ):
+        if not (out is None or can_fill(&repeat, out, (x, y, values))):
             return None
         if values is not None:
             repeat.job.values = values_of(values)
