@@ -27,8 +27,12 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
     y, x = operands[op.features - 1], operands[0] if op.features > 1 else None
     values = operands[-1] if len(operands) > op.features else None
     if type(A) not in _CSR_TYPES:
-        state = state_in(A)
-        return state and state.repeats(key, values is not None)(y, limit, x, values, out)
+        if (state := state_in(A)) is None:
+            return None
+        found = state.repeats(key, values is not None)(y, limit, x, values, out)
+        if found is None or not op.is_sparse:
+            return found
+        return state.csr_like(found, state.indices.copy())
     if isinstance(op, Aggregation) and op.weighted:
         pattern = op.stages
         if pattern.reads_y and pattern.reads_x == (x is not None) and type(op) is not SpMV:

@@ -148,6 +148,9 @@ class SDDMM(Operation):
 
     weighted: bool
 
+    def repeat_key(self) -> Hashable:
+        return (self.name, self.weighted) if type(self.weighted) is bool else None
+
     def checked(self, A: Any, X: Any, Y: Any) -> Sequence[Any]:
         x, y = as_features(X, "X", A, 0, (2,)), as_features(Y, "Y", A, 1, (2,))
         check_same_width(x, y)

@@ -93,6 +93,18 @@ def test_a_csr_matrix_gives_the_long_ways_bits(name, width):
         assert_same_bits(found, np.asarray(out))
 
 
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_a_plan_repeats_sddmm(layout):
+    A = matrix([0, 3, 9] * 5, 15, np.float64).asformat(layout)
+    P = fm.plan(A)
+    for seed, (dtype, weighted) in enumerate(2 * [(d, w) for d in "fd" for w in (True, False)]):
+        X = features(15, 4, dtype=dtype, seed=seed)
+        found, wanted = (fm.sddmm(each, X, X, weighted=weighted) for each in (P, fm.plan(A)))
+        assert found.format == wanted.format
+        assert_same_bits(found.toarray(), wanted.toarray())
+        found.eliminate_zeros()  # its arrays are its own
+
+
 def test_out_may_not_be_the_matrixs_own_values():
     A, X = matrix([3, 0, 5, 0], 4), features(4, 2)
     with pytest.raises(ValueError, match="out overlaps A"):

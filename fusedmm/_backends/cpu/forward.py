@@ -31,6 +31,7 @@ from .launch import Extras, Launch, Score
 _PRODUCT = SPMM_PATTERNS["sum"].codes
 _WIDENING = {each.codes for each in (*SPMM_PATTERNS.values(), *NAMED_PATTERNS.values())}
 _REUSE = 48  # edges per column, from which blocks of columns can repay a wider copy
+_FEW_EDGES = 2**14  # whose indices sddmm may as well copy after the kernel
 
 
 def _reading(
@@ -118,7 +119,7 @@ def dots(
         if indices_copy is not None:
             indices_copy[...] = A.indices
     else:
-        launch.indices_copy, launch.repeats = indices_copy, repeats
+        launch.indices_copy, launch.repeats = indices_copy, None if launch.widens else repeats
         launch.run(A, limit)
 
 
@@ -130,10 +131,9 @@ def winners(
     check_ids_fit(A, won.dtype)
     if A.nnz == 0:
         won[...] = 0
-    y, extras = plain_rows(X, out.dtype), Extras(winners=won)
-    launch = Launch(
-        "WINNERS", out.dtype, None, y, readable(values), out, heads_of(values), pattern, extras
-    )
+    launch = Launch("WINNERS", out.dtype, y=plain_rows(X, out.dtype), out=out, pattern=pattern)
+    launch.values, launch.heads = readable(values), heads_of(values)
+    launch.extras = Extras(winners=won)
     launch.run(A, limit)
 
 
@@ -155,7 +155,8 @@ def scoring(
         extras.score, out = Score.LEAKY_SUM, None
     if bias is not None and bias.ndim == 1 and heads > 1:
         bias = np.broadcast_to(bias[:, None], (job.A.nnz, heads))
-    return Launch(kernel, element, x, y, readable(bias), out, heads, extras=extras)
+    bias = readable(bias)
+    return Launch(kernel, element, x=x, y=y, values=bias, out=out, heads=heads, extras=extras)
 
 
 def _attention(job: Job, out: Array, notes: Array | None, limit: Limit) -> None:
@@ -231,7 +232,18 @@ def sddmm(job: Job, limit: Limit) -> Sampled:
     A: Sparse = job.A
     (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
     indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
-    dots(A, X, Y, values, job.element, data, limit, indices)
+    is_small = indices is not None and A.nnz <= _FEW_EDGES
+    dots(
+        A,
+        X,
+        Y,
+        values,
+        job.element,
+        data,
+        limit,
+        indices,
+        _repeats(job, values) if is_small else None,
+    )
     return A.reordered_like(data) if indices is None else A.csr_like(data, indices)
 
 

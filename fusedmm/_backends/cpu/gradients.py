@@ -4,6 +4,7 @@ A pass over the matrix gives what belongs to the rows and the edges, and one ove
 belongs to the columns, so no two threads add into the same place.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -53,13 +54,13 @@ def _extreme(call: Backward) -> Gradients:
     dX, dvalues = call.new(call.wanted[0], X), call.new(call.wanted[1], values, real_dtype(element))
     if dX is not None:
         extras, weights = Extras(winners=call.residual, is_transposed=True), readable(values)
-        launch = Launch(
-            "WINNERS_GRADIENT", element, None, G, weights, dX, heads, SPMM_PATTERNS["sum"], extras
-        )
+        launch = Launch("WINNERS_GRADIENT", element, y=G, values=weights, out=dX, heads=heads)
+        launch.pattern, launch.extras = SPMM_PATTERNS["sum"], extras
         launch.run(A.transposed(), call.limit)
     if dvalues is not None:
         extras, y = Extras(winners=call.residual, edge_out=dvalues), plain_rows(X, element)
-        Launch("WINNERS_GRADIENT", element, G, y, heads=heads, extras=extras).run(A, call.limit)
+        launch = Launch("WINNERS_GRADIENT", element, x=G, y=y, heads=heads, extras=extras)
+        launch.run(A, call.limit)
     return call.given(dX), call.given(dvalues)
 
 
@@ -73,14 +74,13 @@ def _named_pattern(call: Backward) -> Gradients | None:
     dX = call.new(wants_x, X), call.new(wants_x and pattern.vop is not VOp.MUL, X)
     dY = call.new(wants_y, Y), call.new(wants_y, Y)
     dvalues = call.new(wants_values, values, real_dtype(element))
+    side = functools.partial(Launch, "PATTERN_GRADIENT", element, values=values, pattern=pattern)
     if wants_x or wants_values:
         extras = Extras(x=G, y=Y, out=dX[1], edge_out=dvalues)
-        launch = Launch("PATTERN_GRADIENT", element, X, Y, values, dX[0], 1, pattern, extras)
-        launch.run(job.A, call.limit)
+        side(x=X, y=Y, out=dX[0], extras=extras).run(job.A, call.limit)
     if wants_y:
         extras = Extras(x=Y, y=G, out=dY[1], is_transposed=True)
-        launch = Launch("PATTERN_GRADIENT", element, Y, X, values, dY[0], 1, pattern, extras)
-        launch.run(job.A.transposed(), call.limit)
+        side(x=Y, y=X, out=dY[0], extras=extras).run(job.A.transposed(), call.limit)
     sums = [call.given(dX[0]), call.given(dY[0])]
     for k, (_, by_vector) in enumerate((dX, dY)):
         if by_vector is not None:

@@ -52,6 +52,7 @@ class Launch:
 
     kernel: Kernel
     element: DType
+    _: dataclasses.KW_ONLY
     x: Array | None = None
     y: Array | None = None
     values: Array | None = None
@@ -99,11 +100,12 @@ class Launch:
                 more = extras
                 if extras is not None and extras.y is not None:
                     more = dataclasses.replace(extras, y=extras.y[part.columns])
-                operands = x, y[part.columns], self.values, out, self.heads, self.pattern, more
-                yield (
-                    Launch(part.kernel or self.kernel, self.element, *operands, None, repeats),
-                    part,
-                )
+                piece = Launch(
+                    part.kernel or self.kernel, self.element, x=x, y=y[part.columns],
+                    values=self.values, out=out, heads=self.heads, pattern=self.pattern,
+                    extras=more, repeats=repeats,
+                )  # fmt: skip
+                yield piece, part
 
     def run_part(self, part: Part, layout: Layout, limit: Limit) -> None:
         is_sound = self._call_driver(part, limit, layout.strategy.prefetch)
