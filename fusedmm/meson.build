@@ -1,9 +1,9 @@
 # A new folder of Python files goes in this list, or its __pycache__ would be installed.
 caches = []
 foreach folder : [
-  '.', '_api', '_backends', '_backends/cpu', '_backends/cpu/codegen', '_backends/cuda', '_bench',
-  '_cli', '_core', '_dispatch', '_graphs', '_graphs/embedding', '_graphs/files', '_ir', '_ops',
-  '_planning', '_tuning', '_tuning/search', 'pyg', 'torch',
+  '.', '_api', '_backends', '_backends/cpu', '_backends/cpu/codegen', '_backends/cpu/spgemm',
+  '_backends/cuda', '_bench', '_cli', '_core', '_dispatch', '_graphs', '_graphs/embedding',
+  '_graphs/files', '_ir', '_ops', '_planning', '_tuning', '_tuning/search', 'pyg', 'torch',
 ]
   caches += folder == '.' ? '__pycache__' : folder / '__pycache__'
 endforeach

@@ -24,7 +24,7 @@ def checked_sparse(given: Any, name: str, limit: Limit) -> Sparse:
     """For code that trusts every index. Errors call the matrix by that name."""
     try:
         sparse = as_sparse(given, limit)
-        if not isinstance(given, Snapshot | Sparse):
+        if type(sparse) is Sparse:  # a plan's has been checked
             sparse.check(limit)
     except (TypeError, ValueError) as error:
         raise type(error)(re.sub(r"\bA\b", name, str(error))) from None
@@ -85,6 +85,12 @@ def _from_scipy(A: Any, limit: Limit) -> Sparse:
         sparse = _from_scipy(A.tocsr(), limit)
     sparse.source = A
     return sparse
+
+
+def transpose_of_csc(A: Any) -> Sparse:
+    """It shares the matrix's arrays."""
+    indptr, indices, data = compressed(A.indptr, A.indices, A.data, A.shape[1])
+    return Sparse(A.shape[::-1], len(data), indptr, indices, data)
 
 
 def compressed(indptr: Any, indices: Any, data: Any, lines: int) -> tuple[Array, Array, Array]:

@@ -10,10 +10,11 @@ they help (ledger.pxi). It is the only code with OpenMP in it, and it knows no a
 two. A kernel walks its task in blocks of edges (block.pxi), and runs the stages on each block:
 score.pxi, then aggregate.pxi. The commonest sums skip the blocks (lean_rows.pxi). With several
 heads, the stages pass tables (tables.pxi). Attention and the gradients run the same stages on two
-sets of operands (frame.pxi). ``_stages`` is built once per instruction set and element type, over
-the primitives in simd/. This module chooses the instruction set, and loads each type on first use.
+sets of operands (frame.pxi). scatter.pxi multiplies by a transpose that is never built. ``_stages``
+is built over the primitives in simd/, once for each instruction set and element type, and once more
+to widen float32 as it loads. This module chooses the set, and loads each type on first use.
 
-The rest is scalar code. ``_spgemm`` (spgemm/) is the sparse product, and ``_sort`` converts to CSR.
+The rest is scalar code. ``_spgemm`` (spgemm/) multiplies matrices. ``_sort`` converts and packs.
 ``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges`` and ``_communities`` serve graphs.
 """
 
@@ -29,8 +30,8 @@ try:
     from . import _driver as driver
     from . import _slices as slices
     from . import _structure as structure
-    from ._sort import copied, group_by_row, reordered
-    from ._spgemm import Multiplication
+    from ._sort import copied, group_by_row, pack, reordered
+    from ._spgemm import KnownProduct, Multiplication
 except ImportError as error:
     raise ImportError(
         f"fusedmm's compiled modules could not be loaded from {os.path.dirname(__file__)}. If that "
@@ -40,12 +41,14 @@ except ImportError as error:
 __all__ = [
     "INSTRUCTION_SETS",
     "Kernel",
+    "KnownProduct",
     "Multiplication",
     "copied",
     "driver",
     "group_by_row",
     "instruction_set",
     "kernels_for",
+    "pack",
     "reordered",
     "slices",
     "structure",

@@ -197,3 +197,49 @@ def copied(array, dtype, thread_limit):
     cdef Py_ssize_t items = (copy.size - 1) // COPIED_BYTES + 1
     run_team(copy_part, &copy, items, team_for(items // 2, thread_limit))
     return result
+
+
+cdef struct Packing:
+    const char* source
+    char* target
+    Py_ssize_t rows, width, row_stride, stride, target_stride, item_rows
+    bint has_wide_values
+
+
+cdef inline void pack_as(const Packing* packing, Py_ssize_t item, index* unused) noexcept nogil:
+    """A few of the source's columns at a time, so that its lines stay in cache between rows."""
+    cdef Packing p = packing[0]
+    cdef Py_ssize_t row, k, first = 0, end = min((item + 1) * p.item_rows, p.rows)
+    cdef Py_ssize_t step = 64 // sizeof(index)
+    cdef const char* source
+    cdef index* target
+    while first < p.width:
+        for row in range(item * p.item_rows, end):
+            source = p.source + row * p.row_stride + first * p.stride
+            target = <index*>(p.target + row * p.target_stride) + first
+            for k in range(min(step, p.width - first)):
+                target[k] = (<const index*>(source + k * p.stride))[0]
+        first += step
+
+
+cdef bint pack_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    cdef const Packing* packing = <const Packing*>context
+    if packing.has_wide_values:
+        pack_as(packing, item, <int64_t*>NULL)
+    else:
+        pack_as(packing, item, <int32_t*>NULL)
+    return True
+
+
+def pack(source, target, thread_limit):
+    """``target[...] = source``, for a 2-D source in any layout and a target with plain rows."""
+    if source.dtype != target.dtype or source.itemsize not in (4, 8) or not source.flags.aligned:
+        target[...] = source
+        return
+    cdef Packing p
+    p.source, p.target = <const char*>data_of(source), <char*>data_of(target)
+    (p.rows, p.width), (p.row_stride, p.stride) = source.shape, source.strides
+    p.target_stride, p.has_wide_values = target.strides[0], source.itemsize == 8
+    p.item_rows = max(COPIED_BYTES // (8 * p.width + 8), 64)
+    cdef Py_ssize_t items = p.rows // p.item_rows + 1
+    run_team(pack_rows, &p, items, team_for(items // 2, thread_limit))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,8 @@ class SpGEMM(Operation):
 
     top_k: int | None
     sorts_indices: bool
+    threshold: float | None = None
+    shows_progress: bool = False
 
     def bind(self, reader: Reader, given: Any, operands: Sequence[Any]) -> Job:
         A = reader.matrix(given, "A", is_checked=True)
@@ -38,7 +41,10 @@ class SpGEMM(Operation):
             )
         shape, matrices = (A.shape[0], B.shape[1]), [B]
         for name, each in zip(self.names[1:], operands[1:], strict=True):
-            M = None if each is None else reader.matrix(each, name, is_checked=True)
+            if each is given or each is None:
+                M = None if each is None else A
+            else:
+                M = reader.matrix(each, name, is_checked=True)
             if M is not None and M.shape != shape:
                 raise ValueError(f"{name} has shape {M.shape}; expected {shape}, the product's")
             matrices.append(M)
@@ -46,4 +52,15 @@ class SpGEMM(Operation):
         return Job(self, A, matrices, dtype, shape, (given, operands[0]))
 
     def is_whole(self, B: Any, mask: Any, exclude: Any) -> bool:
-        return mask is None and exclude is None and self.top_k is None
+        return mask is None and exclude is None and self.top_k is None and self.threshold is None
+
+    def threshold_in(self, dtype: DType) -> float | None:
+        """Rounded as NumPy rounds it to compare, so that every value kept is above it there too."""
+        if self.threshold is None or math.isinf(self.threshold):
+            return self.threshold
+        highest = float(np.finfo(dtype).max)
+        return (
+            -math.inf
+            if self.threshold < -highest
+            else float(dtype.type(min(self.threshold, highest)))
+        )

@@ -1,7 +1,8 @@
 """The edges of a plan, which every plan on the same edges shares."""
 
 import copy
-from typing import Final, NamedTuple
+import weakref
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class Structure:
             None if A.edge_ids is None or _rises(A.edge_ids) else kept(A.edge_ids)
         )
         self.features: Final = Features(A.shape, self.indptr, self.indices)
+        # What the CPU knows of its product with each other structure, for as long as that lives.
+        self.products: Final = weakref.WeakKeyDictionary[Structure, Any]()
         self._parts: dict[object, list[Part]] = {}
         self._transposes: list[Structure] = []  # one or none; a list, so that copies share it
 

@@ -17,7 +17,7 @@ from support import (
 )
 
 import fusedmm as fm
-from fusedmm._backends.cpu import spgemm
+from fusedmm._backends.cpu.spgemm import product as launcher
 from fusedmm._core import system
 
 
@@ -25,7 +25,7 @@ from fusedmm._core import system
 def accumulator(request):
     dense_from = {"hashed": 2**62, "mixed": 20}.get(request.param, 0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spgemm, "_dense_from", lambda columns, products: dense_from)
+        patch.setattr(launcher, "dense_from", lambda columns, products: dense_from)
         yield
 
 
@@ -35,12 +35,14 @@ def stored(A):
     return positions
 
 
-def wanted_rows(A, B, mask=None, exclude=None, top_k=None, sort_indices=False):
+def wanted_rows(A, B, mask=None, exclude=None, threshold=None, top_k=None, sort_indices=False):
     product = A.toarray() @ B.toarray()
     if mask is not None:
         product[~stored(mask)] = 0
     if exclude is not None:
         product[stored(exclude)] = 0
+    if threshold is not None:
+        product[product <= threshold] = 0
     for row in product:
         best = sorted(((j, row[j]) for j in np.flatnonzero(row)), key=lambda e: (-e[1], e[0]))
         yield sorted(best[:top_k]) if sort_indices or top_k is None else best[:top_k]
@@ -79,6 +81,7 @@ def test_random_products(accumulator, a_lengths, b_lengths, n, data):
         B.asformat(draw("csr", "csc", "coo")),
         mask=draw(None, positions[0]),
         exclude=draw(None, positions[1]),
+        threshold=draw(None, None, None, -2, 0, 1, 2.5),
         top_k=draw(None, None, 0, 1, 3, 70, 300, 2**62),
         sort_indices=draw(False, True),
     )
@@ -123,7 +126,7 @@ def test_counting_gives_the_same_product(accumulator, monkeypatch):
     for A in structured_matrices().values():
         wanted = fm.spgemm(A, A)
         with monkeypatch.context() as patch:
-            patch.setattr(spgemm, "_SURELY_FITS", 0)
+            patch.setattr(launcher, "_SURELY_FITS", 0)
             patch.setattr(system, "memory_bytes", lambda wanted=wanted: 13 * wanted.nnz + 2**16)
             assert rows_of(fm.spgemm(A, A)) == rows_of(wanted)
 
@@ -198,7 +201,9 @@ def test_plans_serve_as_every_operand():
 
 
 @needs_openmp
-@pytest.mark.parametrize("options", [{}, {"top_k": 5}])
+@pytest.mark.parametrize(
+    "options", [{}, {"top_k": 5}, {"threshold": 0.1}, {"mask": matrix([40] * 910, 910)}]
+)
 def test_threads_do_not_change_the_bits(many_cores, options):
     A = awkward_matrix()
     first = fm.spgemm(A, A.T, workers=1, **options)
@@ -250,6 +255,10 @@ def test_the_counted_size_is_checked_too(monkeypatch):
         ({"exclude": sp.identity(3)}, ValueError, r"exclude has shape \(3, 3\); expected \(2, 2\)"),
         ({"top_k": -1}, ValueError, "top_k is -1"),
         ({"top_k": 2.0}, TypeError, "top_k is 2.0"),
+        ({"threshold": np.nan}, ValueError, "threshold is NaN"),
+        ({"threshold": "0.8"}, TypeError, "threshold is of type str"),
+        ({"threshold": [0.8]}, TypeError, "threshold is of type list"),
+        ({"progress": "yes"}, TypeError, "progress is of type str"),
         ({"sort_indices": "yes"}, TypeError, "sort_indices is of type str"),
         ({"workers": 0}, ValueError, "workers is 0"),
         *(

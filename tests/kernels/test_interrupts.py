@@ -60,11 +60,12 @@ def test_a_kernel_stops_and_its_plan_stays_usable(kernel, workers):
 @each_team
 @pytest.mark.parametrize("rows", [1, 2000])
 @pytest.mark.parametrize("columns", [10**6, 2**40], ids=["by column", "hashed"])
-def test_spgemm_stops_even_within_a_row(rows, columns, workers):
+@pytest.mark.parametrize("options", [{"top_k": 300}, {"threshold": -1}], ids=str)
+def test_spgemm_stops_even_within_a_row(rows, columns, options, workers):
     A = repeated_edges(rows, 2_000_000 // rows)
     B = sp.csr_array((np.ones(10**6, np.float32), np.arange(10**6), [0, 10**6]), (1, columns))
     with ctrl_c():  # or it would take the better part of an hour
-        fm.spgemm(A, B, top_k=3, workers=workers)
+        fm.spgemm(A, B, **options, workers=workers)
     assert fm.spgemm(A[:1, :], B[:, :5], workers=workers).sum() == 5 * A.indptr[1]
 
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from support import assert_same_bits, each_kernel, features, matrix, run
 
 import fusedmm as fm
-from fusedmm._backends.cpu import spgemm
+from fusedmm._backends.cpu.spgemm import product
 from fusedmm._core import system
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("isa")]
@@ -55,7 +55,7 @@ def test_a_product_of_int32_matrices_with_over_two_to_the_31_entries(isa, tmp_pa
     def in_a_file(count, dtype):
         return np.asarray(np.memmap(tmp_path / dtype.name, dtype, "w+", shape=count))
 
-    monkeypatch.setattr(spgemm, "_reserve", in_a_file)
+    monkeypatch.setattr(product, "_reserve", in_a_file)
     monkeypatch.setattr(system, "memory_bytes", lambda: 2**35)
     side = 46_341
     column = sp.csr_array(np.float32(np.arange(side) % 7 + 1)[:, None])

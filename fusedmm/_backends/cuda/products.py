@@ -89,11 +89,13 @@ def _refuse_if_too_large(entries: int, real: DType) -> None:
 
 
 def _multiply(
-    A: GpuMatrix, B: GpuMatrix, mask: GpuMatrix | None, exclude: GpuMatrix | None, top_k: int,
+    A: GpuMatrix, B: GpuMatrix, mask: GpuMatrix | None, exclude: GpuMatrix | None, op: SpGEMM,
     sorts: bool, real: DType,
 ) -> tuple[Any, Any, Any]:  # fmt: skip
+    top_k, threshold = -1 if op.top_k is None else min(op.top_k, MOST), op.threshold_in(real)
     operands = {"a_values": _values(A, real), "b_values": _values(B, real)}
     operands |= {"top_k": top_k, "sorts": sorts}
+    operands |= {"threshold": threshold or 0.0, "has_threshold": threshold is not None}
     for name, M in {"a": A, "b": B, "mask": mask, "exclude": exclude}.items():
         operands |= {f"{name}_indptr": M and M.indptr, f"{name}_indices": M and M.indices}
     before = _running_total(B.lengths[A.indices])[A.indptr]
@@ -133,6 +135,5 @@ def spgemm(caller: Caller, job: Job, op: SpGEMM) -> Any:
     if not arrays:
         # A CSR tensor must be sorted.
         sorts = op.sorts_indices or (caller.tensor_device is not None and op.top_k is None)
-        most = -1 if op.top_k is None else min(op.top_k, MOST)
-        arrays = _multiply(a, b, mask, exclude, most, sorts, real)
+        arrays = _multiply(a, b, mask, exclude, op, sorts, real)
     return sparse_result(caller, "csr", shape, *arrays)

@@ -62,7 +62,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) multiply(
     const int *__restrict__ b_indptr, const int *__restrict__ b_indices, const real *__restrict__ b_values,
     const int *mask_indptr, const int *mask_indices, const int *exclude_indptr, const int *exclude_indices,
     const int *rows, const int64 *bounds, int *global_keys, real *global_sums, int *counts,
-    const int64 *starts, int *indices, real *values, int64 tasks, int64 global_slots, int top_k, int sorts) {
+    const int64 *starts, int *indices, real *values, int64 tasks, int64 global_slots, int top_k, int sorts,
+    double threshold, int has_threshold) {
     __shared__ int shared_keys[TEAMS][SLOTS + 1], shared_counts[TEAMS];
     __shared__ real shared_sums[TEAMS][SLOTS + 1];
     const int rank = threadIdx.x % TEAM, team = threadIdx.x / TEAM;
@@ -95,6 +96,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) multiply(
             for (int k = exclude_indptr[row] + rank; k < exclude_indptr[row + 1]; k += TEAM) {
                 int slot = slot_of(table, exclude_indices[k], false);
                 if (slot >= 0) table.sums[slot] = 0;
+            }
+            wait_for_team();
+        }
+        if (starts && has_threshold) {
+            for (unsigned slot = rank; slot < table.size; slot += TEAM) {
+                if (table.sums[slot] <= (real)threshold) table.sums[slot] = 0;
             }
             wait_for_team();
         }

@@ -51,4 +51,33 @@ static inline uint32_t fm_take_place(uint32_t place, uint32_t first, uint32_t *e
 FM_HAS_ZEROS(fm_has_zero_floats, float)
 FM_HAS_ZEROS(fm_has_zero_doubles, double)
 
+/* `count` is a multiple of the lanes. */
+#define FM_HAS_ABOVE(name, real)                                                    \
+    static inline int name(const real *values, int count, real least) {             \
+        typedef real reals __attribute__((vector_size(16), aligned(1), may_alias)); \
+        typedef int64_t words __attribute__((vector_size(16)));                     \
+        words found = {0};                                                          \
+        for (int k = 0; k < count; k += 16 / sizeof(real))                          \
+            found |= (words)(*(const reals *)(values + k) > least);                 \
+        return (found[0] | found[1]) != 0;                                          \
+    }
+FM_HAS_ABOVE(fm_has_float_above, float)
+FM_HAS_ABOVE(fm_has_double_above, double)
+
+/* Four sums each gain `depth` products, in order. `scales` has four for each of the factors. */
+#define FM_ADD_TO_FOUR(name, real)                                                        \
+    static inline __attribute__((always_inline)) void name(                               \
+        real *sums, const real *scales, const real *factors, int64_t stride, int depth) { \
+        typedef real reals __attribute__((vector_size(16), aligned(1), may_alias));       \
+        enum { VECTORS = sizeof(real) / 4 };                                              \
+        reals totals[VECTORS];                                                            \
+        for (int v = 0; v < VECTORS; v++) totals[v] = ((reals *)sums)[v];                 \
+        for (int k = 0; k < depth; k++)                                                   \
+            for (int v = 0; v < VECTORS; v++)                                             \
+                totals[v] += ((const reals *)scales)[k * VECTORS + v] * factors[k * stride]; \
+        for (int v = 0; v < VECTORS; v++) ((reals *)sums)[v] = totals[v];                 \
+    }
+FM_ADD_TO_FOUR(fm_add_floats_to_four, float)
+FM_ADD_TO_FOUR(fm_add_doubles_to_four, double)
+
 #endif

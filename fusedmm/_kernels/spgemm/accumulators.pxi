@@ -62,18 +62,22 @@ cdef inline void expand(
     const index* source, const real* b, real a, int64_t length, bint may_overrun, index* columns,
     real* values,
 ) noexcept nogil:
+    """Without `source`, only the products are wanted."""
     cdef real products[COPIED]
     cdef int64_t k, done = 0
     if not likely(may_overrun):
         for k in range(length):
-            columns[k], values[k] = source[k], a * b[k]
+            values[k] = a * b[k]
+        if source != NULL:
+            memcpy(columns, source, length * sizeof(index))
         return
     while True:
         for k in range(COPIED):
             products[k] = a * b[done + k]
         for k in range(COPIED):
             values[done + k] = products[k]
-        memcpy(columns + done, source + done, COPIED * sizeof(index))
+        if source != NULL:
+            memcpy(columns + done, source + done, COPIED * sizeof(index))
         done = in_register(done + COPIED)
         if done >= length:
             return
@@ -202,8 +206,8 @@ cdef void expand_entries(
             prefetch(b_columns + batch.starts[k + AHEAD])
             prefetch(b + batch.starts[k + AHEAD])
             prefetch(b + batch.starts[k + AHEAD] + COPIED - 1)
-            expand(b_columns + first, b + first, a[k], last - first, last <= roomy, columns,
-                   products)
+            expand(<const index*>not_null(b_columns + first), b + first, a[k], last - first,
+                   last <= roomy, columns, products)
             columns, products = columns + (last - first), products + (last - first)
         entry, a = entry + count, a + count
 
@@ -340,8 +344,8 @@ cdef void add_long_row(
                 if is_interrupted(&unwatched, length):
                     return
             if first < last:
-                expand(b_columns + first, b + first, a[entry + k], last - first, last <= roomy,
-                       columns + count, products + count)
+                expand(<const index*>not_null(b_columns + first), b + first, a[entry + k],
+                       last - first, last <= roomy, columns + count, products + count)
                 count += last - first
             k += depth
         entry += spans

@@ -1,4 +1,16 @@
-# What becomes of one finished row of a sparse product: mask, exclude, top_k and sorting.
+# What becomes of one finished row of a sparse product: its filters, top_k and sorting.
+
+cdef inline int64_t keep_above(
+    real threshold, int64_t count, index* indices, real* values
+) noexcept nogil:
+    """NaN stays."""
+    cdef int64_t k, kept = 0
+    for k in range(count):
+        if not likely(values[k] <= threshold):
+            indices[kept], values[kept] = indices[k], values[k]
+            kept += 1
+    return kept
+
 
 cdef inline void mark(
     const Matrix* positions, int64_t row, const index* keys, int bits, real* marks, real value
@@ -20,22 +32,23 @@ cdef inline int64_t filter_row(
     cdef int bits = 0 if p.dense_bytes else table_bits(count)
     cdef index* keys = <index*>scratch.keys
     cdef real* marks = <real*>(scratch.sums if bits else scratch.marks)
+    cdef bint is_masked = p.mask.rows and not p.sums_under_mask
     cdef int64_t k, slot, kept = 0
     for k in range(count if bits else 0):
         keys[slot_of(keys, bits, indices[k])] = indices[k] + 1
-    if p.mask.rows:
+    if is_masked:
         mark(&p.mask, row, keys, bits, marks, 1)
     if p.exclude.rows:
         mark(&p.exclude, row, keys, bits, marks, -1)
     for k in range(count):
         slot = slot_of(keys, bits, indices[k]) if bits else indices[k]
         indices[kept], values[kept] = indices[k], values[k]
-        kept += marks[slot] == (p.mask.rows != 0)
+        kept += marks[slot] == is_masked
     if bits:
         memset(keys, 0, sizeof(index) << bits)
         memset(marks, 0, sizeof(real) << bits)
         return kept
-    if p.mask.rows:
+    if is_masked:
         mark(&p.mask, row, keys, 0, marks, 0)
     if p.exclude.rows:
         mark(&p.exclude, row, keys, 0, marks, 0)

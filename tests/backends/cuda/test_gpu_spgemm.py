@@ -83,3 +83,11 @@ def test_a_real_graph(real_graphs):
     A = sp.csr_array(sp.load_npz(real_graphs / "cora.npz")).astype(np.float32)
     A.data = np.random.default_rng(0).random(A.nnz, np.float32)
     assert_close(on_gpu(fm.spgemm, A, A).toarray(), (A @ A).toarray())
+
+
+@pytest.mark.parametrize("threshold", [-1, 0, 2])
+@pytest.mark.parametrize("top_k", [None, 3])
+def test_a_threshold(threshold, top_k):
+    A, B = whole_numbers([0, 1, 9, 40], 60, 0), whole_numbers([0, 1, 12, 30] * 15, 90, 1)
+    check(A, B, threshold=threshold, top_k=top_k, exclude=matrix([20] * 4, 90))
+    check(sp.csr_array([[1.0]]), sp.csr_array([[1, np.inf, np.nan, -np.inf]]), threshold=threshold)

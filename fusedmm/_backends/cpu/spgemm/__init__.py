@@ -1,0 +1,42 @@
+"""The launcher of the sparse product: by a written kernel, by a known structure, or afresh."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import cast
+
+import scipy.sparse
+
+from fusedmm._backends.cpu.candidates import CPU
+from fusedmm._core.aliases import Limit
+from fusedmm._core.dtypes import has_kernel
+from fusedmm._ops.operation import Job
+from fusedmm._ops.spgemm import SpGEMM
+from fusedmm._planning.state import PlanState, product_problem
+
+from .product import Product, Report
+from .repeats import known_product, repeat
+
+_NO_BAR = contextlib.nullcontext()
+
+
+def spgemm(job: Job, limit: Limit) -> scipy.sparse.csr_array:
+    op, A, (B, mask, exclude), dtype = cast(SpGEMM, job.op), job.A, job.operands, job.element
+    if A.nnz == 0 or B.nnz == 0:
+        return scipy.sparse.csr_array((A.shape[0], B.shape[1]), dtype=dtype)
+    with _progress_bar(A.shape[0]) if op.shows_progress else _NO_BAR as report:
+        if isinstance(A, PlanState) and has_kernel(dtype) and op.is_whole(B, mask, exclude):
+            if A.may_be_written and (written := A.written_for(CPU, product_problem(B, dtype), B)):
+                product: scipy.sparse.csr_array = written.product(B, limit)
+                return product
+            if isinstance(B, PlanState) and (known := known_product(op, A, B, limit)):
+                return repeat(known, A, B, dtype, limit)
+        return Product(op, A, B, mask, exclude, dtype, limit).result(report)
+
+
+@contextlib.contextmanager
+def _progress_bar(rows: int) -> Iterator[Report]:
+    from tqdm import tqdm  # here, to keep `import fusedmm` light
+
+    with tqdm(total=rows, unit="row") as bar:
+        yield lambda done: bar.update(done - bar.n)
+        bar.update(rows - bar.n)

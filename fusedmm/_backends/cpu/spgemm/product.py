@@ -1,0 +1,182 @@
+"""One sparse product: it readies the operands, and makes room for the result or refuses."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse
+
+from fusedmm._core import system
+from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.conversion import transpose_of_csc
+from fusedmm._core.dtypes import INT32, INT64, has_kernel
+from fusedmm._core.sparse import Sparse, trusted_csr
+from fusedmm._kernels import Multiplication
+from fusedmm._ops.spgemm import SpGEMM
+
+from .pruning import choose_pruning, may_prune
+
+Report = Callable[[int], object]  # is told how many rows are done
+
+_SURELY_FITS = 2**26  # bytes; asking the system takes longer than a small product
+_MOST_DENSE_COLUMNS = 2**24
+_RECYCLED_BYTES = 2**25  # the C library reuses a freed block up to this size, with no page faults
+_TRANSPOSING_COST = 6  # of an entry, in products
+_reserve = np.empty
+
+
+def _index_dtype(highest: int) -> DType:
+    return INT32 if highest < 2**31 else INT64
+
+
+def dense_from(columns: int, products: int) -> int:
+    """The fewest products of a row that uses a table with every column, not a hash table."""
+    pays_for_its_pages = columns <= min(4 * products, _MOST_DENSE_COLUMNS)
+    return 0 if pays_for_its_pages else max(columns // 8, 1) if columns < 2**31 else 2**62
+
+
+def contiguous(array: Array, dtype: DType) -> Array:
+    is_ready = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    return array if is_ready else array.astype(dtype)
+
+
+def _shrunk(array: Array, size: int) -> Array:
+    """As in SciPy, a small array that is at least half full keeps its room."""
+    if len(array) <= (2 * size if array.nbytes <= _RECYCLED_BYTES else size + 1):
+        return array[:size]
+    array.resize(size, refcheck=False)
+    return array
+
+
+def _transposed(B: Sparse, limit: Limit) -> Sparse:
+    is_csc = B.source is not None and B.source.format == "csc"
+    return transpose_of_csc(B.source) if is_csc else B.transposed(limit)
+
+
+def _rows_reached(A: Sparse, B: Sparse) -> tuple[Sparse, Sparse]:
+    """Operands with the same product, of which the second has only the rows that it needs."""
+    used, places = np.unique(A.indices, return_inverse=True)
+    starts, lengths = B.indptr[used], B.indptr[used + 1] - B.indptr[used]
+    indptr = np.concatenate([[0], np.cumsum(lengths, dtype=INT64)])
+    entries = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+    data = B.data[entries if B.edge_ids is None else B.edge_ids[entries]]
+    return (
+        Sparse((A.shape[0], len(used)), A.nnz, A.indptr, places, A.data, A.edge_ids),
+        Sparse((len(used), B.shape[1]), len(data), indptr, B.indices[entries], data),
+    )
+
+
+class Product:
+    def __init__(
+        self, op: SpGEMM, A: Sparse, B: Sparse, mask: Sparse | None, exclude: Sparse | None,
+        dtype: DType, limit: Limit,
+    ) -> None:  # fmt: skip
+        self.op, self.mask, self.exclude, self.dtype, self.limit = op, mask, exclude, dtype, limit
+        self.shape = A.shape[0], B.shape[1]
+        passes = self._surveyed(A, B)
+        is_converted = B.data.dtype != dtype or B.indices.dtype != INT32  # which takes a copy
+        if is_converted and 0 < passes.products < (B.nnz - 2**16) // 16 - A.nnz:
+            A, B = _rows_reached(A, B)
+            passes = self._surveyed(A, B)
+        passes.prepare(dense_from(B.shape[1], passes.products))
+        self.A: Sparse = A
+        self.B: Sparse = B
+        self.passes = passes
+
+    def _surveyed(self, A: Sparse, B: Sparse) -> Multiplication:
+        top_k, threshold = self.op.top_k, self.op.threshold_in(self.dtype)
+        most = -1 if top_k is None else top_k
+        return Multiplication(A, B, self.mask, self.exclude, most, threshold, self.limit)
+
+    def _refuse_if_too_large(self, entries: int, how_many: str) -> None:
+        size = entries * (self.dtype.itemsize + _index_dtype(max(entries, *self.shape)).itemsize)
+        if size > (memory := system.memory_bytes()):
+            raise MemoryError(
+                f"the product has {how_many} {entries:,} entries, which take {size / 1e9:,.1f} GB; "
+                f"this process may use {memory / 1e9:,.1f} GB. Use mask or top_k, or multiply "
+                "fewer rows of A at a time"
+            )
+
+    def _fewest_entries(self) -> int:
+        B, exclude = self.B, self.exclude
+        distinct = B.csr_like(np.ones(B.nnz, bool), B.indices.copy())
+        distinct.sum_duplicates()
+        fewest = self.passes.fewest_entries(np.diff(distinct.indptr).astype(np.int64))
+        return max(fewest - (0 if exclude is None else exclude.nnz), 0)
+
+    def _room(self) -> int:
+        """The most entries that the result can have.
+
+        Counting them takes half as long as multiplying, and room that stays empty takes only
+        addresses, so they are counted only if memory is in doubt.
+        """
+        size = 16 * self.passes.room
+        if size > _SURELY_FITS and size > min(system.memory_bytes() // 4, 2**34):
+            if self.mask is None:
+                self._refuse_if_too_large(self._fewest_entries(), "at least")
+                self.passes.count()
+            self._refuse_if_too_large(self.passes.room, "up to")
+        return self.passes.room
+
+    def _by_scipy(self) -> scipy.sparse.csr_array:
+        product: scipy.sparse.csr_array = self.A.tocsr(self.dtype) @ self.B.tocsr(self.dtype)
+        if self.op.sorts_indices:
+            product.sort_indices()
+        return product
+
+    def _read(self, index: DType) -> None:
+        """Hand the operands to the passes, with B's columns if dot products will pay for them."""
+        A, B, op, dtype, passes = self.A, self.B, self.op, self.dtype, self.passes
+        if self.mask is not None:
+            cost = _TRANSPOSING_COST * B.nnz + B.shape[1]
+            dots = passes.products > cost and passes.saved_by_dots() > cost
+        else:
+            dots = not dense_from(B.shape[1], passes.products) and may_prune(op, B, passes)
+        by_column = None
+        if dots and B.shape[0] < 2**31:
+            by_column = self._readable(_transposed(B, self.limit), index)
+        B = self._readable(B, index)
+        a = contiguous(A.data_by_row(self.limit), dtype)
+        passes.read(a, B, B.data, by_column, op.sorts_indices)
+        if by_column is not None and self.mask is None:
+            choose_pruning(op, A, B, passes)
+
+    def _readable(self, M: Sparse, index: DType) -> Sparse:
+        data = contiguous(M.data_by_row(self.limit), self.dtype)
+        return Sparse(M.shape, M.nnz, M.indptr, M.indices.astype(index, copy=False), data)
+
+    def _reserved(self, report: Report | None) -> tuple[Array, Array, Array]:
+        room = self._room()
+        index = _index_dtype(max(room, *self.shape))
+        self._read(index)
+        indptr = np.empty(self.shape[0] + 1, index)
+        indices, values = _reserve(room + 1, index), _reserve(room + 1, self.dtype)
+        self.passes.multiply(indptr, indices, values, report)
+        kept = indptr.item(-1)
+        return _shrunk(values, kept), _shrunk(indices, kept), indptr
+
+    def _piled(self, report: Report | None) -> tuple[Array, Array, Array]:
+        """The entries are held twice for a moment, so they may take half the memory."""
+        index, room = _index_dtype(max(self.shape)), self.passes.room
+        if 16 * room > _SURELY_FITS:
+            room = system.memory_bytes() // (2 * (index.itemsize + self.dtype.itemsize))
+        self._read(index)
+        if not self.passes.pile(room, report):
+            raise MemoryError(
+                f"the product has more entries above the threshold than fit in the "
+                f"{system.memory_bytes() / 1e9:,.1f} GB that this process may use. Raise it, use "
+                "top_k, or multiply fewer rows of A at a time"
+            )
+        indptr = np.zeros(self.shape[0] + 1, INT64)
+        np.cumsum(self.passes.row_entries, out=indptr[1:])
+        indices, values = np.empty(indptr[-1], index), np.empty(indptr[-1], self.dtype)
+        self.passes.unpile(indptr, indices, values)
+        return values, indices, indptr
+
+    def result(self, report: Report | None = None) -> scipy.sparse.csr_array:
+        if not has_kernel(self.dtype):
+            self._room()
+            return self._by_scipy()
+        values, *places = (self._reserved if self.op.threshold is None else self._piled)(report)
+        index = _index_dtype(max(len(values), *self.shape))
+        indices, indptr = (each.astype(index, copy=False) for each in places)
+        return trusted_csr(values, indices, indptr, self.shape)
