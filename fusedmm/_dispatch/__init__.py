@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from fusedmm._backends.cpu import any_layout
 from fusedmm._backends.lookup import backend_for
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.pattern import DOT
+from fusedmm._core.sparse import Sparse
 from fusedmm._ir.interpreter import narrowed
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._ops.operation import Gradients, Operation, Policy
@@ -76,6 +78,11 @@ def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
         return driver.csr_product(A, X, kernels_for, limit)
     state = state_in(A)
     return None if state is None else state.products(X, limit)
+
+
+def dense_product(A: Sparse, X: Array, dtype: DType, limit: Limit, transposes: bool) -> Array:
+    """``A @ X`` or ``A.T @ X`` on the CPU, with no copy of `X`: see cpu/any_layout.py."""
+    return (any_layout.scattered if transposes else any_layout.gathered)(A, X, dtype, limit)
 
 
 def forward(

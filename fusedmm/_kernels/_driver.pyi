@@ -66,6 +66,14 @@ def run_written(
     thread_limit: Callable[[], int],
     memory: Array | None = None,
 ) -> None: ...
+def scatter(
+    kernel: object,
+    structure: Csr,
+    values: Array,
+    x: Array,
+    out: Array,
+    thread_limit: Callable[[], int],
+) -> bool: ...
 def run_limit(
     kernel: object,
     structure: Csr,

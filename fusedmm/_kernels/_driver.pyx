@@ -13,6 +13,8 @@ from .draws cimport below, split_mix
 from .edge_stages cimport *
 from .job cimport *
 
+import math
+
 import numpy as np
 
 cnp.import_array()
@@ -290,4 +292,5 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
 include "driver/soundness.pxi"
 include "driver/generated_run.pxi"
 include "driver/written_run.pxi"
+include "driver/scatter_run.pxi"
 include "driver/epochs.pxi"

@@ -1,4 +1,4 @@
-# Every _stages_<instruction set>_<element> module. Each name is a capsule of a job.pxd Kernel.
+# Every _stages_<instruction set>_<element> module. Each name is a capsule of a kernel: see job.pxd.
 
 ROWS: object
 EDGES: object
@@ -17,3 +17,4 @@ SLICES: object
 DIAGONALS: object
 PANELS: object
 PLACED: object
+SCATTER: object

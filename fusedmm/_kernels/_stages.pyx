@@ -42,6 +42,7 @@ include "stages/limit.pxi"
 include "stages/spmv.pxi"
 include "stages/slices.pxi"
 include "stages/placed.pxi"
+include "stages/scatter.pxi"
 
 cdef Kernel kernels[17]
 
@@ -79,3 +80,4 @@ if not WIDENS:
     DIAGONALS = export(14, Kernel(no_scratch, run_diagonals, NULL, NULL))
     PANELS = export(15, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
     PLACED = export(16, Kernel(placed_bytes, run_placed, placed_partial_bytes, combine_placed))
+    SCATTER = PyCapsule_New(<void*>run_scatter, "fusedmm.ScatterKernel", NULL)

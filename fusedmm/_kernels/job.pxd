@@ -122,6 +122,21 @@ cdef struct Kernel:
     size_t (*partial_bytes)(const Job*) noexcept nogil
     void (*combine)(const Job*, const Task* pieces, Py_ssize_t count) noexcept nogil
 
+cdef enum:
+    MOST_SCATTERED = 256  # features in one task
+
+cdef struct Scatter:
+    # One task of a product with the matrix's transpose. It clears its part of `out` first.
+    Matrix matrix
+    Values values, x  # x has a row for each of the matrix's rows, and a head for each feature
+    Rows out  # a row for each column
+    Py_ssize_t width
+    bint is_part  # then it takes only these rows, and else only these columns
+    int64_t first_row, end_row, first_column, end_column
+    bint (*keep_going)() noexcept nogil
+
+ctypedef bint (*ScatterKernel)(const Scatter*) noexcept nogil
+
 
 cdef inline int64_t index_at(Indices indices, int64_t position) noexcept nogil:
     if indices.wide:

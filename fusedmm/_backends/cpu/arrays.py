@@ -27,7 +27,7 @@ def plain_each(dtype: DType, *arrays: Array) -> list[Array]:
     return [plain[id(array)] for array in arrays]
 
 
-def readable(values: Array | None) -> Array | None:
+def readable(values: _Maybe) -> _Maybe:
     if values is None:
         return None
     if values.dtype.type is np.longdouble:  # only 16-bit features get here with these
