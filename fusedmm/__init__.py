@@ -5,6 +5,7 @@ import sys as _sys
 from ._core import system as _system  # noqa: F401  (looks for OpenMP before the kernels load it)
 
 # isort: split
+from ._api.accelerated import accelerate
 from ._api.aggregation import fusedmm, spmm, spmv
 from ._api.attention import additive_attention, attention, edge_softmax
 from ._api.edge_functions import aggregate, cols, edges, edgewise, generated_source, rows
@@ -32,6 +33,7 @@ __all__ = [
     "SOp",
     "Schedule",
     "VOp",
+    "accelerate",
     "additive_attention",
     "aggregate",
     "attention",
@@ -59,6 +61,7 @@ __all__ = [
 for _public in (AOp, Agent, ChatServer, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
     _public.__module__ = __name__
 del _public
+accelerate.__module__ = __name__
 
 # Release 0.1's pickles name its functions by these private modules.
 for _old in ("aggregation", "attention", "graphs.reading", "plan", "sampling", "spgemm", "tune"):

@@ -3,7 +3,7 @@
 import functools
 import operator
 import weakref
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -14,9 +14,11 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
+from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_number, result_dtype
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._core.threads import default_threads
+from fusedmm._dispatch import dense_product
 from fusedmm._planning import pickling
 from fusedmm._planning.choosing import Choices
 from fusedmm._planning.state import PlanState
@@ -164,11 +166,17 @@ class Plan(Snapshot, LinearOperator):
 
     def __rmatmul__(self, other: Any) -> Any:
         if _is_sparse(other):
-            return spgemm(cast(SciPySparse, other), self)
+            return _sparse_product(other, self)
+        if isinstance(other, np.ndarray) and other.ndim == 2 and is_number(other.dtype):
+            dtype = result_dtype((other.dtype,), self.dtype)
+            is_fit = other.shape[1] == self.shape[0] and len(other) > 1
+            if is_fit and self.nnz and dtype in (FLOAT32, FLOAT64):
+                X = np.asarray(other).T
+                return dense_product(state_of(self.T), X, dtype, default_threads, False).T
         return super().__rmatmul__(other)
 
     def _matmat(self, X: Any) -> Any:
-        return spgemm(self, cast(SciPySparse, X)) if _is_sparse(X) else spmm(self, X)
+        return _sparse_product(self, X) if _is_sparse(X) else spmm(self, X)
 
     def matvec(self, x: Any) -> Any:
         """``P @ x`` for `x` of shape (n,) or (n, 1). The solvers call this."""
@@ -239,6 +247,18 @@ def state_of(plan: Plan) -> PlanState:
 
 def handle_of(plan: Plan) -> Array:
     return plan._handle
+
+
+def _sparse_product(A: Any, B: Any) -> Any:
+    """A CSC matrix is its transpose's CSR, so it need not be converted for a small plan."""
+    small, other = (A, B) if isinstance(A, Plan) else (B, A)
+    if (
+        isinstance(other, scipy.sparse.csc_array | scipy.sparse.csc_matrix)
+        and small.nnz < A.shape[1] == B.shape[0]
+        and other.nnz > 2**16 + sum(A.shape) + B.shape[1]
+    ):
+        return spgemm(B.T, A.T).T.tocsr()
+    return spgemm(A, B)
 
 
 def _is_sparse(given: object) -> bool:

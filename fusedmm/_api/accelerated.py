@@ -1,0 +1,127 @@
+"""SciPy's own CSR and CSC classes, with their products on our kernels.
+
+They override the methods through which SciPy gives a product to a format, so that SciPy still
+checks and shapes the operands. They keep nothing between calls, so no product can be stale.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import scipy.sparse
+
+from fusedmm._dispatch import scipy_products
+
+_Product = Callable[[Any, Any], Any]
+_HOOK = "_matmul_" if hasattr(scipy.sparse.csr_array, "_matmul_vector") else "_mul_"  # SciPy 1.12
+_USUAL = scipy.sparse.csr_array, scipy.sparse.csr_matrix  # which skip the slower checks
+
+
+def accelerate(M: Any) -> Any:
+    """The same SciPy matrix, with its products on fusedmm's kernels.
+
+    Pass the result to code that expects a SciPy matrix, such as scikit-learn's. Shapes, dtypes,
+    formats and errors are SciPy's, and values are SciPy's up to rounding. Its transposes, copies,
+    slices, pickles and other CSR or CSC results are accelerated too.
+
+    Parameters
+    ----------
+    M : sparse array or sparse matrix
+        A CSR or CSC matrix is not copied, and a change to either object shows in both. Any other
+        format is converted to CSR.
+
+    Returns
+    -------
+    sparse array or sparse matrix
+        An instance of the class of `M`, or of the CSR class of its kind.
+
+    See Also
+    --------
+    plan : A snapshot, which can be faster still, for code that takes a `LinearOperator`.
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
+    >>> X = fm.accelerate(sp.csr_array([[0.0, 2.0], [1.0, 3.0]]))
+    >>> isinstance(X, sp.csr_array)
+    True
+    >>> X.T @ np.array([1.0, 10.0])
+    array([10., 32.])
+    """
+    if type(M) not in _USUAL:
+        if not isinstance(M, scipy.sparse.sparray | scipy.sparse.spmatrix):
+            raise TypeError(
+                f"M is of type {type(M).__name__}; expected a SciPy sparse array or matrix"
+            )
+        M = _compressed(M)
+    return M if isinstance(M, _Accelerated) else _twin(M, _accelerated(M.__class__))
+
+
+def _compressed(M: Any) -> Any:
+    return M if M.format in ("csr", "csc") else M.tocsr()
+
+
+def _twin(M: Any, kind: type) -> Any:
+    """The two have one set of attributes, so even an array that is replaced is shared."""
+    twin: Any = object.__new__(kind)
+    twin.__dict__ = vars(M)
+    return twin
+
+
+class _Accelerated:
+    _plain: Any
+
+    @property
+    def _csr_container(self) -> type:
+        return _accelerated(super()._csr_container)  # type: ignore[misc]
+
+    @property
+    def _csc_container(self) -> type:
+        return _accelerated(super()._csc_container)  # type: ignore[misc]
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """A pickle holds only SciPy's own, and the name `accelerate`."""
+        plain = object.__new__(self._plain)
+        vars(plain).update(vars(self))
+        return accelerate, (plain,)
+
+
+@functools.cache
+def _accelerated(plain: type) -> type:
+    """It has SciPy's name, which SciPy's messages show."""
+    members = {
+        "_plain": plain,
+        "__doc__": plain.__doc__,
+        **{f"__r{name}__": _reflected(plain, name) for name in ("matmul", "mul", "add", "sub")},
+        _HOOK + "vector": _hook(plain, "vector", scipy_products.by_vector),
+        _HOOK + "multivector": _hook(plain, "multivector", scipy_products.by_dense),
+        _HOOK + "sparse": _hook(plain, "sparse", _by_sparse),
+    }
+    return type(plain.__name__, (_Accelerated, plain), members)
+
+
+def _hook(plain: type, name: str, ours: _Product) -> _Product:
+    theirs = getattr(plain, _HOOK + name)
+
+    def product(M: Any, other: Any) -> Any:
+        found = ours(M, other)
+        return theirs(M, other) if found is None else found
+
+    return product
+
+
+def _by_sparse(M: Any, other: Any) -> Any:
+    found = scipy_products.by_sparse(M, other)
+    return None if found is None else _twin(found, type(M))
+
+
+def _reflected(plain: type, name: str) -> _Product:
+    """Python asks this first if the left operand has the plain class."""
+    theirs = getattr(plain, f"__r{name}__")
+
+    def reflected(M: Any, other: Any) -> Any:
+        if type(other) is plain:
+            return getattr(accelerate(other), f"__{name}__")(M)
+        return theirs(M, other)
+
+    return reflected
