@@ -13,7 +13,6 @@ import scipy.sparse
 from fusedmm._dispatch import scipy_products
 
 _Product = Callable[[Any, Any], Any]
-_HOOK = "_matmul_" if hasattr(scipy.sparse.csr_array, "_matmul_vector") else "_mul_"  # SciPy 1.12
 _USUAL = scipy.sparse.csr_array, scipy.sparse.csr_matrix  # which skip the slower checks
 
 
@@ -89,20 +88,16 @@ class _Accelerated:
 @functools.cache
 def _accelerated(plain: type) -> type:
     """It has SciPy's name, which SciPy's messages show."""
-    members = {
-        "_plain": plain,
-        "__doc__": plain.__doc__,
-        **{f"__r{name}__": _reflected(plain, name) for name in ("matmul", "mul", "add", "sub")},
-        _HOOK + "vector": _hook(plain, "vector", scipy_products.by_vector),
-        _HOOK + "multivector": _hook(plain, "multivector", scipy_products.by_dense),
-        _HOOK + "sparse": _hook(plain, "sparse", _by_sparse),
-    }
+    members: dict[str, Any] = {"_plain": plain, "__doc__": plain.__doc__}
+    members |= {f"__r{name}__": _reflected(plain, name) for name in ("matmul", "mul", "add", "sub")}
+    for ours, names in _HOOKS.items():
+        members |= {
+            name: _hook(ours, getattr(plain, name)) for name in names if hasattr(plain, name)
+        }
     return type(plain.__name__, (_Accelerated, plain), members)
 
 
-def _hook(plain: type, name: str, ours: _Product) -> _Product:
-    theirs = getattr(plain, _HOOK + name)
-
+def _hook(ours: _Product, theirs: _Product) -> _Product:
     def product(M: Any, other: Any) -> Any:
         found = ours(M, other)
         return theirs(M, other) if found is None else found
@@ -113,6 +108,14 @@ def _hook(plain: type, name: str, ours: _Product) -> _Product:
 def _by_sparse(M: Any, other: Any) -> Any:
     found = scipy_products.by_sparse(M, other)
     return None if found is None else _twin(found, type(M))
+
+
+# The second names are those of SciPy 1.12.
+_HOOKS: dict[_Product, tuple[str, str]] = {
+    scipy_products.by_vector: ("_matmul_vector", "_mul_vector"),
+    scipy_products.by_dense: ("_matmul_multivector", "_mul_multivector"),
+    _by_sparse: ("_matmul_sparse", "_mul_sparse_matrix"),
+}
 
 
 def _reflected(plain: type, name: str) -> _Product:

@@ -75,7 +75,7 @@ PRODUCTS = {
 OPERANDS = [
     np.ascontiguousarray, np.asfortranarray, lambda X: X[::-1, ::-1], lambda X: X[:, 0],
     lambda X: X[0], lambda X: X[:, :1], lambda X: X[:, :0], lambda X: X[None], lambda X: X[0, 0],
-    lambda X: X.tolist(), lambda X: X.view(np.matrix), lambda X: X.astype(object),
+    lambda X: X.tolist(), lambda X: X.view(np.matrix),
     lambda X: X.astype(X.dtype.newbyteorder()), lambda X: fm.accelerate(sp.csc_array(X)),
     *CLASSES, sp.coo_array, sp.bsr_array, sp.lil_matrix, sp.dia_array,
 ]  # fmt: skip

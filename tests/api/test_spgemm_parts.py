@@ -209,3 +209,17 @@ def test_a_known_structure_goes_with_either_plan():
         assert [each() for each in structures] == [None, None]
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("name", "threshold"), [("trigrams", 0.6), ("newsgroups", 0.3)])
+def test_real_joins(name, threshold, real_graphs):
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    B = sp.csr_array(TfidfTransformer().fit_transform(sp.load_npz(real_graphs / f"{name}.npz")))
+    A = B[-1000:]
+    whole, pruned, saved = whole_and_pruned(A, B.T, (0.65, True), threshold=threshold, top_k=10)
+    assert saved > 0
+    assert_same(pruned, whole, has_order=True)
+    wanted = (A[:50] @ B.T).toarray()
+    best = np.sort(wanted, axis=1)[:, :-11:-1]
+    np.testing.assert_allclose(pruned[:50].data, best[best > threshold], rtol=1e-5)

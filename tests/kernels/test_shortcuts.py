@@ -146,6 +146,7 @@ def test_the_stored_values_passed_as_values_count_as_any_others():
     assert fm.spmm(A, [1, 10], values=A.data).dtype == np.float64
 
 
+@pytest.mark.filterwarnings("ignore:Calling `matvec` on")  # a column, since SciPy 1.18
 def test_matvec_keeps_linear_operators_rules():
     P = fm.plan(matrix([3, 0, 9], 4))
     for _ in range(2):
