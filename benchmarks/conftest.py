@@ -49,7 +49,7 @@ def race(benchmark):
 def pytest_benchmark_update_machine_info(config, machine_info):
     versions = {}
     peers = "mkl", "torch", "torch-geometric", "dgl", "python-graphblas", "sparse-dot-topn"
-    for package in ("numpy", "scipy", "pandas", *peers):
+    for package in ("numpy", "scipy", "pandas", "scikit-learn", "sp-matmul-rs", *peers):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     machine_info["fusedmm"] = {

@@ -7,6 +7,7 @@ from typing import Any
 
 import job_tables
 import planner_tables
+import recipe_tables
 import tables
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance"
@@ -35,9 +36,9 @@ def main() -> None:
     for run in json.loads((PAGE / "results.json").read_text(encoding="utf-8")):
         if kept := [case for case in run["cases"] if not figures(case) <= fresh]:
             runs.append(run | {"cases": kept})
-    pages = tables.pages(runs) | planner_tables.pages(runs) | job_tables.pages(runs)
-    for name, sections in pages.items():
-        (PAGE / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8")
+    for module in (tables, planner_tables, job_tables, recipe_tables):
+        for name, sections in module.pages(runs).items():
+            (PAGE / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8")
     (PAGE / "results.json").write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")
 
 

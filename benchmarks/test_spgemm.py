@@ -57,3 +57,12 @@ def test_top_k(race, name):
 
     np.testing.assert_allclose(fm.spgemm(A, B, top_k=10).data, theirs().data, rtol=1e-10)
     race("top_k", name, lambda: fm.spgemm(A, B, top_k=10), {"sparse_dot_topn": theirs}, turns=7)
+
+
+@pytest.mark.parametrize("name", MATRICES)
+def test_repeated(race, name):
+    A, B = operands(name)
+    P, Q = fm.plan(A), fm.plan(B)
+    for _ in range(2):
+        assert_agrees(fm.spgemm(P, Q), fm.spgemm(A, B))
+    race("repeated", name, lambda: fm.spgemm(P, Q), {"plain": lambda: fm.spgemm(A, B)}, turns=9)
