@@ -67,7 +67,7 @@ def ratio_rows(runs: Sequence[Any], work: str, ours: str = "fusedmm") -> Iterato
     yield ["Matrix", f"{ours}, ms", *others]
     for case in cases(runs, work):
         ratios = (f"{case['ratios'][other]:.2f}" for other in others)
-        yield [case["case"], f"{case['seconds'] * 1e3:.3g}", *ratios]
+        yield [case["case"], f"{float(format(case['seconds'] * 1e3, '.3g')):,g}", *ratios]
 
 
 def strategy_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
