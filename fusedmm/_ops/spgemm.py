@@ -34,17 +34,18 @@ class SpGEMM(Operation):
 
     def bind(self, reader: Reader, given: Any, operands: Sequence[Any]) -> Job:
         A = reader.matrix(given, "A", is_checked=True)
-        B = A if operands[0] is given else reader.matrix(operands[0], "B", is_checked=True)
+
+        def read(each: Any, name: str) -> Any:
+            return A if each is given else reader.matrix(each, name, is_checked=True)
+
+        B = read(operands[0], "B")
         if B.shape[0] != A.shape[1]:
             raise ValueError(
                 f"B has shape {B.shape}; expected ({A.shape[1]}, n), as A is {A.shape}"
             )
         shape, matrices = (A.shape[0], B.shape[1]), [B]
         for name, each in zip(self.names[1:], operands[1:], strict=True):
-            if each is given or each is None:
-                M = None if each is None else A
-            else:
-                M = reader.matrix(each, name, is_checked=True)
+            M = None if each is None else read(each, name)
             if M is not None and M.shape != shape:
                 raise ValueError(f"{name} has shape {M.shape}; expected {shape}, the product's")
             matrices.append(M)
@@ -59,8 +60,6 @@ class SpGEMM(Operation):
         if self.threshold is None or math.isinf(self.threshold):
             return self.threshold
         highest = float(np.finfo(dtype).max)
-        return (
-            -math.inf
-            if self.threshold < -highest
-            else float(dtype.type(min(self.threshold, highest)))
-        )
+        if self.threshold < -highest:
+            return -math.inf
+        return float(dtype.type(min(self.threshold, highest)))

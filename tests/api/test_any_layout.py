@@ -97,6 +97,7 @@ def test_a_large_sparse_operand_is_not_copied(layout):
     for call, wanted in [
         (lambda: large @ P, large @ column),
         (lambda: row @ large, column.T @ large),
+        (lambda: narrow @ P, large @ column),
         (lambda: row @ narrow, column.T @ large),
     ]:
         found, peak = peak_of(call)

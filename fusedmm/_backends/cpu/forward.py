@@ -233,17 +233,8 @@ def sddmm(job: Job, limit: Limit) -> Sampled:
     (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
     indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
     is_small = indices is not None and A.nnz <= _FEW_EDGES
-    dots(
-        A,
-        X,
-        Y,
-        values,
-        job.element,
-        data,
-        limit,
-        indices,
-        _repeats(job, values) if is_small else None,
-    )
+    repeats = _repeats(job, values) if is_small else None
+    dots(A, X, Y, values, job.element, data, limit, indices, repeats)
     return A.reordered_like(data) if indices is None else A.csr_like(data, indices)
 
 

@@ -14,6 +14,7 @@ from fusedmm._kernels import Multiplication
 from fusedmm._ops.spgemm import SpGEMM
 
 from .pruning import choose_pruning, may_prune
+from .trimming import is_worth_trimming, trimmed
 
 Report = Callable[[int], object]  # is told how many rows are done
 
@@ -52,19 +53,6 @@ def _transposed(B: Sparse, limit: Limit) -> Sparse:
     return transpose_of_csc(B.source) if is_csc else B.transposed(limit)
 
 
-def _rows_reached(A: Sparse, B: Sparse) -> tuple[Sparse, Sparse]:
-    """Operands with the same product, of which the second has only the rows that it needs."""
-    used, places = np.unique(A.indices, return_inverse=True)
-    starts, lengths = B.indptr[used], B.indptr[used + 1] - B.indptr[used]
-    indptr = np.concatenate([[0], np.cumsum(lengths, dtype=INT64)])
-    entries = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
-    data = B.data[entries if B.edge_ids is None else B.edge_ids[entries]]
-    return (
-        Sparse((A.shape[0], len(used)), A.nnz, A.indptr, places, A.data, A.edge_ids),
-        Sparse((len(used), B.shape[1]), len(data), indptr, B.indices[entries], data),
-    )
-
-
 class Product:
     def __init__(
         self, op: SpGEMM, A: Sparse, B: Sparse, mask: Sparse | None, exclude: Sparse | None,
@@ -73,9 +61,8 @@ class Product:
         self.op, self.mask, self.exclude, self.dtype, self.limit = op, mask, exclude, dtype, limit
         self.shape = A.shape[0], B.shape[1]
         passes = self._surveyed(A, B)
-        is_converted = B.data.dtype != dtype or B.indices.dtype != INT32  # which takes a copy
-        if is_converted and 0 < passes.products < (B.nnz - 2**16) // 16 - A.nnz:
-            A, B = _rows_reached(A, B)
+        if any(is_worth_trimming(M, dtype, passes.products, M is B) for M in (A, B)):
+            A, B = trimmed(A, B)
             passes = self._surveyed(A, B)
         passes.prepare(dense_from(B.shape[1], passes.products))
         self.A: Sparse = A
