@@ -7,7 +7,7 @@ import numpy as np
 from . import expression as ir
 from .expression import COLUMN, ROW, SHARED, Kind, Node
 
-_REAL_ONLY = {"divide", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "expit"}
+_REAL_ONLY = {"divide", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "expit", "erf"}
 _ANY_NUMBER = {
     "add", "subtract", "multiply", "negative", "absolute", "sign", "maximum", "minimum",
     "floor_divide", "remainder", "less", "less_equal", "equal", "not_equal",

@@ -13,7 +13,7 @@ from .arithmetic import as_real
 from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from .products import Reuse
 from .request import Request
-from .tracing import Trace
+from .tracing import StandIn, Trace
 
 MOST_OPERATIONS = 2000
 MARKS = {ROW: "rows", COLUMN: "cols", EDGE: "edges"}
@@ -64,7 +64,7 @@ class TracedCall:
 
     def __init__(
         self, A: Sparse, fn: Callable[..., Any], operands: Sequence[tuple[int, object]], how: str,
-        as_array: Callable[[Any, str], Array],
+        as_array: Callable[[Any, str], Array], stand_in: type[StandIn] = StandIn,
     ) -> None:  # fmt: skip
         if not callable(fn):
             raise TypeError(f"fn is of type {type(fn).__name__}; expected a function of one edge")
@@ -75,7 +75,7 @@ class TracedCall:
                 read_before[id(given)] = given, _checked(as_array(given, name), name)
             return read_before[id(given)][1]
 
-        self.A, self.how, self.trace = A, how, Trace(read)
+        self.A, self.how, self.trace = A, how, Trace(read, stand_in)
         lengths, stand_ins = (None, *A.shape, A.nnz), []
         for number, (side, given) in enumerate(operands):
             array = read(given, f"operand {number}")

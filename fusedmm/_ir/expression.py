@@ -40,7 +40,8 @@ COSTS = {
     "same_bits": 1,
     **dict.fromkeys(["divide", "sqrt"], 4),
     "root": 4,  # sqrt, whose derivative at 0 counts as 0
-    **dict.fromkeys(["exp", "log", "log1p", "tanh", "sin", "cos", "expit"], 16),
+    **dict.fromkeys(["exp", "log", "log1p", "tanh", "sin", "cos", "expit", "erf"], 16),
+    "draw": 16,  # a uniform number from an edge's id, a seed and a place: see draws.pxd
     **dict.fromkeys(["power", "floor_divide", "remainder"], 40),
 }
 _TESTS = {"less", "less_equal", "equal", "not_equal", "same_bits"}
@@ -233,6 +234,12 @@ def take(node: Node, position: Node) -> Node:
 def softmax(scores: Node) -> Node:
     """Normalised over the row's edges."""
     return _node("softmax", (scores, edge_id()), None, scores.shape, Kind.REAL)
+
+
+def draws(seed: Node, shape: Shape) -> Node:
+    """Random numbers from 0 to 1, which are the same in every pass."""
+    places = reshape(cast(counting(math.prod(shape)), Kind.REAL), shape)
+    return apply("draw", edge_id(), seed, places)
 
 
 def in_order(roots: Iterable[Node], ends: Container[Node] = ()) -> list[Node]:

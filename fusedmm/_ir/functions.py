@@ -68,7 +68,7 @@ def convert(node: Node, dtype: Any) -> Node:
 
 
 @functools.lru_cache(maxsize=1024)
-def _reduced(name: str, node: Node, axes: Shape, keepdims: bool) -> Node:
+def reduced(name: str, node: Node, axes: Shape, keepdims: bool) -> Node:
     count = math.prod(node.shape[axis] for axis in axes)
     (number,) = promoted(node, least=Kind.INTEGER)
     if name in ("max", "min") and count == 0:
@@ -80,7 +80,7 @@ def _reduced(name: str, node: Node, axes: Shape, keepdims: bool) -> Node:
     elif name == "any":
         result = ir.cast(ir.reduce("sum", as_real(ir.cast(node, Kind.BOOL)), axes), Kind.BOOL)
     elif name == "all":
-        result = ufunc("logical_not", _reduced("any", ufunc("logical_not", node), axes, False))
+        result = ufunc("logical_not", reduced("any", ufunc("logical_not", node), axes, False))
     else:
         result = ir.reduce(name, number, axes)
     if name in ("max", "min"):
@@ -94,7 +94,7 @@ def _reduction(name: str) -> Callable[..., Node]:
         node = lift(a)
         if not node.shape and axis in (0, -1):  # NumPy lets these pass
             axis = None
-        return _reduced(name, node, _axes(axis, len(node.shape)), bool(keepdims))
+        return reduced(name, node, _axes(axis, len(node.shape)), bool(keepdims))
 
     return handle
 
@@ -108,8 +108,8 @@ def _norm(lift: Lift, x: object, ord: Any = None, axis: Any = None, keepdims: bo
             "expected ord 1, 2 or np.inf over one axis, or write it with abs, ** and sum"
         )
     if ord in (1, np.inf):
-        return _reduced("sum" if ord == 1 else "max", ufunc("absolute", node), axes, bool(keepdims))
-    return ir.apply("root", _reduced("sum", ufunc("square", node), axes, bool(keepdims)))
+        return reduced("sum" if ord == 1 else "max", ufunc("absolute", node), axes, bool(keepdims))
+    return ir.apply("root", reduced("sum", ufunc("square", node), axes, bool(keepdims)))
 
 
 def _where(lift: Lift, condition: object, x: object, y: object) -> Node:
@@ -144,11 +144,11 @@ def _outer(lift: Lift, a: object, b: object) -> Node:
 
 
 def _reshape(lift: Lift, a: object, shape: Any) -> Node:
-    return _reshaped(lift(a), _integers(shape))
+    return reshaped(lift(a), _integers(shape))
 
 
 @functools.lru_cache(maxsize=1024)
-def _reshaped(node: Node, wanted: Shape) -> Node:
+def reshaped(node: Node, wanted: Shape) -> Node:
     known = math.prod(n for n in wanted if n != -1)
     shape = tuple(node.size // known if n == -1 and known else n for n in wanted)
     if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != node.size:
@@ -186,7 +186,7 @@ def _squeeze(lift: Lift, a: object, axis: Any = None) -> Node:
     node = lift(a)
     axes = _axes(axis, len(node.shape))
     kept = [n for k, n in enumerate(node.shape) if k not in axes or (axis is None and n != 1)]
-    return _reshaped(node, tuple(kept))
+    return reshaped(node, tuple(kept))
 
 
 def _broadcast_to(lift: Lift, array: object, shape: Any) -> Node:
@@ -197,7 +197,7 @@ def _broadcast_to(lift: Lift, array: object, shape: Any) -> Node:
 
 
 @functools.lru_cache(maxsize=1024)
-def _joined(parts: tuple[Node, ...], axis: int) -> Node:
+def joined(parts: tuple[Node, ...], axis: int) -> Node:
     (axis,) = _axes(axis, len(parts[0].shape))
     rests = {(len(part.shape), *part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}
     if len(rests) > 1:
@@ -208,16 +208,16 @@ def _joined(parts: tuple[Node, ...], axis: int) -> Node:
 
 def _concatenate(lift: Lift, arrays: Any, axis: int | None = 0) -> Node:
     parts = tuple(_ravel(lift, part) if axis is None else lift(part) for part in arrays)
-    return _joined(parts, 0 if axis is None else operator.index(axis))
+    return joined(parts, 0 if axis is None else operator.index(axis))
 
 
 def _stack(lift: Lift, arrays: Any, axis: int = 0) -> Node:
-    return _joined(tuple(_with_axes(lift(part), axis) for part in arrays), operator.index(axis))
+    return joined(tuple(_with_axes(lift(part), axis) for part in arrays), operator.index(axis))
 
 
 def _hstack(lift: Lift, tup: Any) -> Node:
     parts = tuple(node if node.shape else _with_axes(node, 0) for node in map(lift, tup))
-    return _joined(parts, 0 if len(parts[0].shape) == 1 else 1)
+    return joined(parts, 0 if len(parts[0].shape) == 1 else 1)
 
 
 def _split(lift: Lift, ary: object, indices_or_sections: Any, axis: int = 0) -> list[Node]:

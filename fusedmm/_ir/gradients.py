@@ -42,6 +42,11 @@ def _of_power(d: Node, node: Node, k: int) -> Node:
     return _unless_zero(exponent, _mul(d, slope))
 
 
+def _of_erf(d: Node, node: Node, k: int) -> Node:
+    bell = ir.apply("exp", _neg(_mul(*node.args, *node.args)))
+    return _mul(d, _mul(bell, ir.constant(2 / math.sqrt(math.pi))))
+
+
 def _of_reduction(d: Node, node: Node, k: int) -> Node:
     (arg,) = node.args
     kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(arg.shape))
@@ -97,6 +102,7 @@ _RULES: dict[str, Callable[[Node, Node, int], Node]] = {
     "sin": lambda d, n, k: _mul(d, ir.apply("cos", *n.args)),
     "cos": lambda d, n, k: _neg(_mul(d, ir.apply("sin", *n.args))),
     "expit": lambda d, n, k: _mul(d, _mul(n, _sub(_ONE, n))),
+    "erf": _of_erf,
     "remainder": lambda d, n, k: _neg(_mul(d, ir.apply("floor_divide", *n.args))) if k else d,
     "where": lambda d, n, k: _where(n.args[0], *((d, _ZERO) if k == 1 else (_ZERO, d))),
     "assemble": lambda d, n, k: ir.view(d, n.detail[k]),

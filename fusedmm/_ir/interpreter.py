@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 
 from fusedmm._core.aliases import Array, DType
 
@@ -11,11 +12,30 @@ from . import expression as ir
 from .expression import Kind, Node
 from .views import View
 
+SEEDS = 2**23  # so that any real holds one exactly
+
+
+def uniform(ids: Any, seeds: Any, places: Any) -> Any:
+    """``dropout_draw`` of draws.pxd times `SEEDS`, on arrays or tensors of int64."""
+    word = ids
+    for term in (seeds, places):
+        word = word + term * 0x9E3779B9 & 0xFFFFFFFF
+        word = (word ^ word >> 16) * 0x85EBCA6B & 0xFFFFFFFF
+        word = (word ^ word >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
+        word = word ^ word >> 16
+    return word >> 9
+
+
+def _draw(ids: Array, seeds: Array, places: Array) -> Array:
+    words = ids.view(f"i{ids.itemsize}"), seeds, places
+    return (uniform(*(each.astype(np.int64) for each in words)) / SEEDS).astype(ids.dtype)  # type: ignore[no-any-return]
+
+
 _ELEMENT_WISE: dict[str, Callable[..., Any]] = {
-    **{
-        op: getattr(np, op)
-        for op in ir.COSTS.keys() - {"cast", "index", "same_bits", "root", "expit"}
-    },
+    **{op: getattr(np, op) for op in ir.COSTS if isinstance(vars(np).get(op), np.ufunc)},
+    "where": np.where,
+    "erf": lambda a: scipy.special.erf(a),
+    "draw": _draw,
     "root": np.sqrt,
     "expit": lambda a: 1 / (1 + np.exp(-a)),  # importing scipy.special would slow every start
 }

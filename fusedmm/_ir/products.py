@@ -53,10 +53,33 @@ def _last_axis_starts(node: Node) -> list[int] | None:
     return [layout.offset for layout in node.detail]
 
 
+def _of_parts(node: Node) -> Node:
+    """A view of whole vectors, taken of the parts that they are joined or added from."""
+    (inner,), (shape, strides, offset) = node.args, node.detail
+    width = shape[-1]
+    is_whole = inner.shape[-1:] == (width,) and strides[-1] == 1
+    if not is_whole or any(step % width for step in (*strides[:-1], offset)):
+        return node
+
+    def of(part: Node) -> Node:
+        own = part.shape[-1]
+        steps = [step // width * own for step in strides[:-1]]
+        return ir.view(part, strided((*shape[:-1], own), (*steps, 1), offset // width * own))
+
+    if _last_axis_starts(inner):
+        return ir.concatenate([of(part) for part in inner.args], len(shape) - 1)
+    if inner.op == "product":
+        return ir.product(of(inner.args[0]), inner.args[1])
+    return ir.apply(inner.op, *map(of, inner.args)) if inner.op in ("add", "subtract") else node
+
+
 def _split(term: _Term) -> Iterator[_Term]:
     """Terms that add up to this one, by one step of linearity; none if there is no such step."""
     factor, vector, weights = term
-    if vector.op in ("add", "subtract", "negative"):
+    vector = _of_parts(vector) if vector.op == "view" else vector
+    if vector.op == "product" and vector.args[0].shape[-1] <= vector.shape[-1]:
+        yield _Term(factor, vector.args[0], ir.product(vector.args[1], weights))
+    elif vector.op in ("add", "subtract", "negative"):
         *first, last = vector.args
         yield from (_Term(factor, arg, weights) for arg in first)
         yield _Term(factor, last, weights if vector.op == "add" else ir.apply("negative", weights))

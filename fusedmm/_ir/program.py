@@ -46,7 +46,7 @@ class Backward(NamedTuple):
     gradients: dict[Node, Node]  # for each leaf that has one
 
 
-def _highest(
+def highest(
     roots: Sequence[Node], ends: Container[Node], is_wanted: Callable[[Node], bool]
 ) -> list[Node]:
     """The wanted nodes that can be reached without passing another, or an end."""
@@ -110,7 +110,7 @@ class Program:
             below = [n for n in ir.in_order([node], stored) if n not in stored and n.side != SHARED]
             return sum(map(ir.cost, below)) > _CHEAP * node.size
 
-        terms, steps = _highest(roots, stored, is_worth_storing), []
+        terms, steps = highest(roots, stored, is_worth_storing), []
         for side, over in _VERTICES.items():
             if results := {term: Result("edges", term) for term in terms if term.side == side}:
                 steps.append(self._step(over, results, stored))
@@ -125,7 +125,7 @@ class Program:
         own = changed_results(list(results.values()), lowered)
         checks = tuple(lowered[check] for check in checks)
         roots = roots_of(own, checks)
-        shared = _highest(roots, stored, lambda n: n.side == SHARED and not _is_spread(n))
+        shared = highest(roots, stored, lambda n: n.side == SHARED and not _is_spread(n))
         ends = stored.union(shared)
         inputs = [node for node in ir.in_order(roots, ends) if node in ends or node.op == "input"]
         leaves = {

@@ -35,10 +35,13 @@ def _operand(number: int, dtype: DType, shape: Shape, side: int) -> tuple[Node, 
 class Trace:
     """The arrays behind one call's leaves. None of their values is part of the graph."""
 
-    def __init__(self, read: Callable[[Any, str], Array]) -> None:
-        self.read = read
+    def __init__(
+        self, read: Callable[[Any, str], Array], stand_in: "type[StandIn] | None" = None
+    ) -> None:
+        self.read, self._stand_in = read, stand_in or StandIn
         self.arrays: dict[Node, Array] = {}
         self.given: dict[Node, object] = {}
+        self.remarks: dict[str, str] = {}  # that the stand-ins leave for each other
         self._seen: dict[Hashable, Node] = {}
         self._matrices: set[Node] = set()
 
@@ -89,10 +92,10 @@ class Trace:
         """By one of Python's operators."""
         if self._matrices and name == "multiply" and left.shape and right.shape:
             self.refuse_matrices(left, right)
-        return StandIn(self, arithmetic.ufunc(name, left, right))
+        return self._stand_in(self, arithmetic.ufunc(name, left, right))
 
     def wrap(self, node: Node) -> "StandIn":
-        return StandIn(self, node)
+        return self._stand_in(self, node)
 
 
 def _refuse(what: str, instead: str) -> Callable[..., NoReturn]:
@@ -170,10 +173,10 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         else:
             node = arithmetic.ufunc(name, *map(trace.node, inputs))
         if not options:
-            return StandIn(trace, node)
+            return trace.wrap(node)
         if set(options) != {"out"} or options["out"][0] is not inputs[0]:
             raise TypeError(f"fn passes {' and '.join(options)} to {name}; expected no keywords")
-        return _update(inputs[0], StandIn(trace, node))
+        return update(inputs[0], trace.wrap(node))
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any, options: Any
@@ -191,7 +194,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         return list(map(self._view, result)) if isinstance(result, list) else result
 
     def _view(self, node: Node) -> "StandIn":
-        view = StandIn(self._trace, node)
+        view = self._trace.wrap(node)
         self._is_aliased = view._is_aliased = True
         return view
 
@@ -275,7 +278,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(f"fn reads the attribute {name!r}, which NumPy's arrays do not have")
 
 
-def _update(target: object, result: StandIn) -> StandIn:
+def update(target: object, result: StandIn) -> StandIn:
     """``target += ...`` and the like."""
     if isinstance(target, StandIn) and not target.shape:  # NumPy's scalars never change
         return result

@@ -12,7 +12,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcmp, memcpy, memset
 
-from .draws cimport mix_word, split_mix
+from .draws cimport dropout_draw
 from .edge_stages cimport *
 from .job cimport *
 from .vector cimport *

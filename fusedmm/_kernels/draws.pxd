@@ -18,6 +18,11 @@ cdef inline uint32_t mix_word(uint32_t z) noexcept nogil:
     return z ^ z >> 16
 
 
+cdef inline uint32_t dropout_draw(uint32_t edge, uint32_t seed, uint32_t place) noexcept nogil:
+    """A number under 2 ** 23. An edge function's dropout draws the same, so either may run."""
+    return mix_word(mix_word(edge + seed * 0x9E3779B9U) + place * 0x9E3779B9U) >> 9
+
+
 cdef inline uint64_t below(uint64_t limit, uint64_t drawn) noexcept nogil:
     """A number under `limit`, or 0 if that is 0, without a division."""
     return <uint64_t>((drawn >> 11) * 1.1102230246251565e-16 * limit)  # 2 ** -53

@@ -8,6 +8,7 @@ from fusedmm._core.devices import library_of
 from fusedmm._core.dtypes import result_dtype
 from fusedmm._core.schedule import Schedule
 from fusedmm._ir.call import TracedCall, floating_dtypes
+from fusedmm._ir.tracing import StandIn
 
 from .operation import Job, Operation, Policy, Reader
 
@@ -20,12 +21,12 @@ class EdgeFunction(Operation):
     sides: Sequence[int]
     how: str  # a row reduction, or "edges"
     schedule: Schedule | None
+    stand_in: type[StandIn] = StandIn
 
     def bind(self, reader: Reader, given: Any, operands: Sequence[Any]) -> Job:
         A = reader.matrix(given)
-        call = TracedCall(
-            A, self.fn, list(zip(self.sides, operands, strict=True)), self.how, reader.dense
-        )
+        marked = list(zip(self.sides, operands, strict=True))
+        call = TracedCall(A, self.fn, marked, self.how, reader.dense, self.stand_in)
         element = call.dtype()
         if reader.policy is Policy.TORCH:
             tensors = [

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Kind, Node
+from fusedmm._ir.interpreter import SEEDS, uniform
 from fusedmm._ir.request import Request
 from fusedmm._ir.views import View, contiguous
 
@@ -42,7 +43,7 @@ class Edges(NamedTuple):
         return self.by_row(torch.ones_like(self.rows), "sum")
 
 
-def _places(view: View) -> Any:
+def places_of(view: View) -> Any:
     steps = zip(np.indices(view.shape), view.strides, strict=True)
     return np.ravel(view.offset + sum(index * stride for index, stride in steps))
 
@@ -51,25 +52,30 @@ def _picked(flat: Tensor, places: Any, node: Node) -> Tensor:
     return flat.index_select(1, torch.tensor(places, device=flat.device)).reshape(-1, *node.shape)
 
 
-def _compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) -> Tensor:
+def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) -> Tensor:
     op, device = node.op, edges.rows.device
     if op == "constant":
         return torch.full((1, *node.shape), node.detail, dtype=dtype, device=device)
     if op == "counting":
         return torch.arange(node.size, device=device)[None]
+    if op == "edge_id":
+        return torch.arange(edges.rows.shape[0], device=device)
     first = args[0]
+    if op == "draw":
+        drawn: Tensor = uniform(*(each.long() for each in args)) / SEEDS
+        return drawn.to(dtype)
     if op == "cast":
         return first.to(dtype)
     if op == "view":
         if node.size == node.args[0].size and node.detail == contiguous(node.shape):
             return first.reshape(-1, *node.shape)
-        return _picked(first.reshape(-1, node.args[0].size), _places(node.detail), node)
+        return _picked(first.reshape(-1, node.args[0].size), places_of(node.detail), node)
     if op == "assemble":
         sources, start = np.zeros(node.size, np.int64), 1  # 0 is a column of zeros
         length = edges.rows.shape[0] if node.side else 1
         parts = [first.new_zeros(length, 1)]
         for part, arg, view in zip(args, node.args, node.detail, strict=True):
-            sources[_places(view)], start = np.arange(start, start + arg.size), start + arg.size
+            sources[places_of(view)], start = np.arange(start, start + arg.size), start + arg.size
             parts.append(part.reshape(-1, arg.size).expand(length, arg.size))
         return _picked(torch.cat(parts, 1), sources, node)
     if op in ("sum", "max"):
@@ -128,7 +134,7 @@ def run(
             places = (None, edges.rows, edges.columns)
             known[node] = whole if node.side == ir.EDGE else whole[places[node.side]]
         else:
-            known[node] = _compute(node, [known[a] for a in node.args], edges, dtypes[node.kind])
+            known[node] = compute(node, [known[a] for a in node.args], edges, dtypes[node.kind])
     *scores, values = (known[n].expand(edges.rows.shape[0], *n.shape) for n in request.roots)
     if request.how == "edges":
         return values.clone()

@@ -41,6 +41,17 @@ FM_DEVICE real fm_from_bits(unsigned bits) {
 }
 FM_DEVICE bool fm_same_bits(real a, real b) { return fm_bits(a) == fm_bits(b); }
 
+// dropout_draw of draws.pxd.
+FM_DEVICE unsigned fm_mix(unsigned word, real term) {
+    word += (unsigned)term * 0x9E3779B9u;
+    word = (word ^ word >> 16) * 0x85EBCA6Bu;
+    word = (word ^ word >> 13) * 0xC2B2AE35u;
+    return word ^ word >> 16;
+}
+FM_DEVICE real fm_draw(real id, real seed, real place) {
+    return (real)(fm_mix(fm_mix(fm_bits(id), seed), place) >> 9) / 8388608;
+}
+
 FM_DEVICE real fm_infinity() { return __uint_as_float(0x7f800000); }
 FM_DEVICE real fm_lowest() { return sizeof(real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308; }
 

@@ -27,13 +27,14 @@ _FORMULAS = {
     "logical_not": "!{}",
 }
 _ON_REALS = {
-    **{op: f"{op}({{}})" for op in ("sqrt", "exp", "log", "log1p", "tanh", "sin", "cos")},
+    **{op: f"{op}({{}})" for op in ("sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "erf")},
     **{op: f"fm_{op}({{}}, {{}})" for op in ("floor_divide", "remainder")},
     "divide": "{} / {}",
     "root": "sqrt({})",
     "absolute": "fabs({})",
     "sign": "fm_sign({})",
     "expit": "fm_expit({})",
+    "draw": "fm_draw({}, {}, {})",
     "power": "pow({}, {})",
 }
 

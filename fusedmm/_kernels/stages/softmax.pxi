@@ -149,15 +149,13 @@ cdef void draw_dropout(const Job* job, const Block* block, real* table) noexcept
     """0 or 1 / (1 - dropout). A draw depends on the seed, the edge's id and the head alone."""
     cdef Py_ssize_t e, group, slots = slots_for(job.heads)
     cdef real kept = <real>(1 / (1 - job.dropout)) if job.dropout < 1 else 0
-    cdef int32_t threshold = <int32_t>(job.dropout * (1 << 30))
-    cdef uint32_t lane, first, step
-    cdef uint64_t drawn
+    cdef real threshold = <real>job.dropout * (1 << 23)
+    cdef uint32_t lane, edge, first, seed = <uint32_t>job.seed
     for e in range(block.edges):
-        drawn = split_mix(job.seed, edge_id(job, block.first_edge + e))
-        first, step = <uint32_t>drawn, <uint32_t>(drawn >> 32) | 1
+        edge = <uint32_t>edge_id(job, block.first_edge + e)
         for group in range(vectors_in(slots)):
+            first = <uint32_t>(group * LANES)
             for lane in range(LANES):  # the next edge overwrites what this one writes too many
                 table[e * slots + group * LANES + lane] = (
-                    kept if <int32_t>(mix_word(first + lane * step) >> 2) >= threshold else 0
+                    kept if <int32_t>dropout_draw(edge, seed, first + lane) >= threshold else 0
                 )
-            first += LANES * step

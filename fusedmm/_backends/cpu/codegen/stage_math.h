@@ -91,6 +91,36 @@ FM_INLINE fm_vec fm_sine(fm_vec a, int quarters) {
 FM_INLINE fm_vec fm_sin(fm_vec a) { return fm_sine(a, 0); }
 FM_INLINE fm_vec fm_cos(fm_vec a) { return fm_sine(a, 1); }
 
+#if FM_DOUBLE
+static inline fm_real fm_one_erf(fm_real a, fm_real unused) { return erf(a); }
+FM_INLINE fm_vec fm_erf(fm_vec a) { return fm_by_lane(fm_one_erf, ~(fm_bits){0}, a, a, a); }
+#else
+/* Taylor's series near 0, and elsewhere formula 7.1.26 of Abramowitz and Stegun. */
+FM_INLINE fm_vec fm_erf(fm_vec a) {
+    fm_vec size = fm_absolute(a), square = a * a, t = 1 / fm_fma(size, fm_splat(0.3275911), fm_splat(1));
+    fm_vec tail = fm_splat(1.061405429), series = fm_splat(1.1283791671 / 216);
+#define FM_TERMS(far, near) tail = fm_fma(tail, t, fm_splat(far)), series = fm_fma(series, square, fm_splat(1.1283791671 / near));
+    FM_TERMS(-1.453152027, -42) FM_TERMS(1.421413741, 10) FM_TERMS(-0.284496736, -3) FM_TERMS(0.254829592, 1)
+#undef FM_TERMS
+    fm_bits far = (fm_bits)(1 - tail * t * fm_exp(-square)) | ((fm_bits)a & FM_SIGN_BIT);
+    return fm_select((fm_bits)(size < 0.45f), series * a, (fm_vec)far);
+}
+#endif
+
+/* Adding this power of two leaves a small whole number in the lowest bits. */
+FM_INLINE fm_bits fm_mix(fm_bits word, fm_vec term) {
+    word = (word + ((fm_bits)(term + FM_BY_PRECISION(0x1p23f, 0x1p52)) & 0x7FFFFF) * 0x9E3779B9u) & 0xFFFFFFFFu;
+    word = (word ^ word >> 16) * 0x85EBCA6Bu & 0xFFFFFFFFu;
+    word = (word ^ word >> 13) * 0xC2B2AE35u & 0xFFFFFFFFu;
+    return word ^ word >> 16;
+}
+
+/* dropout_draw of draws.pxd. */
+FM_INLINE fm_vec fm_draw(fm_vec id, fm_vec seed, fm_vec place) {
+    fm_bits fraction = fm_mix(fm_mix((fm_bits)id, seed), place) >> 9 << (FM_MANTISSA_BITS - 23);
+    return (fm_vec)(fraction | (fm_bits)fm_splat(1)) - 1;
+}
+
 /* It has the sign of b. */
 static inline fm_real fm_one_remainder(fm_real a, fm_real b) {
     fm_real rest = FM_LIBM(fmod)(a, b);
