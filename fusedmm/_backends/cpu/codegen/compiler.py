@@ -35,6 +35,20 @@ def command() -> list[str]:
     raise CompilerError("none of cc, gcc and clang was found, and CC is not set")
 
 
+@functools.lru_cache(maxsize=4)
+def _absence(chosen: str | None, path: str | None) -> str:
+    try:
+        command()
+    except (CompilerError, ValueError) as error:
+        return f"it needs a C compiler: {error}"
+    return ""
+
+
+def absence() -> str:
+    """Why nothing can be compiled, or "" if there is a compiler."""
+    return _absence(os.environ.get("CC"), os.environ.get("PATH"))
+
+
 @functools.cache
 def _headers() -> bytes:
     paths = (path for folder in _HEADER_FOLDERS for path in sorted(folder.rglob("*.h")))

@@ -86,6 +86,16 @@ class _Writer:
             f"/* {_describe(stage)} */\nFM_STAGE {name}(const fm_block *block) {{\n    {body}\n}}\n"
         )
 
+    def _fetching(self, first_reads: list[list[Place]]) -> list[str]:
+        """Edges' operands that no stage prefetches. A transpose finds them all over memory."""
+        fetched = {place.number for places in first_reads for place in places}
+        tables = [
+            table for (source, k), table in self.tables.items()
+            if source == "edge" and k not in fetched and k < len(self.work.inputs)
+        ]  # fmt: skip
+        each_edge = "for (ptrdiff_t e = 0; e < block->edges; e++)"
+        return [f"{each_edge} fm_prefetch(((char *const *)block->tables[{k}])[e]);" for k in tables]
+
     def _settings(self) -> dict[str, object]:
         fusion, work = self.fusion, self.work
         gathered = [leaf for leaf in work.inputs if leaf.side & ir.COLUMN]
@@ -115,12 +125,16 @@ class _Writer:
     def __str__(self) -> str:
         stages = self.fusion.stages
         names = [f"{self.name}_stage_{k}" for k in range(len(stages))]
-        functions = list(map(self._function, names, stages, _first_reads(stages)))
+        first_reads = _first_reads(stages)
+        functions = list(map(self._function, names, stages, first_reads))
         calls = " &&\n           ".join(f"{name}(block)" for name in names)
+        body = "".join(
+            f"    {line}\n" for line in (*self._fetching(first_reads), f"return {calls};")
+        )
         settings = "".join(f"    .{key} = {value},\n" for key, value in self._settings().items())
         return "\n".join([
             *functions,
-            f"static int {self.name}_run(const fm_block *block) {{\n    return {calls};\n}}\n",
+            f"static int {self.name}_run(const fm_block *block) {{\n{body}}}\n",
             f"const fm_stages {self.name} = {{\n{settings}}};\n",
         ])  # fmt: skip
 
