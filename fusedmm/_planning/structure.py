@@ -4,8 +4,6 @@ import copy
 import weakref
 from typing import Any, Final, NamedTuple
 
-import numpy as np
-
 from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.dtypes import INT32, INT64
 from fusedmm._core.sparse import Sparse
@@ -63,7 +61,7 @@ class Structure:
     def transposed(self) -> "Structure":
         """With the same edge order."""
         if not self._transposes:
-            edges = self.indptr, self.indices, np.broadcast_to(0, len(self.indices)), self.edge_ids
+            edges = self.indptr, self.indices, self.indices, self.edge_ids  # any data will do
             flipped = Sparse(self.shape, len(self.indices), *edges).transposed()
             self._transposes.append(Structure(flipped, is_ours=True))
         return self._transposes[0]

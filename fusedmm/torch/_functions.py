@@ -17,13 +17,13 @@ from fusedmm._ops.softmax import EdgeSoftmax
 from fusedmm._ops.stages import FusedMM
 
 from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu
-from ._handles import Matrix, state_behind
+from ._handles import Handle, Matrix, state_behind
 from ._matrices import as_matrix
 from ._operators import apply
 from ._plain import edges_of, is_transforming
 
 
-def _call(op: Operation, handle: Tensor, length: int, *operands: Any) -> Tensor:
+def _call(op: Operation, handle: Handle, length: int, *operands: Any) -> Tensor:
     """The features that are read promote to one dtype. The kernels convert the values."""
     dtype, is_read = None, [op.reads(name) for name in op.names]
     for k, (name, given) in enumerate(zip(op.names, operands, strict=True)):
@@ -159,13 +159,13 @@ def edge_softmax(A: Any, scores: Tensor) -> Tensor:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _draw_kept(handle: Tensor, V: Tensor, dropout: float) -> Tensor:
+def _draw_kept(handle: Handle, V: Tensor, dropout: float) -> Tensor:
     shape = state_behind(handle).nnz, *V.shape[1:-1]
     return torch.rand(shape, device=V.device) >= dropout
 
 
 def attend(
-    handle: Tensor, Q: Tensor, K: Tensor, V: Tensor, att: Tensor | None, bias: Tensor | None,
+    handle: Handle, Q: Tensor, K: Tensor, V: Tensor, att: Tensor | None, bias: Tensor | None,
     additive: bool, constant: float | None, dropout: float,
 ) -> Tensor:  # fmt: skip
     dropout = as_number(dropout, "dropout")

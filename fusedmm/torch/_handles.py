@@ -18,6 +18,7 @@ from fusedmm._planning.state import PlanState, state_named
 
 from ._plain import is_transforming
 
+Handle = Tensor | PlanState  # the state itself, wherever no operator stands between
 Recipe = Callable[[PlanState, torch.dtype], PlanState]
 
 RECIPES: dict[str, Recipe] = {}
@@ -37,7 +38,7 @@ def matrix_of(plan: plans.Plan) -> Matrix:
     return Matrix(handle, plan.shape[0], plan.shape[1], plan.nnz)
 
 
-def state_behind(handle: Tensor | PlanState) -> PlanState:
+def state_behind(handle: Handle) -> PlanState:
     return handle if isinstance(handle, PlanState) else state_named(int(handle.item()))
 
 
@@ -45,13 +46,22 @@ def handle_of(graph: PlanState) -> Tensor:
     return torch.from_numpy(graph.new_handle())
 
 
+def as_handle(handle: Handle) -> Tensor:
+    return handle_of(handle) if isinstance(handle, PlanState) else handle
+
+
+def derived(handle: Handle, recipe: str, dtype: torch.dtype = torch.float32) -> Handle:
+    """`dtype` is for the values, where the recipe computes any."""
+    if not isinstance(handle, PlanState):
+        return derive(handle, recipe, dtype)  # type: ignore[no-any-return]
+    if recipe == "transposed":
+        return handle.transposed()
+    return handle.kept((recipe, dtype), lambda: RECIPES[recipe](handle, dtype))
+
+
 @torch.library.custom_op("fusedmm::derive", mutates_args=())
 def derive(handle: Tensor, recipe: str, dtype: torch.dtype = torch.float32) -> Tensor:
-    """`dtype` is for the values, where the recipe computes any."""
-    graph = state_behind(handle)
-    if recipe == "transposed":
-        return handle_of(graph.transposed())
-    return handle_of(graph.kept((recipe, dtype), lambda: RECIPES[recipe](graph, dtype)))
+    return as_handle(derived(state_behind(handle), recipe, dtype))
 
 
 @derive.register_fake

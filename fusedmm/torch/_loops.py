@@ -16,7 +16,7 @@ from fusedmm._core.tensors import shared_array
 from fusedmm._ops.products import EdgeDot, SpMM
 from fusedmm._planning.state import PlanState
 
-from ._handles import RECIPES, handle_of, state_behind, stored_values
+from ._handles import RECIPES, Handle, as_handle, handle_of, state_behind, stored_values
 from ._operators import apply
 
 
@@ -70,14 +70,14 @@ def _(handle: Tensor) -> list[Tensor]:
 
 
 def values_with_loops(
-    handle: Tensor, values: Tensor, nodes: int, replaces: bool, improved: bool
+    handle: Handle, values: Tensor, nodes: int, replaces: bool, improved: bool
 ) -> Tensor:
     """The values for the graph that the recipe of these options derives from the handle's."""
     filled = values.new_full((nodes,), 2 if improved else 1)
     if not replaces:
         return torch.cat([values, filled])
     others, loops, looped_nodes, last_loops = [
-        numbers.to(values.device) for numbers in _find_loops(handle)
+        numbers.to(values.device) for numbers in _find_loops(as_handle(handle))
     ]
     # index_put takes duplicates in no set order, so each brings the value of its node's last loop.
     # As in PyG, all of them get the gradient.
@@ -87,7 +87,7 @@ def values_with_loops(
     return torch.cat([values.index_select(0, others), filled])
 
 
-def normalised(handle: Tensor, values: Tensor, nodes: int) -> Tensor:
+def normalised(handle: Handle, values: Tensor, nodes: int) -> Tensor:
     """Each value over the square roots of its two ends' weighted in-degrees."""
     scales = apply(SpMM(), handle, nodes, values.new_ones(nodes, 1), values).pow(-0.5)
     scales = scales.masked_fill(scales == float("inf"), 0)

@@ -1,5 +1,6 @@
 """Plans for the forms in which a PyTorch program holds a graph, kept while those don't change."""
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from fusedmm._kernels import driver
 from fusedmm._planning.choosing import Choices
 from fusedmm._planning.state import USUAL, PlanState
 from fusedmm._planning.strategies import PLAIN
+from fusedmm._planning.structure import Structure, frozen
 
 from . import _plain
 from ._arrays import on_gpu, threads, wants_gradient
@@ -118,7 +120,7 @@ def _edge_array(edge_index: object) -> Array:
     return ends
 
 
-def _graph_of_edges(ends: Array, sources: int, targets: int) -> PlanState:
+def _check_range(ends: Array, sources: int, targets: int) -> None:
     for nodes, count, role in zip(ends, (sources, targets), ("source", "target"), strict=True):
         for node in (nodes.min(), nodes.max()) if len(nodes) else ():
             if not 0 <= node < count:
@@ -126,23 +128,39 @@ def _graph_of_edges(ends: Array, sources: int, targets: int) -> PlanState:
                     f"edge_index has {role} {node}, which is out of range; "
                     f"expected 0 <= index < {max(count, 0)}"
                 )
+
+
+def _graph_of_edges(ends: Array, sources: int, targets: int) -> PlanState:
+    # As unsigned numbers, negative indices are too high, so one pass settles the usual case.
+    if (
+        ends.dtype != np.int64
+        or not ends.size
+        or ends.view(np.uint64).max() >= min(sources, targets)
+    ):
+        _check_range(ends, sources, targets)
     columns, rows = ends.astype(np.int32 if max(sources, targets) < 2**31 else np.int64, order="C")
-    return PlanState.copy_of(
-        from_coordinates((targets, sources), rows, columns, _ones(len(rows))), _PLAIN
-    )
+    A = from_coordinates((targets, sources), rows, columns, frozen(_ones(len(rows))))
+    return PlanState(Structure(A, is_ours=True), A.data, _PLAIN)
 
 
 def _ones(edges: int) -> Array:
-    return np.broadcast_to(np.float32(1), edges)
+    return np.ones(edges, np.float32)
+
+
+def new_graph(edge_index: Tensor, sources: int, targets: int) -> PlanState:
+    return _graph_of_edges(_edge_array(edge_index), sources, targets)
+
+
+def graph_of(edge_index: Tensor, sources: int, targets: int) -> PlanState:
+    """It is kept while the tensor lives and holds the same edges."""
+    ends = edge_index if on_gpu(edge_index) else _edge_array(edge_index)
+    build = functools.partial(new_graph, edge_index, sources, targets)
+    return _recall(edge_index, [ends], (sources, targets), build)
 
 
 @torch.library.custom_op("fusedmm::plan_edges", mutates_args=())
 def plan_edges(edge_index: Tensor, sources: int, targets: int) -> Tensor:
-    def build() -> PlanState:
-        return _graph_of_edges(_edge_array(edge_index), sources, targets)
-
-    ends = edge_index if on_gpu(edge_index) else _edge_array(edge_index)
-    return handle_of(_recall(edge_index, [ends], (sources, targets), build))
+    return handle_of(graph_of(edge_index, sources, targets))
 
 
 @plan_edges.register_fake

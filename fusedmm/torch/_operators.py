@@ -7,6 +7,7 @@ options.
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,12 +20,14 @@ from fusedmm._ops.operation import Operation
 from fusedmm._ops.products import EdgeDot, SpMM
 from fusedmm._ops.softmax import EdgeSoftmax, SoftmaxGradient
 from fusedmm._ops.stages import FusedMM
+from fusedmm._planning.state import PlanState
 
 from . import _plain
 from ._arrays import real_dtype, threads, wants_gradient
-from ._handles import derive, state_behind, stored_values
+from ._handles import Handle, as_handle, derived, state_behind, stored_values
 
 OPERATIONS = SpMM, EdgeDot, FusedMM, EdgeSoftmax, SoftmaxGradient, Attention
+_ORDINARY = {Tensor, torch.nn.Parameter, type(None)}
 _TYPES: Any = {bool: "bool", str: "str", float: "float", float | None: "float?", Pattern: "str"}
 
 
@@ -33,24 +36,73 @@ def _options(op: Any) -> list[Any]:
     return [each.names if isinstance(each, Pattern) else each for each in found]
 
 
-def apply(op: Operation, handle: Tensor, length: int, *operands: Tensor | None) -> Tensor:
+def apply(op: Operation, handle: Handle, length: int, *operands: Tensor | None) -> Tensor:
     """The features have one dtype. `length` is the result's, which tracing cannot read from A."""
     if _plain.is_needed():
         plain: Tensor = _plain.apply(op, state_behind(handle), operands)
         return plain
     keeps = wants_gradient(*operands) and op.residual_shape(*operands) is not None
+    if is_eager(operands):
+        return _eagerly(op, state_behind(handle), operands, keeps)
     operator = getattr(torch.ops.fusedmm, op.name + ("_with_residual" if keeps else "")).default
-    found = operator(handle, *operands, *_options(op), length)
+    found = operator(as_handle(handle), *operands, *_options(op), length)
     result: Tensor = found[0] if keeps else found
     return result
 
 
-def _plain_form(op: Operation, handle: Tensor, residual: Tensor | None) -> _plain.Function:
+def is_eager(tensors: Sequence[Tensor | None]) -> bool:
+    """May the operator be skipped? Its overhead is that of a whole small call."""
+    return (
+        not torch.compiler.is_compiling()
+        and _ORDINARY.issuperset(map(type, tensors))
+        and not torch._C._len_torch_dispatch_stack()
+        and not any(each.is_meta for each in tensors if each is not None)
+    )
+
+
+def _eagerly(op: Operation, state: PlanState, operands: Sequence[Any], keeps: bool) -> Tensor:
+    result: Tensor
+    if wants_gradient(*operands):
+        result = _Eager.apply(state, op, keeps, *operands)  # type: ignore[no-untyped-call]
+    else:
+        result, _ = _dispatch.forward(op, state, operands, threads(), False)
+    return result
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, state: PlanState, op: Operation, keeps: bool, *operands: Tensor | None
+    ) -> Any:
+        result, residual = _dispatch.forward(op, state, operands, threads(), keeps)
+        _keep(ctx, op, state, operands, result, residual)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, G: Tensor) -> Any:
+        operators = _by_kind[type(ctx.op)]
+        return None, None, None, *operators.gradients(ctx, G, list(ctx.needs_input_grad[3:]))
+
+
+def _keep(
+    ctx: Any, op: Operation, handle: Handle, operands: Sequence[Any], result: Tensor,
+    residual: Tensor | None,
+) -> None:  # fmt: skip
+    ctx.op, ctx.handle = op, handle
+    saves = op.saves([each is not None and each.requires_grad for each in operands])
+    if residual is None and op.residual_shape(*operands) is not None:
+        saves = [True] * len(operands)  # since the residual must be computed again
+    ctx.shapes = [None if each is None else each.shape for each in operands]
+    kept = [each if is_saved else None for each, is_saved in zip(operands, saves, strict=True)]
+    ctx.save_for_backward(result if op.saves_result else None, residual, *kept)
+
+
+def _plain_form(op: Operation, handle: Handle, residual: Tensor | None) -> _plain.Function:
     return lambda *operands: _plain.apply(op, state_behind(handle), operands, residual)
 
 
 class _Differentiated(NamedTuple):
-    handle: Tensor
+    handle: Handle
 
     def apply(self, op: Operation, length: int, *operands: Any) -> Tensor:
         if any(map(_plain.is_needed, operands)):
@@ -59,14 +111,14 @@ class _Differentiated(NamedTuple):
         return apply(op, self.handle, length, *operands)
 
     def transposed(self) -> "_Differentiated":
-        return _Differentiated(derive(self.handle, "transposed"))
+        return _Differentiated(derived(self.handle, "transposed"))
 
     def over_row_lengths(self, is_weighted: bool, like: Tensor) -> "_Differentiated":
         recipe = f"{'values' if is_weighted else 'ones'} over row lengths"
-        return _Differentiated(derive(self.handle, recipe, real_dtype(like.dtype)))
+        return _Differentiated(derived(self.handle, recipe, real_dtype(like.dtype)))
 
     def values(self, count: int, like: Tensor) -> Any:
-        return stored_values(self.handle, count, real_dtype(like.dtype)).to(like.device)
+        return stored_values(as_handle(self.handle), count, real_dtype(like.dtype)).to(like.device)
 
 
 class _Operators:
@@ -114,40 +166,37 @@ class _Operators:
         return result, like.new_empty((length, *shape), dtype=real_dtype(like.dtype))
 
     def _keep(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.handle, *operands = inputs[: self.count + 1]
-        ctx.options = inputs[self.count + 1 : -1]
-        ctx.op = op = self.made(*ctx.options)
+        handle, *operands = inputs[: self.count + 1]
         result, residual = output if isinstance(output, tuple) else (output, None)
-        saves = op.saves([each is not None and each.requires_grad for each in operands])
         if residual is not None:
             ctx.mark_non_differentiable(residual)
             ctx.set_materialize_grads(False)  # or the residual would get a tensor of zeros
-        elif op.residual_shape(*operands) is not None:  # so it must be computed again
-            saves = [True] * self.count
-        ctx.shapes = [None if each is None else each.shape for each in operands]
-        kept = [each if is_saved else None for each, is_saved in zip(operands, saves, strict=True)]
-        ctx.save_for_backward(result if op.saves_result else None, residual, *kept)
+        _keep(ctx, self.made(*inputs[self.count + 1 : -1]), handle, operands, result, residual)
 
     def _differentiate(self, ctx: Any, G: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-        others = (None,) * (len(self.fields) + 1)
-        if G is None:
-            return None, *(None,) * self.count, *others
-        result, residual, *kept = ctx.saved_tensors
         wanted = list(ctx.needs_input_grad[1 : self.count + 1])
+        found = (None,) * self.count if G is None else self.gradients(ctx, G, wanted)
+        return None, *found, *(None,) * (len(self.fields) + 1)
+
+    def gradients(self, ctx: Any, G: Tensor, wanted: list[bool]) -> Sequence[Tensor | None]:
+        result, residual, *kept = ctx.saved_tensors
         operands = [
             G.new_zeros(()).expand(shape) if each is None and shape is not None else each
             for each, shape in zip(kept, ctx.shapes, strict=True)
         ]
         found = ctx.op.gradients(_Differentiated(ctx.handle), G, result, operands, wanted)
-        if found is None and (_plain.is_needed(G) or not ctx.op.has_fused_gradient):
-            found = _plain.gradients(_plain_form(ctx.op, ctx.handle, residual), G, operands, wanted)
-        elif found is None:
-            more = G.contiguous(), result, residual, wanted
-            listed = iter(self.backward(ctx.handle, *operands, *ctx.options, *more))
-            found = [next(listed) if wants else None for wants in wanted]
-        return None, *found, *others
+        if found is not None:
+            return list(found)
+        if _plain.is_needed(G) or not ctx.op.has_fused_gradient:
+            return _plain.gradients(_plain_form(ctx.op, ctx.handle, residual), G, operands, wanted)
+        given = *operands, *_options(ctx.op), G.contiguous(), result, residual, wanted
+        if not torch.is_grad_enabled() and is_eager([G, *operands]):
+            listed = iter(self._backward(ctx.handle, *given))
+        else:
+            listed = iter(self.backward(as_handle(ctx.handle), *given))
+        return [next(listed) if wants else None for wants in wanted]
 
-    def _backward(self, handle: Tensor, *given: Any) -> list[Tensor]:
+    def _backward(self, handle: Handle, *given: Any) -> list[Tensor]:
         op, operands = self.made(*given[self.count : -4]), given[: self.count]
         found = _dispatch.backward(op, state_behind(handle), operands, threads(), *given[-4:])
         return [
@@ -174,5 +223,4 @@ class _Operators:
         return None, *found, *(None,) * len(self.fields), dG, None, None, None
 
 
-for _kind in OPERATIONS:
-    _Operators(_kind)
+_by_kind: dict[type[Operation], _Operators] = {kind: _Operators(kind) for kind in OPERATIONS}
