@@ -16,13 +16,16 @@ from fusedmm._core.schedule import Schedule
 from fusedmm._ir.expression import Node
 from fusedmm._ir.request import Request
 from fusedmm._ir.tracing import CONSTANT_IN_FN
+from fusedmm._ops.edge_function import EdgeFunction
 from fusedmm._ops.operation import Job, Policy
+from fusedmm._planning.state import PlanState
 
 from . import _plain
 from ._arrays import threads, wants_gradient
 from ._functions import filled
 from ._handles import state_behind
 from ._matrices import as_matrix
+from ._stand_ins import TensorStandIn
 
 
 def _plain_form(ctx: Any, like: Tensor) -> _plain.Function:
@@ -97,23 +100,27 @@ class _Backward(torch.autograd.Function):
         return None, *found, *(None,) * (len(saved) - count)
 
 
-def _run(
-    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None,
-    empty: float = 0.0,
-) -> Tensor:  # fmt: skip
-    op, bare = unmarked(fn, operands, how, schedule)
-    matrix = as_matrix(A)[0]
-    state = state_behind(matrix.handle)
-    if _plain.is_needed():
-        return filled(_plain.apply(op, state, bare), matrix, empty)
-    backend = backend_for([A, *bare], threads(), Policy.TORCH)
+def run(op: EdgeFunction, state: PlanState, operands: Sequence[object], A: Any = None) -> Tensor:
+    """`A` is the matrix as it was given, which may be on a GPU."""
+    backend = backend_for([A, *operands], threads(), Policy.TORCH)
     with backend.working():
-        job = op.bind(backend, state, bare)
+        job = op.bind(backend, state, operands)
         assert job.call is not None
         tensors = {leaf: t for leaf, t in job.call.trace.given.items() if isinstance(t, Tensor)}
         request = job.call.request(job.element, wants_gradient(*tensors.values()))
         # In a list, autograd does not see the tensors; it gets them one by one.
         result: Tensor = _Forward.apply(backend, job, request, list(tensors), *tensors.values())  # type: ignore[no-untyped-call]
+    return result
+
+
+def _run(
+    A: Any, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None,
+    empty: float = 0.0,
+) -> Tensor:  # fmt: skip
+    op, bare = unmarked(fn, operands, how, schedule)
+    op.stand_in, matrix = TensorStandIn, as_matrix(A)[0]
+    state = state_behind(matrix.handle)
+    result = _plain.apply(op, state, bare) if _plain.is_needed() else run(op, state, bare, A)
     return filled(result, matrix, empty)
 
 
@@ -128,9 +135,9 @@ def aggregate(
 ) -> Tensor:
     """`fusedmm.aggregate`, differentiable in every floating tensor that `fn` is given or holds.
 
-    `fn` is the same NumPy function. Under ``"max"`` and ``"min"``, the first stored edge wins a tie
-    and takes the whole gradient. The backward pass of ``"softmax"`` reads the result, so don't
-    change that in place.
+    `fn` may use NumPy's functions, and PyTorch's functions and small modules. Under ``"max"`` and
+    ``"min"``, the first stored edge wins a tie and takes the whole gradient. The backward pass of
+    ``"softmax"`` reads the result, so don't change that in place.
 
     Examples
     --------

@@ -1,0 +1,562 @@
+"""PyTorch's functions and tensor methods on nodes, with PyTorch's derivatives at the kinks.
+
+A rule takes a frame, then the function's own arguments. It raises for those that it cannot express.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fusedmm._ir import arithmetic, functions
+from fusedmm._ir import expression as ir
+from fusedmm._ir.arithmetic import as_real, ufunc
+from fusedmm._ir.expression import Kind, Node
+from fusedmm._ir.indexing import subscript
+
+from ._frames import Frame
+
+Rule = Callable[..., Any]
+
+RULES: dict[Any, Rule] = {}
+VIEWS: set[Rule] = set()  # whose results may share memory with their first argument
+PRODUCTS: set[Rule] = set()  # which autocast narrows
+
+_ZERO, _HALF, _ONE = ir.constant(0), ir.constant(0.5), ir.constant(1)
+_add, _sub, _mul, _div, _less, _where = (
+    functools.partial(ufunc, name)
+    for name in ("add", "subtract", "multiply", "divide", "less", "where")
+)
+
+
+def _rule(
+    names: str, owners: Sequence[Any] = (torch, Tensor, F), also: set[Rule] | None = None
+) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for owner, name in itertools.product(owners, names.split()):
+            if callable(function := getattr(owner, name, None)):
+                RULES[function] = rule
+        if also is not None:
+            also.add(rule)
+        return rule
+
+    return register
+
+
+def _cannot(what: str) -> TypeError:
+    return TypeError(f"fn {what}, which cannot be traced")
+
+
+def _same_as(name: str, step: int = 1) -> Rule:
+    return lambda at, *values: ufunc(name, *at.aligned(*values[::step]))
+
+
+for _name, _spellings in {
+    **{name: name for name in ("sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "erf")},
+    **{name: name for name in ("sign", "square", "maximum", "minimum")},
+    **{f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")},
+    **{f"bitwise_{name}": f"bitwise_{name} __{name}__" for name in ("and", "or", "xor")},
+    "invert": "bitwise_not __invert__",
+    "multiply": "mul multiply __mul__ __rmul__",
+    "divide": "true_divide __truediv__",
+    "negative": "neg negative __neg__",
+    "absolute": "abs absolute __abs__",
+    "expit": "sigmoid",
+    "less": "lt less __lt__",
+    "less_equal": "le less_equal __le__",
+    "greater": "gt greater __gt__",
+    "greater_equal": "ge greater_equal __ge__",
+    "equal": "eq __eq__",
+    "not_equal": "ne not_equal __ne__",
+}.items():
+    _rule(_spellings)(_same_as(_name))
+_rule("expit", [torch.special])(_same_as("expit"))
+_rule("__rsub__")(_same_as("subtract", -1))
+_rule("__rtruediv__ __rdiv__")(_same_as("divide", -1))
+_rule("__rpow__")(_same_as("power", -1))
+
+
+def _formula(names: str, formula: Callable[..., Node]) -> None:
+    """Of one real argument."""
+    _rule(names)(lambda at, input, inplace=False: formula(as_real(at.node(input))))
+
+
+def _exp(x: Node) -> Node:
+    return ufunc("exp", x)
+
+
+def _below(x: Node, bound: Node) -> Node:
+    """`x` up to the bound, and 0 above it, so that a branch which is not taken stays finite."""
+    return _where(_less(bound, x), _ZERO, x)
+
+
+def _softplus(x: Node, threshold: Node) -> Node:
+    return _where(_less(threshold, x), x, ufunc("log1p", _exp(_below(x, threshold))))
+
+
+def _clamped(x: Node, low: Node | None, high: Node | None) -> Node:
+    x = x if low is None else _where(_less(x, low), low, x)
+    return x if high is None else _where(_less(high, x), high, x)
+
+
+def _between(x: Node, low: Node, high: Node) -> Node:
+    """Unlike clamp, it has no derivative at the bounds."""
+    return _where(ufunc("less_equal", x, low), low, _where(ufunc("less_equal", high, x), high, x))
+
+
+def _elu(x: Node, alpha: Node, rate: Node = _ONE) -> Node:
+    curve = _sub(_exp(_div(_below(x, _ZERO), rate)), _ONE)
+    return _where(_less(_ZERO, x), x, _mul(alpha, curve))
+
+
+def _hardsigmoid(x: Node) -> Node:
+    return _div(_between(_add(x, ir.constant(3)), _ZERO, ir.constant(6)), ir.constant(6))
+
+
+_SELU_ALPHA, _SELU_SCALE = ir.constant(1.6732632423543772), ir.constant(1.0507009873554805)
+_FAR = ir.constant(40)  # beyond which softplus is its argument, in float64 too
+_formula("reciprocal", lambda x: _div(_ONE, x))
+_formula("rsqrt", lambda x: _div(_ONE, ufunc("sqrt", x)))
+_formula("log2", lambda x: _div(ufunc("log", x), ir.constant(math.log(2))))
+_formula("log10", lambda x: _div(ufunc("log", x), ir.constant(math.log(10))))
+_formula("relu", lambda x: ufunc("maximum", x, _ZERO))
+_formula("relu6", lambda x: _between(x, _ZERO, ir.constant(6)))
+_formula("selu", lambda x: _mul(_SELU_SCALE, _elu(x, _SELU_ALPHA)))
+_formula("silu", lambda x: _mul(x, ufunc("expit", x)))
+_formula("mish", lambda x: _mul(x, ufunc("tanh", _softplus(x, _FAR))))
+_formula("softsign", lambda x: _div(x, _add(_ONE, ufunc("absolute", x))))
+_formula("logsigmoid", lambda x: ufunc("negative", _softplus(ufunc("negative", x), _FAR)))
+_formula("hardsigmoid", _hardsigmoid)
+_formula("hardswish", lambda x: _mul(x, _hardsigmoid(x)))
+
+
+@_rule("add __add__ __radd__")
+def _(at: Frame, input: Any, other: Any, *, alpha: Any = None) -> Node:
+    x, y = at.aligned(input, other)
+    return _add(x, y if alpha is None else _mul(at.whole(alpha), y))
+
+
+@_rule("sub subtract __sub__")
+def _(at: Frame, input: Any, other: Any, *, alpha: Any = None) -> Node:
+    x, y = at.aligned(input, other)
+    return _sub(x, y if alpha is None else _mul(at.whole(alpha), y))
+
+
+@_rule("div divide")
+def _(at: Frame, input: Any, other: Any, *, rounding_mode: str | None = None) -> Node:
+    if rounding_mode is not None:
+        raise _cannot("divides with a rounding_mode")
+    return _div(*at.aligned(input, other))
+
+
+@_rule("addcmul")
+def _(at: Frame, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Node:
+    x, y, z = at.aligned(input, tensor1, tensor2)
+    return _add(x, _mul(_mul(at.whole(value), y), z))
+
+
+@_rule("pow __pow__")
+def _(at: Frame, input: Any, exponent: Any) -> Node:
+    if isinstance(exponent, int | float) and arithmetic.has_short_form(exponent):
+        return arithmetic.fixed_power(at.node(input), exponent)
+    base, power = at.aligned(input, exponent)
+    if Kind.REAL not in (base.kind, power.kind):
+        raise _cannot("takes such a power of integers")
+    return ufunc("power", base, power)
+
+
+@_rule("where", [torch])
+def _choice(at: Frame, condition: Any, input: Any, other: Any) -> Node:
+    return _where(*at.aligned(condition, input, other))
+
+
+_rule("where", [Tensor])(lambda at, input, condition, other: _choice(at, condition, input, other))
+
+
+@_rule("masked_fill")
+def _(at: Frame, input: Any, mask: Any, value: Any) -> Node:
+    at.dtype = input.dtype if isinstance(input, Tensor) else None
+    return _where(*at.aligned(mask, value, input))
+
+
+@_rule("clamp clip clamp_min")
+def _clamp(at: Frame, input: Any, min: Any = None, max: Any = None) -> Node:
+    x, *bounds = at.aligned(input, *(bound for bound in (min, max) if bound is not None))
+    return _clamped(x, None if min is None else bounds[0], None if max is None else bounds[-1])
+
+
+_rule("clamp_max")(lambda at, input, max: _clamp(at, input, None, max))
+
+
+@_rule("hardtanh")
+def _(at: Frame, input: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: Any = 0) -> Node:
+    return _between(*at.aligned(input, min_val, max_val))
+
+
+@_rule("leaky_relu")
+def _(at: Frame, input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Node:
+    x = at.node(input)
+    return _where(_less(_ZERO, x), x, _mul(x, at.whole(float(negative_slope))))
+
+
+@_rule("prelu")
+def _(at: Frame, input: Any, weight: Any) -> Node:
+    x, slope = at.node(input), at.whole(weight)
+    if slope.size > 1 and len(x.shape) != 1:
+        raise _cannot("applies PReLU's channels to more than a vector")
+    return _where(_less(_ZERO, x), x, _mul(x, slope if slope.size > 1 else ir.reshape(slope, ())))
+
+
+@_rule("elu")
+def _(at: Frame, input: Any, alpha: Any = 1.0, inplace: bool = False) -> Node:
+    return _elu(at.node(input), at.whole(alpha))
+
+
+@_rule("celu")
+def _(at: Frame, input: Any, alpha: Any = 1.0, inplace: bool = False) -> Node:
+    return _elu(at.node(input), at.whole(alpha), at.whole(alpha))
+
+
+@_rule("softplus")
+def _(at: Frame, input: Any, beta: Any = 1.0, threshold: Any = 20.0) -> Node:
+    x, rate = at.node(input), at.whole(float(beta))
+    return _div(_softplus(_mul(x, rate), at.whole(float(threshold))), rate)
+
+
+@_rule("gelu")
+def _(at: Frame, input: Any, approximate: str = "none") -> Node:
+    x = at.node(input)
+    if approximate == "tanh":
+        cubic = _add(x, _mul(ir.constant(0.044715), arithmetic.fixed_power(x, 3)))
+        step = ufunc("tanh", _mul(ir.constant(math.sqrt(2 / math.pi)), cubic))
+    else:
+        step = ufunc("erf", _mul(x, ir.constant(math.sqrt(0.5))))
+    return _mul(_mul(_HALF, x), _add(_ONE, step))
+
+
+@_rule("dropout")
+def dropout(
+    at: Frame, input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False
+) -> Node:
+    x = at.node(input)
+    if not 0 <= p <= 1:
+        raise ValueError(f"fn's dropout has the probability {p}; expected one from 0 to 1")
+    if not training or p == 0:
+        return x
+    is_dropped = _less(ir.draws(at.seed(), x.shape), at.whole(float(p)))
+    return _mul(x, _where(is_dropped, _ZERO, at.whole(1 / (1 - p) if p < 1 else 0.0)))
+
+
+def _reduction(name: str) -> Rule:
+    def rule(at: Frame, input: Any, dim: Any = None, keepdim: bool = False) -> Node:
+        x = at.node(input)
+        return functions.reduced(name, x, at.axes(dim, len(x.shape)), bool(keepdim))
+
+    return rule
+
+
+def _extreme(name: str) -> Rule:
+    def rule(at: Frame, input: Any, other: Any = None, **options: Any) -> Node:
+        if options or isinstance(other, int):
+            raise TypeError(
+                f"fn takes {name} along a dim, whose indices cannot be traced; use a{name}"
+            )
+        if other is None:
+            return _reduction(name)(at, input)  # type: ignore[no-any-return]
+        return ufunc(f"{name}imum", *at.aligned(input, other))
+
+    return rule
+
+
+for _name in ("sum", "mean", "any", "all"):
+    _rule(_name)(_reduction(_name))
+for _name in ("max", "min"):
+    _rule(f"a{_name}")(_reduction(_name))
+    _rule(_name)(_extreme(_name))
+
+
+def _norm_of(x: Node, p: Any, axes: tuple[int, ...], keepdim: bool) -> Node:
+    if p in (None, 2, "fro"):
+        return ir.apply("root", functions.reduced("sum", ufunc("square", x), axes, keepdim))
+    if p not in (1, math.inf):
+        raise _cannot(f"takes a norm with p={p!r}")
+    return functions.reduced("sum" if p == 1 else "max", ufunc("absolute", x), axes, keepdim)
+
+
+@_rule("norm")
+def _norm(
+    at: Frame, input: Any, p: Any = 2, dim: Any = None, keepdim: bool = False, **unset: Any
+) -> Node:
+    if any(option is not None for option in unset.values()):
+        raise _cannot(f"passes {' or '.join(unset)} to norm")
+    x = as_real(at.node(input))
+    return _norm_of(x, p, at.axes(dim, len(x.shape)), bool(keepdim))
+
+
+@_rule("vector_norm", [torch.linalg])
+def _(at: Frame, x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
+    return _norm(at, x, ord, dim, keepdim)
+
+
+@_rule("norm", [torch.linalg])
+def _(at: Frame, A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
+    if ord not in (None, "fro") and len(at.axes(dim, len(at.node(A).shape))) > 1:
+        raise _cannot("takes such a norm of a matrix")
+    return _norm(at, A, ord, dim, keepdim)
+
+
+def _unit(at: Frame, x: Node, p: Any, dim: Any, eps: float) -> Node:
+    length = _norm_of(x, p, at.axes(dim, len(x.shape)), True)
+    return _div(x, _clamped(length, at.whole(eps), None))
+
+
+@_rule("normalize")
+def _(at: Frame, input: Any, p: Any = 2, dim: Any = 1, eps: Any = 1e-12, out: Any = None) -> Node:
+    if out is not None:
+        raise _cannot("passes out to normalize")
+    return _unit(at, at.node(input), p, dim, eps)
+
+
+@_rule("cosine_similarity")
+def _(at: Frame, x1: Any, x2: Any, dim: Any = 1, eps: float = 1e-8) -> Node:
+    pair = at.aligned(x1, x2)
+    shape = _mul(*pair).shape
+    terms = _mul(*(_unit(at, ir.broadcast(x, shape), 2, dim, eps) for x in pair))
+    return functions.reduced("sum", terms, at.axes(dim, len(shape)), False)
+
+
+def _shifted(at: Frame, input: Any, dim: Any, dtype: Any) -> tuple[Node, tuple[int, ...]]:
+    if dim is None or dtype is not None:
+        raise _cannot("takes a softmax with a dtype, or with no dim")
+    x = at.node(input)
+    axes = at.axes(dim, len(x.shape))
+    return _sub(x, functions.reduced("max", x, axes, True)), axes
+
+
+@_rule("softmax")
+def _(at: Frame, input: Any, dim: Any = None, dtype: Any = None, _stacklevel: int = 0) -> Node:
+    x, axes = _shifted(at, input, dim, dtype)
+    return _div(_exp(x), functions.reduced("sum", _exp(x), axes, True))
+
+
+@_rule("log_softmax")
+def _(at: Frame, input: Any, dim: Any = None, dtype: Any = None, _stacklevel: int = 0) -> Node:
+    x, axes = _shifted(at, input, dim, dtype)
+    return _sub(x, ufunc("log", functions.reduced("sum", _exp(x), axes, True)))
+
+
+def _scaled(at: Frame, x: Node, variance: Node, eps: float, weight: Any, bias: Any) -> Node:
+    x = _mul(x, _div(_ONE, ufunc("sqrt", _add(variance, at.whole(eps)))))
+    x = x if weight is None else _mul(x, at.whole(weight))
+    return x if bias is None else _add(x, at.whole(bias))
+
+
+@_rule("layer_norm", [F])
+def _(
+    at: Frame, input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None,
+    eps: float = 1e-5,
+) -> Node:  # fmt: skip
+    x, count = at.node(input), len(normalized_shape)
+    if x.shape[-count:] != tuple(normalized_shape):
+        raise ValueError(f"fn normalises shape {x.shape} over {tuple(normalized_shape)}")
+    axes = tuple(range(len(x.shape) - count, len(x.shape)))
+    x = _sub(x, functions.reduced("mean", x, axes, True))
+    return _scaled(at, x, functions.reduced("mean", _mul(x, x), axes, True), eps, weight, bias)
+
+
+@_rule("batch_norm", [F])
+def _(
+    at: Frame, input: Any, running_mean: Any, running_var: Any, weight: Any = None,
+    bias: Any = None, training: bool = False, momentum: Any = None, eps: float = 1e-5,
+) -> Node:  # fmt: skip
+    x = at.node(input)
+    if training or x.shape != running_mean.shape:
+        raise _cannot("normalises over all edges")
+    return _scaled(at, _sub(x, at.whole(running_mean)), at.whole(running_var), eps, weight, bias)
+
+
+@_rule("linear", [F], PRODUCTS)
+def _(at: Frame, input: Any, weight: Any, bias: Any = None) -> Node:
+    x = ufunc("matmul", at.node(input), arithmetic.swap_last_axes(at.whole(weight)))
+    return x if bias is None else _add(x, at.whole(bias))
+
+
+@_rule("matmul __matmul__ mm mv dot bmm", also=PRODUCTS)
+def _(at: Frame, input: Any, other: Any) -> Node:
+    return at.multiplied(input, other)
+
+
+_rule("__rmatmul__", also=PRODUCTS)(lambda at, input, other: at.multiplied(other, input))
+
+
+def _listed(sizes: tuple[Any, ...]) -> Sequence[Any]:
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes
+
+
+@_rule("view reshape", also=VIEWS)
+def _reshape(at: Frame, input: Any, *sizes: Any) -> Node:
+    return functions.reshaped(at.node(input), at.shape(_listed(sizes)))
+
+
+@_rule("unsqueeze", also=VIEWS)
+def _(at: Frame, input: Any, dim: int) -> Any:
+    k = range(input.ndim + 1)[dim]
+    return _reshape(at, input, (*input.shape[:k], 1, *input.shape[k:]))
+
+
+@_rule("squeeze", also=VIEWS)
+def _(at: Frame, input: Any, dim: Any = None) -> Any:
+    axes = Frame().axes(dim, input.ndim)
+    return _reshape(at, input, [n for k, n in enumerate(input.shape) if n != 1 or k not in axes])
+
+
+@_rule("flatten", also=VIEWS)
+def _(at: Frame, input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+    shape, (first, last) = input.shape, (Frame().axis(k, input.ndim) for k in (start_dim, end_dim))
+    merged = math.prod(shape[first : last + 1])
+    return _reshape(at, input, (*shape[:first], merged, *shape[last + 1 :]))
+
+
+@_rule("unflatten", also=VIEWS)
+def _(at: Frame, input: Any, dim: int, sizes: Sequence[int]) -> Any:
+    k = range(input.ndim)[dim]
+    return _reshape(at, input, (*input.shape[:k], *sizes, *input.shape[k + 1 :]))
+
+
+@_rule("expand broadcast_to", also=VIEWS)
+def _expand(at: Frame, input: Any, *sizes: Any) -> Node:
+    x, wanted = at.node(input), at.shape(_listed(sizes))
+    if len(_listed(sizes)) - len(wanted) and len(wanted) != len(x.shape):
+        raise _cannot("moves the edges to another axis")
+    own = (1,) * (len(wanted) - len(x.shape)) + x.shape
+    shape = tuple(n if k == -1 else k for k, n in zip(wanted, own, strict=True))
+    if any(n not in (1, k) for k, n in zip(shape, own, strict=True)):
+        raise ValueError(f"fn expands a tensor of shape {x.shape} to {wanted}")
+    return ir.broadcast(x, shape)
+
+
+_rule("view_as reshape_as", also=VIEWS)(lambda at, input, other: _reshape(at, input, other.shape))
+_rule("expand_as", also=VIEWS)(lambda at, input, other: _expand(at, input, other.shape))
+
+
+@_rule("repeat")
+def _(at: Frame, input: Any, *repeats: Any) -> Node:
+    x, counts = at.node(input), _listed(repeats)
+    given = (1,) * (len(counts) - input.ndim) + tuple(input.shape)
+    shape = at.shape([n * count for n, count in zip(given, counts, strict=True)])
+    own, counts = at.shape(given), counts[len(counts) - len(shape) :]
+    apart = tuple(itertools.chain(*zip(counts, own, strict=True)))
+    single = tuple(itertools.chain(*((1, n) for n in own)))
+    return ir.reshape(ir.broadcast(ir.reshape(x, single), apart), shape)
+
+
+@_rule("transpose swapaxes swapdims", also=VIEWS)
+def _(at: Frame, input: Any, dim0: int, dim1: int) -> Node:
+    x = at.node(input)
+    order, (first, second) = list(range(len(x.shape))), at.axes((dim0, dim1), len(x.shape))
+    order[first], order[second] = second, first
+    return ir.transpose(x, order)
+
+
+@_rule("permute", also=VIEWS)
+def _(at: Frame, input: Any, *dims: Any) -> Node:
+    x, order = at.node(input), [range(input.ndim)[dim] for dim in _listed(dims)]
+    lead = input.ndim - len(x.shape)
+    if sorted(order) != list(range(input.ndim)) or order[:lead] != list(range(lead)):
+        raise ValueError(f"fn permutes a tensor of shape {tuple(input.shape)} by {order}")
+    return ir.transpose(x, [axis - lead for axis in order[lead:]])
+
+
+@_rule("cat concat concatenate")
+def _(at: Frame, tensors: Sequence[Any], dim: int = 0) -> Node:
+    parts = tuple(map(at.node, tensors))
+    return functions.joined(parts, at.axis(dim, len(parts[0].shape)))
+
+
+@_rule("stack")
+def _(at: Frame, tensors: Sequence[Any], dim: int = 0) -> Node:
+    parts = list(map(at.node, tensors))
+    k = at.axis(dim, len(parts[0].shape) + 1)
+    return functions.joined(tuple(ir.reshape(x, (*x.shape[:k], 1, *x.shape[k:])) for x in parts), k)
+
+
+@_rule("split", also=VIEWS)
+def _split(at: Frame, input: Any, sizes: Any, dim: int = 0) -> tuple[Node, ...]:
+    x = at.node(input)
+    k = at.axis(dim, len(x.shape))
+    if isinstance(sizes, Sequence):
+        cuts = list(itertools.accumulate(map(operator.index, sizes), initial=0))
+    else:
+        cuts = [*range(0, x.shape[k], sizes), x.shape[k]]
+    if cuts != sorted(cuts) or cuts[-1] != x.shape[k]:
+        raise ValueError(f"fn splits an axis of length {x.shape[k]} into {sizes}")
+    return tuple(ir.section(x, k, start, stop) for start, stop in itertools.pairwise(cuts))
+
+
+@_rule("chunk", also=VIEWS)
+def _(at: Frame, input: Any, chunks: int, dim: int = 0) -> Any:
+    return _split(at, input, -(-input.shape[dim] // max(chunks, 0)), dim)
+
+
+@_rule("unbind", also=VIEWS)
+def _(at: Frame, input: Any, dim: int = 0) -> tuple[Node, ...]:
+    x = at.node(input)
+    k = at.axis(dim, len(x.shape))
+    return tuple(subscript(x, [*[slice(None)] * k, place]) for place in range(x.shape[k]))
+
+
+@_rule("__getitem__", also=VIEWS)
+def getitem(at: Frame, input: Any, key: Any) -> Node:
+    x = at.node(input)
+    return subscript(x, at.keys(key if isinstance(key, tuple) else (key,), len(x.shape)))
+
+
+@_rule("embedding", [F])
+def _(
+    at: Frame, input: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None,
+    norm_type: Any = 2, scale_grad_by_freq: bool = False, sparse: bool = False,
+) -> Node:  # fmt: skip
+    if padding_idx is not None or max_norm is not None or scale_grad_by_freq or sparse:
+        raise _cannot("uses an embedding with options")
+    return subscript(at.whole(weight), [at.node(input)])
+
+
+def _converted(at: Frame, input: Any, dtype: torch.dtype) -> Node:
+    x, at.dtype = at.node(input), dtype
+    if dtype.is_floating_point:
+        return as_real(x)
+    if dtype not in (torch.bool, torch.int64) or (x.kind, dtype) == (Kind.REAL, torch.int64):
+        raise _cannot(f"converts a value to {dtype}")
+    return ir.cast(x, Kind.BOOL if dtype is torch.bool else Kind.INTEGER)
+
+
+@_rule("to", [Tensor], VIEWS)
+def _to(at: Frame, input: Any, *given: Any, **named: Any) -> Node:
+    dtype = None
+    for each in (*given, *named.values()):
+        if isinstance(each, np.dtype):  # an edge function's own values have NumPy's
+            dtype = getattr(torch, each.name, torch.float32)
+        elif isinstance(each, torch.dtype | Tensor):
+            dtype = each.dtype if isinstance(each, Tensor) else each
+        elif not isinstance(each, torch.device | str) or torch.device(each) != input.device:
+            raise _cannot(f"passes {each!r} to the method to")
+    return at.node(input) if dtype is None else _converted(at, input, dtype)
+
+
+for _name, _dtype in {
+    "float": torch.float32, "double": torch.float64, "long": torch.int64, "bool": torch.bool,
+}.items():  # fmt: skip
+    _rule(_name, [Tensor], VIEWS)(functools.partial(_converted, dtype=_dtype))
+_rule("type_as", also=VIEWS)(lambda at, input, other: _to(at, input, other.dtype))
+_rule("contiguous", also=VIEWS)(lambda at, input: at.node(input))
+_rule("clone")(lambda at, input: at.node(input))
+_rule("detach", also=VIEWS)(lambda at, input: at.detached(at.node(input)))
+for _name, _value in {"zeros_like": 0, "ones_like": 1}.items():
+    _rule(_name)(lambda at, x, value=_value: ir.constant(value, at.node(x).shape, at.node(x).kind))
