@@ -15,7 +15,8 @@ is built over the primitives in simd/, once for each instruction set and element
 to widen float32 as it loads. This module chooses the set, and loads each type on first use.
 
 The rest is scalar code. ``_spgemm`` (spgemm/) multiplies matrices. ``_sort`` converts and packs.
-``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges`` and ``_communities`` serve graphs.
+``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges``, ``_communities`` and
+``_neighbours`` serve graphs.
 """
 
 import functools

@@ -1,7 +1,7 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
-  '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_slices.pyi', '_sort.pyi',
-  '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi', subdir: package,
+  '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_neighbours.pyi', '_slices.pyi',
+  '_sort.pyi', '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi', subdir: package,
 )
 # Generated stages include these.
 py.install_sources(
@@ -49,7 +49,7 @@ py.extension_module(
   ],
   install: true, subdir: package,
 )
-foreach name : ['_communities', '_edges', '_slices', '_sort', '_spgemm', '_structure']
+foreach name : ['_communities', '_edges', '_neighbours', '_slices', '_sort', '_spgemm', '_structure']
   py.extension_module(
     name, name + '.pyx',
     cython_args: cython_args, c_args: name == '_spgemm' ? inlining_args : [],
