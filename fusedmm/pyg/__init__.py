@@ -1,8 +1,7 @@
-"""PyG's layers on fused kernels: import them from here instead of `torch_geometric.nn`.
+"""PyG on fused kernels: call `fuse` on a model, and use it as before.
 
-Each is a subclass of its namesake, with the same constructor, parameters and results. The graph may
-be an ``edge_index``, a sparse adjacency or a `fusedmm.Plan`. What cannot be fused runs on PyG's own
-code.
+Six layers can also be imported from here instead of `torch_geometric.nn`. Each is a subclass of its
+namesake, with the same constructor, parameters and results.
 """
 
 from fusedmm._core.extras import require
@@ -11,10 +10,24 @@ require("torch_geometric", "fusedmm.pyg", extra="pyg")
 
 from ._attention import GATConv, GATv2Conv, TransformerConv  # noqa: E402
 from ._convolution import GCNConv, GINConv, SAGEConv  # noqa: E402
+from ._fusing import _restored, fuse, unfuse  # noqa: E402
+from ._loader import NeighborLoader  # noqa: E402
+from ._outcome import report  # noqa: E402
 
-__all__ = ["GATConv", "GATv2Conv", "GCNConv", "GINConv", "SAGEConv", "TransformerConv"]
+__all__ = [
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
+    "GINConv",
+    "NeighborLoader",
+    "SAGEConv",
+    "TransformerConv",
+    "fuse",
+    "report",
+    "unfuse",
+]
 
-# Pickled models name these classes; the public path lets the private modules move.
-for _layer in (GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, TransformerConv):
-    _layer.__module__ = __name__
-del _layer
+# Pickled models name these; the public path lets the private modules move.
+for _named in (GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, TransformerConv, _restored):
+    _named.__module__ = __name__
+del _named

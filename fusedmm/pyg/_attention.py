@@ -7,7 +7,7 @@ import torch_geometric.nn
 from torch import Tensor
 
 from fusedmm.torch._functions import attend
-from fusedmm.torch._handles import derive
+from fusedmm.torch._handles import Handle, derived
 from fusedmm.torch._loops import loop_recipe
 
 from ._fusable import Features, Fusable, Size, as_pair, for_pyg, size_for_pyg
@@ -18,7 +18,7 @@ class _Attending(Fusable):
         return projected.view(projected.shape[0], self.heads, self.out_channels)
 
     def _attend(
-        self, handle: Tensor, keys: Tensor, queries: Tensor, values: Tensor,
+        self, handle: Handle, keys: Tensor, queries: Tensor, values: Tensor,
         att: Tensor | None = None, slope: float | None = None,
     ) -> Tensor:  # fmt: skip
         """Dot-product attention, unless there is a slope. The heads are joined or averaged."""
@@ -33,10 +33,10 @@ class _Attending(Fusable):
             result = result if term is None else result + term
         return out.clone() if result is out and self.concat and out.requires_grad else result
 
-    def _looped(self, x: Features, graph: Any, size: Size = None) -> tuple[Tensor, int]:
+    def _looped(self, x: Features, graph: Any, size: Size = None) -> tuple[Handle, int]:
         matrix, _ = self._plan(x, graph, size)
         if self.add_self_loops:
-            return derive(matrix.handle, loop_recipe(replaces=True)), matrix.rows
+            return derived(matrix.handle, loop_recipe(replaces=True)), matrix.rows
         return matrix.handle, matrix.rows
 
     def _residual(self, targets: Tensor | None) -> Tensor | None:
@@ -54,10 +54,13 @@ class GATConv(_Attending, torch_geometric.nn.GATConv):  # type: ignore[misc]
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        others = edge_attr, size, return_attention_weights
+        if (found := self._if_small(x, edge_index, *others)) is not None:
+            return found
         uses_edges = edge_attr is not None and self.lin_edge is not None
         if return_attention_weights or uses_edges or not self._can_fuse(x, edge_index):
             graph, size = for_pyg(edge_index, x), size_for_pyg(edge_index, size)
-            return super().forward(x, graph, edge_attr, size, return_attention_weights)
+            return self._traced(x, graph, edge_attr, size, return_attention_weights)
         handle, rows = self._looped(x, edge_index, size)
         given_sources, given_targets = as_pair(x)
         sources = (self.lin_src if self.lin is None else self.lin)(given_sources)
@@ -94,10 +97,13 @@ class GATv2Conv(_Attending, torch_geometric.nn.GATv2Conv):  # type: ignore[misc]
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        others = edge_attr, return_attention_weights
+        if (found := self._if_small(x, edge_index, *others)) is not None:
+            return found
         given_sources, given_targets = as_pair(x)
         needs_pyg = return_attention_weights or edge_attr is not None
         if needs_pyg or given_targets is None or not self._can_fuse(x, edge_index):
-            return super().forward(x, for_pyg(edge_index, x), edge_attr, return_attention_weights)
+            return self._traced(x, for_pyg(edge_index, x), *others)
         handle, _ = self._looped(x, edge_index)
         sources = targets = self._by_head(self.lin_l(given_sources))
         if not (self.share_weights and given_targets is given_sources):
@@ -116,10 +122,13 @@ class TransformerConv(_Attending, torch_geometric.nn.TransformerConv):  # type: 
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        others = edge_attr, return_attention_weights
+        if (found := self._if_small(x, edge_index, *others)) is not None:
+            return found
         sources, targets = as_pair(x)
         uses_edges = edge_attr is not None or self.lin_edge is not None
         if return_attention_weights is not None or uses_edges or not self._can_fuse(x, edge_index):
-            return super().forward(x, for_pyg(edge_index, x), edge_attr, return_attention_weights)
+            return self._traced(x, for_pyg(edge_index, x), *others)
         matrix, _ = self._plan(x, edge_index)
         keys, values = self._by_head(self.lin_key(sources)), self._by_head(self.lin_value(sources))
         out = self._attend(matrix.handle, keys, self._by_head(self.lin_query(targets)), values)

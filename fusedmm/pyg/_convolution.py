@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusedmm._ops.products import SpMM
 from fusedmm.torch._arrays import real_dtype
-from fusedmm.torch._handles import derive
+from fusedmm.torch._handles import Handle, derived
 from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
 from fusedmm.torch._operators import apply
 
@@ -81,11 +81,13 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         graph, weights = edge_index, edge_weight
         is_cached = self.cached and self.normalize
+        if not is_cached and (found := self._if_small(x, graph, weights)) is not None:
+            return found  # type: ignore[no-any-return]
         if is_cached and self._first_graph is not None:
             graph, weights = self._first_graph
         if not isinstance(x, Tensor) or not self._can_fuse(x, graph):
             weights = weights_for_pyg(graph, x) if weights is None else weights
-            result: Tensor = super().forward(x, for_pyg(graph, x), weights)
+            result: Tensor = self._traced(x, for_pyg(graph, x), weights)
             return result
         if is_cached and self._first_graph is None:
             graph = graph.clone() if isinstance(graph, Tensor) else graph
@@ -107,16 +109,16 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         return out if self.bias is None else _add_bias(out, self.bias)
 
     def _normalise(
-        self, handle: Tensor, values: Tensor | None, x: Tensor, replaces: bool
-    ) -> tuple[Tensor, Tensor | None]:
+        self, handle: Handle, values: Tensor | None, x: Tensor, replaces: bool
+    ) -> tuple[Handle, Tensor | None]:
         nodes, dtype = x.shape[0], real_dtype(x.dtype)
         values = None if values is None else values.to(dtype)
         if self.add_self_loops:
             if values is not None:
                 values = values_with_loops(handle, values, nodes, replaces, self.improved)
-            handle = derive(handle, loop_recipe(replaces, self.improved))
+            handle = derived(handle, loop_recipe(replaces, self.improved))
         if values is None:
-            return derive(handle, "normalised", dtype), None
+            return derived(handle, "normalised", dtype), None
         return handle, normalised(handle, values, nodes)
 
 
@@ -127,8 +129,15 @@ class _Aggregating(Fusable):
                 f"this call of {type(self).__name__} runs on PyG's code, which would ignore the "
                 "plan's values; expected a plan of ones"
             )
-        out: Tensor = super().forward(x, for_pyg(graph, x), size_for_pyg(graph, size))
+        given = x, for_pyg(graph, x), size_for_pyg(graph, size)
+        out: Tensor = self._traced(*given)
         return out
+
+    def _by_pyg(self, x: Features, graph: Any, size: Size) -> Tensor | None:
+        """The result, unless a prebuilt kernel is the way to it."""
+        if (found := self._if_small(x, graph, size)) is not None:
+            return found  # type: ignore[no-any-return]
+        return None if self._can_fuse(x, graph, _EVERY_REDUCTION) else self._on_pyg(x, graph, size)
 
     def _aggregate(self, x: Features, graph: Any, size: Size) -> Tensor:
         matrix, values = self._plan(x, graph, size, reads_values=True)
@@ -141,8 +150,8 @@ class SAGEConv(_Aggregating, torch_geometric.nn.SAGEConv):  # type: ignore[misc]
     """PyG's `SAGEConv`. The values of an adjacency or a plan multiply the messages."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        if not self._can_fuse(x, edge_index, _EVERY_REDUCTION):
-            return self._on_pyg(x, edge_index, size)
+        if (found := self._by_pyg(x, edge_index, size)) is not None:
+            return found
         sources, targets = as_pair(x)
         if self.project:
             sources = self.lin(sources).relu()
@@ -156,8 +165,8 @@ class GINConv(_Aggregating, torch_geometric.nn.GINConv):  # type: ignore[misc]
     """PyG's `GINConv`. The values of an adjacency or a plan multiply the messages."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        if not self._can_fuse(x, edge_index, _EVERY_REDUCTION):
-            return self._on_pyg(x, edge_index, size)
+        if (found := self._by_pyg(x, edge_index, size)) is not None:
+            return found
         gathered, targets = self._aggregate(x, edge_index, size), as_pair(x)[1]
         if targets is not None:
             gathered = torch.addcmul(gathered, targets, 1 + self.eps)

@@ -13,9 +13,14 @@ from torch_geometric.nn import MessagePassing, aggr
 
 from fusedmm._api.plan import Plan, state_of
 from fusedmm.torch import _plain
-from fusedmm.torch._arrays import FEATURE_DTYPES
-from fusedmm.torch._handles import Matrix, derive
-from fusedmm.torch._matrices import as_matrix, plan_edges
+from fusedmm.torch._arrays import FEATURE_DTYPES, on_gpu
+from fusedmm.torch._handles import Matrix, derived
+from fusedmm.torch._matrices import as_matrix, graph_of, plan_edges
+from fusedmm.torch._operators import is_eager
+
+from . import _costs
+from ._fusing import forward_fused, unfused_copy
+from ._outcome import NOT_CALLED, OUTCOME, PREBUILT, TOO_SMALL
 
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size: TypeAlias = tuple[int | None, int | None] | None
@@ -38,7 +43,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
 
     # Not those that PyG generates for the parent class: inherited, they would ignore `explain`.
     propagate, edge_updater = MessagePassing.propagate, MessagePassing.edge_updater
-    _keeps_steps = True
+    _keeps_steps, _fusedmm_outcome = True, NOT_CALLED
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -46,6 +51,8 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         mixins = [base for base in cls.__mro__ if not issubclass(base, MessagePassing)]
         if any(step in vars(base) for base in (cls, *mixins) for step in _STEPS):
             cls._keeps_steps = False
+        after = cls.__mro__[cls.__mro__.index(Fusable) :]
+        cls._pygs_forward = next(vars(base)["forward"] for base in after if "forward" in vars(base))
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         # PyG generates its steps from the source of `forward`, which it finds by the class's name.
@@ -60,11 +67,31 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         if type(self).__module__ != __package__:  # a user's subclass has code of its own
             return self
         original: Any = type(self).__bases__[-1]
-        state, twin = dict(vars(self)), original.__new__(original)
+        state, twin = dict(vars(unfused_copy(self))), original.__new__(original)
         state["inspector"] = copy.copy(self.inspector)
         state["inspector"]._cls = original
         twin.__setstate__(state)
         return twin
+
+    def _traced(self, *arguments: Any) -> Any:
+        """PyG's `forward`, fused as any other layer's is."""
+        return forward_fused(self, type(self)._pygs_forward, arguments, {})
+
+    def _if_small(self, x: Features, graph: Any, *others: Any) -> Any:
+        """The result of PyG's `forward`, if that is the faster. Otherwise None."""
+        if type(graph) is not Tensor or graph.layout != torch.strided or graph.ndim != 2:
+            return None
+        if torch.compiler.is_compiling() or self._reduction() in ("max", "min"):
+            return None
+        if not _costs.is_small(self, graph.shape[1], x, _costs.result_width(self), False):
+            return None
+        if on_gpu(as_pair(x)[0]):
+            return None
+        self.__dict__[OUTCOME] = TOO_SMALL
+        try:
+            return self._pygs_forward(x, graph, *others)
+        except (IndexError, RuntimeError):  # the fused path names the fault, or does without it
+            return None
 
     def _reduction(self) -> str | None:
         return _REDUCTIONS.get(type(self.aggr_module))
@@ -88,6 +115,8 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         self, x: Features, graph: Any, size: Size = None, reads_values: bool = False
     ) -> tuple[Matrix, Tensor | None]:
         """The matrix whose rows receive the messages, and its values if they are no constants."""
+        if not torch.compiler.is_compiling():
+            self.__dict__[OUTCOME] = PREBUILT
         counts = [None if side is None else side.shape[0] for side in as_pair(x)]
         if isinstance(graph, EdgeIndex):
             size, graph = graph.sparse_size(), graph.as_tensor()
@@ -96,7 +125,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
             sources: Any = counts[0] if stated[0] is None else stated[0]
             targets = counts[1] if stated[1] is None else stated[1]
             targets = sources if targets is None else targets
-            handle = plan_edges(graph, sources, targets)
+            handle = (graph_of if is_eager([graph]) else plan_edges)(graph, sources, targets)
             matrix, values = Matrix(handle, targets, sources, graph.shape[1]), None
         else:
             matrix, values = as_matrix(graph, reads_values)
@@ -105,7 +134,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
             if count is not None and count != expected:
                 raise ValueError(f"x has {count} {role} nodes; expected the graph's {expected}")
         if self.flow == "target_to_source":
-            matrix = matrix._replace(handle=derive(matrix.handle, "transposed"))
+            matrix = matrix._replace(handle=derived(matrix.handle, "transposed"))
         return matrix, values
 
 

@@ -86,7 +86,8 @@ def check(layers, x, graph, *arguments, is_fused=True, ours_takes=None, **option
 @pytest.mark.filterwarnings("ignore:Converting sparse tensor to CSR")
 @pytest.mark.parametrize("form", ["edge_index", "EdgeIndex", "plan", "csr", "coo", "no edges"])
 @pytest.mark.parametrize(("name", "options"), FUSED_OPTIONS, ids=str)
-def test_results_and_gradients(name, options, form):
+def test_results_and_gradients(name, options, form, monkeypatch):
+    monkeypatch.setattr("fusedmm.pyg._costs.LEAST_EDGES", 0)
     graph = edges(count=0 if form == "no edges" else 60)
     if options.get("aggr") in ("max", "min"):
         graph = graph.unique(dim=1)  # PyG shares the gradient among tied duplicates

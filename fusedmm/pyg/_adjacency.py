@@ -1,0 +1,88 @@
+"""Graphs in forms other than a plain ``edge_index``, as the steps of a fused layer take them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import to_edge_index
+
+from fusedmm._api.plan import Plan, state_of
+from fusedmm.torch._functions import spmm
+
+from ._frame import is_ordinary
+from ._memory import Memory
+from ._outcome import Tally
+
+_VALUE_NAMES = ("edge_weight", "edge_attr", "edge_type")  # PyG's, for an adjacency's values
+
+
+def objection(graph: Tensor) -> str:
+    if graph.layout == torch.strided:
+        return ""
+    if graph.layout not in (torch.sparse_csr, torch.sparse_coo) or graph.dense_dim():
+        return "the adjacency is no CSR or COO matrix of numbers"
+    if graph.ndim != 2 or graph._nnz() < 2 or (graph.is_sparse and not graph.is_coalesced()):
+        return "the adjacency is not coalesced, or has hardly an edge"
+    return ""
+
+
+def edges_of_plan(plan: Plan) -> Tensor:
+    def build() -> Tensor:
+        if not (plan.data == 1).all():
+            raise ValueError(
+                "PyG's code would ignore the plan's values; expected a plan of ones, and the "
+                "values as the layer's edge_weight"
+            )
+        with torch.inference_mode(False):
+            return torch.from_numpy(np.stack(state_of(plan).coordinates()[::-1], dtype=np.int64))
+
+    return state_of(plan).kept("edge_index", build)
+
+
+def _sources_and_targets(adjacency: Tensor) -> Tensor:
+    edge_index: Tensor = to_edge_index(adjacency.detach())[0].flip(0)
+    return edge_index
+
+
+def as_edge_list(
+    layer: MessagePassing, step: str, graph: Tensor, rest: Any, options: Any, memory: Memory
+) -> tuple[Tensor, dict[str, Any]] | None:
+    """The ``edge_index`` and the options with which the step does what it would on `graph`."""
+    if type(graph) is Tensor and graph.layout == torch.strided:
+        return graph, options
+    if rest:
+        return None
+    if isinstance(graph, EdgeIndex):
+        return graph.as_tensor(), options | {"size": graph.sparse_size()}
+    parts = ["message", "aggregate", "update"] if step == "propagate" else ["edge_update"]
+    names = layer.inspector.get_flat_param_names(parts)
+    if "adj_t" in names or "edge_index" in names or layer.flow != "source_to_target":
+        return None
+    options = options | {"size": (graph.shape[1], graph.shape[0])}
+    name = next((name for name in _VALUE_NAMES if name in names), "edge_attr")
+    if name != "edge_attr" and options.get(name) is None:
+        options[name] = graph.values()
+    return memory.call(_sources_and_targets, graph), options
+
+
+class FusedProducts(TorchFunctionMode):
+    """Within it, the product that ``message_and_aggregate`` asks PyTorch for is fusedmm's."""
+
+    def __init__(self, tally: Tally) -> None:
+        super().__init__()
+        self._tally = tally
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if function is torch.sparse.mm and not options:
+            A, X, *reduce = arguments
+            is_plain = is_ordinary(X) and X.ndim == 2 and X.is_floating_point()
+            if is_plain and A.dtype == X.dtype and A.layout != torch.strided and not objection(A):
+                self._tally.add_fused(X.shape[1], False)
+                return spmm(A, X, reduce=(*reduce, "sum")[0].removeprefix("a"))
+        return function(*arguments, **(options or {}))

@@ -1,0 +1,130 @@
+"""One call of a fused layer, which hands each step either deferred tensors or its own."""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
+
+from fusedmm._api.plan import Plan
+from fusedmm.torch._arrays import on_gpu
+
+from . import _adjacency, _costs
+from ._aggregator import Aggregator
+from ._deferred import Deferred, mapped
+from ._handlers import HANDLERS
+from ._memory import Memory
+from ._outcome import OUTCOME, TOO_SMALL, Tally
+from ._recording import Recording
+
+_INDEX_DTYPES = (torch.int64, torch.int32)
+
+
+class _Running(threading.local):
+    call: "Call | None" = None
+
+
+running = _Running()
+
+
+def current_memory() -> Memory | None:
+    return running.call.memory if running.call else None
+
+
+def graph_among(arguments: Any) -> Any:
+    """The first that is an ``edge_index``, an adjacency or a plan; of a dict, the largest."""
+    for each in arguments:
+        if isinstance(each, Tensor):
+            is_integer = each.dtype in _INDEX_DTYPES
+            if (is_integer and each.shape[:-1] == (2,)) or each.layout != torch.strided:
+                return each
+        elif isinstance(each, Plan):
+            return each
+        elif type(each) is dict and graph_among(each.values()) is not None:
+            return max(each.values(), key=edge_count)
+    return None
+
+
+def edge_count(graph: Any) -> Any:
+    if not isinstance(graph, Tensor) or graph.ndim != 2:
+        return graph.nnz if isinstance(graph, Plan) else sys.maxsize
+    return graph.shape[1] if graph.layout == torch.strided else graph._nnz()
+
+
+def _has_deferred(options: dict[str, Any]) -> bool:
+    return any(isinstance(each, Deferred) for each in options.values())
+
+
+class Call:
+    """One call of a layer, within which its steps are recorded."""
+
+    def __init__(self, layer: MessagePassing, graph: Tensor | None, skipped: str = "") -> None:
+        self.layer, self.tally, self.is_off = layer, Tally(skipped=skipped), bool(skipped)
+        self.memory = None if graph is None or skipped else Memory(graph)
+        self._recordings: list[Recording] = []
+
+    def run(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+        outer, running.call = running.call, self
+        try:
+            result = function(*arguments, **options)
+            for recording in self._recordings:
+                recording.finish()
+        finally:
+            running.call = outer
+            for recording in self._recordings:
+                recording.close()
+        vars(self.layer)[OUTCOME] = self.tally.outcome()
+        if isinstance(result, Tensor) or (memory := self.memory) is None:
+            return result
+        return mapped(lambda each: each.clone() if memory.is_kept(each) else each, Tensor, result)
+
+    def _objection(self, graph: Any, options: Any) -> str:
+        width = 0 if self.layer.fuse else _costs.result_width(self.layer)  # a sum shows its own
+        if _costs.is_small(self.layer, edge_count(graph), options, width) and not _has_deferred(
+            options
+        ):
+            return TOO_SMALL[1]
+        if type(graph) not in (Tensor, EdgeIndex):
+            return f"the graph is a {type(graph).__name__}"
+        if not graph.is_cpu or on_gpu(graph):
+            return "the graph is not on the CPU"
+        if graph.layout == torch.strided and graph_among([graph]) is None:
+            return "edge_index has a shape or a dtype that is not PyG's"
+        return _adjacency.objection(graph)
+
+    def step(self, name: str, step: Any, graph: Any, /, *rest: Any, **options: Any) -> Any:
+        if self.is_off or (reason := self._objection(graph, options)):
+            self.tally.skipped = self.tally.skipped if self.is_off else reason
+            return step(graph, *rest, **options)
+        layer, self.memory = self.layer, self.memory or Memory(graph)
+        if graph.layout != torch.strided and name == "propagate" and layer.fuse:
+            with _adjacency.FusedProducts(self.tally):
+                return step(graph, *rest, **options)
+        if (
+            listed := _adjacency.as_edge_list(layer, name, graph, rest, options, self.memory)
+        ) is None:
+            self.tally.skipped = "it reads the adjacency itself"
+            return step(graph, *rest, **options)
+        edge_index, options = listed
+        recording = self._recording(edge_index, options)
+        options = {key: recording.per_edge(each) for key, each in options.items()}
+        result = step(recording.graph(), *rest, **options)
+        if name == "propagate" and isinstance(result, Deferred):
+            return recording.stored(result.term, "the layer's result")
+        return result
+
+    def _recording(self, edge_index: Tensor, options: Any) -> Recording:
+        """A step goes on with the recording that its operands come from, as attention's does."""
+        for each in options.values():
+            earlier: Any = each.recorder if isinstance(each, Deferred) else None
+            if earlier in self._recordings and earlier.aggregator.edge_index.is_set_to(edge_index):
+                return earlier  # type: ignore[no-any-return]
+        assert self.memory is not None
+        target_row = int(self.layer.flow == "source_to_target")
+        aggregator = Aggregator(edge_index, target_row, self.memory, self.tally)
+        self._recordings.append(Recording(aggregator, self.tally, HANDLERS))
+        return self._recordings[-1]

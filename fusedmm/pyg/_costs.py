@@ -1,0 +1,64 @@
+"""Where PyG's own code is faster than a fused kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusedmm._ir import expression as ir
+from fusedmm._ir.expression import COLUMN, EDGE, ROW, Node
+
+from ._lowering import Lowered, multiplications_in
+
+# Planning a new graph and tracing cost about a millisecond. They pay from so many values over all
+# the edges, by whether the layer is traced and whether its messages are just its features.
+LEAST_VALUES = {
+    (True, True): 2_400_000,
+    (True, False): 1_200_000,
+    (False, True): 1_200_000,
+    (False, False): 200_000,
+}
+LEAST_EDGES = 1000  # at any width
+_VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
+# The backward pass computes the dense products again, twice, and BLAS is faster at wide ones.
+_DEARER_PRODUCTS = 2.5
+_MULTIPLICATIONS_FOR_A_STORED_VALUE = 40
+
+
+def _width(value: Any) -> int:
+    if isinstance(value, Tensor):
+        has_features = (
+            value.ndim > 1 and value.is_floating_point() and value.layout == torch.strided
+        )
+        return value.numel() // max(*value.shape[:-1], 1) if has_features else 0
+    if type(value) is dict:
+        value = tuple(value.values())
+    return max([0, *map(_width, value)]) if type(value) in (tuple, list) else 0
+
+
+def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool = True) -> bool:
+    """Is PyG's code faster on so few edges, for these arguments or messages of that width?
+
+    It follows from the call alone, since checkpointing needs a repeated call to run alike.
+    """
+    if edges < LEAST_EDGES:
+        return True
+    values = edges * (max(_width(given), width) + _VALUES_FOR_AN_EDGE)
+    return values < LEAST_VALUES[is_traced, bool(layer.fuse)]
+
+
+def result_width(layer: Any) -> int:
+    """As PyG's layers state it."""
+    channels, heads = (layer.__dict__.get(name, 1) for name in ("out_channels", "heads"))
+    return channels * heads if type(channels) is int and type(heads) is int else 0
+
+
+def objection(message: Node, work: Lowered) -> str:
+    """To a compiled kernel for this message."""
+    if work.multiplications:
+        steps = [n for n in ir.in_order([message]) if n.side and n.op != "view"]
+        unfused = multiplications_in([message], (ROW, COLUMN, EDGE))
+        unfused += _MULTIPLICATIONS_FOR_A_STORED_VALUE * sum(node.size for node in steps)
+        if _DEARER_PRODUCTS * work.multiplications > unfused:
+            return "BLAS is faster at such large products for each edge"
+    return ""

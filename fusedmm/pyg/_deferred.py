@@ -1,0 +1,140 @@
+"""Tensors whose values are not computed until something needs them."""
+
+import dataclasses
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from fusedmm._ir.expression import Node
+from fusedmm.torch._stand_ins import first_among
+
+_PROPERTIES = "shape ndim dtype device layout requires_grad is_cpu is_cuda is_sparse is_nested"
+_METHODS = "size dim ndimension numel nelement is_floating_point is_complex element_size __len__"
+_CPU = torch.device("cpu")
+_METADATA = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
+    *(getattr(Tensor, name) for name in _METHODS.split()),
+    torch.is_floating_point, torch.is_complex, torch.numel,
+}  # fmt: skip
+
+
+class Unfusable(Exception):
+    """The layer does something that deferring would get wrong, so its call starts again."""
+
+
+class Declined(TypeError):
+    """A call cannot stay deferred, so it gets real tensors."""
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Term:
+    """A value, with the call that PyG's code would have computed it by.
+
+    One that has a row for each edge has a node. Any other has a role: it is the "graph", or the
+    "zeros" that a scatter starts from, or the "top" or the "total" of the softmax of `subject`.
+    """
+
+    node: Node | None
+    dtype: torch.dtype
+    function: Any = None
+    arguments: Any = ()  # with terms in place of deferred tensors
+    options: Any = None
+    part: int | None = None  # of a function's several results
+    has_gradient: bool = True  # whether gradients were on at the call
+    value: Tensor | None = None
+    is_free: bool = False  # a given tensor, or a view of one
+    is_gathered: bool = False
+    axis: int = 0  # of the edges, which only element-wise steps allow to be other than the first
+    role: str = ""
+    subject: Node | None = None
+
+    @classmethod
+    def of(
+        cls, node: Node | None, dtype: torch.dtype, function: Any, arguments: Any = (),
+        options: Any = None,
+    ) -> "Term":  # fmt: skip
+        arguments, options = mapped(lambda each: each.term, Deferred, (arguments, options))
+        return cls(node, dtype, function, arguments, options, None, torch.is_grad_enabled())
+
+    @property
+    def is_stored(self) -> bool:
+        """Has its value been paid for, so that it is better read than computed again?"""
+        return self.value is not None and not (self.is_free or self.is_gathered)
+
+
+class Recorder(Protocol):
+    def call(self, function: Any, arguments: Any, options: Any) -> Any: ...
+    def stored(self, term: Term, user: str) -> Tensor: ...
+    def watch(self, tensor: Tensor) -> None: ...
+    def give_up(self, reason: str) -> Unfusable: ...
+
+
+class Deferred(Tensor):
+    """It has a shape and a dtype, but no memory. Whatever is done with it goes to its recorder."""
+
+    term: Term
+    recorder: Recorder
+    aliases: "list[weakref.ref[Deferred]]"  # would share its memory, if it had any
+
+    @staticmethod
+    def __new__(
+        cls: Any, recorder: Recorder, term: Term, shape: Any, requires_grad: bool
+    ) -> "Deferred":
+        self: Deferred = Tensor._make_wrapper_subclass(
+            cls, shape, dtype=term.dtype, device=_CPU, requires_grad=requires_grad
+        )
+        vars(self).update(
+            term=term, recorder=recorder, aliases=[weakref.ref(self)], _shape=torch.Size(shape),
+            _is_trained=requires_grad,
+        )  # fmt: skip
+        return self
+
+    def __init__(self, *given: Any) -> None:
+        pass
+
+    # These are asked for so often that PyTorch's dispatch would show.
+    shape = property(lambda self: self._shape)
+    ndim = property(lambda self: len(self._shape))
+    dtype = property(lambda self: self.term.dtype)
+    requires_grad = property(lambda self: self._is_trained)
+
+    def become(self, term: Term, requires_grad: bool) -> None:
+        self.term, self._is_trained = term, requires_grad
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def size(self, dim: Any = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        if function in _METADATA:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*arguments, **options)
+        known = first_among((*arguments, *options.values()), cls)
+        return known.recorder.call(function, arguments, options)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        known = first_among((*arguments, *(options or {}).values()), cls)
+        raise known.recorder.give_up("hands its edges' values to code that is not Python")
+
+
+def mapped(function: Callable[[Any], Any], kind: Any, given: Any) -> Any:
+    """With `function` applied to whatever is of that kind, in lists, tuples and dicts too."""
+    if isinstance(given, kind):
+        return function(given)
+    if type(given) in (list, tuple):
+        return type(given)([mapped(function, kind, each) for each in given])
+    if type(given) is dict:
+        return {key: mapped(function, kind, each) for key, each in given.items()}
+    return given

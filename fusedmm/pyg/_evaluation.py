@@ -1,0 +1,190 @@
+"""Runs a lowered expression: its kernels, and in PyTorch what belongs to one vertex."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusedmm._ir import expression as ir
+from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
+from fusedmm._ir.tracing import StandIn
+from fusedmm._ir.views import contiguous
+from fusedmm._ops.attention import Attention
+from fusedmm._ops.edge_function import EdgeFunction
+from fusedmm._ops.products import SpMM
+from fusedmm._ops.softmax import EdgeSoftmax
+from fusedmm._planning.state import PlanState
+from fusedmm.torch import _edge_functions, _interpreter
+from fusedmm.torch._arrays import real_dtype
+from fusedmm.torch._operators import apply
+
+from ._lowering import DEGREES, Detached, Kernel, leaves_of
+
+Weighted = Callable[[PlanState, Tensor], PlanState | None]
+
+_NOWHERE = torch.zeros(1, dtype=torch.int64, device="cpu")  # the interpreter reads only its length
+
+
+@functools.lru_cache(maxsize=512)
+def _renamed(kernel: Kernel, leaves: tuple[Node, ...]) -> tuple[Node, ...]:
+    ends: Any = dict(zip(kernel.operands, leaves, strict=True))
+    changed = ir.rebuild(kernel.roots, lambda node: node, ends)
+    return tuple(changed[root] for root in kernel.roots)
+
+
+def _as_function(kernel: Kernel, *stand_ins: StandIn) -> Any:
+    roots = _renamed(kernel, tuple(each._node for each in stand_ins))
+    found = tuple(map(stand_ins[0]._trace.wrap, roots))
+    return found if kernel.how == "softmax" else found[0]
+
+
+def _viewed(whole: Tensor, node: Node) -> Tensor:
+    (shape, strides, offset), size = node.detail, node.args[0].size
+    if node.size == size and node.detail == contiguous(shape):
+        return whole.reshape(whole.shape[0], *shape)
+    taken = [n if stride else 1 for n, stride in zip(shape, strides, strict=True)]
+    if not offset and contiguous(tuple(taken)).strides == strides and np.prod(taken) == size:
+        return whole.reshape(whole.shape[0], *taken).expand(-1, *shape)
+    flat = whole.contiguous()
+    own = flat.as_strided((len(flat), *taken), (size, *strides), flat.storage_offset() + offset)
+    return own.expand(-1, *shape)
+
+
+def _first_used(lengths: Any) -> Tensor | None:
+    """Each vertex's own number if it has edges, and otherwise that of one that has."""
+    if lengths.all():
+        return None
+    return torch.from_numpy(np.where(lengths, np.arange(len(lengths)), lengths.argmax()))
+
+
+class Evaluation:
+    """The values of nodes on one graph. Their first axis is the vertices, the edges, or 1."""
+
+    def __init__(
+        self, state: PlanState, dtype: torch.dtype, given: Callable[[Node], Any], weighted: Weighted
+    ) -> None:
+        """`given` has a leaf's tensor or number. `weighted` may have a plan that holds values."""
+        self._state, self._dtype, self._given, self._weighted = state, dtype, given, weighted
+        self._dtypes = {
+            Kind.BOOL: torch.bool,
+            Kind.INTEGER: torch.int64,
+            Kind.REAL: real_dtype(dtype),
+        }
+        self._known: dict[Node, Tensor] = {}
+        self._guarded: dict[Node, Tensor] = {}
+        self._stand_ins: dict[int, Tensor | None] = {}
+
+    def result(self, root: Node) -> Tensor:
+        """The caller may change it in place."""
+        found, inner = self._value(root), root.args[0] if root.op == "view" else root
+        self._known.pop(root, None)
+        self._known.pop(inner, None)
+        kernel = inner.detail.name if inner.op == "input" else None
+        is_saved = isinstance(kernel, Kernel) and (
+            kernel.how == "softmax" or kernel.kind == "edge_softmax"
+        )
+        return found.clone() if is_saved and found.requires_grad else found.contiguous()
+
+    def _value(self, node: Node) -> Tensor:
+        if node not in self._known:
+            self._known[node] = self._leaf(node) if node.op == "input" else self._computed(node)
+        return self._known[node]
+
+    def _computed(self, node: Node) -> Tensor:
+        if node.op == "view" and node.args[0].op == "input":
+            return _viewed(self._value(node.args[0]), node)
+        return self._term(node)
+
+    def _term(self, node: Node) -> Tensor:
+        """A vertex without edges takes no part, so its NaN must not reach a shared gradient."""
+        if node in self._guarded:
+            return self._guarded[node]
+        dtype = self._dtypes[node.kind]
+        if node.op == "input":
+            found = self._value(node).to(dtype)
+            if node is DEGREES or isinstance(node.detail.name, Kernel):
+                return found
+            if node.side in (ROW, COLUMN) and (places := self._used(node.side)) is not None:
+                found = found.index_select(0, places)
+        elif node.op == "view":
+            found = _viewed(self._term(node.args[0]), node)
+        else:
+            count = (1, *self._state.shape, self._state.nnz)[node.side]
+            edges = _interpreter.Edges(ends := _NOWHERE.expand(count), ends, count)
+            found = _interpreter.compute(node, list(map(self._term, node.args)), edges, dtype)
+        if node.side != ROW or not _reads_results(node):
+            self._guarded[node] = found
+        return found
+
+    def _used(self, side: int) -> Tensor | None:
+        if side not in self._stand_ins:
+            state = self._state
+            self._stand_ins[side] = _first_used(
+                np.diff(state.indptr) if side == ROW else state.kept("used", self._used_columns)
+            )
+        return self._stand_ins[side]
+
+    def _used_columns(self) -> Any:
+        used = np.zeros(self._state.shape[1], bool)
+        used[self._state.indices] = True
+        return used
+
+    def _leaf(self, node: Node) -> Tensor:
+        name = node.detail.name
+        if isinstance(name, Kernel):
+            return self._run(name)
+        if isinstance(name, Detached):
+            return self._value(name.leaf).detach()
+        if node is DEGREES:
+            indptr = self._state.indptr
+            return torch.from_numpy(indptr[1:] - indptr[:-1]).to(self._dtypes[Kind.REAL])
+        given = self._given(node)
+        if not isinstance(given, Tensor):
+            return torch.full((1,), given, dtype=self._dtypes[node.kind])
+        return given[None] if node.side == SHARED else given
+
+    def _operand(self, node: Node | None) -> Any:
+        """As a kernel takes it."""
+        if node is None:
+            return None
+        if node.op == "constant" and not node.shape:
+            return node.detail
+        if (
+            node.op == "input"
+            and node.side == SHARED
+            and not isinstance(node.detail.name, Detached)
+        ):
+            found = self._given(node)
+            if not isinstance(found, Tensor):
+                return found
+        else:
+            found = self._value(node)[0] if node.side == SHARED else self._value(node)
+        if node.kind is Kind.REAL:
+            return found if found.dtype == self._dtype else found.to(self._dtype)
+        return found.view(torch.uint8) if found.dtype == torch.bool else found
+
+    def _run(self, kernel: Kernel) -> Tensor:
+        state, operands = self._state, list(map(self._operand, kernel.operands))
+        if kernel.kind == "spmm":
+            features, values = operands
+            if values is not None and (weighted := self._weighted(state, values)):
+                return apply(SpMM(True, kernel.how), weighted, state.shape[0], features, None)
+            return apply(SpMM(values is not None, kernel.how), state, state.shape[0], *operands)
+        if kernel.kind == "edge_softmax":
+            return apply(EdgeSoftmax(), state, state.nnz, *operands)
+        if kernel.kind == "attention":
+            Q, K, att, slope, V, seed, dropout = operands
+            op = Attention(slope is not None, 1.0 if slope is None else slope, float(dropout or 0))
+            seed = None if seed is None else torch.tensor(int(seed))
+            return apply(op, state, state.shape[0], Q, K, V, att, None, seed, None)
+        sides = [node.side if node else EDGE for node in kernel.operands]
+        function = EdgeFunction(functools.partial(_as_function, kernel), sides, kernel.how, None)
+        return _edge_functions.run(function, state, operands)
+
+
+@functools.lru_cache(maxsize=2048)
+def _reads_results(node: Node) -> bool:
+    return any(leaf is DEGREES or isinstance(leaf.detail.name, Kernel) for leaf in leaves_of(node))

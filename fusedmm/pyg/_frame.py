@@ -1,0 +1,187 @@
+"""How a rule reads tensors whose first axis is the edges."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusedmm._core.dtypes import FLOAT32, INT64
+from fusedmm._ir import arithmetic
+from fusedmm._ir import expression as ir
+from fusedmm._ir.expression import EDGE, SHARED, Kind, Node
+from fusedmm._ir.indexing import Key
+from fusedmm._ir.views import Shape
+from fusedmm.torch._arrays import FEATURE_DTYPES
+from fusedmm.torch._frames import Frame
+
+from ._deferred import Deferred
+from ._lowering import Number
+
+KINDS = {
+    **dict.fromkeys(FEATURE_DTYPES, Kind.REAL),
+    **dict.fromkeys([torch.int64, torch.int32], Kind.INTEGER),
+    torch.bool: Kind.BOOL,
+}
+_MOVES_EDGES = "it works across the edges"
+
+
+def is_ordinary(value: Any) -> bool:
+    return (
+        type(value) in (Tensor, torch.nn.Parameter)
+        and value.is_cpu
+        and value.layout == torch.strided
+        and value.dtype in KINDS
+    )
+
+
+class Leaves:
+    """The tensors and numbers that a recording reads. Leaves are numbered as they come."""
+
+    def __init__(self) -> None:
+        self.given: dict[Node, Any] = {}  # a tensor, a number, or a term that has yet to be run
+        self._nodes: dict[Any, Node] = {}
+
+    def add(self, given: Any, shape: Shape, dtype: torch.dtype, side: int) -> Node:
+        key = id(given), side
+        if key not in self._nodes:
+            kind = max(KINDS[dtype], Kind.INTEGER)
+            leaf = ir.leaf(
+                len(self.given), FLOAT32 if kind is Kind.REAL else INT64, shape, kind, side
+            )
+            self.given[leaf], self._nodes[key] = given, ir.cast(leaf, KINDS[dtype])
+        return self._nodes[key]
+
+    def number(self, number: float) -> Node:
+        kind = {bool: Kind.BOOL, int: Kind.INTEGER}.get(type(number), Kind.REAL)
+        if number == 1 or (number == 0 and math.copysign(1, number) > 0):
+            return ir.constant(int(number), (), kind)
+        dtype = FLOAT32 if kind is Kind.REAL else INT64
+        leaf = ir.leaf(Number(len(self.given)), dtype, (), kind, SHARED)
+        self.given[leaf] = number
+        return leaf
+
+
+class AllEdges(Frame):
+    """It notes the tensors that the rule reads, from which the result's dtype follows."""
+
+    def __init__(self, recording: Any) -> None:
+        self._recording, self._edges = recording, recording.edges
+        self._leaves: Leaves = recording.leaves
+        self._has_gradient = torch.is_grad_enabled()
+        self.tensors: list[Tensor] = []
+        self.edge_axis = 0  # of the result
+
+    def _read(self, value: Any) -> Any:
+        """A deferred tensor only if it has a node of this recording."""
+        if isinstance(value, Deferred):
+            if value.recorder is self._recording and value.term.node is not None:
+                self.tensors.append(value)
+                return value
+            value = value.recorder.stored(value.term, "another step")
+        if not is_ordinary(value):
+            raise TypeError(f"it reads a {type(value).__name__} that is no ordinary CPU tensor")
+        self.tensors.append(value)
+        self._recording.watch(value)
+        return value if self._has_gradient or not value.requires_grad else value.detach()
+
+    def _stored(self, value: Tensor, axis: int) -> Node:
+        if value.shape[axis : axis + 1] != (self._edges,):
+            raise TypeError(_MOVES_EDGES)
+        value = value.movedim(axis, 0) if axis else value
+        return self._leaves.add(value, tuple(value.shape[1:]), value.dtype, EDGE)
+
+    def node(self, value: Any, axis: int = 0) -> Node:
+        value = self._read(value)
+        if not isinstance(value, Deferred):
+            return self._stored(value, axis)
+        term: Any = value.term
+        if term.axis != axis:
+            raise TypeError("the edges are not its first axis")
+        node: Node = self._stored(term.value, axis) if term.is_stored else term.node
+        return self.detached(node) if value.requires_grad and not self._has_gradient else node
+
+    def whole(self, value: Any) -> Node:
+        if type(value) in (bool, int, float) or isinstance(value, float):
+            return self._leaves.number(value)
+        if isinstance(value := self._read(value), Deferred):
+            raise TypeError(_MOVES_EDGES)
+        return self._leaves.add(value, tuple(value.shape), value.dtype, SHARED)
+
+    def aligned(self, *values: Any) -> list[Node]:
+        tensors = [value for value in values if isinstance(value, Tensor)]
+        rank = max(each.ndim for each in tensors)
+        own = (t for t in tensors if isinstance(t, Deferred) and t.term.node is not None)
+        from_end = next((each.ndim - each.term.axis for each in own), rank)
+        self.edge_axis = rank - from_end
+
+        def read(value: Any) -> Node:
+            if not isinstance(value, Tensor) or (axis := value.ndim - from_end) < 0:
+                return self.whole(value)
+            if value.shape[axis] != 1:
+                return self.node(value, axis)
+            return ir.reshape(self.whole(value), (*value.shape[:axis], *value.shape[axis + 1 :]))
+
+        return list(map(read, values))
+
+    def multiplied(self, left: Any, right: Any) -> Node:
+        if isinstance(left, Deferred) and not isinstance(right, Deferred) and right.ndim <= 2:
+            return arithmetic.ufunc("matmul", self.node(left), self.whole(right))
+        if max(left.ndim, right.ndim) < 3:
+            raise TypeError(_MOVES_EDGES)
+        x, y = self.aligned(left, right)
+        if self.edge_axis or min(len(x.shape), len(y.shape)) < 2:
+            raise TypeError(_MOVES_EDGES)
+        if len(x.shape) == len(y.shape) == 2 and x.shape[0] == 1:  # how bmm takes a vector
+            return ir.reshape(
+                arithmetic.ufunc("matmul", ir.reshape(x, x.shape[1:]), y), (1, y.shape[1])
+            )
+        return arithmetic.ufunc("matmul", x, y)
+
+    def axis(self, dim: Any, rank: int) -> int:
+        if not (axis := range(rank + 1)[dim]):
+            raise TypeError(_MOVES_EDGES)
+        return int(axis) - 1
+
+    def axes(self, dims: Any, rank: int) -> Shape:
+        if dims is None or dims in ((), []):
+            raise TypeError(_MOVES_EDGES)
+        return tuple(
+            self.axis(dim, rank) for dim in (dims if isinstance(dims, Sequence) else [dims])
+        )
+
+    def shape(self, sizes: Sequence[Any]) -> Shape:
+        if operator.index(sizes[0]) not in (-1, self._edges):
+            raise TypeError(_MOVES_EDGES)
+        return super().shape(sizes[1:])
+
+    def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
+        if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
+            raise TypeError("it indexes by a tensor or a list")
+        if parts[0] is ... and sum(part is not None for part in parts[1:]) <= rank:
+            return list(parts)
+        if parts[0] != slice(None):
+            raise TypeError(_MOVES_EDGES)
+        return list(parts[1:])
+
+    def dtype_of(self, node: Node, is_product: bool) -> torch.dtype:
+        """As PyTorch promotes: a tensor without axes counts only if no other is of its kind."""
+        if node.kind is Kind.BOOL:
+            return torch.bool
+        alike = [each for each in self.tensors if KINDS[each.dtype] is node.kind]
+        dtypes = {each.dtype for each in alike if each.ndim} or {each.dtype for each in alike}
+        if is_product and node.kind is Kind.REAL:
+            if torch.is_autocast_enabled("cpu") and torch.float64 not in dtypes:
+                return torch.get_autocast_dtype("cpu")
+            if len({each.dtype for each in self.tensors}) > 1:
+                raise TypeError("it multiplies different dtypes")
+        if self.dtype is not None:
+            if self.dtype is torch.float64 and dtypes != {torch.float64}:
+                raise TypeError("it computes in two precisions")
+            return self.dtype
+        found = dtypes.pop() if dtypes else None
+        for dtype in dtypes:
+            found = torch.promote_types(found, dtype)  # type: ignore[arg-type]
+        return found or (torch.get_default_dtype() if node.kind is Kind.REAL else torch.int64)

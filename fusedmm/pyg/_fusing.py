@@ -1,0 +1,226 @@
+"""Takes over a layer's steps on the instance, and decides for each call who runs it."""
+
+import copy
+import inspect
+import types
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from fusedmm._api.plan import Plan
+from fusedmm.torch import _plain
+
+from . import _adjacency, _costs
+from ._call import Call, current_memory, edge_count, graph_among, running
+from ._deferred import mapped
+from ._memory import remembering
+from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, Outcome, layers_of
+
+_Model = TypeVar("_Model", bound=torch.nn.Module)
+
+STEPS = ("propagate", "edge_updater")
+_COPIERS = ("__prepare_scriptable__", "_replicate_for_data_parallel")
+_REFUSAL = "_fusedmm_refusal"  # the layer's attribute
+_PICKLE_VERSION = 1
+
+_IN_ONE_GRAPH: Outcome = False, "PyTorch is compiling or exporting it as one graph"
+
+
+def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Call `function` as a method, with the layer's steps fused as far as they can be."""
+    _put_on(layer, *STEPS)  # PyG replaces them whenever it starts or stops explaining
+    function = types.MethodType(remembering(function, current_memory), layer)
+    given = *arguments, *options.values()
+    if isinstance(graph := graph_among(given), Plan):
+        edge_index = _adjacency.edges_of_plan(graph)
+        arguments, options = mapped(lambda _: edge_index, Plan, (arguments, options))
+        graph = edge_index
+    refusal = vars(layer).get(_REFUSAL, "")
+    if _plain.is_needed() or torch._C._len_torch_dispatch_stack():
+        refusal = "a transform of PyTorch's is running, such as vmap, jvp or tracing"
+    elif layer.explain:
+        refusal = "PyG is explaining it"
+    call = Call(layer, graph, refusal)
+    tensors = [each for each in given if isinstance(each, Tensor) and not each.is_inference()]
+    versions = [each._version for each in tensors]
+    try:
+        return call.run(function, arguments, options)
+    except Exception as error:
+        if not call.tally.refusal:
+            raise
+        vars(layer)[_REFUSAL] = call.tally.refusal
+        if versions != [each._version for each in tensors]:
+            raise RuntimeError(
+                f"{type(layer).__name__} cannot be fused, as it {call.tally.refusal}; and it has "
+                "changed its input, so the call cannot start again. Call unfuse on this layer"
+            ) from error
+    return Call(layer, graph, call.tally.refusal).run(function, arguments, options)
+
+
+_run_outside_the_graph = torch.compiler.disable(run_fused)  # type: ignore[no-untyped-call]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _may_break_the_graph() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    tracer = InstructionTranslator.current_tx()
+    return not (tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False))
+
+
+def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: Any) -> Any:
+    """`forward` is unbound: after a break in its graph, PyTorch looks a bound one up again."""
+    given = (*arguments, *options.values()) if options else arguments
+    graph = graph_among(given)
+    is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
+    if is_list and _costs.is_small(layer, graph.shape[1], given, _costs.result_width(layer)):
+        if layer.__dict__.get(OUTCOME) is not TOO_SMALL and not torch.compiler.is_compiling():
+            _take_off(layer, *STEPS)  # they would cost some microseconds at each call
+        layer.__dict__[OUTCOME] = TOO_SMALL
+        return forward(layer, *arguments, **options)
+    if not torch.compiler.is_compiling():
+        return run_fused(layer, forward, *arguments, **options)
+    if torch.compiler.is_dynamo_compiling() and _may_break_the_graph():
+        return _run_outside_the_graph(layer, forward, *arguments, **options)
+    layer.__dict__[OUTCOME] = _IN_ONE_GRAPH
+    return forward(layer, *arguments, **options)
+
+
+class FusedMethod:
+    """Stands on a layer in place of a method. `earlier` stood there before, if anything did."""
+
+    def __init__(self, layer: MessagePassing, name: str, earlier: Any = None) -> None:
+        self.__self__, self.__name__, self.earlier = layer, name, earlier
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (_PICKLE_VERSION, self.__self__, self.__name__, self.earlier)
+
+    @property
+    def __wrapped__(self) -> Any:
+        layer = self.__self__
+        return self.earlier or getattr(type(layer), self.__name__).__get__(layer)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
+
+
+class _Forward(FusedMethod):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        layer = self.__self__
+        # On a tiny graph each microsecond shows, so the usual call is settled here.
+        was_small = layer.__dict__.get(OUTCOME) is TOO_SMALL and self.earlier is None
+        if was_small and len(arguments) > 1 and _is_tiny(arguments[1]):
+            return type(layer).forward(layer, *arguments, **options)
+        forward = type(layer).forward if self.earlier is None else _earlier_forward
+        return forward_fused(layer, forward, arguments, options)
+
+
+def _earlier_forward(layer: MessagePassing, /, *arguments: Any, **options: Any) -> Any:
+    return vars(layer)["forward"].earlier(*arguments, **options)
+
+
+def _named_step(layer: MessagePassing, name: str, /, *arguments: Any, **options: Any) -> Any:
+    return getattr(layer, name)(*arguments, **options)
+
+
+class _Step(FusedMethod):
+    def __call__(self, edge_index: Any, *rest: Any, **options: Any) -> Any:
+        layer, call = self.__self__, None if torch.compiler.is_compiling() else running.call
+        if call is not None and call.layer is layer:
+            return call.step(self.__name__, self.__wrapped__, edge_index, *rest, **options)
+        if torch.compiler.is_compiling():
+            return self.__wrapped__(edge_index, *rest, **options)
+        if _is_tiny(edge_index) or _costs.is_small(
+            layer, edge_count(edge_index), options, _costs.result_width(layer)
+        ):
+            layer.__dict__[OUTCOME] = TOO_SMALL
+            return self.__wrapped__(edge_index, *rest, **options)
+        return run_fused(layer, _named_step, self.__name__, edge_index, *rest, **options)
+
+
+class _Copier(FusedMethod):
+    """TorchScript and DataParallel copy the attributes, which would still name this layer."""
+
+    def __call__(self) -> Any:
+        twin = unfused_copy(self.__self__)
+        return getattr(twin, self.__name__)() if hasattr(twin, self.__name__) else twin
+
+
+_METHODS = {"forward": _Forward, **dict.fromkeys(_COPIERS, _Copier)}
+
+
+def _is_tiny(graph: Any) -> bool:
+    if type(graph) is not Tensor or graph.dtype is not torch.int64:
+        return False
+    shape = graph.shape
+    return len(shape) == 2 and shape[0] == 2 and shape[1] < _costs.LEAST_EDGES
+
+
+def _put_on(layer: MessagePassing, *names: str) -> None:
+    own = vars(layer)
+    for name in names:
+        if not isinstance(own.get(name), FusedMethod):
+            own[name] = _METHODS.get(name, _Step)(layer, name, own.get(name))
+
+
+def _restored(version: int, layer: MessagePassing, name: str, earlier: Any) -> FusedMethod:
+    if version > _PICKLE_VERSION:
+        raise ValueError(f"the model was fused by a later fusedmm, in format {version}; upgrade it")
+    return _METHODS.get(name, _Step)(layer, name, earlier)
+
+
+def _take_off(layer: MessagePassing, *names: str) -> None:
+    own = vars(layer)
+    for name in names:
+        if isinstance(method := own.get(name), FusedMethod):
+            own.pop(name, None)
+            own.update({name: method.earlier} if method.earlier else {})
+
+
+def _restore(layer: MessagePassing) -> None:
+    _take_off(layer, "forward", *STEPS, *_COPIERS)
+    vars(layer).pop(OUTCOME, None)
+    vars(layer).pop(_REFUSAL, None)
+
+
+def unfused_copy(layer: MessagePassing) -> MessagePassing:
+    """It shares the parameters."""
+    twin = copy.copy(layer)
+    _restore(twin)
+    return twin
+
+
+def fuse(model: _Model) -> _Model:
+    """Fuse every message-passing layer of a model, PyG's or your own, in place.
+
+    The parameters, ``state_dict``, results and gradients stay as they were, apart from rounding,
+    dropout's draws and the gradient of tied maxima. A call that cannot be fused, or that would not
+    gain by it, runs PyG's code, and `report` says why. No class and no other instance is changed.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        A whole model, or one layer.
+
+    Returns
+    -------
+    torch.nn.Module
+        The same model.
+    """
+    for _, layer in layers_of(model):
+        own = vars(layer)
+        is_ours = getattr(type(layer).forward, "__module__", "").startswith(f"{__package__}.")
+        if not is_ours and not isinstance(own.get("forward"), FusedMethod):
+            _put_on(layer, "forward", *STEPS, *_COPIERS)
+            own[OUTCOME] = NOT_CALLED
+    return model
+
+
+def unfuse(model: _Model) -> _Model:
+    """Undo `fuse` in place, and return the model."""
+    for _, layer in layers_of(model):
+        _restore(layer)
+    return model

@@ -1,0 +1,306 @@
+"""Rewrites the aggregation of a message as work on vertices around as few kernels as will do.
+
+The result is an expression for one row. A leaf whose name is a `Kernel` stands for its result.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusedmm._core.dtypes import FLOAT32
+from fusedmm._ir import expression as ir
+from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
+from fusedmm._ir.products import Reuse, save_multiplications
+from fusedmm._ir.program import highest
+from fusedmm._ir.views import Shape, contiguous
+from fusedmm.torch._interpreter import places_of
+
+DEGREES = ir.leaf("degrees", FLOAT32, (), Kind.REAL, ROW)
+_ONE, _ZERO = ir.constant(1), ir.constant(0)
+_add, _multiply = (functools.partial(ir.apply, op) for op in ("add", "multiply"))
+
+
+class Kernel(NamedTuple):
+    """`kind` is "spmm", "attention", "edge_softmax" or, for one that is compiled, "function"."""
+
+    kind: str
+    how: str
+    operands: tuple[Node | None, ...]
+    roots: tuple[Node, ...] = ()  # of a function, in terms of its operands
+
+
+class Number(NamedTuple):
+    """The name of a leaf that is a Python number."""
+
+    place: int
+
+
+class Detached(NamedTuple):
+    """The name of a leaf that has another's values, but no gradient."""
+
+    leaf: Node
+
+
+def _result(kernel: Kernel, shape: Shape) -> Node:
+    return ir.leaf(kernel, FLOAT32, shape, Kind.REAL, EDGE if kernel.how == "edges" else ROW)
+
+
+def _has(node: Node, *ops: str) -> bool:
+    return any(each.op in ops for each in ir.in_order([node]))
+
+
+def _bare(node: Node) -> Node:
+    """Without a reshape."""
+    is_reshape = node.op == "view" and node.detail == contiguous(node.shape)
+    return node.args[0] if is_reshape and node.size == node.args[0].size else node
+
+
+def _flat(node: Node) -> Node:
+    return ir.reshape(node, (node.size,))
+
+
+def _product_of(factors: Sequence[Node], shape: Shape) -> Node:
+    return functools.reduce(_multiply, factors, ir.constant(1, shape))
+
+
+def _factors(node: Node) -> list[Node]:
+    """Nodes of its shape whose product it is."""
+    if node.side != EDGE:
+        return [node]
+    if node.op == "multiply":
+        return [*_factors(node.args[0]), *_factors(node.args[1])]
+    if node.op == "divide" and node.args[1].side != EDGE:
+        return [*_factors(node.args[0]), ir.apply("divide", _ONE, node.args[1])]
+    if node.op == "view":
+        return [ir.view(factor, node.detail) for factor in _factors(node.args[0])]
+    return [node]
+
+
+def _by_head(factor: Node) -> Node | None:
+    """The node whose elements each cover one of the equal parts of the factor, in order."""
+    if factor.op != "view":
+        return factor
+    (base,) = factor.args
+    run, rest = divmod(factor.size, base.size)
+    is_spread = not rest and np.array_equal(places_of(factor.detail), np.arange(factor.size) // run)
+    return base if is_spread else None
+
+
+def _dropout_of(node: Node) -> tuple[Node, Node] | None:
+    """The seed and the probability, if the node is the factor that dropout multiplies by."""
+    if node.op != "where" or node.args[0].op != "less":
+        return None
+    draw, probability = node.args[0].args
+    return (_number(draw.args[1]), _number(probability)) if draw.op == "draw" else None
+
+
+def _number(node: Node) -> Node:
+    """That which a node repeats."""
+    return node.args[0] if node.op == "view" else ir.constant(node.detail) if node.shape else node
+
+
+def _leaky_terms(node: Node) -> tuple[Node, Node, Node] | None:
+    """The row's term, the column's and the slope of ``leaky_relu(row + column)``."""
+    if node.op != "where" or node.args[2].op != "multiply":
+        return None
+    test, inner, scaled = node.args
+    slope = _number(scaled.args[1]) if scaled.args[1].op in ("view", "input") else node
+    if test is not ir.apply("less", _ZERO, inner) or scaled.args[0] is not inner:
+        return None
+    if slope.op != "input" or not isinstance(slope.detail.name, Number):
+        return None
+    terms = sorted(_bare(inner).args, key=lambda term: term.side)
+    if _bare(inner).op != "add" or [term.side for term in terms] != [ROW, COLUMN]:
+        return None
+    return terms[0], terms[1], slope
+
+
+def _attention_operands(score: Node) -> tuple[Node | None, ...] | None:
+    """Q, K, att and the slope, if a prebuilt kernel computes the score."""
+    heads = score.size
+    if terms := _leaky_terms(_bare(score)):
+        return _flat(terms[0]), _flat(terms[1]), None, terms[2]
+    factors = _factors(_flat(score))
+    scales = [ir.reshape(f, (heads, 1)) for f in factors if f.side in (SHARED, ROW)]
+    total, *others = [_bare(f) for f in factors if f.side not in (SHARED, ROW)] or [_ONE]
+    if others or total.op != "sum" or total.size != heads:
+        return None
+    (summed,) = total.args
+    if total.detail != tuple(range(len(total.shape), len(summed.shape))):
+        return None
+    shape = heads, summed.size // heads
+    parts = _factors(ir.reshape(summed, shape))
+    sides = [[part for part in parts if part.side == side] for side in range(4)]
+    if sides[ROW] and sides[COLUMN] and not sides[EDGE]:
+        queries = _product_of([*sides[ROW], *sides[SHARED], *scales], shape)
+        return queries, _product_of(sides[COLUMN], shape), None, None
+    is_weighed = len(parts) == 2 and sides[SHARED] and sides[EDGE] and not scales
+    if is_weighed and (terms := _leaky_terms(_bare(sides[EDGE][0]))):
+        queries, keys = (ir.reshape(term, shape) for term in terms[:2])
+        return queries, keys, sides[SHARED][0], terms[2]
+    return None
+
+
+class _Lowering(NamedTuple):
+    reuse: Reuse
+
+    def function(self, how: str, *roots: Node) -> Node:
+        """A compiled kernel. Dense products on vertices are left to PyTorch, which has BLAS."""
+
+        def weighed(node: Node) -> Node:
+            return self.weights(node.args[0]) if node.op == "softmax" else node
+
+        changed = ir.rebuild(roots, weighed)
+        roots = tuple(changed[root] for root in roots)
+
+        def is_hoisted(node: Node) -> bool:
+            is_spread = node.op == "view" and node.detail.repeats
+            return bool(self.reuse.on(node.side)) and not is_spread and _has(node, "product")
+
+        hoisted = highest(roots, (), lambda node: node.kind is Kind.REAL and is_hoisted(node))
+        operands = [n for n in ir.in_order(roots, hoisted) if n.op == "input" or n in hoisted]
+        return _result(Kernel("function", how, tuple(operands), roots), roots[-1].shape)
+
+    def weights(self, score: Node) -> Node:
+        """The softmax for each edge, which is stored."""
+        scores = _flat(score) if _is_stored(score) else self.function("edges", _flat(score))
+        return ir.reshape(
+            _result(Kernel("edge_softmax", "edges", (scores,)), (score.size,)), score.shape
+        )
+
+    def total(self, node: Node) -> Node:
+        """Whatever is linear moves out of the sum."""
+        if node.side in (SHARED, ROW):
+            return _multiply(ir.spread(DEGREES, node.shape), node)
+        if _bare(node) is not node:
+            return ir.reshape(self.total(_bare(node)), node.shape)
+        if node.op == "product" and (self.reuse.rows or node.side == COLUMN):
+            return ir.product(self.total(node.args[0]), node.args[1])
+        if node.op == "add" and any(arg.side in (SHARED, ROW) for arg in node.args):
+            return _add(*map(self.total, node.args))
+        factors = _factors(node)
+        outer = [factor for factor in factors if factor.side in (SHARED, ROW)]
+        inner = [factor for factor in factors if factor.side not in (SHARED, ROW)]
+        found = self._attended(inner) or _weighted_sum(inner)
+        if found is None:
+            return self.function("sum", node)
+        return _product_of([ir.reshape(found, node.shape), *outer], node.shape)
+
+    def _attended(self, factors: list[Node]) -> Node | None:
+        bases = list(map(_by_head, factors))
+        softmaxes = [k for k, base in enumerate(bases) if base and base.op == "softmax"]
+        if len(softmaxes) != 1:
+            return None
+        score = bases.pop(softmaxes[0]).args[0]  # type: ignore[union-attr]
+        shape = score.size, factors[0].size // score.size
+        values = [ir.reshape(f, shape) for k, f in enumerate(factors) if k != softmaxes[0]]
+        drops = [_dropout_of(base) if base and base.size == score.size else None for base in bases]
+        kept = [value for value, drop in zip(values, drops, strict=True) if not drop]
+        is_plain = kept and len(values) - len(kept) <= 1 and all(v.side == COLUMN for v in kept)
+        if is_plain and (scoring := _attention_operands(score)):
+            operands = *scoring, _product_of(kept, shape), *next(filter(None, drops), (None, None))
+            return _result(Kernel("attention", "softmax", operands), shape)
+        return self.function("softmax", _flat(score), _product_of(values, shape))
+
+    def extreme(self, node: Node, how: str) -> Node:
+        if _bare(node) is not node:
+            return ir.reshape(self.extreme(_bare(node), how), node.shape)
+        if node.side == COLUMN:
+            kernel = Kernel("spmm", how, (_flat(node), None))
+            return ir.reshape(_result(kernel, (node.size,)), node.shape)
+        terms = _addends(node)
+        if all(term.side != EDGE for term in terms) and node.side == EDGE:
+            own = functools.reduce(_add, [term for term in terms if term.side != COLUMN])
+            other = functools.reduce(_add, [term for term in terms if term.side == COLUMN])
+            has_edges = ir.spread(ir.apply("minimum", DEGREES, _ONE), node.shape)
+            return _add(self.extreme(other, how), _multiply(has_edges, own))
+        return self.function(how, node)
+
+
+def _addends(node: Node) -> list[Node]:
+    is_sum = node.op == "add" and node.side == EDGE
+    return [term for arg in node.args for term in _addends(arg)] if is_sum else [node]
+
+
+def _is_stored(node: Node) -> bool:
+    """Does it follow from stored edge values, by steps that are no wider than it is?"""
+    return all(
+        each.side == SHARED or (each.side == EDGE and each.size <= node.size)
+        for each in ir.in_order([node])
+    ) and not _has(node, "edge_id")
+
+
+def _weighted_sum(factors: list[Node]) -> Node | None:
+    """By spmm, if all but the column's factors are a stored number for each edge and head."""
+    size = factors[0].size
+    columns = [factor for factor in factors if factor.side == COLUMN]
+    bases = [_by_head(factor) for factor in factors if factor.side != COLUMN]
+    weights = [_flat(base) for base in bases if base and _is_stored(base)]
+    heads = max((weight.size for weight in weights), default=1)
+    if not columns or len(weights) < len(bases) or heads == size > 1:
+        return None
+    if any(weight.size not in (1, heads) for weight in weights):
+        return None
+    shape = (size,) if heads == 1 else (heads, size // heads)
+    features = _product_of([ir.reshape(factor, shape) for factor in columns], shape)
+    values = ir.reshape(_product_of(weights, (heads,)), shape[:-1]) if weights else None
+    return _result(Kernel("spmm", "sum", (features, values)), shape)
+
+
+def _without_marks(root: Node) -> Node:
+    def detached(node: Node) -> Node:
+        if node.op != "input" or node.kind is not Kind.REAL:
+            return node
+        if isinstance(node.detail.name, Number | Detached):
+            return node
+        return ir.leaf(Detached(node), FLOAT32, node.shape, node.kind, node.side)
+
+    def change(node: Node) -> Node:
+        return ir.rebuild(node.args, detached)[node.args[0]] if node.op == "detach" else node
+
+    return ir.rebuild([root], change)[root]
+
+
+class Lowered(NamedTuple):
+    root: Node
+    is_compiled: bool
+    multiplications: int  # in dense products, for each edge
+
+
+@functools.lru_cache(maxsize=1024)
+def leaves_of(node: Node) -> tuple[Node, ...]:
+    return tuple(each for each in ir.in_order([node]) if each.op == "input")
+
+
+def _kernels_in(node: Node) -> list[Kernel]:
+    names: list[Any] = [leaf.detail.name for leaf in leaves_of(node)]
+    own = [name for name in names if isinstance(name, Kernel)]
+    return own + [k for kernel in own for x in kernel.operands if x for k in _kernels_in(x)]
+
+
+def multiplications_in(roots: Sequence[Node], sides: Sequence[int] = (EDGE,)) -> int:
+    """For each edge, in matrix products. One whose matrix differs by edge is a sum of products."""
+    return sum(
+        ir.cost(node) if node.op == "product" else math.prod(node.args[1].shape[1:])
+        for node in ir.in_order(roots)
+        if node.side in sides and node.op in ("product", "chosen_product")
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def lowered(message: Node, how: str, reuse: Reuse) -> Lowered:
+    """`how` is "sum", "max", "min", or "edges" for the message itself."""
+    (node,) = save_multiplications([_without_marks(message)], reuse)
+    lowering = _Lowering(reuse)
+    if how == "edges":
+        is_weights = _bare(node).op == "softmax"
+        root = lowering.weights(_bare(node).args[0]) if is_weights else lowering.function(how, node)
+        root = ir.reshape(root, node.shape)
+    else:
+        root = lowering.total(node) if how == "sum" else lowering.extreme(node, how)
+    functions = [kernel for kernel in _kernels_in(root) if kernel.kind == "function"]
+    work = sum(multiplications_in(kernel.roots) for kernel in functions)
+    return Lowered(root, bool(functions), work)

@@ -1,0 +1,90 @@
+"""What became of a layer's last call, and the report on a model's layers."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch_geometric.nn import MessagePassing
+
+Outcome = tuple[bool | None, str]
+OUTCOME = "_fusedmm_outcome"  # the layer's attribute
+NOT_CALLED: Outcome = None, "not called yet"
+TOO_SMALL: Outcome = False, "the graph is so small that PyG's code is faster"
+PREBUILT: Outcome = True, "prebuilt kernels"
+
+
+@dataclasses.dataclass
+class Tally:
+    """Of one call. Widths count the values for each edge."""
+
+    refusal: str = ""  # why the layer cannot be fused at all
+    skipped: str = ""  # why a step ran PyG's code from the start
+    fused_width: int = 0
+    is_compiled: bool = False
+    stored_width: int = 0
+    stored_for: str = ""
+
+    def add_fused(self, width: int, is_compiled: bool) -> None:
+        self.fused_width = max(self.fused_width, width)
+        self.is_compiled |= is_compiled
+
+    def add_stored(self, width: int, user: str) -> None:
+        if width > self.stored_width:
+            self.stored_width, self.stored_for = width, user
+
+    def outcome(self) -> Outcome:
+        if self.fused_width > self.stored_width:
+            return (True, "a compiled kernel") if self.is_compiled else PREBUILT
+        if self.stored_width:
+            return False, f"stores its edges' values for {self.stored_for}"
+        return False, self.skipped or "passes no messages between vertices"
+
+
+class Record(NamedTuple):
+    name: str
+    fused: bool | None
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report(Sequence[Record]):
+    _records: tuple[Record, ...]
+    _kinds: tuple[str, ...]
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._records[place]
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def _rows(self) -> Iterator[tuple[str, ...]]:
+        yield "layer", "class", "fused", "reason"
+        for (name, fused, reason), kind in zip(self._records, self._kinds, strict=True):
+            yield name, kind, {True: "yes", False: "no", None: "-"}[fused], reason
+
+    def __repr__(self) -> str:
+        rows = list(self._rows())
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def layers_of(model: torch.nn.Module) -> list[tuple[str, MessagePassing]]:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is of type {type(model).__name__}; expected a torch.nn.Module")
+    return [pair for pair in model.named_modules() if isinstance(pair[1], MessagePassing)]
+
+
+def report(model: torch.nn.Module) -> Report:
+    """How each message-passing layer of a model ran at its last call.
+
+    Returns
+    -------
+    sequence
+        It prints as a table. Each layer has a record with its ``name`` in the model, ``fused`` and
+        ``reason``. ``fused`` is None before the layer's first call. ``reason`` says why it was not
+        fused, or which kind of kernel ran.
+    """
+    layers, unfused = layers_of(model), (False, "fuse has not been called on it")
+    records = (Record(name, *getattr(layer, OUTCOME, unfused)) for name, layer in layers)
+    return Report(tuple(records), tuple(type(layer).__name__ for _, layer in layers))
