@@ -1,5 +1,6 @@
 """One call of a fused layer, which hands each step either deferred tensors or its own."""
 
+import contextlib
 import sys
 import threading
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
@@ -16,10 +18,11 @@ from fusedmm.torch._arrays import on_gpu
 from . import _adjacency, _costs
 from ._aggregator import Aggregator
 from ._deferred import Deferred, mapped
+from ._frame import is_ordinary
 from ._handlers import HANDLERS
 from ._memory import Memory
 from ._outcome import OUTCOME, TOO_SMALL, Tally
-from ._recording import Recording
+from ._recording import Recording, changed_by
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
 
@@ -44,8 +47,10 @@ def graph_among(arguments: Any) -> Any:
                 return each
         elif isinstance(each, Plan):
             return each
-        elif type(each) is dict and graph_among(each.values()) is not None:
-            return max(each.values(), key=edge_count)
+        elif type(each) is dict:
+            graphs = [graph_among([value]) for value in each.values()]
+            if graphs := [graph for graph in graphs if graph is not None]:
+                return max(graphs, key=edge_count)
     return None
 
 
@@ -59,6 +64,23 @@ def _has_deferred(options: dict[str, Any]) -> bool:
     return any(isinstance(each, Deferred) for each in options.values())
 
 
+class _Changes(TorchFunctionMode):
+    """Warns the recordings before an ordinary tensor changes in place."""
+
+    def __init__(self, recordings: list[Recording]) -> None:
+        super().__init__()
+        self._recordings = recordings
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        if self._recordings and is_ordinary(changed := changed_by(function, arguments, options)):
+            for recording in self._recordings:
+                recording.before_change(changed)
+        return function(*arguments, **options)
+
+
 class Call:
     """One call of a layer, within which its steps are recorded."""
 
@@ -70,7 +92,8 @@ class Call:
     def run(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
         outer, running.call = running.call, self
         try:
-            result = function(*arguments, **options)
+            with contextlib.nullcontext() if self.is_off else _Changes(self._recordings):
+                result = function(*arguments, **options)
             for recording in self._recordings:
                 recording.finish()
         finally:
@@ -121,7 +144,8 @@ class Call:
         """A step goes on with the recording that its operands come from, as attention's does."""
         for each in options.values():
             earlier: Any = each.recorder if isinstance(each, Deferred) else None
-            if earlier in self._recordings and earlier.aggregator.edge_index.is_set_to(edge_index):
+            is_open = earlier in self._recordings and not earlier.is_closed
+            if is_open and earlier.aggregator.edge_index.is_set_to(edge_index):
                 return earlier  # type: ignore[no-any-return]
         assert self.memory is not None
         target_row = int(self.layer.flow == "source_to_target")

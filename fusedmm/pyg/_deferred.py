@@ -1,8 +1,9 @@
 """Tensors whose values are not computed until something needs them."""
 
+import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
@@ -29,6 +30,10 @@ class Declined(TypeError):
     """A call cannot stay deferred, so it gets real tensors."""
 
 
+def _narrowing() -> torch.dtype | None:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Term:
     """A value, with the call that PyG's code would have computed it by.
@@ -44,6 +49,7 @@ class Term:
     options: Any = None
     part: int | None = None  # of a function's several results
     has_gradient: bool = True  # whether gradients were on at the call
+    narrowing: torch.dtype | None = None  # that of autocast, if it was on
     value: Tensor | None = None
     is_free: bool = False  # a given tensor, or a view of one
     is_gathered: bool = False
@@ -57,7 +63,17 @@ class Term:
         options: Any = None,
     ) -> "Term":  # fmt: skip
         arguments, options = mapped(lambda each: each.term, Deferred, (arguments, options))
-        return cls(node, dtype, function, arguments, options, None, torch.is_grad_enabled())
+        modes = torch.is_grad_enabled(), _narrowing()
+        return cls(node, dtype, function, arguments, options, None, *modes)
+
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        """As they were at the call."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self.has_gradient))
+            if self.narrowing != _narrowing():
+                stack.enter_context(torch.autocast("cpu", self.narrowing, bool(self.narrowing)))
+            yield
 
     @property
     def is_stored(self) -> bool:
@@ -69,6 +85,8 @@ class Recorder(Protocol):
     def call(self, function: Any, arguments: Any, options: Any) -> Any: ...
     def stored(self, term: Term, user: str) -> Tensor: ...
     def watch(self, tensor: Tensor) -> None: ...
+    def stop_deferring(self, user: str) -> None: ...
+    def needs_gradient(self) -> bool: ...
     def give_up(self, reason: str) -> Unfusable: ...
 
 
@@ -96,10 +114,13 @@ class Deferred(Tensor):
         pass
 
     # These are asked for so often that PyTorch's dispatch would show.
-    shape = property(lambda self: self._shape)
-    ndim = property(lambda self: len(self._shape))
+    shape = property(lambda self: self._shape if self.term.value is None else self.term.value.shape)
+    ndim = property(lambda self: len(self.shape))
     dtype = property(lambda self: self.term.dtype)
-    requires_grad = property(lambda self: self._is_trained)
+    requires_grad = property(
+        lambda self: self._is_trained if self.term.value is None else self.term.value.requires_grad,
+        lambda self, is_on: self.requires_grad_(is_on),
+    )
 
     def become(self, term: Term, requires_grad: bool) -> None:
         self.term, self._is_trained = term, requires_grad
@@ -126,7 +147,9 @@ class Deferred(Tensor):
         cls, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         known = first_among((*arguments, *(options or {}).values()), cls)
-        raise known.recorder.give_up("hands its edges' values to code that is not Python")
+        if known.recorder.needs_gradient():  # autograd has seen a tensor with no history
+            raise known.recorder.give_up("hands its edges' values to code that is not Python")
+        return known.recorder.call(function, arguments, options or {})
 
 
 def mapped(function: Callable[[Any], Any], kind: Any, given: Any) -> Any:

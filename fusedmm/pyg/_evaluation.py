@@ -79,13 +79,14 @@ class Evaluation:
 
     def result(self, root: Node) -> Tensor:
         """The caller may change it in place."""
-        found, inner = self._value(root), root.args[0] if root.op == "view" else root
-        self._known.pop(root, None)
-        self._known.pop(inner, None)
+        inner = root.args[0] if root.op == "view" else root
         kernel = inner.detail.name if inner.op == "input" else None
         is_saved = isinstance(kernel, Kernel) and (
             kernel.how == "softmax" or kernel.kind == "edge_softmax"
         )
+        is_saved, found = is_saved or inner in self._known, self._value(root)
+        self._known.pop(root, None)
+        self._known.pop(inner, None)
         return found.clone() if is_saved and found.requires_grad else found.contiguous()
 
     def _value(self, node: Node) -> Tensor:
@@ -144,7 +145,11 @@ class Evaluation:
         given = self._given(node)
         if not isinstance(given, Tensor):
             return torch.full((1,), given, dtype=self._dtypes[node.kind])
-        return given[None] if node.side == SHARED else given
+        if node.side == SHARED:
+            return given[None]
+        # PyG saves gathered copies for the backward pass, so its users go on to write `x += out`.
+        may_change = node.side != EDGE or given.grad_fn is not None or given.is_inference()
+        return given.clone() if may_change and torch.is_grad_enabled() else given
 
     def _operand(self, node: Node | None) -> Any:
         """As a kernel takes it."""
@@ -166,13 +171,23 @@ class Evaluation:
             return found if found.dtype == self._dtype else found.to(self._dtype)
         return found.view(torch.uint8) if found.dtype == torch.bool else found
 
+    def _spmm(self, how: str, *operands: Any) -> Tensor:
+        state, (node, values) = self._state, (operands[0], self._operand(operands[1]))
+        leaf = node.args[0] if node.op == "view" else node
+        is_given = leaf.op == "input" and isinstance(leaf.detail.name, int)
+        if is_given and how == "sum" and (values is None or not values.requires_grad):
+            whole = self._given(leaf).to(self._dtype)  # which is not saved, so it needs no copy
+            features = whole if node is leaf else _viewed(whole, node)
+        else:
+            features = self._operand(node)
+        if values is not None and (weighted := self._weighted(state, values)):
+            return apply(SpMM(True, how), weighted, state.shape[0], features, None)
+        return apply(SpMM(values is not None, how), state, state.shape[0], features, values)
+
     def _run(self, kernel: Kernel) -> Tensor:
-        state, operands = self._state, list(map(self._operand, kernel.operands))
         if kernel.kind == "spmm":
-            features, values = operands
-            if values is not None and (weighted := self._weighted(state, values)):
-                return apply(SpMM(True, kernel.how), weighted, state.shape[0], features, None)
-            return apply(SpMM(values is not None, kernel.how), state, state.shape[0], *operands)
+            return self._spmm(kernel.how, *kernel.operands)
+        state, operands = self._state, list(map(self._operand, kernel.operands))
         if kernel.kind == "edge_softmax":
             return apply(EdgeSoftmax(), state, state.nnz, *operands)
         if kernel.kind == "attention":

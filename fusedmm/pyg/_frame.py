@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -104,7 +105,8 @@ class AllEdges(Frame):
         return self.detached(node) if value.requires_grad and not self._has_gradient else node
 
     def whole(self, value: Any) -> Node:
-        if type(value) in (bool, int, float) or isinstance(value, float):
+        value = value.item() if isinstance(value, np.generic) else value
+        if type(value) in (bool, int, float):
             return self._leaves.number(value)
         if isinstance(value := self._read(value), Deferred):
             raise TypeError(_MOVES_EDGES)
@@ -139,6 +141,18 @@ class AllEdges(Frame):
                 arithmetic.ufunc("matmul", ir.reshape(x, x.shape[1:]), y), (1, y.shape[1])
             )
         return arithmetic.ufunc("matmul", x, y)
+
+    def letters(self, inputs: list[str], output: str, values: Any) -> tuple[list[Any], str]:
+        first = next(own for own, v in zip(inputs, values, strict=True) if isinstance(v, Deferred))[
+            :1
+        ]
+        if not first or any(first in own[1:] for own in (*inputs, output)) or output[:1] != first:
+            raise TypeError(_MOVES_EDGES)
+        pairs = zip(inputs, values, strict=True)
+        return [
+            (own[1:], self.node(value)) if own[:1] == first else (own, self.whole(value))
+            for own, value in pairs
+        ], output[1:]
 
     def axis(self, dim: Any, rank: int) -> int:
         if not (axis := range(rank + 1)[dim]):
@@ -178,7 +192,7 @@ class AllEdges(Frame):
             if len({each.dtype for each in self.tensors}) > 1:
                 raise TypeError("it multiplies different dtypes")
         if self.dtype is not None:
-            if self.dtype is torch.float64 and dtypes != {torch.float64}:
+            if self.dtype is torch.float64 and dtypes - {torch.float64}:
                 raise TypeError("it computes in two precisions")
             return self.dtype
         found = dtypes.pop() if dtypes else None

@@ -28,6 +28,16 @@ _PICKLE_VERSION = 1
 _IN_ONE_GRAPH: Outcome = False, "PyTorch is compiling or exporting it as one graph"
 
 
+def _is_statistic(buffer: Tensor) -> bool:
+    """Such as a batch norm's, which a call that starts again must not update twice."""
+    return (
+        type(buffer) is Tensor
+        and buffer.layout == torch.strided
+        and buffer.ndim <= 1
+        and buffer.numel() <= 4096
+    )
+
+
 def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **options: Any) -> Any:
     """Call `function` as a method, with the layer's steps fused as far as they can be."""
     _put_on(layer, *STEPS)  # PyG replaces them whenever it starts or stops explaining
@@ -45,17 +55,27 @@ def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **option
     call = Call(layer, graph, refusal)
     tensors = [each for each in given if isinstance(each, Tensor) and not each.is_inference()]
     versions = [each._version for each in tensors]
+    is_counting = layer.training and not call.is_off
+    buffers = [
+        (each, each.clone()) for each in layer.buffers() if is_counting and _is_statistic(each)
+    ]
     try:
         return call.run(function, arguments, options)
     except Exception as error:
-        if not call.tally.refusal:
+        has_changed = versions != [each._version for each in tensors]
+        if isinstance(error, IndexError) and not (call.is_off or has_changed):
+            call.tally.refusal = "has an index out of range"  # which PyG's own error explains
+        elif call.tally.refusal:
+            vars(layer)[_REFUSAL] = call.tally.refusal
+        else:
             raise
-        vars(layer)[_REFUSAL] = call.tally.refusal
-        if versions != [each._version for each in tensors]:
+        if has_changed:
             raise RuntimeError(
                 f"{type(layer).__name__} cannot be fused, as it {call.tally.refusal}; and it has "
                 "changed its input, so the call cannot start again. Call unfuse on this layer"
             ) from error
+    for buffer, before in buffers:
+        buffer.data.copy_(before)
     return Call(layer, graph, call.tally.refusal).run(function, arguments, options)
 
 
@@ -77,7 +97,7 @@ def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: 
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
     if is_list and _costs.is_small(layer, graph.shape[1], given, _costs.result_width(layer)):
         if layer.__dict__.get(OUTCOME) is not TOO_SMALL and not torch.compiler.is_compiling():
-            _take_off(layer, *STEPS)  # they would cost some microseconds at each call
+            _take_off(vars(layer), *STEPS)  # they would cost some microseconds at each call
         layer.__dict__[OUTCOME] = TOO_SMALL
         return forward(layer, *arguments, **options)
     if not torch.compiler.is_compiling():
@@ -93,9 +113,6 @@ class FusedMethod:
 
     def __init__(self, layer: MessagePassing, name: str, earlier: Any = None) -> None:
         self.__self__, self.__name__, self.earlier = layer, name, earlier
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (_PICKLE_VERSION, self.__self__, self.__name__, self.earlier)
 
     @property
     def __wrapped__(self) -> Any:
@@ -149,7 +166,18 @@ class _Copier(FusedMethod):
         return getattr(twin, self.__name__)() if hasattr(twin, self.__name__) else twin
 
 
-_METHODS = {"forward": _Forward, **dict.fromkeys(_COPIERS, _Copier)}
+class _Reducer(FusedMethod):
+    """A copy or a pickle has the plain layer's state, and is fused again once that is set."""
+
+    def __call__(self, protocol: int) -> Any:
+        layer = self.__self__
+        state = dict(layer.__getstate__() if hasattr(layer, "__getstate__") else vars(layer))
+        names = [name for name, each in state.items() if isinstance(each, FusedMethod)]
+        _take_off(state, *names)
+        return _restored, (_PICKLE_VERSION, type(layer), names), state
+
+
+_METHODS = {"forward": _Forward, "__reduce_ex__": _Reducer, **dict.fromkeys(_COPIERS, _Copier)}
 
 
 def _is_tiny(graph: Any) -> bool:
@@ -161,19 +189,26 @@ def _is_tiny(graph: Any) -> bool:
 
 def _put_on(layer: MessagePassing, *names: str) -> None:
     own = vars(layer)
-    for name in names:
+    for name in (*names, *_COPIERS, "__reduce_ex__"):
         if not isinstance(own.get(name), FusedMethod):
             own[name] = _METHODS.get(name, _Step)(layer, name, own.get(name))
 
 
-def _restored(version: int, layer: MessagePassing, name: str, earlier: Any) -> FusedMethod:
+def _restored(version: int, kind: Any, names: list[str]) -> Any:
     if version > _PICKLE_VERSION:
         raise ValueError(f"the model was fused by a later fusedmm, in format {version}; upgrade it")
-    return _METHODS.get(name, _Step)(layer, name, earlier)
+    layer = kind.__new__(kind)
+
+    def set_state(state: dict[str, Any]) -> None:
+        del vars(layer)["__setstate__"]
+        layer.__setstate__(state)
+        _put_on(layer, *names)
+
+    vars(layer)["__setstate__"] = set_state
+    return layer
 
 
-def _take_off(layer: MessagePassing, *names: str) -> None:
-    own = vars(layer)
+def _take_off(own: dict[str, Any], *names: str) -> None:
     for name in names:
         if isinstance(method := own.get(name), FusedMethod):
             own.pop(name, None)
@@ -181,7 +216,7 @@ def _take_off(layer: MessagePassing, *names: str) -> None:
 
 
 def _restore(layer: MessagePassing) -> None:
-    _take_off(layer, "forward", *STEPS, *_COPIERS)
+    _take_off(vars(layer), *_METHODS, *STEPS)
     vars(layer).pop(OUTCOME, None)
     vars(layer).pop(_REFUSAL, None)
 
@@ -214,7 +249,7 @@ def fuse(model: _Model) -> _Model:
         own = vars(layer)
         is_ours = getattr(type(layer).forward, "__module__", "").startswith(f"{__package__}.")
         if not is_ours and not isinstance(own.get("forward"), FusedMethod):
-            _put_on(layer, "forward", *STEPS, *_COPIERS)
+            _put_on(layer, "forward", *STEPS)
             own[OUTCOME] = NOT_CALLED
     return model
 

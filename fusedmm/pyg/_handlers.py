@@ -18,7 +18,7 @@ from fusedmm.torch._rules import RULES
 from ._deferred import Declined, Deferred, Term
 from ._frame import KINDS, AllEdges, is_ordinary
 from ._lowering import leaves_of
-from ._recording import Recording, changes_first, name_of
+from ._recording import Recording, changed_by, name_of
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
@@ -128,6 +128,17 @@ def _(
     return getattr(torch.return_types, name)(both)
 
 
+def _idle_dropout(
+    recording: Recording, function: Any, input: Any, p: Any = 0.5, training: bool = True, **_: Any
+) -> Any:
+    if training and p != 0:
+        raise Declined
+    return input  # the very tensor, as in PyTorch
+
+
+HANDLERS[torch.nn.functional.dropout] = _idle_dropout
+
+
 @_handles("expand_as")
 def _(recording: Recording, function: Any, input: Any, other: Any) -> Any:
     return input.expand(other.shape)  # which leaves `other` deferred
@@ -192,7 +203,7 @@ def _scattered(
     if not src.is_floating_point():
         raise Declined("its messages are integers")
     node, rows = AllEdges(recording).node(src, axis), out.shape[axis]
-    is_blank, in_place = _is_blank(out), changes_first(function, {})
+    is_blank, in_place = _is_blank(out), changed_by(function, [out], {}) is out
     if is_blank and in_place and not axis and (role := _role_in_softmax(recording, node, how)):
         term = Term.of(
             None, out.dtype, functools.partial(_part, recording, src.term, node, how, rows)
@@ -205,6 +216,8 @@ def _scattered(
     found = recording.fused(node, how, rows, out.dtype)
     found = found.movedim(0, axis).contiguous() if axis else found
     if not is_blank:
+        if in_place and not isinstance(out, Deferred):
+            recording.before_change(out)
         return out.add_(found) if in_place else out + found
     if in_place:
         out.become(Term(None, out.dtype, value=found), found.requires_grad)

@@ -66,6 +66,12 @@ def _product_of(factors: Sequence[Node], shape: Shape) -> Node:
     return functools.reduce(_multiply, factors, ir.constant(1, shape))
 
 
+def _unless_empty(node: Node) -> Node:
+    """0 in a row without edges, where a product with 0 might be NaN."""
+    has_edges = ir.spread(ir.apply("less", _ZERO, DEGREES), node.shape)
+    return ir.apply("where", has_edges, node, _ZERO)
+
+
 def _factors(node: Node) -> list[Node]:
     """Nodes of its shape whose product it is."""
     if node.side != EDGE:
@@ -174,7 +180,8 @@ class _Lowering(NamedTuple):
     def total(self, node: Node) -> Node:
         """Whatever is linear moves out of the sum."""
         if node.side in (SHARED, ROW):
-            return _multiply(ir.spread(DEGREES, node.shape), node)
+            total = _multiply(ir.spread(DEGREES, node.shape), node)
+            return _unless_empty(total) if node.side else total
         if _bare(node) is not node:
             return ir.reshape(self.total(_bare(node)), node.shape)
         if node.op == "product" and (self.reuse.rows or node.side == COLUMN):
@@ -187,7 +194,8 @@ class _Lowering(NamedTuple):
         found = self._attended(inner) or _weighted_sum(inner)
         if found is None:
             return self.function("sum", node)
-        return _product_of([ir.reshape(found, node.shape), *outer], node.shape)
+        total = _product_of([ir.reshape(found, node.shape), *outer], node.shape)
+        return _unless_empty(total) if any(factor.side for factor in outer) else total
 
     def _attended(self, factors: list[Node]) -> Node | None:
         bases = list(map(_by_head, factors))
@@ -215,8 +223,7 @@ class _Lowering(NamedTuple):
         if all(term.side != EDGE for term in terms) and node.side == EDGE:
             own = functools.reduce(_add, [term for term in terms if term.side != COLUMN])
             other = functools.reduce(_add, [term for term in terms if term.side == COLUMN])
-            has_edges = ir.spread(ir.apply("minimum", DEGREES, _ONE), node.shape)
-            return _add(self.extreme(other, how), _multiply(has_edges, own))
+            return _add(self.extreme(other, how), _unless_empty(own))
         return self.function(how, node)
 
 

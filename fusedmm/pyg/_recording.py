@@ -6,7 +6,7 @@ always that of the layer's code.
 """
 
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,12 +15,11 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import ROW, Kind, Node
-from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS
+from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, canonical
 
 from ._aggregator import Aggregator
 from ._deferred import Declined, Deferred, Term, Unfusable, mapped
 from ._frame import AllEdges, Leaves, is_ordinary
-from ._memory import fingerprint
 from ._outcome import Tally
 
 _NARROW = 16  # so many attention weights for each edge are computed by a kernel, and stored
@@ -33,7 +32,9 @@ _IN_PLACE = {
     if getattr(Tensor, other) in RULES and RULES[getattr(Tensor, other)] not in VIEWS
 } | {torch.relu_: torch.relu, F.leaky_relu_: F.leaky_relu, F.elu_: F.elu}
 _ASSIGNMENTS = {"__setitem__", *(f"__i{name[2:]}" for name in dir(int) if name.startswith("__"))}
-_WATCHERS = {Tensor.register_hook, Tensor.retain_grad, Tensor.backward, torch.autograd.grad}
+# After one of these, only the real tensors behave as the layer expects.
+_REVEALING = {"register_hook", "retain_grad", "backward", "grad", "data", "numpy", "__set__"}
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
 
 
 def name_of(function: Any) -> str:
@@ -41,14 +42,16 @@ def name_of(function: Any) -> str:
     return getattr(function.__self__, "__name__", name) if name == "__get__" else name
 
 
-def changes_first(function: Any, options: Any) -> bool:
+def changed_by(function: Any, arguments: Any, options: Any) -> Any:
+    """The argument that the call changes in place, if any."""
     name = name_of(function)
     is_marked = name.endswith("_") and not name.startswith("_")
-    return is_marked or name in _ASSIGNMENTS or bool(options.get("inplace"))
+    changes = arguments and (is_marked or name in _ASSIGNMENTS or options.get("inplace"))
+    return arguments[0] if changes else options.get("out")
 
 
-def _version(tensor: Tensor) -> Hashable:
-    return fingerprint(tensor) if tensor.is_inference() else int(tensor._version)
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
 class Recording:
@@ -64,8 +67,9 @@ class Recording:
         self.edges = aggregator.edge_index.shape[1]
         self.ends: dict[Node, int] = {}  # the leaves that are an end of each edge, with its side
         self._tally, self._handlers = tally, handlers
-        self._began_with_gradient, self._is_closed = torch.is_grad_enabled(), False
-        self._watched: dict[int, tuple[Tensor, Hashable]] = {}
+        self._began_with_gradient, self.is_closed = torch.is_grad_enabled(), False
+        self._hooks = _saving_hooks(False)
+        self._watched: dict[int, tuple[Tensor, int]] = {}
         self._made: list[weakref.ref[Deferred]] = []
 
     def deferred(self, term: Term, is_trained: bool, shape: Any = None) -> Deferred:
@@ -87,6 +91,9 @@ class Recording:
         term = Term(AllEdges(self).node(given), given.dtype, value=given, is_free=True)
         return self.deferred(term, given.requires_grad)
 
+    def needs_gradient(self) -> bool:
+        return self._began_with_gradient
+
     def give_up(self, reason: str) -> Unfusable:
         self._tally.refusal = self._tally.refusal or reason
         return Unfusable(reason)
@@ -99,9 +106,23 @@ class Recording:
         if any(_version(tensor) != version for tensor, version in self._watched.values()):
             raise self.give_up("changes a tensor in place while its edges' values depend on it")
 
+    def _alive(self) -> list[Deferred]:
+        return [each for each in (made() for made in self._made) if each is not None]
+
+    def stop_deferring(self, user: str) -> None:
+        """Compute all that can still be reached. From here on, the layer's code runs as it is."""
+        for each in self._alive():
+            self.stored(each.term, user)
+        self.close()
+
+    def before_change(self, tensor: Tensor) -> None:
+        memory = tensor.untyped_storage().data_ptr()
+        if any(each.untyped_storage().data_ptr() == memory for each, _ in self._watched.values()):
+            self.stop_deferring("a change in place")
+
     def finish(self) -> None:
         """Turn the deferred tensors that the layer has kept or returned into real ones."""
-        kept = [each for each in (made() for made in self._made) if each is not None]
+        kept = self._alive()
         values = [self.stored(each.term, "the layer, which keeps them") for each in kept]
         self._made.clear()
         for each in kept:
@@ -113,17 +134,18 @@ class Recording:
                 continue
 
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         self._watched.clear()
+        self.leaves = Leaves()  # a softmax's terms refer back to the recording
         self.aggregator.forget()
 
     def call(self, function: Any, arguments: Any, options: Any) -> Any:
-        if self._is_closed:
-            return self._eagerly(function, arguments, options, "")
         if self._began_with_gradient and not torch._C._is_fwd_grad_enabled():
             raise self.give_up("hands its edges' values to an autograd Function")
-        if function in _WATCHERS:
-            raise self.give_up("asks for the gradient of its edges' values")
+        if self.is_closed:
+            return self._eagerly(function, arguments, options, "")
+        if self._began_with_gradient and _saving_hooks(False) != self._hooks:
+            raise self.give_up("checkpoints a part of its message")
         ways, why = [self._handlers[function]] if function in self._handlers else [], ""
         if function in _IN_PLACE or options.get("inplace"):
             ways.append(Recording._in_place)
@@ -133,19 +155,23 @@ class Recording:
             try:
                 return way(self, function, *arguments, **options)
             except (TypeError, ValueError, IndexError, ArithmeticError) as error:
-                why = str(error)  # the real call follows, and raises if the fault is the layer's
+                # The real call follows, and raises if the fault is the layer's.
+                why = str(error) if str(error).startswith(("fn ", "it ", "its ", "BLAS")) else ""
         return self._eagerly(function, arguments, options, why)
 
     def _eagerly(self, function: Any, arguments: Any, options: Any, why: str) -> Any:
-        changed = arguments[0] if changes_first(function, options) else options.get("out")
-        term = changed.term if isinstance(changed, Deferred) and not self._is_closed else None
-        if term and term.node and not term.is_free:
-            raise self.give_up(f"changes its edges' values in place, with {name_of(function)}")
-        user, per_edge = name_of(function) + (f" ({why.removeprefix('fn ')})" if why else ""), []
+        changed, name = changed_by(function, arguments, options), name_of(function)
+        user, per_edge = name + (f" ({why.removeprefix('fn ')})" if why else ""), []
+        if name in _REVEALING:
+            self.stop_deferring(name)
+        elif isinstance(changed, Deferred) and changed.term.node is not None:
+            changed.recorder.stop_deferring("a change in place")
+        elif isinstance(changed, Deferred):
+            self.before_change(changed.recorder.stored(changed.term, user))
 
         def real(each: Deferred) -> Tensor:
             value = each.recorder.stored(each.term, user)
-            if each.term.node is not None and not self._is_closed:
+            if each.term.node is not None and not self.is_closed:
                 each.recorder.watch(value)
                 per_edge.append(value)
             return value
@@ -161,7 +187,7 @@ class Recording:
 
     def traced(self, rule: Any, function: Any, arguments: Any, options: Any) -> Any:
         frame = AllEdges(self)
-        found = rule(frame, *arguments, **options)
+        found = rule(frame, *arguments, **canonical(options))
         if all(each.term.is_stored for each in frame.tensors if isinstance(each, Deferred)):
             raise Declined
         is_trained = any(each.requires_grad for each in frame.tensors)
@@ -192,6 +218,8 @@ class Recording:
         function = _IN_PLACE.get(function, function)
         if not isinstance(target, Deferred) or target.term.node is None or function not in RULES:
             raise Declined("it changes a stored tensor")
+        if target.requires_grad and not torch.is_grad_enabled():
+            raise Declined("it changes a tensor behind its gradient's back")
         is_seen = target.term.is_free or target.term.value is not None
         if is_seen or sum(alias() is not None for alias in target.aliases) > 1:
             raise Declined("it changes a view")
@@ -203,27 +231,32 @@ class Recording:
         return target
 
     def fused(self, node: Node, how: str, rows: int, dtype: torch.dtype) -> Tensor:
+        if self.is_closed:
+            raise Declined
         self._check_unchanged()
         return self.aggregator.run(node, how, rows, dtype, self._given)
 
     def _given(self, leaf: Node) -> Any:
         given = self.leaves.given[leaf]
-        return self.stored(given, "softmax") if isinstance(given, Term) else given
+        if isinstance(given, Term):
+            self.watch(given := self.stored(given, "softmax"))
+        return given
 
     def stored(self, term: Term, user: str) -> Tensor:
         """The term's value, which `user` needs."""
         if term.value is None:
             self._check_unchanged()
-            with torch.set_grad_enabled(term.has_gradient):
+            with term.modes():
                 found = self._by_kernel(term)
                 term.value = self._replayed(term, user) if found is None else found
             term.function = term.arguments = term.options = None  # so that their memory can go
+            term.role = ""  # its value may change now
         return term.value
 
     def _by_kernel(self, term: Term) -> Tensor | None:
         """For a narrow softmax; and for dropout that a kernel has drawn, to draw it alike."""
         node = term.node
-        if not node or node.kind is not Kind.REAL or term.is_free or term.axis or self._is_closed:
+        if not node or node.kind is not Kind.REAL or term.is_free or term.axis or self.is_closed:
             return None
         ops = {each.op for each in ir.in_order([node])}
         if ("draw" in ops and self.aggregator.has_run) or (

@@ -53,11 +53,13 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         temporal_strategy: str, time_attr: str | None, weight_attr: str | None,
         generator: torch.Generator | None,
     ) -> None:  # fmt: skip
-        if not isinstance(data, Data) or not isinstance(data.get("edge_index"), Tensor):
+        if not isinstance(data, Data):
             raise TypeError(
-                f"data is a {type(data).__name__} without an edge_index; expected a Data with one. "
-                "Heterogeneous graphs need PyG's own loader"
+                f"data is a {type(data).__name__}; expected a Data. Heterogeneous graphs need "
+                "PyG's own loader"
             )
+        if not isinstance(data.get("edge_index"), Tensor):
+            raise ValueError("data has no edge_index; expected one, and no adjacency in its place")
         if temporal_strategy not in ("uniform", "last"):
             raise ValueError(
                 f"temporal_strategy is {temporal_strategy!r}; expected 'uniform' or 'last'"

@@ -37,6 +37,10 @@ class Frame:
     def multiplied(self, left: Any, right: Any) -> Node:
         return arithmetic.ufunc("matmul", self.node(left), self.node(right))
 
+    def letters(self, inputs: list[str], output: str, values: Any) -> tuple[list[Any], str]:
+        """Each operand of an einsum as its node with that node's letters; and the result's."""
+        return list(zip(inputs, map(self.node, values), strict=True)), output
+
     def axis(self, dim: Any, rank: int) -> int:
         """`rank` is that of a node."""
         if not -max(rank, 1) <= operator.index(dim) < max(rank, 1):
@@ -61,5 +65,5 @@ class Frame:
         return self.whole(float(torch.randint(2, SEEDS, (), device="cpu")))
 
     def detached(self, node: Node) -> Node:
-        """The mark lasts until `without_marks` has put constants below it."""
+        """The mark lasts until the lowering has put constants below it."""
         return node if node.op == "detach" else ir.apply("detach", node)

@@ -50,12 +50,23 @@ def _rule(
     return register
 
 
+def canonical(options: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch also takes NumPy's names for these."""
+    return {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): v for key, v in options.items()}
+
+
 def _cannot(what: str) -> TypeError:
     return TypeError(f"fn {what}, which cannot be traced")
 
 
+def _in_order(values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    if named.keys() - {"input", "other"}:
+        raise _cannot(f"passes {' and '.join(named)} to an element-wise function")
+    return *values, *(named[key] for key in sorted(named))
+
+
 def _same_as(name: str, step: int = 1) -> Rule:
-    return lambda at, *values: ufunc(name, *at.aligned(*values[::step]))
+    return lambda at, *values, **named: ufunc(name, *at.aligned(*_in_order(values, named)[::step]))
 
 
 for _name, _spellings in {
@@ -162,6 +173,12 @@ def _(at: Frame, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1) -> N
     return _add(x, _mul(_mul(at.whole(value), y), z))
 
 
+@_rule("lerp")
+def _(at: Frame, input: Any, end: Any, weight: Any) -> Node:
+    x, y, share = at.aligned(input, end, weight)
+    return _add(x, _mul(share, _sub(y, x)))
+
+
 @_rule("pow __pow__")
 def _(at: Frame, input: Any, exponent: Any) -> Node:
     if isinstance(exponent, int | float) and arithmetic.has_short_form(exponent):
@@ -183,7 +200,10 @@ _rule("where", [Tensor])(lambda at, input, condition, other: _choice(at, conditi
 @_rule("masked_fill")
 def _(at: Frame, input: Any, mask: Any, value: Any) -> Node:
     at.dtype = input.dtype if isinstance(input, Tensor) else None
-    return _where(*at.aligned(mask, value, input))
+    test, filler, x = at.aligned(mask, value, input)
+    if filler.kind > x.kind:
+        raise _cannot("fills a tensor with a wider kind of number")
+    return _where(test, filler, x)
 
 
 @_rule("clamp clip clamp_min")
@@ -282,6 +302,25 @@ for _name in ("max", "min"):
     _rule(_name)(_extreme(_name))
 
 
+def _variance(
+    at: Frame, input: Any, dim: Any = None, unbiased: Any = True, keepdim: Any = False, *,
+    correction: Any = None,
+) -> Node:  # fmt: skip
+    x = at.node(input)
+    if isinstance(dim, bool):
+        raise _cannot("gives unbiased in the place of dim")
+    axes = at.axes(dim, len(x.shape))
+    count = math.prod(x.shape[k] for k in axes) - (
+        int(unbiased) if correction is None else correction
+    )
+    squares = ufunc("square", _sub(x, functions.reduced("mean", x, axes, True)))
+    return _div(functions.reduced("sum", squares, axes, bool(keepdim)), ir.constant(max(count, 0)))
+
+
+_rule("var")(_variance)
+_rule("std")(lambda *given, **named: ir.apply("root", _variance(*given, **named)))
+
+
 def _norm_of(x: Node, p: Any, axes: tuple[int, ...], keepdim: bool) -> Node:
     if p in (None, 2, "fro"):
         return ir.apply("root", functions.reduced("sum", ufunc("square", x), axes, keepdim))
@@ -310,6 +349,12 @@ def _(at: Frame, A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False
     if ord not in (None, "fro") and len(at.axes(dim, len(at.node(A).shape))) > 1:
         raise _cannot("takes such a norm of a matrix")
     return _norm(at, A, ord, dim, keepdim)
+
+
+@_rule("pairwise_distance")
+def _(at: Frame, x1: Any, x2: Any, p: Any = 2, eps: float = 1e-6, keepdim: Any = False) -> Node:
+    x = _add(_sub(*at.aligned(x1, x2)), at.whole(eps))
+    return _norm_of(x, p, at.axes(-1, len(x.shape)), bool(keepdim))
 
 
 def _unit(at: Frame, x: Node, p: Any, dim: Any, eps: float) -> Node:
@@ -394,6 +439,28 @@ def _(at: Frame, input: Any, other: Any) -> Node:
 
 
 _rule("__rmatmul__", also=PRODUCTS)(lambda at, input, other: at.multiplied(other, input))
+
+
+@_rule("einsum", [torch], PRODUCTS)
+def _(at: Frame, equation: str, *operands: Any) -> Node:
+    given, arrow, output = equation.replace(" ", "").partition("->")
+    inputs = given.split(",")
+    if not arrow or "." in equation or any(len(set(own)) < len(own) for own in (*inputs, output)):
+        raise _cannot("uses einsum with dots, a repeated letter or no arrow")
+    pairs, output = at.letters(inputs, output, _listed(operands))
+    if any(len(own) != len(x.shape) for own, x in pairs) or set(output) - set(given):
+        raise ValueError(f"fn gives einsum's {equation!r} tensors of other shapes")
+    (left, x), (right, y) = pairs[0], pairs[-1]
+    if len(pairs) == len(right) == 2 and (left[-1:], left[:-1] + right[1]) == (right[0], output):
+        return ufunc("matmul", x, y)  # which may move to the vertices
+    order = output + "".join(sorted({k for own, _ in pairs for k in own} - set(output)))
+
+    def spread(own: str, x: Node) -> Node:
+        shape = tuple(x.shape[own.index(k)] if k in own else 1 for k in order)
+        return ir.reshape(ir.transpose(x, [own.index(k) for k in order if k in own]), shape)
+
+    terms = functools.reduce(_mul, itertools.starmap(spread, pairs))
+    return functions.reduced("sum", terms, tuple(range(len(output), len(order))), False)
 
 
 def _listed(sizes: tuple[Any, ...]) -> Sequence[Any]:
@@ -505,6 +572,12 @@ def _(at: Frame, input: Any, chunks: int, dim: int = 0) -> Any:
     return _split(at, input, -(-input.shape[dim] // max(chunks, 0)), dim)
 
 
+@_rule("glu")
+def _(at: Frame, input: Any, dim: int = -1) -> Node:
+    values, gates = _split(at, input, [input.shape[dim] // 2] * 2, dim)
+    return _mul(values, ufunc("expit", gates))
+
+
 @_rule("unbind", also=VIEWS)
 def _(at: Frame, input: Any, dim: int = 0) -> tuple[Node, ...]:
     x = at.node(input)
@@ -545,7 +618,7 @@ def _to(at: Frame, input: Any, *given: Any, **named: Any) -> Node:
             dtype = getattr(torch, each.name, torch.float32)
         elif isinstance(each, torch.dtype | Tensor):
             dtype = each.dtype if isinstance(each, Tensor) else each
-        elif not isinstance(each, torch.device | str) or torch.device(each) != input.device:
+        elif not isinstance(each, torch.device | str) or str(each) != "cpu":
             raise _cannot(f"passes {each!r} to the method to")
     return at.node(input) if dtype is None else _converted(at, input, dtype)
 
@@ -555,6 +628,7 @@ for _name, _dtype in {
 }.items():  # fmt: skip
     _rule(_name, [Tensor], VIEWS)(functools.partial(_converted, dtype=_dtype))
 _rule("type_as", also=VIEWS)(lambda at, input, other: _to(at, input, other.dtype))
+_rule("type", [Tensor], VIEWS)(lambda at, input, dtype: _to(at, input, dtype))
 _rule("contiguous", also=VIEWS)(lambda at, input: at.node(input))
 _rule("clone")(lambda at, input: at.node(input))
 _rule("detach", also=VIEWS)(lambda at, input: at.detached(at.node(input)))

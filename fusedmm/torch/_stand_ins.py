@@ -12,7 +12,7 @@ from fusedmm._ir.indexing import Key
 from fusedmm._ir.tracing import StandIn, update
 
 from ._frames import Frame
-from ._rules import RULES, VIEWS
+from ._rules import RULES, VIEWS, canonical
 
 # What Python's operators come as, when a tensor stands on their left.
 _OPERATORS = {
@@ -77,7 +77,7 @@ class TensorStandIn(StandIn):
             )
         if not function.__name__.startswith("__") and function not in _OPERATORS:
             known._met("torch", function.__name__)
-        found = rule(_OneEdge(known), *arguments, **options)
+        found = rule(_OneEdge(known), *arguments, **canonical(options))
         wrap = known._view if rule in VIEWS else known._trace.wrap
         if options.get("inplace"):
             return update(known, wrap(found))

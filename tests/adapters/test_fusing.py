@@ -93,6 +93,24 @@ def without_gradient(layer, x, y, e, index):
     return gate * layer.lin(y) + (x * e).detach()
 
 
+def straight_through(layer, x, y, e, index):
+    z = layer.lin(x + y)
+    with torch.no_grad():
+        z.clamp_(-0.5, 0.5)
+    return z
+
+
+def through_data(layer, x, y, e, index):
+    y.data.clamp_(-0.5, 0.5)
+    return x * y
+
+
+def through_idle_dropout(layer, x, y, e, index):
+    alias = F.dropout(y.view(-1, 4), training=False)
+    alias += x
+    return alias * y
+
+
 def watches_a_gradient(layer, x, y, e, index):
     y.register_hook(lambda G: 2 * G)
     return x * y
@@ -117,6 +135,10 @@ def watches_a_gradient(layer, x, y, e, index):
         lambda s, x, y, e, i: y * torch.atan(e[:, :1]),
         lambda s, x, y, e, i: (y.view(-1, 2, 2) @ e.view(-1, 2, 2)).flatten(1),
         lambda s, x, y, e, i: torch.where(i.unsqueeze(1) > 5, x, y) * (e > 0),
+        lambda s, x, y, e, i: (
+            torch.einsum("ef,ef->e", x, e)[:, None] * y.sum(axis=1, keepdims=True)
+        ),
+        lambda s, x, y, e, i: torch.einsum("ef,fg->eg", x * y, s.lin.weight) * (e > 0).double(),
         in_place,
         without_gradient,
     ],
@@ -140,7 +162,15 @@ def test_messages(function, aggr):
         (through_a_view, "in place"),
         (by_assignment, "in place"),
         (changes_an_operand, "in place"),
-        (watches_a_gradient, "gradient"),
+        (watches_a_gradient, "register_hook"),
+        (straight_through, "in place"),
+        (through_data, "data"),
+        (through_idle_dropout, "in place"),
+        (lambda s, x, y, e, i: (x + y).unsqueeze_(1).squeeze(1), "in place"),
+        (
+            lambda s, x, y, e, i: checkpoint(lambda z: s.lin(z).atan(), x * y, use_reentrant=False),
+            "",
+        ),
     ],
 )
 def test_messages_that_run_pygs_code(function, reason):
@@ -153,6 +183,88 @@ def test_a_change_in_place_is_seen_in_inference_mode():
     theirs, arguments = Own(changes_an_operand).double(), given()
     with torch.inference_mode():
         assert_close(fp.fuse(copy.deepcopy(theirs))(*arguments), theirs(*arguments))
+
+
+class Residual(pyg.MessagePassing):
+    """As MeshGraphNets is often written."""
+
+    def __init__(self):
+        super().__init__()
+        self.lin = nn.Linear(8, 4)
+
+    def forward(self, x, edge_index, e):
+        x, e = x * 1, e * 1
+        new = self.edge_updater(edge_index, x=x, e=e)
+        x += self.propagate(edge_index, x=x, e=new)
+        e += new
+        return x, e, new
+
+    def edge_update(self, x_i, x_j, e):
+        return self.lin(torch.cat([x_i, x_j], 1)).tanh() + e
+
+    def message(self, x_j, e):
+        e[e > 2] = 0
+        return x_j + e
+
+
+class Stack(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(
+            [Own(lambda s, x, y, e, i: (s.lin(x) + y + e).tanh()) for _ in "ab"]
+        )
+
+    def forward(self, x, edge_index, e):
+        x, e = x * 1, e * 1
+        for conv in self.convs:
+            x += conv(x, edge_index, e)
+            e *= 0.5
+        return x
+
+
+def test_inputs_may_be_changed_in_place():
+    check(Stack(), *given())
+    theirs, arguments = Residual().double(), given()
+    ours = fp.fuse(copy.deepcopy(theirs))
+    with torch.inference_mode():
+        assert_close(ours(*arguments), theirs(*arguments))
+    theirs.message = ours.message = lambda x_j, e: x_j * e
+    assert_close(outcome(ours, *arguments), outcome(theirs, *arguments))
+
+
+def test_a_call_that_starts_again_counts_once():
+    theirs = Own(lambda s, x, y, e, i: Doubled.apply(s.norm(e) + y))
+    theirs.norm = nn.BatchNorm1d(4)
+    assert_close(check(theirs, *given(), reason="Function").state_dict(), theirs.state_dict())
+
+
+def test_a_call_leaves_no_cycle():
+    layer, (x, graph, _) = fp.fuse(pyg.GATConv(4, 3).double()), given()
+    gc.disable()
+    try:
+        layer(x, graph).sum().backward()
+        alive, x, graph = [weakref.ref(x), weakref.ref(graph)], None, None
+        assert [each() for each in alive] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_dict_of_mixed_arguments():
+    class Packed(Own):
+        def forward(self, batch):
+            return super().forward(*(batch[key] for key in "xge"))
+
+    x, graph, e = given()
+    check(Packed(scaled), {"name": "a", "y": torch.ones(3), "x": x, "g": graph, "e": e})
+
+
+def test_an_infinity_stays_in_its_rows():
+    x, graph, e = given()
+    x = x.detach().index_fill(0, graph[1].mode().values, torch.inf)
+    for function in (lambda s, x, y, e, i: x, lambda s, x, y, e, i: x * y.abs()):
+        assert_close(
+            fp.fuse(Own(function))(x, graph, e), Own(function)(x, graph, e), equal_nan=True
+        )
 
 
 def test_an_isolated_vertex_takes_no_part():
@@ -168,8 +280,10 @@ def test_errors_are_pygs():
         layer(x, graph, e)
     with pytest.raises(RuntimeError, match="must match the size"):
         layer.double()(x, graph, e[:, :3])
-    with pytest.raises(ValueError, match="invalid 'dim_size'"):
+    with pytest.raises((ValueError, IndexError), match=r"invalid 'dim_size'|larger than 11"):
         layer(x, graph + 5, e)
+    with pytest.raises(IndexError, match="Found negative indices in 'edge_index'"):
+        layer(x, graph - torch.tensor([[5], [0]]), e)
     assert layer(x, graph, e).shape == (12, 4)
     assert fp.report(layer)[0].fused
     with pytest.raises(TypeError, match=r"expected a torch\.nn\.Module"):
@@ -314,7 +428,15 @@ def test_copies_pickles_checkpoints_and_dtypes():
         assert all(record.fused for record in fp.report(twin))
     assert_close(ours(x, graph), theirs(x, graph))
     with pytest.raises(ValueError, match="fused by a later fusedmm"):
-        pickle.loads(pickle.dumps(ours[0].forward).replace(b"K\x01", b"K\x09", 1))
+        pickle.loads(pickle.dumps(ours[0]).replace(b"K\x01", b"K\x09", 1))
+
+
+def test_a_shallow_copy_is_a_layer_of_its_own():
+    theirs, arguments = Own(scaled), given()
+    twin = copy.copy(check(theirs, *arguments))
+    twin.scale = theirs.scale = 3.0
+    assert_close(twin(*arguments), theirs(*arguments))
+    assert fp.report(twin)[0].fused
 
 
 def test_autocast_and_bfloat16():

@@ -40,6 +40,11 @@ FUNCTIONS = [
     lambda x, y, k: x.chunk(2)[0] * y.split([3, 2, 1])[0] * sum(y.view(2, 3).unbind()),
     lambda x, y, k: F.embedding(k, TABLE) * y + TABLE[k] * x.size(0) * y.dim(),
     lambda x, y, k: (x > 0).to(y.dtype) * y.clone() + torch.ones_like(x) * (y > 0).double(),
+    lambda x, y, k: torch.einsum("a,ab,b->b", x, W, y) + torch.einsum("a,ab->b", x * y, W),
+    lambda x, y, k: (
+        torch.var(x + y) + torch.std(y.view(2, 3) + W[:2, :3], 1, False) + F.pairwise_distance(x, y)
+    ),
+    lambda x, y, k: F.glu(torch.lerp(x, y, 0.3)) * torch.mul(input=x, other=y)[:3],
     lambda x, y, k: torch.sigmoid(np.tanh(x)) * np.sum(y.relu()),
 ]
 
