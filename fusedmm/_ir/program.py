@@ -18,6 +18,8 @@ from .products import Reuse, save_multiplications
 
 # A term that costs no more for each element is cheaper to redo than to write and read back.
 _CHEAP = 3
+# A transposed pass finds an edge's stored values in no order, so they must save far more.
+_FEW, _COSTLY = 8, 32
 
 
 class Over(enum.Enum):
@@ -63,6 +65,20 @@ def highest(
 
 def _is_spread(node: Node) -> bool:
     return node.op == "constant" or (node.op == "view" and node.detail.repeats)
+
+
+def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) -> list[Node]:
+    """The few costly numbers of an edge, such as its softmax weights, that two passes both need."""
+    in_first = set(ir.in_order(first, stored))
+
+    def is_worth_it(node: Node) -> bool:
+        is_new = node.side == EDGE and node.op not in ("view", "input", "edge_id")
+        if not is_new or node not in in_first or node.kind is not Kind.REAL or node.size > _FEW:
+            return False
+        below = [n for n in ir.in_order([node], stored) if n.side == EDGE]
+        return sum(map(ir.cost, below)) > _COSTLY * node.size
+
+    return highest(second, stored, is_worth_it)
 
 
 def storage(node: Node, element: DType) -> DType:
@@ -195,7 +211,12 @@ class Program:
         passes[either] |= by_side[EDGE] | by_side[SHARED]
         every = [result for results in passes.values() for result in results.values()]
         steps = self._vertex_steps(roots_of(every, ()), stored)
-        steps += [self._step(over, results, stored) for over, results in passes.items() if results]
+        first, second = (roots_of(list(results.values()), ()) for results in passes.values())
+        handed = [] if self.score is None else _worth_handing_on(first, second, stored)
+        passes[Over.EDGES] |= {node: Result("edges", node) for node in handed}
+        for over, results in passes.items():
+            steps += [self._step(over, results, stored)] if results else []
+            stored.update(handed)
 
         for side, over in _VERTICES.items():
             if any(key.node.side == side and key.node.args for key in sums):

@@ -57,6 +57,8 @@ def as_edge_list(
     if rest:
         return None
     if isinstance(graph, EdgeIndex):
+        if layer.fuse and graph.is_sorted_by_col and layer.flow != "source_to_target":
+            return None  # PyG's own product ignores the flow
         return graph.as_tensor(), options | {"size": graph.sparse_size()}
     parts = ["message", "aggregate", "update"] if step == "propagate" else ["edge_update"]
     names = layer.inspector.get_flat_param_names(parts)

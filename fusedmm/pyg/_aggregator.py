@@ -63,7 +63,7 @@ class Aggregator:
         state = self._plan(node, rows)
         work = lowered(node, how, Reuse.of(state.shape, state.nnz))
         has_choice = work.is_compiled and not (how == "edges" and self.has_run)
-        if has_choice and (reason := _costs.objection(node, work) or compiler.absence()):
+        if has_choice and (reason := _costs.objection(node, how, work) or compiler.absence()):
             raise Declined(reason)
         tensors = [each for each in map(given, leaves_of(node)) if isinstance(each, Tensor)]
         dtypes = {each.dtype for each in tensors if each.ndim and each.is_floating_point()}

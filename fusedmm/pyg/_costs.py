@@ -21,8 +21,9 @@ LEAST_VALUES = {
 LEAST_EDGES = 1000  # at any width
 _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
 # The backward pass computes the dense products again, twice, and BLAS is faster at wide ones.
-_DEARER_PRODUCTS = 2.5
-_MULTIPLICATIONS_FOR_A_STORED_VALUE = 40
+_DEARER_PRODUCTS = 2.3
+_MULTIPLICATIONS_FOR_A_STORED_VALUE = 22
+_VALUES_FOR_AN_EXTREME = 25  # PyG's maximum takes as long as so many steps
 
 
 def _width(value: Any) -> int:
@@ -53,12 +54,14 @@ def result_width(layer: Any) -> int:
     return channels * heads if type(channels) is int and type(heads) is int else 0
 
 
-def objection(message: Node, work: Lowered) -> str:
+def objection(message: Node, how: str, work: Lowered) -> str:
     """To a compiled kernel for this message."""
     if work.multiplications:
         steps = [n for n in ir.in_order([message]) if n.side and n.op != "view"]
         unfused = multiplications_in([message], (ROW, COLUMN, EDGE))
-        unfused += _MULTIPLICATIONS_FOR_A_STORED_VALUE * sum(node.size for node in steps)
+        values = sum(node.size for node in steps)
+        values += _VALUES_FOR_AN_EXTREME * message.size * (how in ("max", "min"))
+        unfused += _MULTIPLICATIONS_FOR_A_STORED_VALUE * values
         if _DEARER_PRODUCTS * work.multiplications > unfused:
             return "BLAS is faster at such large products for each edge"
     return ""

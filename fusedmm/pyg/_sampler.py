@@ -78,8 +78,7 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         self._options: dict[str, Any] = {"replaces": bool(replace)}
 
         graph = new_graph(data.edge_index.as_subclass(Tensor), self.num_nodes, self.num_nodes)
-        self._indptr, self._indices, ids = graph.indptr, graph.indices, graph.edge_ids
-        self._edge_ids: Array = np.arange(graph.nnz) if ids is None else ids
+        self._indptr, self._indices, self._edge_ids = graph.indptr, graph.indices, graph.edge_ids
         if time_attr is not None:
             self._sort_by_time(data, time_attr)
             self._options["takes_last"] = temporal_strategy == "last"
@@ -88,18 +87,23 @@ class Sampler(BaseSampler):  # type: ignore[misc]
                 raise ValueError("weight_attr and time_attr are both given; expected one at most")
             self._weigh(_attribute(data, weight_attr, "weight_attr", [graph.nnz]), weight_attr)
 
+    def _ids(self, places: Array | None = None) -> Array:
+        """In the data's order, of the edges at these places, or of all."""
+        places = np.arange(len(self._indices)) if places is None else places
+        return places if self._edge_ids is None else self._edge_ids[places].astype(np.int64)
+
     def _sort_by_time(self, data: Data, name: str) -> None:
         times = _attribute(data, name, "time_attr", [self.num_nodes, len(self._indices)])
         times = _whole_times(times, f"data.{name}")
         if data.is_node_attr(name):
             self._node_times = times
-        times = times[self._edge_ids if self._node_times is None else self._indices]
+        times = times[self._ids() if self._node_times is None else self._indices]
         order = np.lexsort((times, np.repeat(np.arange(self.num_nodes), np.diff(self._indptr))))
-        self._indices, self._edge_ids = self._indices[order], self._edge_ids[order]
+        self._indices, self._edge_ids = self._indices[order], self._ids(order)
         self._options["times"] = times[order]
 
     def _weigh(self, given: Array, name: str) -> None:
-        weights = given.astype(np.float64)[self._edge_ids]
+        weights = given.astype(np.float64)[self._ids()]
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError(f"data.{name} has a negative or non-finite weight")
         self._options["weights"] = weights
@@ -149,9 +153,8 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         by_hop: Any = list(map(len, names)), list(map(len, edges[1:]))
         if self.subgraph_type is SubgraphType.induced:
             (row, column, places), by_hop = self._induced(nodes, numbering), (None, None)
-        ids = self._edge_ids[places].astype(np.int64, copy=False)
         found = SamplerOutput(
-            *map(torch.from_numpy, (nodes, row, column, ids)),
+            *map(torch.from_numpy, (nodes, row, column, self._ids(places))),
             batch=None if subgraphs is None else torch.from_numpy(subgraphs),
             num_sampled_nodes=by_hop[0], num_sampled_edges=by_hop[1],
             metadata=(inputs.input_id, inputs.time),
