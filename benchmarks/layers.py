@@ -1,5 +1,6 @@
 """One GNN layer's training step, from fusedmm.pyg or from PyG. Run as a script, its peak memory."""
 
+import os
 import re
 import sys
 import warnings
@@ -14,6 +15,8 @@ import torch_geometric.nn
 import fusedmm.pyg
 
 FEATURES, HEADS = 128, 8
+# The C library returns large blocks to the system at once, unless it is told not to.
+FAULTS = "" if os.environ.get("MALLOC_MMAP_MAX_") == "0" else ", with page faults"
 LIBRARIES = {"fusedmm": fusedmm.pyg, "PyG": torch_geometric.nn}
 LAYERS: dict[str, Callable[[ModuleType], torch.nn.Module]] = {
     "GATConv": lambda nn: nn.GATConv(FEATURES, FEATURES // HEADS, HEADS),
@@ -52,7 +55,7 @@ class Step:
         return out.detach(), *torch.autograd.grad(out, leaves, self.gradient)
 
 
-def _resident_bytes(field: str) -> int:
+def resident_bytes(field: str) -> int:
     status = Path("/proc/self/status").read_text(encoding="utf-8")
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
 
@@ -62,10 +65,10 @@ def extra_bytes(library: str, layer: str, name: str) -> int:
     edge_index, step = edge_index_of(name), Step(library, layer, suite.graph(name).shape[0])
     Step(library, layer, 2)(torch.tensor([[0], [1]]))  # loads the code
     Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # resets the peak
-    before = _resident_bytes("VmRSS")
+    before = resident_bytes("VmRSS")
     for _ in range(2):
         step(edge_index)
-    return _resident_bytes("VmHWM") - before
+    return resident_bytes("VmHWM") - before
 
 
 if __name__ == "__main__":

@@ -68,10 +68,13 @@ def overhead_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
 
 
 def layer_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
-    yield ["Layer, graph", "fusedmm, ms", "PyG on ``edge_index``", "PyG on CSR"]
+    yield ["Layer, graph", "fusedmm, ms", "PyG on ``edge_index``", "PyG on CSR", "Faults"]
+    with_faults = {
+        c["case"]: min(c["ratios"].values()) for c in cases(runs, "layer, with page faults")
+    }
     for case in sorted(cases(runs, "layer"), key=lambda case: case["case"].split(", ")[::-1]):
         found = (case["ratios"].get(peer) for peer in ("PyG", "PyG on CSR"))
-        figures = ("" if ratio is None else f"{ratio:.1f}" for ratio in found)
+        figures = ("" if x is None else f"{x:.1f}" for x in (*found, with_faults.get(case["case"])))
         yield [case["case"], f"{case['seconds'] * 1e3:,.0f}", *figures]
 
 

@@ -41,7 +41,7 @@ def test_a_step(race, name, layer):
         assert not (edge_index[0] == edge_index[1]).any()
     ours, theirs = agreeing_steps(layer, nodes, list(graphs.values()))
     others = {peer: lambda graph=graph: theirs(graph) for peer, graph in graphs.items()}
-    race("layer", f"{layer}, {name}", lambda: ours(edge_index), others)
+    race(f"layer{layers.FAULTS}", f"{layer}, {name}", lambda: ours(edge_index), others)
 
 
 @each_layer
@@ -51,7 +51,7 @@ def test_a_new_edge_index_each_step(race, layer):
     batches = (sample.clone() for sample in itertools.cycle(samples))
     ours, theirs = agreeing_steps(layer, nodes, samples[:1])
     others = {"PyG": lambda: theirs(next(batches))}
-    race("layer", f"{layer}, new edges", lambda: ours(next(batches)), others)
+    race(f"layer{layers.FAULTS}", f"{layer}, new edges", lambda: ours(next(batches)), others)
 
 
 @pytest.mark.parametrize("layer", layers.ATTENTION_LAYERS)

@@ -1,6 +1,6 @@
 """Every message-passing layer of PyG, and one of our own, each with the arguments of a call.
 
-Run as a script, it fuses them all on a generated graph, and prints how each one ran.
+Run as a script, it fuses them all on a generated graph, and prints the manual's table of them.
 """
 
 import dataclasses
@@ -118,6 +118,21 @@ LAYERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
     "Gated, a layer of your own": (Gated, "x edges features"),
 }  # fmt: skip
 
+# Those that run PyG's code, or that PyG itself runs only with one of its compiled extensions.
+OTHERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
+    "DynamicEdgeConv": (lambda d: pyg.DynamicEdgeConv(mlp(2 * d, d), 32), "x"),
+    "EdgeConv, training a batch norm": (lambda d: pyg.EdgeConv(pyg.MLP([2 * d, d, d])), "x edges"),
+    "EdgeConv, a hidden width of 1,024": (
+        lambda d: pyg.EdgeConv(mlp(2 * d, 1024, 1024)),
+        "x edges",
+    ),
+    "GravNetConv": (lambda d: pyg.GravNetConv(d, d, 3, d, 32), "x"),
+    "MeshCNNConv": (lambda d: pyg.MeshCNNConv(d, d), "x edges"),
+    "PANConv": (lambda d: pyg.PANConv(d, d, 1), "x edges"),
+    "SAGEConv, with a median": (lambda d: pyg.SAGEConv(d, d, "median"), "x edges"),
+    "SplineConv": (lambda d: pyg.SplineConv(d, d, _E, 2), "x edges features"),
+}
+
 
 @dataclasses.dataclass
 class Inputs:
@@ -138,19 +153,22 @@ class Inputs:
         self.by_type, self.by_relation = {"v": self.x}, _relations(self.kinds, self.edges)
 
     def of(self, name: str) -> list[Any]:
-        return [getattr(self, argument) for argument in LAYERS[name][1].split()]
+        return [getattr(self, argument) for argument in (LAYERS | OTHERS)[name][1].split()]
 
 
-def outcomes(nodes: int = 500, edges: int = 10_000, width: int = 16) -> dict[str, Any]:
-    """Each layer's record after one call."""
-    inputs, found = Inputs(torch.randint(nodes, (2, edges)), nodes, width), {}
-    for name, (make, _) in LAYERS.items():
-        layer = fusedmm.pyg.fuse(make(width))
+def outcome(name: str, inputs: Inputs) -> tuple[str, str]:
+    """Whether one call was fused; and by what, or why not."""
+    try:
+        layer = fusedmm.pyg.fuse((LAYERS | OTHERS)[name][0](inputs.width))
         layer(*inputs.of(name))
-        found[name] = fusedmm.pyg.report(layer)[0]
-    return found
+    except ImportError:
+        return "not tried", "PyG itself needs pyg-lib or torch-sparse for it"
+    record = fusedmm.pyg.report(layer)[0]
+    return "yes" if record.fused else "no", record.reason
 
 
 if __name__ == "__main__":
-    for name, record in outcomes().items():
-        print(f"{name:32} {'yes' if record.fused else 'no':4} {record.reason}")
+    given = Inputs(torch.randint(2000, (2, 160_000)), 2000, 64)
+    print('.. csv-table::\n   :header: Layer, Fused, "By what, or why not"\n')
+    for each in sorted(LAYERS | OTHERS, key=str.lower):
+        print("  ", ", ".join(f'"{cell}"' for cell in (each, *outcome(each, given))))

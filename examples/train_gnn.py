@@ -47,7 +47,9 @@ def random_split(labels: np.ndarray) -> dict[str, torch.Tensor]:
     return dict(zip(("train", "val", "test"), parts, strict=True))
 
 
-def from_files(graph: Path, features: Path, labels: Path, split: Path | None) -> Data:
+def from_files(
+    graph: Path, features: Path, labels: Path, split: Path | None, has_counts: bool = True
+) -> Data:
     entries, classes = scipy.sparse.load_npz(graph).tocoo(), np.load(labels)
     dense = features.suffix == ".npy"
     x = torch.tensor(np.load(features) if dense else scipy.sparse.load_npz(features).toarray())
@@ -60,7 +62,7 @@ def from_files(graph: Path, features: Path, labels: Path, split: Path | None) ->
             f"the graph is {entries.shape}, the features {tuple(x.shape)} and the labels "
             f"{classes.shape}; expected (n, n), (n, d) and (n,)"
         )
-    if not dense:  # counts of words, as a rule
+    if has_counts and not dense:  # of words
         x = F.normalize(x.float(), p=1)
     parts = random_split(classes)
     if split is not None:

@@ -18,7 +18,7 @@ LEAST_VALUES = {
     (False, True): 1_200_000,
     (False, False): 200_000,
 }
-LEAST_EDGES = 1000  # at any width
+LEAST_EDGES = 4096  # at any width; a quarter of that for a layer that is not traced
 _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
 # The backward pass computes the dense products again, twice, and BLAS is faster at wide ones.
 _DEARER_PRODUCTS = 2.3
@@ -42,7 +42,7 @@ def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool
 
     It follows from the call alone, since checkpointing needs a repeated call to run alike.
     """
-    if edges < LEAST_EDGES:
+    if edges * (1 if is_traced else 4) < LEAST_EDGES:
         return True
     values = edges * (max(_width(given), width) + _VALUES_FOR_AN_EDGE)
     return values < LEAST_VALUES[is_traced, bool(layer.fuse)]

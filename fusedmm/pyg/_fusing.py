@@ -127,7 +127,7 @@ class FusedMethod:
 class _Forward(FusedMethod):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         layer = self.__self__
-        # On a tiny graph each microsecond shows, so the usual call is settled here.
+        # On a small graph each microsecond shows, so the usual call is settled here.
         was_small = layer.__dict__.get(OUTCOME) is TOO_SMALL and self.earlier is None
         if was_small and len(arguments) > 1 and _is_tiny(arguments[1]):
             return type(layer).forward(layer, *arguments, **options)

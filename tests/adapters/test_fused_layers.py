@@ -1,12 +1,13 @@
 """PyG's own layers and models under `fuse`, against the same ones without it, in float64."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
 import torch_geometric.nn as pyg
 from fused_support import check, edges, leaf, outcome
-from pyg_layers import LAYERS, Inputs, mlp
+from pyg_layers import LAYERS, OTHERS, Inputs, mlp
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 
@@ -57,6 +58,12 @@ def test_few_edges_or_none(name, count, interpreted):
             outcome(ours, *given)
     else:
         assert_close(outcome(ours, *given), wanted, equal_nan=True)
+
+
+def test_the_manual_lists_every_layer():
+    table = (Path(__file__).parents[2] / "docs" / "layers.txt").read_text(encoding="utf-8")
+    assert all(f'"{name}", "yes"' in table for name in LAYERS)
+    assert all(f'"{name}", "no' in table for name in OTHERS)
 
 
 @pytest.mark.parametrize("name", PREBUILT)

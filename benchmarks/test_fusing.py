@@ -1,0 +1,148 @@
+"""Every layer under `fuse` beside PyG's own: large graphs, small ones, and a sampled epoch."""
+
+import copy
+import itertools
+import json
+import os
+import subprocess
+import sys
+import warnings
+
+import pytest
+import suite
+
+pytest.importorskip("torch_geometric")
+
+import fused_layers
+import layers
+import torch
+import torch.nn.functional as F
+import torch_geometric
+from fused_layers import LAYERS, WIDTH, Inputs, step
+
+import fusedmm.pyg
+
+each_layer = pytest.mark.parametrize("name", LAYERS)
+# PyG stores a matrix for each edge in these, so they get a sixteenth of the edges.
+TOO_LARGE_FOR_PYG = ("FastRGCNConv", "RGATConv")
+WITH_MEMORY = ("GATv2Conv, edge features", "GINEConv", "Gated, a layer of your own")
+
+
+def on_csr(layer, arguments, inputs):
+    """PyG's step on an adjacency, for a layer that has a path for one."""
+    matrix = layers.as_csr(inputs.edges, inputs.nodes)
+    given = [matrix if each is inputs.edges else each for each in arguments]
+    if not any(getattr(module, "fuse", False) for module in layer.modules()):
+        return {}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            step(layer, given)
+    except (RuntimeError, NotImplementedError, ValueError, AssertionError, IndexError):
+        return {}
+    return {"PyG on CSR": lambda: step(layer, given)}
+
+
+@each_layer
+@pytest.mark.parametrize("graph", ["tolokers", "blogcatalog"])
+def test_a_step(race, graph, name):
+    inputs = fused_layers.inputs_on(graph, 16 if name in TOO_LARGE_FOR_PYG else 1)
+    (ours, theirs), given = fused_layers.pair(name), inputs.of(name)
+    found, wanted = step(ours, given), step(theirs, given)
+    assert all(record.fused for record in fusedmm.pyg.report(ours))
+    scale = max(tensor.norm() for tensor in wanted)
+    for mine, other in zip(found, wanted, strict=True):
+        assert (mine - other).norm() <= 1e-2 * other.norm() + 1e-5 * scale
+    others = {"PyG": lambda: step(theirs, given), **on_csr(theirs, given, inputs)}
+    race(f"fused layer{layers.FAULTS}", f"{name}; {graph}", lambda: step(ours, given), others)
+
+
+def with_new_edges(inputs, name):
+    return [
+        each.clone() if each is inputs.edges
+        else {key: edges.clone() for key, edges in each.items()} if each is inputs.by_relation
+        else each
+        for each in inputs.of(name)
+    ]  # fmt: skip
+
+
+@each_layer
+def test_a_batch_of_molecules(race, name):
+    (ours, theirs), inputs = fused_layers.pair(name), Inputs(fused_layers.molecules(32), 800, WIDTH)
+    others = {"PyG": lambda: step(theirs, with_new_edges(inputs, name))}
+    race("molecules", name, lambda: step(ours, with_new_edges(inputs, name)), others, turns=9)
+
+
+@each_layer
+def test_one_molecule(race, name):
+    (ours, theirs), inputs = fused_layers.pair(name), Inputs(fused_layers.molecules(1), 25, WIDTH)
+    ours.eval(), theirs.eval()
+    with torch.no_grad():
+        others = {"PyG": lambda: theirs(*with_new_edges(inputs, name))}
+        race("one molecule", name, lambda: ours(*with_new_edges(inputs, name)), others, turns=9)
+
+
+@pytest.mark.parametrize("name", [*WITH_MEMORY, "GATConv", "PNAConv", "DNAConv"])
+def test_memory_and_the_first_call(benchmark, name, tmp_path):
+    suite.graph("tolokers")
+
+    def measure(kind):
+        command = sys.executable, fused_layers.__file__, name, kind
+        variables = {key: each for key, each in os.environ.items() if not key.startswith("MALLOC_")}
+        variables["FUSEDMM_CACHE_DIR"] = str(tmp_path)  # and freed memory must not count
+        return json.loads(
+            subprocess.run(command, env=variables, capture_output=True, check=True).stdout
+        )
+
+    first, later, theirs = benchmark.pedantic(lambda: [*map(measure, ("fused", "fused", "PyG"))])
+    benchmark.extra_info.update(
+        work="first call", case=name, first=first["first"], later=later["first"],
+        second=later["second"],
+        extra_bytes={"fusedmm": later["bytes"], "PyG": theirs["bytes"]},
+    )  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without a 'pyg-lib'")
+@pytest.mark.parametrize("work", ["sampling", "training"])
+def test_a_sampled_epoch(race, work):
+    """A turn is the next twentieth of an epoch, in batches of 1,024 seeds."""
+    if not (torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE):
+        pytest.skip("PyG's loader needs pyg-lib or torch-sparse")
+    nodes = suite.graph("sparse-social").shape[0]
+    data = torch_geometric.data.Data(
+        torch.randn(nodes, WIDTH),
+        layers.edge_index_of("sparse-social"),
+        y=torch.randint(16, (nodes,)),
+    )
+    model = torch_geometric.nn.GraphSAGE(WIDTH, WIDTH, 2, 16)
+
+    def turn_of(library, model):
+        loader = library.NeighborLoader(data, [15, 10], batch_size=1024, shuffle=True)
+        batches = itertools.chain.from_iterable(itertools.repeat(loader))
+        optimizer = torch.optim.Adam(model.parameters())
+
+        def turn():
+            for batch in itertools.islice(batches, len(loader) // 20):
+                if work == "training":
+                    optimizer.zero_grad()
+                    out = model(batch.x, batch.edge_index)[: batch.batch_size]
+                    F.cross_entropy(out, batch.y[: batch.batch_size]).backward()
+                    optimizer.step()
+
+        return turn
+
+    ours = turn_of(fusedmm.pyg, fusedmm.pyg.fuse(copy.deepcopy(model)))
+    race("sampled epoch", work, ours, {"PyG": turn_of(torch_geometric.loader, model)})
+
+
+def test_edge_features_on_tolokers(benchmark):
+    import edge_features
+
+    endings = ".npz", ".features.npz", ".labels.npy", ".split.npz"
+    paths = (suite.data_file(f"tolokers{ending}") for ending in endings)
+    data = edge_features.from_files(*paths, has_counts=False)
+    outcomes = benchmark.pedantic(
+        lambda: {name: edge_features.train(data, name == "fused", 60) for name in ("fused", "PyG")}
+    )
+    benchmark.extra_info.update(work="edge features", case="tolokers", outcomes=outcomes)
+    assert outcomes["fused"][0] >= outcomes["PyG"][0] - 0.01
