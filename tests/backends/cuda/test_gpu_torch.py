@@ -208,3 +208,14 @@ def test_layers(device, name, options, has_weights):
     for _ in range(2):
         torch.testing.assert_close(outcome(ours), outcome(theirs))
         edge_index[0, :9] = 8  # must be noticed
+
+
+def test_pytorchs_functions_and_dropout_in_an_edge_function(device):
+    def dropped(Y):
+        torch.manual_seed(0)
+        module = torch.nn.Sequential(torch.nn.GELU(), torch.nn.Dropout(0.4))
+        return ft.aggregate(A, module, fm.cols(Y))
+
+    Y = leaf(device, 9, 4)
+    torch.testing.assert_close(dropped(Y), torch.func.jvp(dropped, (Y,), (Y,))[0])
+    assert gradcheck(dropped, Y)

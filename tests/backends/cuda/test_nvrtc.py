@@ -118,6 +118,7 @@ def test_training(dtype, sources, device):
             ft.spmm(A, K, reduce="max"),
             ft.edge_softmax(A, ft.edge_dot(A, Q, K)),
             ft.fusedmm(A, Q.flatten(1), K.flatten(1), "sigmoid"),
+            ft.aggregate(A, torch.nn.Sequential(torch.nn.GELU(), torch.nn.Dropout()), fm.cols(K)),
         ]
     sum(result.sum() for result in results).backward()
     check(sources)
