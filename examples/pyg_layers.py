@@ -4,6 +4,7 @@ Run as a script, it fuses them all on a generated graph, and prints the manual's
 """
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -164,7 +165,9 @@ def outcome(name: str, inputs: Inputs) -> tuple[str, str]:
     except ImportError:
         return "not tried", "PyG itself needs pyg-lib or torch-sparse for it"
     record = fusedmm.pyg.report(layer)[0]
-    return "yes" if record.fused else "no", record.reason
+    return "yes" if record.fused else "no", re.sub(
+        r"(?<=values for )(\w+)", r"``\1``", record.reason
+    )
 
 
 if __name__ == "__main__":

@@ -96,15 +96,16 @@ def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: 
     graph = graph_among(given)
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
     if is_list and _costs.is_small(layer, graph.shape[1], given, _costs.result_width(layer)):
-        if layer.__dict__.get(OUTCOME) is not TOO_SMALL and not torch.compiler.is_compiling():
-            _take_off(vars(layer), *STEPS)  # they would cost some microseconds at each call
-        layer.__dict__[OUTCOME] = TOO_SMALL
+        if getattr(layer, OUTCOME, None) != TOO_SMALL:
+            setattr(layer, OUTCOME, TOO_SMALL)
+            if not torch.compiler.is_compiling():
+                _take_off(vars(layer), *STEPS)  # they would cost some microseconds at each call
         return forward(layer, *arguments, **options)
     if not torch.compiler.is_compiling():
         return run_fused(layer, forward, *arguments, **options)
     if torch.compiler.is_dynamo_compiling() and _may_break_the_graph():
         return _run_outside_the_graph(layer, forward, *arguments, **options)
-    layer.__dict__[OUTCOME] = _IN_ONE_GRAPH
+    setattr(layer, OUTCOME, _IN_ONE_GRAPH)
     return forward(layer, *arguments, **options)
 
 
@@ -128,7 +129,7 @@ class _Forward(FusedMethod):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         layer = self.__self__
         # On a small graph each microsecond shows, so the usual call is settled here.
-        was_small = layer.__dict__.get(OUTCOME) is TOO_SMALL and self.earlier is None
+        was_small = layer.__dict__.get(OUTCOME) == TOO_SMALL and self.earlier is None
         if was_small and len(arguments) > 1 and _is_tiny(arguments[1]):
             return type(layer).forward(layer, *arguments, **options)
         forward = type(layer).forward if self.earlier is None else _earlier_forward
@@ -148,8 +149,10 @@ class _Step(FusedMethod):
         layer, call = self.__self__, None if torch.compiler.is_compiling() else running.call
         if call is not None and call.layer is layer:
             return call.step(self.__name__, self.__wrapped__, edge_index, *rest, **options)
-        if torch.compiler.is_compiling():
-            return self.__wrapped__(edge_index, *rest, **options)
+        if torch.compiler.is_compiling():  # PyTorch 2.6 cannot trace the binding of a method
+            if self.earlier is not None:
+                return self.earlier(edge_index, *rest, **options)
+            return getattr(type(layer), self.__name__)(layer, edge_index, *rest, **options)
         if _is_tiny(edge_index) or _costs.is_small(
             layer, edge_count(edge_index), options, _costs.result_width(layer)
         ):

@@ -103,7 +103,8 @@ def _(recording: Recording, function: Any, input: Any, dim: int, index: Any) -> 
 def _(recording: Recording, function: Any, input: Any, key: Any) -> Any:
     if _role_of(input) == "graph" and type(key) is int:
         return _end(input.recorder, range(2)[key])
-    return _gathered(recording, function, (input, key), input, key)
+    index = key[0] if type(key) is tuple and len(key) == 1 else key  # as PyTorch 2.6 passes it
+    return _gathered(recording, function, (input, key), input, index)
 
 
 @_handles("unbind")

@@ -167,16 +167,20 @@ def test_messages(function, aggr):
         (through_data, "data"),
         (through_idle_dropout, "in place"),
         (lambda s, x, y, e, i: (x + y).unsqueeze_(1).squeeze(1), "in place"),
-        (
-            lambda s, x, y, e, i: checkpoint(lambda z: s.lin(z).atan(), x * y, use_reentrant=False),
-            "",
-        ),
     ],
 )
 def test_messages_that_run_pygs_code(function, reason):
     arguments = given()
     ours = check(Own(function), *arguments, reason=reason)
     assert_close(ours(*arguments), fp.unfuse(copy.deepcopy(ours))(*arguments))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="PyTorch does not show its saving hooks")
+def test_a_checkpoint_within_a_message():
+    def message(layer, x, y, e, index):
+        return checkpoint(lambda z: layer.lin(z).atan(), x * y, use_reentrant=False)
+
+    check(Own(message), *given(), reason="checkpoints a part")
 
 
 def test_a_change_in_place_is_seen_in_inference_mode():

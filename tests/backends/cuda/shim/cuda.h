@@ -48,5 +48,5 @@ static long long clock64() { static long long ticks; return ticks += 1000000; }
 #define BINARY(name) \
     static float name(float a, float b) { return __builtin_##name##f(a, b); } \
     static double name(double a, double b) { return __builtin_##name(a, b); }
-UNARY(exp) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(sin) UNARY(cos) UNARY(sqrt) UNARY(fabs) UNARY(rint)
+UNARY(exp) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(sin) UNARY(cos) UNARY(sqrt) UNARY(fabs) UNARY(rint) UNARY(erf)
 BINARY(pow) BINARY(fmod)
