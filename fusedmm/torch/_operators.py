@@ -27,6 +27,7 @@ from ._arrays import real_dtype, threads, wants_gradient
 from ._handles import Handle, as_handle, derived, state_behind, stored_values
 
 OPERATIONS = SpMM, EdgeDot, FusedMM, EdgeSoftmax, SoftmaxGradient, Attention
+_by_kind: dict[type[Operation], "_Operators"] = {}
 _ORDINARY = {Tensor, torch.nn.Parameter, type(None)}
 _TYPES: Any = {bool: "bool", str: "str", float: "float", float | None: "float?", Pattern: "str"}
 
@@ -124,6 +125,7 @@ class _Differentiated(NamedTuple):
 class _Operators:
     def __init__(self, kind: Any) -> None:
         self.kind, self.fields, self.count = kind, dataclasses.fields(kind), len(kind.names)
+        _by_kind[kind] = self
         self.made = functools.lru_cache(256)(self._make)
         listed = [f"Tensor? {name}" for name in kind.names]
         listed += [f"{_TYPES[field.type]} {field.name}" for field in self.fields]
@@ -223,4 +225,5 @@ class _Operators:
         return None, *found, *(None,) * len(self.fields), dG, None, None, None
 
 
-_by_kind: dict[type[Operation], _Operators] = {kind: _Operators(kind) for kind in OPERATIONS}
+for _kind in OPERATIONS:
+    _Operators(_kind)
