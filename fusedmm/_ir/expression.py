@@ -129,6 +129,11 @@ def reshape(node: Node, shape: Shape) -> Node:
     return view(node, contiguous(shape))
 
 
+def without_reshape(node: Node) -> Node:
+    is_reshape = node.op == "view" and node.detail == contiguous(node.shape)
+    return node.args[0] if is_reshape and node.size == node.args[0].size else node
+
+
 def transpose(node: Node, axes: Sequence[int]) -> Node:
     return view(node, contiguous(node.shape).only(list(axes)))
 

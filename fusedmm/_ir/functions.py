@@ -107,9 +107,14 @@ def _norm(lift: Lift, x: object, ord: Any = None, axis: Any = None, keepdims: bo
             f"fn takes a norm with ord={ord!r} over {len(axes)} axes, which cannot be traced; "
             "expected ord 1, 2 or np.inf over one axis, or write it with abs, ** and sum"
         )
-    if ord in (1, np.inf):
-        return reduced("sum" if ord == 1 else "max", ufunc("absolute", node), axes, bool(keepdims))
-    return ir.apply("root", reduced("sum", ufunc("square", node), axes, bool(keepdims)))
+    return norm(node, ord, axes, bool(keepdims))
+
+
+def norm(node: Node, order: Any, axes: Shape, keepdims: bool) -> Node:
+    """Euclidean, unless the order is 1 or infinity."""
+    if order in (1, np.inf):
+        return reduced("sum" if order == 1 else "max", ufunc("absolute", node), axes, keepdims)
+    return ir.apply("root", reduced("sum", ufunc("square", node), axes, keepdims))
 
 
 def _where(lift: Lift, condition: object, x: object, y: object) -> Node:

@@ -30,7 +30,13 @@ def objection(graph: Tensor) -> str:
     return ""
 
 
+def edge_index_of(plan: Plan) -> Tensor:
+    return torch.from_numpy(np.stack(state_of(plan).coordinates()[::-1], dtype=np.int64))
+
+
 def edges_of_plan(plan: Plan) -> Tensor:
+    """The ``edge_index`` of a plan of ones. It is kept, so that its own plan is made once."""
+
     def build() -> Tensor:
         if not (plan.data == 1).all():
             raise ValueError(
@@ -38,7 +44,7 @@ def edges_of_plan(plan: Plan) -> Tensor:
                 "values as the layer's edge_weight"
             )
         with torch.inference_mode(False):
-            return torch.from_numpy(np.stack(state_of(plan).coordinates()[::-1], dtype=np.int64))
+            return edge_index_of(plan)
 
     return state_of(plan).kept("edge_index", build)
 

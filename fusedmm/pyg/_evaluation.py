@@ -43,7 +43,7 @@ def _as_function(kernel: Kernel, *stand_ins: StandIn) -> Any:
 
 def _viewed(whole: Tensor, node: Node) -> Tensor:
     (shape, strides, offset), size = node.detail, node.args[0].size
-    if node.size == size and node.detail == contiguous(shape):
+    if ir.without_reshape(node) is not node:
         return whole.reshape(whole.shape[0], *shape)
     taken = [n if stride else 1 for n, stride in zip(shape, strides, strict=True)]
     if not offset and contiguous(tuple(taken)).strides == strides and np.prod(taken) == size:

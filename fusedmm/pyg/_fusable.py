@@ -5,13 +5,12 @@ import functools
 import inspect
 from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from fusedmm._api.plan import Plan, state_of
+from fusedmm._api.plan import Plan
 from fusedmm.torch import _plain
 from fusedmm.torch._arrays import FEATURE_DTYPES, on_gpu
 from fusedmm.torch._handles import Matrix, derived
@@ -19,6 +18,7 @@ from fusedmm.torch._matrices import as_matrix, graph_of, plan_edges
 from fusedmm.torch._operators import is_eager
 
 from . import _costs
+from ._adjacency import edge_index_of
 from ._fusing import forward_fused, unfused_copy
 from ._outcome import NOT_CALLED, OUTCOME, PREBUILT, TOO_SMALL
 
@@ -175,8 +175,7 @@ def for_pyg(graph: Any, x: Features) -> Any:
     """The graph in a form that PyG's own code takes."""
     if not isinstance(graph, Plan):
         return graph
-    rows, columns = state_of(graph).coordinates()
-    return torch.from_numpy(np.stack([columns, rows])).to(as_pair(x)[0].device, torch.int64)
+    return edge_index_of(graph).to(as_pair(x)[0].device)
 
 
 def weights_for_pyg(graph: Any, x: Tensor) -> Tensor | None:

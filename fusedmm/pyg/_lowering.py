@@ -15,7 +15,7 @@ from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from fusedmm._ir.products import Reuse, save_multiplications
 from fusedmm._ir.program import highest
-from fusedmm._ir.views import Shape, contiguous
+from fusedmm._ir.views import Shape
 from fusedmm.torch._interpreter import places_of
 
 DEGREES = ir.leaf("degrees", FLOAT32, (), Kind.REAL, ROW)
@@ -48,14 +48,8 @@ def _result(kernel: Kernel, shape: Shape) -> Node:
     return ir.leaf(kernel, FLOAT32, shape, Kind.REAL, EDGE if kernel.how == "edges" else ROW)
 
 
-def _has(node: Node, *ops: str) -> bool:
-    return any(each.op in ops for each in ir.in_order([node]))
-
-
-def _bare(node: Node) -> Node:
-    """Without a reshape."""
-    is_reshape = node.op == "view" and node.detail == contiguous(node.shape)
-    return node.args[0] if is_reshape and node.size == node.args[0].size else node
+def _has(node: Node, op: str) -> bool:
+    return any(each.op == op for each in ir.in_order([node]))
 
 
 def _flat(node: Node) -> Node:
@@ -118,8 +112,8 @@ def _leaky_terms(node: Node) -> tuple[Node, Node, Node] | None:
         return None
     if slope.op != "input" or not isinstance(slope.detail.name, Number):
         return None
-    terms = sorted(_bare(inner).args, key=lambda term: term.side)
-    if _bare(inner).op != "add" or [term.side for term in terms] != [ROW, COLUMN]:
+    terms = sorted(ir.without_reshape(inner).args, key=lambda term: term.side)
+    if ir.without_reshape(inner).op != "add" or [term.side for term in terms] != [ROW, COLUMN]:
         return None
     return terms[0], terms[1], slope
 
@@ -127,11 +121,13 @@ def _leaky_terms(node: Node) -> tuple[Node, Node, Node] | None:
 def _attention_operands(score: Node) -> tuple[Node | None, ...] | None:
     """Q, K, att and the slope, if a prebuilt kernel computes the score."""
     heads = score.size
-    if terms := _leaky_terms(_bare(score)):
+    if terms := _leaky_terms(ir.without_reshape(score)):
         return _flat(terms[0]), _flat(terms[1]), None, terms[2]
     factors = _factors(_flat(score))
     scales = [ir.reshape(f, (heads, 1)) for f in factors if f.side in (SHARED, ROW)]
-    total, *others = [_bare(f) for f in factors if f.side not in (SHARED, ROW)] or [_ONE]
+    total, *others = [ir.without_reshape(f) for f in factors if f.side not in (SHARED, ROW)] or [
+        _ONE
+    ]
     if others or total.op != "sum" or total.size != heads:
         return None
     (summed,) = total.args
@@ -144,7 +140,7 @@ def _attention_operands(score: Node) -> tuple[Node | None, ...] | None:
         queries = _product_of([*sides[ROW], *sides[SHARED], *scales], shape)
         return queries, _product_of(sides[COLUMN], shape), None, None
     is_weighed = len(parts) == 2 and sides[SHARED] and sides[EDGE] and not scales
-    if is_weighed and (terms := _leaky_terms(_bare(sides[EDGE][0]))):
+    if is_weighed and (terms := _leaky_terms(ir.without_reshape(sides[EDGE][0]))):
         queries, keys = (ir.reshape(term, shape) for term in terms[:2])
         return queries, keys, sides[SHARED][0], terms[2]
     return None
@@ -182,8 +178,8 @@ class _Lowering(NamedTuple):
         if node.side in (SHARED, ROW):
             total = _multiply(ir.spread(DEGREES, node.shape), node)
             return _unless_empty(total) if node.side else total
-        if _bare(node) is not node:
-            return ir.reshape(self.total(_bare(node)), node.shape)
+        if ir.without_reshape(node) is not node:
+            return ir.reshape(self.total(ir.without_reshape(node)), node.shape)
         if node.op == "product" and (self.reuse.rows or node.side == COLUMN):
             return ir.product(self.total(node.args[0]), node.args[1])
         if node.op == "add" and any(arg.side in (SHARED, ROW) for arg in node.args):
@@ -214,8 +210,8 @@ class _Lowering(NamedTuple):
         return self.function("softmax", _flat(score), _product_of(values, shape))
 
     def extreme(self, node: Node, how: str) -> Node:
-        if _bare(node) is not node:
-            return ir.reshape(self.extreme(_bare(node), how), node.shape)
+        if ir.without_reshape(node) is not node:
+            return ir.reshape(self.extreme(ir.without_reshape(node), how), node.shape)
         if node.side == COLUMN:
             kernel = Kernel("spmm", how, (_flat(node), None))
             return ir.reshape(_result(kernel, (node.size,)), node.shape)
@@ -303,8 +299,12 @@ def lowered(message: Node, how: str, reuse: Reuse) -> Lowered:
     (node,) = save_multiplications([_without_marks(message)], reuse)
     lowering = _Lowering(reuse)
     if how == "edges":
-        is_weights = _bare(node).op == "softmax"
-        root = lowering.weights(_bare(node).args[0]) if is_weights else lowering.function(how, node)
+        is_weights = ir.without_reshape(node).op == "softmax"
+        root = (
+            lowering.weights(ir.without_reshape(node).args[0])
+            if is_weights
+            else lowering.function(how, node)
+        )
         root = ir.reshape(root, node.shape)
     else:
         root = lowering.total(node) if how == "sum" else lowering.extreme(node, how)

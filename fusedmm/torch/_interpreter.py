@@ -15,7 +15,7 @@ from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Kind, Node
 from fusedmm._ir.interpreter import SEEDS, uniform
 from fusedmm._ir.request import Request
-from fusedmm._ir.views import View, contiguous
+from fusedmm._ir.views import View
 
 _NAMES = {
     "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "absolute": "abs",
@@ -67,7 +67,7 @@ def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) ->
     if op == "cast":
         return first.to(dtype)
     if op == "view":
-        if node.size == node.args[0].size and node.detail == contiguous(node.shape):
+        if ir.without_reshape(node) is not node:
             return first.reshape(-1, *node.shape)
         return _picked(first.reshape(-1, node.args[0].size), places_of(node.detail), node)
     if op == "assemble":

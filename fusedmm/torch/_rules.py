@@ -322,11 +322,9 @@ _rule("std")(lambda *given, **named: ir.apply("root", _variance(*given, **named)
 
 
 def _norm_of(x: Node, p: Any, axes: tuple[int, ...], keepdim: bool) -> Node:
-    if p in (None, 2, "fro"):
-        return ir.apply("root", functions.reduced("sum", ufunc("square", x), axes, keepdim))
-    if p not in (1, math.inf):
+    if p not in (None, 2, "fro", 1, math.inf):
         raise _cannot(f"takes a norm with p={p!r}")
-    return functions.reduced("sum" if p == 1 else "max", ufunc("absolute", x), axes, keepdim)
+    return functions.norm(x, p, axes, keepdim)
 
 
 @_rule("norm")

@@ -22,15 +22,10 @@ _INT64 = np.dtype(np.int64)
 _BLOCK_BYTES = 65536
 
 
-def _without_reshape(node: Node) -> Node:
-    is_reshape = node.op == "view" and node.detail == contiguous(node.shape)
-    return node.args[0] if is_reshape and node.size == node.args[0].size else node
-
-
 def _weighted(result: Result) -> Result:
     """A softmax is a sum of weighted values."""
     if result.how != "softmax" or result.extra is None:
-        return result._replace(node=_without_reshape(result.node))
+        return result._replace(node=ir.without_reshape(result.node))
     weights = ir.spread(ir.softmax(result.extra), result.node.shape)
     return Result("sum", ir.apply("multiply", weights, result.node))
 
