@@ -1,5 +1,6 @@
 """Where PyG's own code is faster than a fused kernel."""
 
+import functools
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ def result_width(layer: Any) -> int:
     return channels * heads if type(channels) is int and type(heads) is int else 0
 
 
+@functools.lru_cache(maxsize=512)
 def objection(message: Node, how: str, work: Lowered) -> str:
     """To a compiled kernel for this message."""
     if work.multiplications:

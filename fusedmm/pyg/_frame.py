@@ -18,7 +18,7 @@ from fusedmm._ir.views import Shape
 from fusedmm.torch._arrays import FEATURE_DTYPES
 from fusedmm.torch._frames import Frame
 
-from ._deferred import Deferred
+from ._deferred import Declined, Deferred
 from ._lowering import Number
 
 KINDS = {
@@ -83,14 +83,14 @@ class AllEdges(Frame):
                 return value
             value = value.recorder.stored(value.term, "another step")
         if not is_ordinary(value):
-            raise TypeError(f"it reads a {type(value).__name__} that is no ordinary CPU tensor")
+            raise Declined(f"it reads a {type(value).__name__} that is no ordinary CPU tensor")
         self.tensors.append(value)
         self._recording.watch(value)
         return value if self._has_gradient or not value.requires_grad else value.detach()
 
     def _stored(self, value: Tensor, axis: int) -> Node:
         if value.shape[axis : axis + 1] != (self._edges,):
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         value = value.movedim(axis, 0) if axis else value
         return self._leaves.add(value, tuple(value.shape[1:]), value.dtype, EDGE)
 
@@ -100,7 +100,7 @@ class AllEdges(Frame):
             return self._stored(value, axis)
         term: Any = value.term
         if term.axis != axis:
-            raise TypeError("the edges are not its first axis")
+            raise Declined("the edges are not its first axis")
         node: Node = self._stored(term.value, axis) if term.is_stored else term.node
         return self.detached(node) if value.requires_grad and not self._has_gradient else node
 
@@ -109,7 +109,7 @@ class AllEdges(Frame):
         if type(value) in (bool, int, float):
             return self._leaves.number(value)
         if isinstance(value := self._read(value), Deferred):
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         return self._leaves.add(value, tuple(value.shape), value.dtype, SHARED)
 
     def aligned(self, *values: Any) -> list[Node]:
@@ -132,10 +132,10 @@ class AllEdges(Frame):
         if isinstance(left, Deferred) and not isinstance(right, Deferred) and right.ndim <= 2:
             return arithmetic.ufunc("matmul", self.node(left), self.whole(right))
         if max(left.ndim, right.ndim) < 3:
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         x, y = self.aligned(left, right)
         if self.edge_axis or min(len(x.shape), len(y.shape)) < 2:
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         if len(x.shape) == len(y.shape) == 2 and x.shape[0] == 1:  # how bmm takes a vector
             return ir.reshape(
                 arithmetic.ufunc("matmul", ir.reshape(x, x.shape[1:]), y), (1, y.shape[1])
@@ -147,7 +147,7 @@ class AllEdges(Frame):
             :1
         ]
         if not first or any(first in own[1:] for own in (*inputs, output)) or output[:1] != first:
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         pairs = zip(inputs, values, strict=True)
         return [
             (own[1:], self.node(value)) if own[:1] == first else (own, self.whole(value))
@@ -156,28 +156,28 @@ class AllEdges(Frame):
 
     def axis(self, dim: Any, rank: int) -> int:
         if not (axis := range(rank + 1)[dim]):
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         return int(axis) - 1
 
     def axes(self, dims: Any, rank: int) -> Shape:
         if dims is None or dims in ((), []):
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         return tuple(
             self.axis(dim, rank) for dim in (dims if isinstance(dims, Sequence) else [dims])
         )
 
     def shape(self, sizes: Sequence[Any]) -> Shape:
         if operator.index(sizes[0]) not in (-1, self._edges):
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         return super().shape(sizes[1:])
 
     def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
         if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
-            raise TypeError("it indexes by a tensor or a list")
+            raise Declined("it indexes by a tensor or a list")
         if parts[0] is ... and sum(part is not None for part in parts[1:]) <= rank:
             return list(parts)
         if parts[0] != slice(None):
-            raise TypeError(_MOVES_EDGES)
+            raise Declined(_MOVES_EDGES)
         return list(parts[1:])
 
     def dtype_of(self, node: Node, is_product: bool) -> torch.dtype:
@@ -190,10 +190,10 @@ class AllEdges(Frame):
             if torch.is_autocast_enabled("cpu") and torch.float64 not in dtypes:
                 return torch.get_autocast_dtype("cpu")
             if len({each.dtype for each in self.tensors}) > 1:
-                raise TypeError("it multiplies different dtypes")
+                raise Declined("it multiplies different dtypes")
         if self.dtype is not None:
             if self.dtype is torch.float64 and dtypes - {torch.float64}:
-                raise TypeError("it computes in two precisions")
+                raise Declined("it computes in two precisions")
             return self.dtype
         found = dtypes.pop() if dtypes else None
         for dtype in dtypes:

@@ -28,7 +28,8 @@ class NeighborLoader(NodeLoader):  # type: ignore[misc]
         How many neighbours to draw for each vertex in each hop; -1 takes all.
     **kwargs
         Those of `torch.utils.data.DataLoader`, such as ``batch_size`` and ``shuffle``. All other
-        arguments have PyG's meaning.
+        arguments have PyG's meaning. Times must be integers, and ``time_attr`` cannot be combined
+        with ``weight_attr``.
     """
 
     def __init__(

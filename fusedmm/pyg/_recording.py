@@ -156,7 +156,8 @@ class Recording:
                 return way(self, function, *arguments, **options)
             except (TypeError, ValueError, IndexError, ArithmeticError) as error:
                 # The real call follows, and raises if the fault is the layer's.
-                why = str(error) if str(error).startswith(("fn ", "it ", "its ", "BLAS")) else ""
+                is_ours = isinstance(error, Declined) or str(error).startswith("fn ")
+                why = str(error) if is_ours else ""
         return self._eagerly(function, arguments, options, why)
 
     def _eagerly(self, function: Any, arguments: Any, options: Any, why: str) -> Any:

@@ -139,12 +139,12 @@ def _graph_of_edges(ends: Array, sources: int, targets: int) -> PlanState:
     ):
         _check_range(ends, sources, targets)
     columns, rows = ends.astype(np.int32 if max(sources, targets) < 2**31 else np.int64, order="C")
-    A = from_coordinates((targets, sources), rows, columns, frozen(_ones(len(rows))))
+    A = from_coordinates((targets, sources), rows, columns, frozen(np.ones(len(rows), np.float32)))
     return PlanState(Structure(A, is_ours=True), A.data, _PLAIN)
 
 
 def _ones(edges: int) -> Array:
-    return np.ones(edges, np.float32)
+    return np.broadcast_to(np.float32(1), edges)
 
 
 def new_graph(edge_index: Tensor, sources: int, targets: int) -> PlanState:
