@@ -4,7 +4,7 @@ from libc.math cimport INFINITY, log
 from libc.stdint cimport int64_t, uint64_t
 
 from ._driver cimport Team, data_of, run_team, team_for
-from .draws cimport below, split_mix
+from .draws cimport below, fraction, place_of, split_mix
 from .job cimport Indices, index_at
 
 import numpy as np
@@ -58,11 +58,6 @@ cdef bint count_item(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept
     return True
 
 
-cdef inline double fraction(uint64_t drawn) noexcept nogil:
-    """Above 0, and at most 1."""
-    return ((drawn >> 11) + 1) * 1.1102230246251565e-16
-
-
 cdef void draw_distinct(uint64_t seed, int64_t size, int64_t count, int64_t* out) noexcept nogil:
     """Floyd's algorithm, unless its searches would cost more than a look at every edge."""
     cdef int64_t k, earlier, pick, taken = 0
@@ -94,15 +89,6 @@ cdef void draw_by_weight(
             keys[place], out[place] = keys[place - 1], out[place - 1]
             place -= 1
         keys[place], out[place] = key, k
-
-
-cdef inline int64_t place_of(const double* running, int64_t size, uint64_t drawn) noexcept nogil:
-    cdef double mark = fraction(drawn) * running[size - 1]
-    cdef int64_t middle, low = 0, high = size - 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if running[middle] >= mark else (middle + 1, high)
-    return low
 
 
 cdef void draw_row(const Hop* hop, int64_t row) noexcept nogil:

@@ -1,6 +1,6 @@
 # Counter-based random numbers: a draw depends on its seed and its number, not on who makes it.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 
 cdef inline uint64_t split_mix(uint64_t seed, uint64_t counter) noexcept nogil:
@@ -26,3 +26,18 @@ cdef inline uint32_t dropout_draw(uint32_t edge, uint32_t seed, uint32_t place) 
 cdef inline uint64_t below(uint64_t limit, uint64_t drawn) noexcept nogil:
     """A number under `limit`, or 0 if that is 0, without a division."""
     return <uint64_t>((drawn >> 11) * 1.1102230246251565e-16 * limit)  # 2 ** -53
+
+
+cdef inline double fraction(uint64_t drawn) noexcept nogil:
+    """Above 0, and at most 1."""
+    return ((drawn >> 11) + 1) * 1.1102230246251565e-16
+
+
+cdef inline int64_t place_of(const double* running, int64_t size, uint64_t drawn) noexcept nogil:
+    """A place drawn by weight, given the sum of the weights up to each."""
+    cdef double mark = fraction(drawn) * running[size - 1]
+    cdef int64_t middle, low = 0, high = size - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if running[middle] >= mark else (middle + 1, high)
+    return low
