@@ -13,10 +13,11 @@ heads, the stages pass tables (tables.pxi). Attention and the gradients run the 
 sets of operands (frame.pxi). scatter.pxi multiplies by a transpose that is never built. ``_stages``
 is built over the primitives in simd/, once for each instruction set and element type, and once more
 to widen float32 as it loads. This module chooses the set, and loads each type on first use.
+``_forces`` is built for each set too, and serves drawings.
 
 The rest is scalar code. ``_spgemm`` (spgemm/) multiplies matrices. ``_sort`` converts and packs.
-``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges``, ``_communities`` and
-``_neighbours`` serve graphs.
+``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges``, ``_communities``, ``_matching``
+and ``_neighbours`` serve graphs.
 """
 
 import functools
@@ -46,6 +47,7 @@ __all__ = [
     "Multiplication",
     "copied",
     "driver",
+    "forces",
     "group_by_row",
     "instruction_set",
     "kernels_for",
@@ -87,3 +89,7 @@ def kernels_for(element: np.dtype[np.generic], widens: bool = False) -> ModuleTy
     """The kernels that read features of this dtype; or float32 ones, for float64 results."""
     name = "widened" if widens else "bfloat16" if element.kind == "V" else element.name
     return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)
+
+
+def forces() -> ModuleType:
+    return importlib.import_module(f"._forces_{instruction_set}", __name__)

@@ -1,7 +1,8 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
-  '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_neighbours.pyi', '_slices.pyi',
-  '_sort.pyi', '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi', subdir: package,
+  '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_matching.pyi', '_neighbours.pyi',
+  '_slices.pyi', '_sort.pyi', '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi',
+  subdir: package,
 )
 # Generated stages include these.
 py.install_sources(
@@ -49,7 +50,9 @@ py.extension_module(
   ],
   install: true, subdir: package,
 )
-foreach name : ['_communities', '_edges', '_neighbours', '_slices', '_sort', '_spgemm', '_structure']
+foreach name : [
+  '_communities', '_edges', '_matching', '_neighbours', '_slices', '_sort', '_spgemm', '_structure',
+]
   py.extension_module(
     name, name + '.pyx',
     cython_args: cython_args, c_args: name == '_spgemm' ? inlining_args : [],
@@ -59,9 +62,12 @@ endforeach
 
 # One source becomes a module per instruction set and element type. Only a module that the
 # processor can run is ever loaded, so even its initialisation may use the wide instructions.
+cythonize = [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPUT@', '-o', '@OUTPUT@']
 stages_c = custom_target(
-  input: '_stages.pyx', output: '_stages.c', depfile: '_stages.c.dep',
-  command: [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPUT@', '-o', '@OUTPUT@'],
+  input: '_stages.pyx', output: '_stages.c', depfile: '_stages.c.dep', command: cythonize,
+)
+forces_c = custom_target(
+  input: '_forces.pyx', output: '_forces.c', depfile: '_forces.c.dep', command: cythonize,
 )
 
 stages_args = [inlining_args, '-fno-math-errno']
@@ -73,6 +79,14 @@ else
 endif
 
 foreach isa : instruction_sets
+  py.extension_module(
+    f'_forces_@isa@', forces_c,
+    c_args: [
+      inlining_args, '-fno-math-errno', isa_args[isa], '-DFM_ELEMENT=FM_FLOAT32',
+      f'-DPyInit__forces=PyInit__forces_@isa@',
+    ],
+    install: true, subdir: package,
+  )
   foreach element : ['float32', 'float64', 'float16', 'bfloat16', 'widened']
     name = f'_stages_@isa@_@element@'
     py.extension_module(

@@ -1,0 +1,277 @@
+"""A layout's repulsion between all pairs of a component, after Barnes and Hut, and its moves.
+
+This source is built once for each instruction set. Each component has a k-d tree. The vertices of a
+leaf meet near vertices one by one, and far cells as single masses. Time is O(n log n).
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint32_t
+
+from ._driver cimport Team, data_of, run_team, team_for
+from .serial cimport check_signals_at
+from .vector cimport *
+
+import numpy as np
+
+cdef enum:
+    LEAF = 16  # vertices; a multiple of LANES
+    SOURCES = 256  # met at a time
+    ITEM_LEAVES = 16
+
+cdef float FAR = 4  # a cell counts as one mass if its squared distance is this times its variance
+
+cdef struct Place:
+    float x, y, one, unused  # with the 1, the attraction's kernel sums its own factors too
+
+cdef struct Pull:
+    float x, y, total, unused  # the neighbours' places, summed by their factors; and those
+
+cdef struct Body:
+    float x, y, mass
+    int32_t vertex
+
+cdef struct Push:
+    float x, y, stiffness
+
+cdef struct Cell:
+    # In preorder, so a cell's first half comes right after it.
+    float x, y, mass, variance
+    int32_t first, count  # of the bodies
+    int32_t after  # the next cell that is not within this one
+    int32_t root
+
+cdef struct Box:
+    float left, right, bottom, top
+
+cdef struct Field:
+    Body* bodies
+    Cell* cells
+    int32_t* leaves
+    Push* pushes
+    int32_t cell_count, leaf_count
+
+
+cdef void plant(Field* field, int32_t first, int32_t count, int32_t root) noexcept nogil:
+    """The shape of a tree depends on the count alone. All its leaves but the last are full."""
+    cdef Cell* cell = field.cells + field.cell_count
+    cdef int32_t half = (count + LEAF - 1) // LEAF // 2 * LEAF
+    cell.first, cell.count, cell.root = first, count, root
+    field.cell_count += 1
+    if count <= LEAF:
+        field.leaves[field.leaf_count] = field.cell_count - 1
+        field.leaf_count += 1
+    else:
+        plant(field, first, half, root)
+        plant(field, first + half, count - half, root)
+    cell.after = field.cell_count
+
+
+cdef inline Box box_of(const Body* bodies, int32_t count) noexcept nogil:
+    cdef Box box = Box(INFINITY, -INFINITY, INFINITY, -INFINITY)
+    cdef int32_t k
+    for k in range(count):
+        box.left, box.right = min(box.left, bodies[k].x), max(box.right, bodies[k].x)
+        box.bottom, box.top = min(box.bottom, bodies[k].y), max(box.top, bodies[k].y)
+    return box
+
+
+cdef inline float square_of(float across, float up) noexcept nogil:
+    return across * across + up * up
+
+
+cdef inline float along(const Body* body, int axis) noexcept nogil:
+    return (&body.x)[axis]
+
+
+cdef void split(Body* bodies, int32_t count, int32_t half) noexcept nogil:
+    """Hoare's selection across the longer side. Bodies that have moved little are soon in order."""
+    cdef Box box = box_of(bodies, count)
+    cdef int axis = box.top - box.bottom > box.right - box.left
+    cdef int32_t low = 0, high = count - 1, i, k
+    cdef float pivot
+    while low < high:
+        i, k, pivot = low, high, along(bodies + half, axis)
+        while i <= k:
+            while along(bodies + i, axis) < pivot:
+                i += 1
+            while pivot < along(bodies + k, axis):
+                k -= 1
+            if i <= k:
+                bodies[i], bodies[k] = bodies[k], bodies[i]
+                i, k = i + 1, k - 1
+        low, high = i if k < half else low, k if half < i else high
+
+
+cdef void weigh(Field* field, int32_t number) noexcept nogil:
+    """A cell's mass, centre and variance. Its halves have theirs."""
+    cdef Cell* cell = field.cells + number
+    cdef const Body* bodies = field.bodies + cell.first
+    cdef const Cell* one = cell + 1
+    cdef const Cell* other
+    cdef float x = 0, y = 0, mass = 0, squares = 0, across, up, share
+    cdef int32_t k
+    if cell.count <= LEAF:
+        for k in range(cell.count):
+            across, up = bodies[k].x - bodies.x, bodies[k].y - bodies.y
+            x, y = x + bodies[k].mass * across, y + bodies[k].mass * up
+            mass, squares = mass + bodies[k].mass, squares + bodies[k].mass * square_of(across, up)
+        cell.x, cell.y, cell.mass = bodies.x + x / mass, bodies.y + y / mass, mass
+        cell.variance = squares / mass - square_of(x / mass, y / mass)
+    else:
+        other = field.cells + one.after
+        across, up, cell.mass = other.x - one.x, other.y - one.y, one.mass + other.mass
+        share = other.mass / cell.mass
+        cell.x, cell.y = one.x + share * across, one.y + share * up
+        cell.variance = share * other.variance + (1 - share) * (
+            one.variance + share * square_of(across, up)
+        )
+
+
+cdef struct Targets:
+    real x[LEAF]
+    real y[LEAF]
+    real push_x[LEAF]
+    real push_y[LEAF]
+    real stiffness[LEAF]
+
+
+cdef void meet(Targets* own, const Body* sources, int count) noexcept nogil:
+    """Each source pushes with its mass over the square of its distance."""
+    cdef vec x, y, push_x, push_y, stiffness, across, up, square, factor
+    cdef int part, lane, k
+    for part in range(LEAF // LANES):
+        lane = part * LANES
+        x, y = load(own.x + lane), load(own.y + lane)
+        push_x, push_y = load(own.push_x + lane), load(own.push_y + lane)
+        stiffness = load(own.stiffness + lane)
+        for k in range(count):
+            across, up = sub(x, splat(sources[k].x)), sub(y, splat(sources[k].y))
+            square = fma(across, across, mul(up, up))
+            factor = add(square, splat(1e-8))  # so that no force overflows
+            factor = keep(positive(square), div(splat(sources[k].mass), mul(factor, sqrt(factor))))
+            push_x, push_y = fma(factor, across, push_x), fma(factor, up, push_y)
+            stiffness = add(stiffness, factor)
+        store(own.push_x + lane, push_x)
+        store(own.push_y + lane, push_y)
+        store(own.stiffness + lane, stiffness)
+
+
+cdef void repel_leaf(const Field* field, const Cell* leaf) noexcept nogil:
+    cdef Targets own
+    cdef Body sources[SOURCES + LEAF]
+    cdef const Body* body
+    cdef const Cell* cell
+    cdef int32_t k, count = 0, number = leaf.root, end = field.cells[leaf.root].after
+    cdef Box box = box_of(field.bodies + leaf.first, leaf.count)
+    cdef float across, up
+    cdef bint holds_leaf
+    for k in range(LEAF):
+        body = field.bodies + leaf.first + min(k, leaf.count - 1)
+        own.x[k], own.y[k], own.push_x[k], own.push_y[k], own.stiffness[k] = body.x, body.y, 0, 0, 0
+    while number < end:
+        cell = field.cells + number
+        across = cell.x - min(max(cell.x, box.left), box.right)
+        up = cell.y - min(max(cell.y, box.bottom), box.top)
+        holds_leaf = <uint32_t>(leaf.first - cell.first) < <uint32_t>cell.count
+        number += 1
+        if (square_of(across, up) >= FAR * cell.variance) & (not holds_leaf):
+            sources[count] = Body(cell.x, cell.y, cell.mass, 0)
+            count, number = count + 1, cell.after
+        elif cell.count <= LEAF:
+            for k in range(LEAF):  # past the last leaf are spare bodies
+                sources[count + k] = field.bodies[cell.first + k]
+            count += cell.count
+        if count >= SOURCES or number == end:
+            meet(&own, sources, count)
+            count = 0
+    for k in range(leaf.count):
+        body = field.bodies + leaf.first + k
+        field.pushes[body.vertex] = Push(
+            body.mass * own.push_x[k], body.mass * own.push_y[k], body.mass * own.stiffness[k]
+        )
+
+
+cdef bint repel_item(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    cdef const Field* field = <const Field*>context
+    cdef Py_ssize_t k
+    for k in range(item * ITEM_LEAVES, min((item + 1) * ITEM_LEAVES, field.leaf_count)):
+        repel_leaf(field, field.cells + field.leaves[k])
+    return True
+
+
+cdef class Repulsion:
+    """`members` lists the vertices by component, and `sizes` counts each one's."""
+
+    cdef Field field
+    cdef int32_t vertices
+    cdef Team team
+    cdef list owners
+    cdef readonly object pushes
+
+    def __init__(
+        self, const int32_t[::1] members, const int64_t[::1] sizes, const float[::1] masses,
+        thread_limit,
+    ):
+        cdef Field* field = &self.field
+        cdef int32_t k, first = 0
+        cdef int64_t leaves = len(sizes) + len(members) // LEAF
+        self.vertices, self.owners = len(members), []
+        self.pushes = np.empty((self.vertices, 3), np.float32)
+        field.pushes = <Push*>data_of(self.pushes)
+        field.bodies = <Body*>self.new_room((self.vertices + LEAF) * sizeof(Body))
+        field.cells = <Cell*>self.new_room(2 * leaves * sizeof(Cell))
+        field.leaves = <int32_t*>self.new_room(leaves * sizeof(int32_t))
+        for k in range(self.vertices):
+            field.bodies[k] = Body(0, 0, masses[members[k]], members[k])
+        for k in range(len(sizes)):
+            plant(field, first, sizes[k], field.cell_count)
+            first += sizes[k]
+        self.team = team_for(self.vertices // (2 * ITEM_LEAVES * LEAF), thread_limit)
+
+    cdef void* new_room(self, size) except NULL:
+        self.owners.append(np.zeros(size, np.uint8))
+        return data_of(self.owners[len(self.owners) - 1])
+
+    def measure(self, const float[:, ::1] given, bint sorts):
+        """Fill `pushes`. Unless it `sorts`, the cells keep their vertices, which is still right."""
+        cdef Field* field = &self.field
+        cdef const Place* places = <const Place*>&given[0, 0]
+        cdef Cell* cell
+        cdef Body* body
+        cdef int32_t k
+        with nogil:
+            for k in range(self.vertices):
+                body = field.bodies + k
+                body.x, body.y = places[body.vertex].x, places[body.vertex].y
+            for k in range(field.cell_count if sorts else 0):
+                cell = field.cells + k
+                if cell.count > LEAF:
+                    check_signals_at(cell.first, cell.first + cell.count)
+                    split(field.bodies + cell.first, cell.count, cell[1].count)
+            for k in reversed(range(field.cell_count)):
+                weigh(field, k)
+        run_team(repel_item, field, (field.leaf_count - 1) // ITEM_LEAVES + 1, self.team)
+
+
+def move(
+    float[:, ::1] given, float[:, ::1] velocities, const float[:, ::1] pulled,
+    const float[:, ::1] pushed, float momentum,
+):
+    """Nesterov's step along each force, over the stiffness with which the vertex is held.
+
+    Along an edge, the attraction's stiffness is up to twice its factor.
+    """
+    cdef Place* places = <Place*>&given[0, 0]
+    cdef const Pull* pulls = <const Pull*>&pulled[0, 0]
+    cdef const Push* pushes = <const Push*>&pushed[0, 0]
+    cdef float scale, across, up
+    cdef Py_ssize_t k
+    with nogil:
+        for k in range(given.shape[0]):
+            scale = <float>0.8 / (2 * pulls[k].total + pushes[k].stiffness + <float>1e-20)
+            across = scale * (pulls[k].x - pulls[k].total * places[k].x + pushes[k].x)
+            up = scale * (pulls[k].y - pulls[k].total * places[k].y + pushes[k].y)
+            velocities[k, 0] = momentum * (velocities[k, 0] + across)
+            velocities[k, 1] = momentum * (velocities[k, 1] + up)
+            places[k].x += velocities[k, 0] + across
+            places[k].y += velocities[k, 1] + up
