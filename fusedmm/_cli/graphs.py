@@ -11,7 +11,7 @@ import scipy.sparse
 
 from fusedmm._core.extras import require
 from fusedmm._graphs.embedding import classes
-from fusedmm._graphs.embedding.force2vec import MODELS, embed, layout
+from fusedmm._graphs.embedding.functions import MODELS, embed, layout
 from fusedmm._graphs.files import vector_files
 from fusedmm._graphs.files.access import check_writable, replacing
 
@@ -19,12 +19,13 @@ from .reading import add_reading_options, read
 
 _SETTINGS: dict[str, tuple[type, str]] = {
     "dim": (int, "the length of each vector"),
-    "model": (str, ", ".join(MODELS)),
+    "model": (str, ", ".join(MODELS) + "; for embed also spectral, the fastest"),
     "epochs": (int, "how often each node moves"),
     "batch_size": (int, "nodes that move at once"),
     "negatives": (int, "random nodes that repel each batch"),
     "learning_rate": (float, "for student_t and sigmoid"),
     "walk_length": (int, "use random walks of this many steps as neighbourhoods"),
+    "init": (str, "spectral, to start from the graph's eigenvectors"),
     "workers": (int, "the most threads; the result does not depend on it"),
 }
 
@@ -48,6 +49,11 @@ def _add_command(
             default = "" if parameter.default is None else f" (default: {parameter.default})"
             flag = "--" + name.replace("_", "-")
             parser.add_argument(flag, type=kind, default=parameter.default, help=meaning + default)
+    parser.add_argument(
+        "--weighted",
+        action=argparse.BooleanOptionalAction,
+        help="use the edges' weights (default: only under --model spectral)",
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the random numbers (default: 0)")
     add_reading_options(parser)
     return parser
@@ -91,11 +97,18 @@ def _inputs(
     return A, nodes, known
 
 
-def _settings(given: argparse.Namespace) -> dict[str, Any]:
+def _settings(given: argparse.Namespace, A: scipy.sparse.csr_array) -> dict[str, Any]:
     if given.seed < 0:
         raise ValueError(f"--seed is {given.seed}; expected 0 or more")
     chosen = {name: value for name, value in vars(given).items() if name in _SETTINGS}
-    return chosen | {"rng": given.seed, "progress": sys.stderr.isatty()}
+    weighted = given.model == "spectral" if given.weighted is None else given.weighted
+    if A.nnz and weighted and not A.data.min() >= 0:
+        raise ValueError(
+            f"{given.graph} has the weight {A.data.min()}; expected none under 0, or --no-weighted"
+        )
+    if A.nnz and not weighted and given.weighted is None and A.data.min() != A.data.max():
+        _note("the edges have weights, which are not used; --weighted uses them")
+    return chosen | {"weighted": weighted, "rng": given.seed, "progress": sys.stderr.isatty()}
 
 
 def _report(given: argparse.Namespace, A: scipy.sparse.csr_array) -> None:
@@ -113,7 +126,7 @@ def _embed(given: argparse.Namespace) -> None:
     if words != nodes:
         _note("word2vec text gets _ for each space in a label; .csv and .npz keep the spaces")
 
-    Z = embed(A, **_settings(given))
+    Z = embed(A, **_settings(given, A))
     with replacing(given.output) as file:
         if kind == "csv":
             vector_files.write_csv(file, {"node": nodes}, [f"z{k}" for k in range(given.dim)], Z)
@@ -132,7 +145,7 @@ def _layout(given: argparse.Namespace) -> None:
         require("matplotlib", "a picture", extra="plot")
     A, nodes, known = _inputs(given)
 
-    xy = layout(A, **_settings(given))
+    xy = layout(A, **_settings(given, A))
     with replacing(given.output) as file:
         if kind == "csv":
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})

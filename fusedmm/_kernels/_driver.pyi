@@ -102,6 +102,7 @@ class Training:
         self,
         kernels: ModuleType,
         structure: Csr,
+        weights: Array | None,
         walk_starts: Array | None,
         stages: tuple[int, ...],
         Z: Array,

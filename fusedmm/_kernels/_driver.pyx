@@ -9,7 +9,7 @@ from libc.stdlib cimport calloc
 from libc.string cimport memcpy, memset
 
 from .atomics cimport *
-from .draws cimport below, split_mix
+from .draws cimport below, place_of, split_mix
 from .edge_stages cimport *
 from .job cimport *
 

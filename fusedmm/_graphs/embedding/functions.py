@@ -1,23 +1,26 @@
-"""Force2Vec: embedding and layout by attraction along edges and repulsion from random vertices."""
+"""embed and layout: their arguments, and the method that each model takes."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import scipy.sparse
 
 from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot, as_sparse
-from fusedmm._core.dense import as_count, as_number
+from fusedmm._core.dense import as_count, as_dense, as_number, check_flag
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 
-from .packing import pack_components
+from .links import Links, undirected
+from .packing import in_frame_of, pack_components, standardised
+from .spectral import spectral_vectors
 from .training import Settings, train
 
-MODELS = ("student_t", "sigmoid", "fr", "linlog", "forceatlas")
-FORCE_MODELS = MODELS[2:]  # these take steps of a set length along the force
+MODELS = ("student_t", "sigmoid", "fr", "linlog", "forceatlas")  # those with forces
+EMBEDDING_MODELS = ("spectral", *MODELS)
+FORCE_MODELS = MODELS[2:]  # in `embed`, these take steps of a set length along the force
 _LAYOUT_NEGATIVES = 32
+_TRAINING_SETTINGS = ("epochs", "batch_size", "negatives", "learning_rate", "walk_length")
 
 
 def embed(
@@ -30,25 +33,31 @@ def embed(
     negatives: int = 5,
     learning_rate: float = 0.02,
     walk_length: int = 0,
+    weighted: bool | None = None,
+    init: Any = None,
     rng: Any = None,
     progress: bool = False,
     workers: int | None = None,
 ) -> Array:
     """A vector for each vertex, such that neighbours get similar ones.
 
-    Each vertex is pulled toward its neighbours and pushed from a few random vertices. An epoch
-    takes O((nnz + n * negatives) * dim) time. :doc:`embedding` gives each model's forces.
+    ``model="spectral"`` is the fastest, and on most graphs the best. It factorises a matrix, in
+    O(nnz * dim + n * dim ** 2) time. The other models train: each vertex is pulled toward its
+    neighbours and pushed from a few random vertices, in O((nnz + n * negatives) * dim) time an
+    epoch. :doc:`embedding` describes them all.
 
     Parameters
     ----------
     A : sparse array, sparse matrix or Plan, shape (n, n)
-        Vertex ``i`` is pulled toward the columns stored in row ``i``. The values are not used.
+        Vertex ``i`` is pulled toward the columns stored in row ``i``.
+        ``"spectral"`` takes each edge in both directions.
     dim : int
         The length of each vector.
-    model : {"student_t", "sigmoid", "fr", "linlog", "forceatlas"}
-        ``"sigmoid"`` measures similarity by the dot product, and the others by distance.
+    model : {"student_t", "spectral", "sigmoid", "fr", "linlog", "forceatlas"}
+        ``"sigmoid"`` measures similarity by the dot product, and the others by distance. Under
+        ``"spectral"`` the two agree.
     epochs : int
-        How often each vertex moves.
+        How often each vertex moves. ``"spectral"`` refuses this and the next four settings.
     batch_size : int
         This many consecutive vertices move at once, and share their negatives.
     negatives : int
@@ -57,12 +66,19 @@ def embed(
         For ``"student_t"`` and ``"sigmoid"``. The other models take steps of ``0.999 ** epoch``.
     walk_length : int
         If not 0, a new random walk of this many steps replaces a vertex's neighbours in each epoch.
+    weighted : bool, optional
+        Use the values as the edges' strengths. They must be finite and not negative, and their
+        unit does not matter. By default only ``"spectral"`` uses them.
+    init : array_like of shape (n, dim), or "spectral", optional
+        The vectors to start from, in place of random ones. ``"spectral"`` as a model smooths them
+        over the graph.
     rng : int or numpy.random.Generator, optional
         Anything that `numpy.random.default_rng` takes. The same seed gives the same bits.
     progress : bool
         Show a bar on standard error.
     workers : int, optional
         The most threads to use. By default, the OpenMP limit. The result does not depend on it.
+        The dense products of ``"spectral"`` run on NumPy's BLAS, which has a limit of its own.
 
     Returns
     -------
@@ -78,14 +94,14 @@ def embed(
     Two cliques end up apart:
 
     >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
-    >>> Z = fm.embed(sp.block_diag([np.ones((5, 5))] * 2), 16, rng=0)
+    >>> Z = fm.embed(sp.block_diag([np.ones((5, 5))] * 2), 16, model="spectral", rng=0)
     >>> bool(np.linalg.norm(Z[0] - Z[1]) < np.linalg.norm(Z[0] - Z[9]))
     True
     """
     step = as_number(learning_rate, "learning_rate")
     if not 0 < step < math.inf:
         raise ValueError(f"learning_rate is {learning_rate}; expected a positive, finite number")
-    is_force_model = _checked_model(model) in FORCE_MODELS
+    is_force_model = _checked_model(model, EMBEDDING_MODELS) in FORCE_MODELS
     settings = Settings(
         dim=as_count(dim, "dim", 1),
         model=model,
@@ -97,7 +113,20 @@ def embed(
         decay=0.999 if is_force_model else 1,
         has_set_steps=is_force_model,
     )
-    return train(_square(A, workers), settings, rng, progress, thread_limit(workers))
+    is_spectral = model == "spectral"
+    if is_spectral:
+        _refuse_training(epochs, batch_size, negatives, learning_rate, walk_length)
+    sparse, generator = _square(A, workers), _generator(rng)
+    uses_weights = is_spectral if weighted is None else weighted
+    check_flag(uses_weights, "weighted")
+    start = _checked_start(init, (sparse.shape[0], settings.dim))
+    if is_spectral or isinstance(start, str):
+        given = None if isinstance(start, str) else start
+        links = undirected(sparse, uses_weights)
+        start = spectral_vectors(links, settings.dim, given, generator, progress, workers)
+        if is_spectral:
+            return start
+    return train(sparse, uses_weights, start, settings, generator, progress, thread_limit(workers))
 
 
 def layout(
@@ -105,24 +134,32 @@ def layout(
     *,
     model: str = "forceatlas",
     epochs: int | None = None,
+    weighted: bool = False,
+    init: Any = None,
     rng: Any = None,
     progress: bool = False,
     workers: int | None = None,
 ) -> Array:
     """A place in the plane for each vertex, for drawing the graph.
 
-    This is `embed` in two dimensions, with more repulsion, and with steps that shrink to almost
-    nothing by the last epoch, so that the picture settles. Parts of the graph that no edge joins
-    are then set side by side.
+    Edges pull, and all vertices push each other away. A coarse version of the graph is placed
+    first, and then ever finer ones, so that meshes and trees unfold. Parts of the graph that no
+    edge joins are set side by side. The time is O(nnz + n log n).
 
     Parameters
     ----------
     A : sparse array, sparse matrix or Plan, shape (n, n)
-        An edge pulls at both its ends, once however often it is stored. The values are not used.
+        An edge pulls at both its ends, once however often it is stored.
     model : {"forceatlas", "fr", "linlog", "student_t", "sigmoid"}
         The forces. ``"student_t"`` draws communities the tightest.
     epochs : int, optional
-        How often each vertex moves. By default 1000.
+        How often each vertex moves. By default it follows the graph and the model.
+    weighted : bool
+        Use the values as the edges' strengths, so that heavy edges become short. They must be
+        finite and not negative, and their unit does not matter.
+    init : array_like of shape (n, 2), or "spectral", optional
+        A picture to improve, such as an earlier layout. The result has its centre and size.
+        ``"spectral"`` starts from the two smoothest eigenvectors of the graph's Laplacian.
     rng : int or numpy.random.Generator, optional
         Anything that `numpy.random.default_rng` takes. The same seed gives the same bits.
     progress : bool
@@ -140,38 +177,99 @@ def layout(
     >>> fm.layout(sp.csr_array(np.ones((4, 4))), rng=0).shape
     (4, 2)
     """
-    count = 1000 if epochs is None else as_count(epochs, "epochs", 0)
-    sparse, limit = _square(A, workers), thread_limit(workers)
-    vertices = sparse.shape[0]
-    # Unless the force models' repulsion grows with the graph, communities collapse to points.
-    step, total_repulsion = {"student_t": (1, 16), "sigmoid": (0.5, 0.5)}.get(
-        _checked_model(model), (0.5 * math.sqrt(vertices), 32 + vertices / 8)
-    )
+    from . import multilevel  # here, to keep `import fusedmm` light
+
+    count = None if epochs is None else as_count(epochs, "epochs", 0)
+    _checked_model(model, MODELS)
+    sparse, generator = _square(A, workers), _generator(rng)
+    start = _checked_start(init, (sparse.shape[0], 2))
+    check_flag(weighted, "weighted")
+    links = undirected(sparse, weighted)
+    given = None if isinstance(start, str) else start
+    if given is not None and count == 0:
+        return given.copy()
+    if isinstance(start, str):
+        start = multilevel.eigenmap(links, generator, workers)
+    if model in FORCE_MODELS:
+        xy = multilevel.places(links, model, count, start, generator, progress, workers)
+    else:
+        if start is None and model == "student_t":  # its few negatives would not unfold a mesh
+            start = multilevel.places(links, "forceatlas", None, None, generator, progress, workers)
+        if start is not None and given is None:
+            start = pack_components(start, links)  # here, components repel each other
+        xy = _sampled_places(links, weighted, model, count, start, generator, progress, workers)
+    xy = pack_components(xy, links)
+    return xy if given is None else in_frame_of(given, xy)
+
+
+def _sampled_places(
+    links: Links, weighted: bool, model: str, epochs: int | None, start: Array | None,
+    generator: np.random.Generator, progress: bool, workers: int | None,
+) -> Array:  # fmt: skip
+    """`embed` in two dimensions, with more repulsion, and steps that shrink until it settles."""
+    epochs = 1000 if epochs is None else epochs
+    step, total_repulsion = (1, 16) if model == "student_t" else (0.5, 0.5)
     settings = Settings(
         dim=2,
         model=model,
-        epochs=count,
+        epochs=epochs,
         batch_size=384,
         negatives=_LAYOUT_NEGATIVES,
         step=step,
-        decay=0.005 ** (1 / max(count, 1)),
+        decay=0.005 ** (1 / max(epochs, 1)),
         has_set_steps=True,
         full_force=1,
         repulsion=total_repulsion / _LAYOUT_NEGATIVES,
     )
-    links = scipy.sparse.csr_array(
-        (np.ones(sparse.nnz, bool), sparse.indices, sparse.indptr), sparse.shape
-    )
-    links = links + links.T  # or nothing would hold a vertex that only receives edges
-    return pack_components(train(as_sparse(links), settings, rng, progress, limit), links)
+    if start is not None:
+        size = math.sqrt(len(start)) / 6 if model == "student_t" else 1  # about where it settles
+        start = standardised(start, generator) * size
+    limit = thread_limit(workers)
+    return train(as_sparse(links), weighted, start, settings, generator, progress, limit)
 
 
-def _checked_model(model: object) -> str:
-    if not isinstance(model, str) or model not in MODELS:
+def _checked_model(model: object, known: tuple[str, ...]) -> str:
+    if not isinstance(model, str) or model not in known:
         raise (ValueError if isinstance(model, str) else TypeError)(
-            f"model is {model!r}; expected one of {', '.join(map(repr, MODELS))}"
+            f"model is {model!r}; expected one of {', '.join(map(repr, known))}"
         )
     return model
+
+
+def _refuse_training(*values: object) -> None:
+    for name, value in zip(_TRAINING_SETTINGS, values, strict=True):
+        if value != (embed.__kwdefaults__ or {})[name]:
+            raise ValueError(
+                f"{name} is {value}, but the model 'spectral' does not train; "
+                f"expected no {name}, or another model"
+            )
+
+
+def _checked_start(init: object, shape: tuple[int, int]) -> Array | Literal["spectral"] | None:
+    if init is None:
+        return None
+    if isinstance(init, str):
+        if init != "spectral":
+            raise ValueError(f"init is {init!r}; expected 'spectral' or an array")
+        return "spectral"
+    given = as_dense(init, "init")
+    if not np.can_cast(given.dtype, np.float32, "same_kind"):
+        raise TypeError(f"init has dtype {given.dtype}; expected real numbers")
+    if given.shape != shape:
+        raise ValueError(f"init has shape {given.shape}; expected {shape}")
+    with np.errstate(over="ignore"):
+        start = given.astype(np.float32, copy=False)
+    if not np.isfinite(start).all():
+        wrong = given[~np.isfinite(start)][0]
+        raise ValueError(f"init holds {wrong}; expected numbers that are finite in float32")
+    return start
+
+
+def _generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng is {rng!r}; expected a seed from 0 up, or a Generator") from None
 
 
 def _square(A: object, workers: int | None) -> Sparse:

@@ -1,4 +1,4 @@
-"""Sets a layout's connected components side by side. Repulsion alone drives them far apart."""
+"""Where a layout lies as a whole: its components side by side, and its centre and size."""
 
 import numpy as np
 import scipy.sparse
@@ -34,4 +34,25 @@ def pack_components(xy: Array, links: scipy.sparse.csr_array) -> Array:
         left, bottom = left + width, min(bottom, top - height)
     packed = xy + (corners - low)[component]
     result: Array = (packed - packed.mean(0)).astype(np.float32)
+    return result
+
+
+def _frame(xy: Array) -> tuple[Array, float]:
+    """The centre, and the root mean square of the distances from it."""
+    count = max(len(xy), 1)
+    centre = xy.sum(0, dtype=np.float64) / count
+    return centre, float(np.sqrt(np.square(xy - centre).sum() / count)) or 1
+
+
+def standardised(xy: Array, generator: np.random.Generator) -> Array:
+    """Centred, of size 1, and shaken a little: no force parts two vertices at one place."""
+    centre, size = _frame(xy)
+    shaken = (xy - centre) / size + generator.normal(0, 1e-4, xy.shape)
+    result: Array = shaken.astype(np.float32)
+    return result
+
+
+def in_frame_of(given: Array, xy: Array) -> Array:
+    (centre, size), (own_centre, own_size) = _frame(given), _frame(xy)
+    result: Array = ((xy - own_centre) * (size / own_size) + centre).astype(np.float32)
     return result

@@ -2,15 +2,18 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
 from fusedmm._core.aliases import Array, Limit
+from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._kernels import driver, kernels_for
+
+from .links import by_edge, weighted_edges
+from .progress import progress_bar
 
 _SLICE_SECONDS = 0.1  # between looks at Ctrl-C and the progress bar
 _DRAWN_AT_ONCE = 2**22
@@ -31,19 +34,26 @@ class Settings:
     repulsion: float = 1  # the weight of each negative
 
 
-def train(A: Sparse, settings: Settings, rng: Any, progress: bool, limit: Limit) -> Array:
+def train(
+    A: Sparse, weighted: bool, start: Array | None, settings: Settings,
+    generator: np.random.Generator, progress: bool, limit: Limit,
+) -> Array:  # fmt: skip
     """`A` is square and checked."""
-    try:
-        generator = np.random.default_rng(rng)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"rng is {rng!r}; expected a seed from 0 up, or a Generator") from None
-    Z = _start(A.shape[0], settings.dim, settings.model, generator)
+    if start is None:
+        # Dot products must start near 0: the sigmoid's gradient cannot clear away more noise.
+        reach = 0.1 / settings.dim if settings.model == "sigmoid" else 1
+        Z = uniform((A.shape[0], settings.dim), reach, generator)
+    else:
+        Z = driver.empty(start.shape, FLOAT32)
+        Z[...] = start
     if len(Z) == 0:
         return Z
+    A, weights = _with_shares(A, settings.walk_length > 0) if weighted else (A, None)
     attraction = "one_minus_sigmoid" if settings.model == "sigmoid" else settings.model
     training = driver.Training(
         kernels_for(FLOAT32),
         A,
+        weights,
         _walk_starts(A, settings.walk_length) if settings.walk_length else None,
         NAMED_PATTERNS[attraction].codes,
         Z,
@@ -51,24 +61,41 @@ def train(A: Sparse, settings: Settings, rng: Any, progress: bool, limit: Limit)
         int(generator.integers(2**63)),
         limit,
     )
-    _run(training, settings.epochs, progress)
+    with progress_bar(progress, settings.epochs, "epoch") as advance:
+        while (before := training.epoch) < settings.epochs:
+            if not training.advance(settings.epochs, _SLICE_SECONDS):
+                raise changed_meanwhile()
+            advance(training.epoch - before)
     if not math.isfinite(Z.min()) or not math.isfinite(Z.max()):
+        remedy = "a lower one" if start is None else "a lower one, or smaller numbers in init"
         raise ValueError(
-            f"learning_rate is {settings.step}, at which training diverged; expected a lower one"
+            f"learning_rate is {settings.step}, at which training diverged; expected {remedy}"
         )
     return Z
 
 
-def _start(vertices: int, dim: int, model: str, generator: np.random.Generator) -> Array:
-    # Dot products must start near 0: the sigmoid's gradient is too weak to clear away more noise.
-    reach = 0.1 / dim if model == "sigmoid" else 1
-    Z = driver.empty((vertices, dim), FLOAT32)
+def uniform(shape: tuple[int, int], reach: float, generator: np.random.Generator) -> Array:
+    Z = driver.empty(shape, FLOAT32)
     for first in range(0, Z.size, _DRAWN_AT_ONCE):  # in parts, so that Ctrl-C gets through
         part = Z.reshape(-1)[first : first + _DRAWN_AT_ONCE]
         generator.random(dtype=np.float32, out=part)
         part -= 0.5
         part *= 2 * reach
     return Z
+
+
+def _with_shares(A: Sparse, has_walks: bool) -> tuple[Sparse, Array]:
+    """The edges that weigh anything, and each one's weight over its row's mean.
+
+    A vertex is then pulled as hard as without weights, so the learning rate suits any unit.
+    """
+    edges = weighted_edges(A)
+    means = edges.sum(axis=1, dtype=np.float64) / np.maximum(np.diff(edges.indptr), 1)
+    shares = edges.data / by_edge(edges, means)
+    if not has_walks:
+        return as_sparse(edges), shares.astype(np.float32)
+    running = np.concatenate([[0], np.cumsum(shares)])
+    return as_sparse(edges), running[1:] - by_edge(edges, running[edges.indptr[:-1]])
 
 
 def _walk_starts(A: Sparse, walk_length: int) -> Array:
@@ -78,19 +105,3 @@ def _walk_starts(A: Sparse, walk_length: int) -> Array:
     np.cumsum(A.indptr[1:] > A.indptr[:-1], out=starts[1:])
     starts *= walk_length
     return starts
-
-
-def _run(training: driver.Training, epochs: int, progress: bool) -> None:
-    def advance() -> None:
-        if not training.advance(epochs, _SLICE_SECONDS):
-            raise changed_meanwhile()
-
-    if progress:
-        from tqdm import tqdm  # here, to keep `import fusedmm` light
-
-        with tqdm(total=epochs, unit="epoch") as bar:
-            while training.epoch < epochs:
-                advance()
-                bar.update(training.epoch - bar.n)
-    while training.epoch < epochs:
-        advance()

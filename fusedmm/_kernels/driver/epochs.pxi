@@ -12,6 +12,7 @@ cdef enum:
 cdef struct Walks:
     Run run
     Matrix graph
+    const double* running  # the sum of a row's weights up to each edge; or NULL
     int64_t* visits  # the batch's part of the walks' indices
     int64_t first_edge, length
     uint64_t seed
@@ -24,6 +25,7 @@ cdef bint walk_then_run(void* context, Py_ssize_t item, Py_ssize_t thread) noexc
     cdef Matrix graph = walks.graph
     cdef Indices starts = walks.run.job.matrix.indptr
     cdef int64_t step, row, edge, at, first, degree
+    cdef uint64_t drawn
     for step in range(walks.length):
         for row in range(task.first_row, task.end_row):
             edge = index_at(starts, row) + step
@@ -36,7 +38,11 @@ cdef bint walk_then_run(void* context, Py_ssize_t item, Py_ssize_t thread) noexc
             degree = index_at(graph.indptr, at + 1) - first
             if first < 0 or degree <= 0 or degree > graph.edges - first:
                 return False
-            at = index_at(graph.indices, first + below(degree, split_mix(walks.seed, edge)))
+            drawn = split_mix(walks.seed, edge)
+            if walks.running:
+                at = index_at(graph.indices, first + place_of(walks.running + first, degree, drawn))
+            else:
+                at = index_at(graph.indices, first + below(degree, drawn))
             if not 0 <= at < graph.rows:
                 return False
             walks.visits[edge - walks.first_edge] = at
@@ -53,6 +59,7 @@ cdef class Training:
 
     The caller has checked everything. With `walk_starts`, an indptr whose rows are empty or equally
     long, those rows are filled with random walks in each epoch, and take the graph's place.
+    `weights` are None, or float32 in CSR's order; for walks, their running sums in each row.
     """
 
     cdef readonly int64_t epoch
@@ -70,25 +77,27 @@ cdef class Training:
     cdef list owners
 
     def __init__(
-        self, kernels, structure, cnp.ndarray walk_starts, tuple stages, cnp.ndarray Z, settings,
-        uint64_t seed, thread_limit,
+        self, kernels, structure, cnp.ndarray weights, cnp.ndarray walk_starts, tuple stages,
+        cnp.ndarray Z, settings, uint64_t seed, thread_limit,
     ):
         cdef Job* job = &self.attraction
         cdef int64_t batch_size = min(settings.batch_size, len(Z))
         negatives = settings.negatives
         self.batch_size, self.seed = batch_size, seed
         self.step, self.decay = settings.step, settings.decay
-        self.owners = [structure, walk_starts, Z]
+        self.owners = [structure, weights, walk_starts, Z]
         self.walks.graph = job.matrix = matrix_of(structure)
         job.heads = 1
         job.vop, job.rop, job.sop, job.mop, job.aop = stages
-        set_operands(job, Z, Z, None, Z, None)
+        set_operands(job, Z, Z, weights if walk_starts is None else None, Z, None)
         if walk_starts is not None:
+            self.walks.running = <const double*>data_of(weights)
             job.matrix.indptr, job.matrix.edges = indices_of(walk_starts), walk_starts[len(Z)]
             job.matrix.indices.wide = True
             self.walks.length = np.diff(walk_starts).max()
             self.walks.visits = <int64_t*>self.new_room(batch_size * <object>self.walks.length, 8)
         self.motion = job[0]
+        self.motion.values = values_of(None)
         self.motion.negatives, self.motion.prefetches = negatives, False
         self.motion.repulsion = settings.repulsion
         self.motion.has_set_steps = settings.has_set_steps

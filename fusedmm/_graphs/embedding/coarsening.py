@@ -1,0 +1,86 @@
+"""Ever smaller graphs that have the shape of one."""
+
+import dataclasses
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from fusedmm._core.aliases import Array
+from fusedmm._kernels import _matching
+
+from .links import Links, by_edge, with_int32, without_isolated, without_loops
+
+_SHRINKING = 3  # from one level to the next, at least
+_FEW_VERTICES = 200  # under which a level may shrink less
+
+
+@dataclasses.dataclass
+class Level:
+    """A graph in which every vertex has an edge."""
+
+    links: Links
+    masses: Array  # the vertices of the finest level that each stands for
+    components: Array
+    copies: int = 1  # of one graph, which make up this one
+    parents: Array | None = None  # in the next level; -1 where that needs none
+
+    @property
+    def work(self) -> int:
+        """Of an epoch, in edges."""
+        return int(self.links.nnz + 20 * len(self.masses))
+
+    def repeated(self, count: int) -> "Level":
+        """That many copies, as the components of one graph."""
+        links = with_int32(scipy.sparse.block_diag([self.links] * count, format="csr"))
+        components = self.components + (self.components.max() + 1) * np.arange(count)[:, None]
+        return Level(links, np.tile(self.masses, count), components.ravel(), count)
+
+    def sums(self, values: Array) -> Array:
+        """For each vertex, the sum over its component."""
+        sums: Array = np.bincount(self.components, values)[self.components]
+        return sums
+
+    def means(self, values: Array) -> Array:
+        """Likewise, by mass."""
+        means: Array = self.sums(self.masses * values) / self.sums(self.masses)
+        return means
+
+    def centred(self, xy: Array) -> Array:
+        centred: Array = xy - np.column_stack([self.means(axis) for axis in xy.T])
+        return centred
+
+    def inherited(self, coarser: Array) -> Array:
+        """Each vertex at its parent's place, or at 0."""
+        return np.vstack([coarser, [0, 0]], dtype=np.float32, casting="unsafe")[self.parents]
+
+
+def finest(links: Links) -> Level:
+    # For a symmetric matrix the strong components are the components, and need no transpose.
+    _, components = connected_components(links, connection="strong")
+    return Level(links, np.ones(links.shape[0], np.float32), components)
+
+
+def hierarchy(level: Level, generator: np.random.Generator) -> list[Level]:
+    """From the coarsest level to this one. A component that has become one vertex drops out."""
+    levels = []
+    while level.links.nnz:
+        levels.append(level)
+        level.parents, coarse = _halved(level, generator)
+        while max(_FEW_VERTICES, len(level.masses) / _SHRINKING) < len(coarse.masses):
+            parents, coarse = _halved(coarse, generator)
+            level.parents = np.append(parents, -1)[level.parents]
+        level = coarse
+    return levels[::-1]
+
+
+def _halved(level: Level, generator: np.random.Generator) -> tuple[Array, Level]:
+    links = level.links
+    order = generator.permutation(links.shape[0])
+    pairs, count = _matching.pairs(links.indptr, links.indices, links.data, level.masses, order)
+    coarse = Links((links.data, (by_edge(links, pairs), pairs[links.indices])), (count, count))
+    coarse, kept = without_isolated(without_loops(with_int32(coarse)))
+    components, numbers = np.empty(count, np.int32), np.full(count, -1)
+    components[pairs], numbers[kept] = level.components, np.arange(len(kept))
+    masses = np.bincount(pairs, level.masses).astype(np.float32)
+    return numbers[pairs], Level(coarse, masses[kept], components[kept])
