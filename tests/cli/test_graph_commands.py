@@ -100,10 +100,31 @@ def test_layout_files():
     np.testing.assert_array_equal(np.float32([row[2:] for row in rows]), xy)
 
 
-def test_a_bar_on_a_terminal(capsys, monkeypatch):
+@pytest.mark.parametrize("line", ["embed --epochs 5", "embed --model spectral", "layout"])
+def test_a_bar_on_a_terminal(capsys, monkeypatch, line):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert command("embed graph.txt -o z.npz --epochs 5") == 0
-    assert "5/5" in capsys.readouterr().err
+    assert command(f"{line} graph.txt -o z.csv") == 0
+    assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "is_noted"),
+    [
+        ("embed", {}, True),
+        ("embed --no-weighted", {}, False),
+        ("embed --weighted --init spectral", {"weighted": True, "init": "spectral"}, False),
+        ("embed --model spectral", {"model": "spectral"}, False),
+        ("embed --model spectral --no-weighted", {"model": "spectral", "weighted": False}, False),
+        ("layout", {}, True),
+        ("layout --weighted", {"weighted": True}, False),
+    ],
+)
+def test_weights_are_used_or_said_not_to_be(capsys, line, options, is_noted):
+    Path("heavy.txt").write_text("a b 1\nb c 5\nc d 2\nd a 9\na c 1\n")
+    assert command(f"{line} heavy.txt -o z.csv") == 0
+    assert ("--weighted uses them" in capsys.readouterr().err) == is_noted
+    wanted = getattr(fm, line.split()[0])(fm.read_graph("heavy.txt")[0], rng=0, **options)
+    np.testing.assert_array_equal(np.float32([row[1:] for row in read_csv("z.csv")[1:]]), wanted)
 
 
 @pytest.mark.parametrize(
@@ -124,11 +145,14 @@ def test_a_bar_on_a_terminal(capsys, monkeypatch):
         ("embed graph.txt -o z.csv --columns 0,5", "no column 5"),
         ("layout graph.txt -o z.csv --model x", "model is 'x'"),
         ("layout graph.txt -o z.csv --labels odd.csv", "odd.csv: it gives no node"),
+        ("embed graph.txt -o z.csv --model spectral", "'spectral' does not train"),
+        ("layout signed.txt -o z.csv --weighted", "weight -2.0; expected none under 0"),
         ("embed twins.csv -o z.txt", "'a b' and 'a_b' would become one"),
     ],
 )
 def test_user_errors_are_one_line_and_come_before_the_work(capsys, line, cause):
     Path("twins.csv").write_text("a b,a_b\n")
+    Path("signed.txt").write_text("a b 1\nb c -2\n")
     before = sorted(os.listdir())
     assert command(f"{line} --epochs 999999999999") in (1, 2)
     (message,) = capsys.readouterr().err.splitlines()
@@ -165,6 +189,6 @@ def test_published_files(real_graphs, capsys):
     refused = {"lp_afiro.mtx": "27 x 51; expected a square", "young1c.mtx": "complex"}
     for path in (real_graphs / "files").iterdir():
         for name in ("embed", "layout"):
-            status = _cli.main([name, str(path), "-o", "z.csv", "--epochs", "2"])
+            status = _cli.main([name, str(path), "-o", "z.csv", "--epochs", "2", "--no-weighted"])
             assert status == (path.name in refused)
             assert re.search(refused.get(path.name, "^$"), capsys.readouterr().err)

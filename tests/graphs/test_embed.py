@@ -1,4 +1,4 @@
-"""embed and layout."""
+"""The models that train, and the arguments that all models share."""
 
 import signal
 import subprocess
@@ -11,26 +11,14 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
+from pictures import agreement_with_nearest, communities, weighted_clique
 from support import assert_same_bits, matrix
 
 import fusedmm as fm
 from fusedmm._graphs.embedding.classes import f1_scores, read_classes
-from fusedmm._graphs.embedding.force2vec import MODELS
+from fusedmm._graphs.embedding.functions import MODELS
 
 each_model = pytest.mark.parametrize("model", MODELS)
-
-
-def communities(count=4, size=100, inside=0.15, across=0.003):
-    rng = np.random.default_rng(0)
-    groups = rng.permutation(np.arange(count * size) % count)
-    drawn = rng.random((len(groups),) * 2) < np.where(groups[:, None] == groups, inside, across)
-    upper = np.triu(drawn, 1)
-    return sp.csr_array(upper | upper.T), groups
-
-
-def agreement_with_nearest(Z, groups):
-    distances = np.linalg.norm(Z[:, None] - Z, axis=2) + np.diag(np.full(len(Z), np.inf))
-    return (groups[distances.argmin(1)] == groups).mean()
 
 
 def split_mix(seed, counter):
@@ -153,21 +141,6 @@ def test_communities_separate(model):
     assert agreement_with_nearest(fm.layout(A, model=model, rng=0), groups) > floor
 
 
-def test_a_layout_keeps_components_close_and_apart():
-    A = sp.block_diag([communities(1)[0], np.ones((6, 6)), np.zeros((3, 3))])
-    xy = fm.layout(A, rng=0)
-    parts = np.split(xy, [100, 106, 107, 108])
-    assert np.ptp(xy) < 3 * np.ptp(parts[0], axis=0).max()
-    for k, part in enumerate(parts):
-        others = np.vstack(parts[:k] + parts[k + 1 :])
-        assert not ((others >= part.min(0)) & (others <= part.max(0))).all(1).any()
-
-
-def test_a_layout_ignores_direction():
-    A = communities()[0]
-    assert_same_bits(*(fm.layout(B, epochs=5, rng=0) for B in (sp.triu(A), A)))
-
-
 @pytest.mark.parametrize(
     ("name", "model", "floor"),
     [("cora", "student_t", 0.78), ("citeseer", "student_t", 0.51), ("cora", "sigmoid", 0.78)],
@@ -177,6 +150,57 @@ def test_f1_on_real_graphs(real_graphs, name, model, floor):
     A, nodes = fm.read_graph(real_graphs / f"{name}.npz")
     classes = read_classes(real_graphs / f"{name}.labels.npy", nodes, "utf-8")
     assert f1_scores(fm.embed(A, model=model, rng=0), classes)[0] >= floor
+
+
+@each_model
+@pytest.mark.parametrize("walk_length", [0, 3])
+def test_weights_alone_reveal_communities(model, walk_length):
+    A, groups = weighted_clique()
+    options = {"model": model, "walk_length": walk_length, "epochs": 600, "rng": 0}
+    assert agreement_with_nearest(fm.embed(A, 16, weighted=True, **options), groups) > 0.95
+    assert agreement_with_nearest(fm.embed(A, 16, **options), groups) < 0.6
+
+
+@pytest.mark.parametrize("model", ["spectral", *MODELS])
+def test_the_unit_of_weights_and_edges_of_none_do_not_matter(model):
+    A = weighted_clique()[0].tocoo()
+    A.data[::3] = 0
+    options = {"model": model, "weighted": True, "rng": 0}
+    options |= {} if model == "spectral" else {"epochs": 3}
+    wanted = fm.embed(sp.csr_array(A.toarray()), 8, **options)
+    for scale in (2.0**-900, 1, 2.0**900):
+        assert_same_bits(fm.embed(A * scale, 8, **options), wanted)
+
+
+def test_a_weight_scales_its_edges_pull():
+    A, start = sp.csr_array([[0, 1.0, 3], [0, 0, 0], [0, 0, 0]]), [[0, 0], [1, 0], [0, 1]]
+    Z = fm.embed(A, 2, epochs=1, negatives=0, learning_rate=0.1, weighted=True, init=start)
+    np.testing.assert_allclose(Z, [[0.05, 0.15], [1, 0], [0, 1]], rtol=1e-6)
+
+
+@each_model
+def test_training_starts_from_init(model):
+    A = communities()[0]
+    start = np.random.default_rng(0).normal(size=(8, 400)).astype(np.float32).T
+    before = start.copy()
+    assert_same_bits(fm.embed(A, 8, model=model, epochs=0, init=start), before)
+    assert not np.array_equal(fm.embed(A, 8, model=model, epochs=1, init=start), before)
+    assert_same_bits(start.copy(), before)
+    spectral = fm.embed(A, 8, model="spectral", rng=0)
+    assert_same_bits(fm.embed(A, 8, model=model, epochs=0, init="spectral", rng=0), spectral)
+
+
+@pytest.mark.parametrize("wrong", [-1, np.nan, np.inf])
+def test_bad_weights_are_named(wrong):
+    A = sp.csc_array([[0, 1, 1], [1, 0, wrong], [1, 1, 0]])
+    for call in (
+        lambda: fm.embed(A, model="spectral"),
+        lambda: fm.embed(A, weighted=True),
+        lambda: fm.layout(A, weighted=True),
+    ):
+        with pytest.raises(ValueError, match=f"weight {float(wrong)} at row 1, column 2"):
+            call()
+    assert np.isfinite(fm.embed(A, model="spectral", weighted=False)).all()
 
 
 def test_memory_is_the_embedding_and_little_else():
@@ -229,6 +253,13 @@ def test_progress(capsys):
         ({"walk_length": 2**62}, ValueError, "walk_length is"),
         ({"learning_rate": float("nan")}, ValueError, "learning_rate is nan"),
         ({"learning_rate": 1e30, "model": "sigmoid"}, ValueError, "diverged"),
+        ({"model": "spectral", "walk_length": 3}, ValueError, "walk_length is 3, but"),
+        ({"model": "spectral", "A": sp.csr_array([[1j]])}, TypeError, "expected real weights"),
+        ({"weighted": "no"}, TypeError, "weighted is of type str"),
+        ({"init": "random"}, ValueError, "init is 'random'"),
+        ({"init": np.ones((3, 2))}, ValueError, r"init has shape \(3, 2\); expected \(3, 128\)"),
+        ({"init": np.full((3, 128), 1e60)}, ValueError, "init holds 1e.60"),
+        ({"init": np.ones((3, 128), complex)}, TypeError, "init has dtype complex"),
         ({"rng": -1}, ValueError, "rng is -1"),
         ({"workers": 0}, ValueError, "workers is 0"),
     ],
