@@ -15,6 +15,9 @@ cdef extern from * nogil:
 cdef enum:
     AHEAD = 32
 
+cdef enum:  # in the order of MERGINGS in _graphs/files/options.py
+    LAST, SUM, MAX
+
 
 cdef class Numbering:
     """Numbers names of a fixed count of 8-byte words by first appearance, in a hash table."""
@@ -94,8 +97,11 @@ cdef class Numbering:
         return result
 
 
-def last_edges_by_row(const int32_t[:, ::1] ends, weights, int64_t size, bint directed, pool):
-    """The data, indices and indptr of a sorted CSR matrix with each edge once, at its last weight.
+def edges_by_row(
+    const int32_t[:, ::1] ends, weights, int64_t size, bint directed, int merging, pool
+):
+    """The data, indices and indptr of a sorted CSR matrix with each edge once; then the counts of
+    the edges that came again, and of those that came with another weight.
 
     `ends` has at least one edge, and numbers under `size`. The edges are dealt into buckets of
     consecutive rows, small enough to sort in cache, as keys of row, column and place in the list.
@@ -114,12 +120,12 @@ def last_edges_by_row(const int32_t[:, ::1] ends, weights, int64_t size, bint di
     cdef uint64_t[::1] dealt = keys
     with nogil:
         for e in range(ends.shape[0]):
-            for side in range(sides):
+            for side in range(sides if ends[e, 0] != ends[e, 1] else 1):
                 stop[(ends[e, side] >> row_bits) + 1] += 1
         for bucket in range(1, stop.shape[0]):
             stop[bucket] += stop[bucket - 1]
         for e in range(ends.shape[0]):
-            for side in range(sides):
+            for side in range(sides if ends[e, 0] != ends[e, 1] else 1):
                 row, column = ends[e, side], ends[e, 1 - side]
                 key = ((row & low_rows) << column_bits | column) << place_bits | e & places
                 dealt[stop[row >> row_bits]] = key
@@ -132,17 +138,27 @@ def last_edges_by_row(const int32_t[:, ::1] ends, weights, int64_t size, bint di
     cdef float[::1] values = data
     cdef int32_t[::1] columns = indices
     cdef int64_t[::1] length = lengths
-    cdef int64_t start = 0, end
+    cdef int64_t start = 0, end, repeats = 0, conflicts = 0
+    cdef double weight, merged = 0
+    cdef bint counts
     for bucket, _ in enumerate(pool.map(np.ndarray.sort, np.split(keys, stops)[:buckets])):
         end = stop[bucket]
         with nogil:
             for e in range(start, end):
                 prefetch(&given[dealt[min(e + AHEAD, end - 1)] & places])
-                key = dealt[e] >> place_bits
-                if e + 1 == end or key != dealt[e + 1] >> place_bits:
-                    values[count] = given[dealt[e] & places]
-                    columns[count] = <int32_t>(key & ((1ULL << column_bits) - 1))
-                    length[(bucket << row_bits) + (key >> column_bits) + 1] += 1
+                key, weight = dealt[e] >> place_bits, given[dealt[e] & places]
+                row = (bucket << row_bits) + (key >> column_bits)
+                column = key & ((1ULL << column_bits) - 1)
+                if e > start and key == dealt[e - 1] >> place_bits:
+                    counts = directed or row <= column
+                    repeats += counts
+                    conflicts += counts and weight != given[dealt[e - 1] & places]
+                    if merging != LAST:
+                        weight = merged + weight if merging == SUM else max(merged, weight)
+                else:
+                    columns[count] = <int32_t>column
+                    length[row + 1] += 1
                     count += 1
+                values[count - 1], merged = <float>weight, weight
         start = end
-    return data[:count], indices[:count], lengths.cumsum().astype(index_type)
+    return data[:count], indices[:count], lengths.cumsum().astype(index_type), repeats, conflicts
