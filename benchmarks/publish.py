@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import embedding_tables
 import fusing_tables
 import job_tables
 import planner_tables
@@ -37,7 +38,14 @@ def main() -> None:
     for run in json.loads((PAGE / "results.json").read_text(encoding="utf-8")):
         if kept := [case for case in run["cases"] if not figures(case) <= fresh]:
             runs.append(run | {"cases": kept})
-    for module in (tables, planner_tables, job_tables, recipe_tables, fusing_tables):
+    for module in (
+        tables,
+        planner_tables,
+        job_tables,
+        recipe_tables,
+        fusing_tables,
+        embedding_tables,
+    ):
         for name, sections in module.pages(runs).items():
             (PAGE / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8")
     (PAGE / "results.json").write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")

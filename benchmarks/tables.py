@@ -121,13 +121,6 @@ def growth_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
         yield [case["case"], *times, f"{case['memory']:.2f}"]
 
 
-def quality_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
-    yield ["Setting, graph", "Seconds", "Macro-F1", "Micro-F1"]
-    for case in cases(runs, "quality"):
-        micro, macro = case["f1"]
-        yield [case["case"], f"{case['seconds']:.1f}", f"{macro:.3f}", f"{micro:.3f}"]
-
-
 def function_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
     yield ["Function, pass", "fusedmm, ms", "PyTorch", "``torch.compile``"]
     for work, label in (("forward", "forward"), ("step", "both")):
@@ -178,6 +171,5 @@ def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
         "training": [table(training_rows(runs))],
         "epochs": [table(epoch_rows(runs))],
         "growth": [table(growth_rows(runs))],
-        "quality": [table(quality_rows(runs))],
         "attention": [*attention_summaries(runs), table(case_rows(runs, "attention"))],
     }

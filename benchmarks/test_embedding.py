@@ -1,4 +1,4 @@
-"""embed's speed, memory and quality, and read_graph's speed."""
+"""The training loop's speed and memory, and read_graph's speed."""
 
 import functools
 import importlib
@@ -12,13 +12,6 @@ import fusedmm as fm
 from fusedmm._bench.inputs import power_law_graph
 from fusedmm._bench.peers import installed_peers
 from fusedmm._core.timing import fastest
-from fusedmm._graphs.embedding.classes import f1_scores, read_classes
-
-SETTINGS = {
-    "defaults": {},
-    "walks": {"walk_length": 3, "negatives": 10, "learning_rate": 0.01, "epochs": 2200},
-    "sigmoid": {"model": "sigmoid"},
-}
 
 
 def timed_epochs(A):
@@ -69,21 +62,6 @@ def test_growth(benchmark, part):
         seconds=benchmark.stats["median"] / 20,
         pairs=A.nnz + 5 * A.shape[0],
         memory=(peak + graph_bytes) / (embedding_bytes + graph_bytes),
-    )
-
-
-@pytest.mark.parametrize("name", ["cora", "citeseer", "pubmed", "blogcatalog"])
-@pytest.mark.parametrize("setting", SETTINGS)
-def test_quality(benchmark, setting, name):
-    A = suite.graph(name)
-    nodes = list(map(str, range(A.shape[0])))
-    classes = read_classes(suite.data_file(f"{name}.labels.npy"), nodes, "utf-8")
-    Z = benchmark.pedantic(fm.embed, (A,), {**SETTINGS[setting], "rng": 0})
-    benchmark.extra_info.update(
-        work="quality",
-        case=f"{setting}, {name}",
-        seconds=benchmark.stats["median"],
-        f1=f1_scores(Z, classes),
     )
 
 

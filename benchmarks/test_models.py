@@ -1,0 +1,82 @@
+"""The embedding models beside ProNE: their scores, and the spectral model's time and memory."""
+
+import functools
+import tracemalloc
+
+import numpy as np
+import prone
+import pytest
+import scipy.sparse
+import suite
+from pictures import undirected
+from sklearn.metrics import roc_auc_score
+
+import fusedmm as fm
+from fusedmm._graphs.embedding.classes import f1_scores
+from fusedmm._graphs.files.labels import read_classes
+
+LABELLED = ("blogcatalog", "ppi", "wikipedia", "cora", "citeseer", "pubmed")
+HELD_OUT = 0.15
+embed = functools.partial(fm.embed, rng=0)
+spectral = functools.partial(embed, model="spectral")
+MODELS = {
+    "spectral": spectral,
+    "ProNE": prone.embed,
+    "ProNE, length 1.5": lambda A: 1.5 * prone.embed(A),
+    "student_t": embed,
+    "walks": functools.partial(embed, walk_length=3, negatives=10, learning_rate=0.01, epochs=2200),
+    "sigmoid": functools.partial(embed, model="sigmoid"),
+}
+
+
+def link_prediction(A, model, by_dot_product):
+    """The AUC of held-out edges against non-edges, both among vertices that keep an edge."""
+    rng = np.random.default_rng(0)
+    ends = np.array(scipy.sparse.triu(A + A.T, 1).nonzero())
+    is_held = rng.random(ends.shape[1]) < HELD_OUT
+    rest = undirected(*ends[:, ~is_held], A.shape[0])
+    is_seen = np.diff(rest.indptr) > 0
+    held = ends[:, is_held & is_seen[ends].all(0)]
+    drawn = rng.choice(np.flatnonzero(is_seen), held.shape)
+    drawn = drawn[:, (A[drawn[0], drawn[1]] == 0) & (drawn[0] != drawn[1])]
+    u, v = model(rest)[np.hstack([held, drawn])]
+    likeness = (u * v).sum(1) if by_dot_product else -np.linalg.norm(u - v, axis=1)
+    return roc_auc_score(np.arange(len(u)) < held.shape[1], likeness)
+
+
+@pytest.mark.parametrize("name", LABELLED)
+@pytest.mark.parametrize("model", MODELS)
+def test_scores(benchmark, model, name):
+    A = suite.graph(name)
+    nodes = list(map(str, range(A.shape[0])))
+    classes = read_classes(suite.data_file(f"{name}.labels.npy"), nodes, "utf-8")
+    auc = link_prediction(A, MODELS[model], model == "sigmoid")
+    Z = benchmark.pedantic(MODELS[model], (A,))
+    benchmark.extra_info.update(
+        work=f"scores, {model}",
+        case=name,
+        seconds=benchmark.stats["median"],
+        f1=f1_scores(Z, classes)[0],
+        auc=auc,
+    )
+
+
+@pytest.mark.parametrize("name", [*LABELLED, "dblp-2010"])
+def test_beside_prone(race, name):
+    A = suite.graph(name)
+    race("spectral", name, lambda: spectral(A), {"ProNE": lambda: prone.embed(A)})
+
+
+def test_a_million_vertices(benchmark):
+    A = suite.graph("sparse-social")
+    tracemalloc.start()  # the kernels take all their memory from NumPy, which reports it
+    size = spectral(A).nbytes
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    benchmark.pedantic(spectral, (A,), rounds=3)
+    benchmark.extra_info.update(
+        work="spectral alone",
+        case="sparse-social",
+        seconds=benchmark.stats["median"],
+        memory=peak / size,
+    )
