@@ -14,7 +14,8 @@ from ._api.sampling import edge_dot, sddmm
 from ._api.spgemm import spgemm
 from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._core.schedule import Schedule
-from ._graphs.embedding.force2vec import embed, layout
+from ._graphs.embedding.functions import embed, layout
+from ._graphs.files.options import GraphFileWarning
 from ._graphs.files.reading import read_graph
 from ._graphs.reorder import reorder
 from ._tuning.agents import Agent, ChatServer
@@ -26,6 +27,7 @@ __all__ = [
     "AOp",
     "Agent",
     "ChatServer",
+    "GraphFileWarning",
     "MOp",
     "Pattern",
     "Plan",
@@ -61,7 +63,7 @@ __all__ = [
 for _public in (AOp, Agent, ChatServer, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
     _public.__module__ = __name__
 del _public
-accelerate.__module__ = __name__
+accelerate.__module__ = GraphFileWarning.__module__ = __name__
 
 # Release 0.1's pickles name its functions by these private modules.
 for _old in ("aggregation", "attention", "graphs.reading", "plan", "sampling", "spgemm", "tune"):

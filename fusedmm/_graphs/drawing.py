@@ -1,5 +1,6 @@
 """Draws a layout."""
 
+import re
 import warnings
 from typing import BinaryIO
 
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 from fusedmm._core.aliases import Array
 
-from .embedding.classes import Classes
+from .files.labels import Classes
 
 _MOST_EDGES = 100_000  # more would only darken the picture
 _MOST_SHAPES = 20_000  # past this many dots or lines, an SVG holds them as an image
@@ -88,8 +89,11 @@ def write_picture(
     xy: Array,
     nodes: list[str],
     classes: Classes | None,
-) -> None:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+) -> str:
+    """Return the letters that the font lacks. An SVG leaves the font to its viewer."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
+        warnings.simplefilter("always")
         metadata = {"Date": None} if kind == "svg" else {}
         draw(A, xy, nodes, classes).savefig(file, format=kind, dpi=150, metadata=metadata)
+    found = (re.match(r"Glyph (\d+) .* missing from", str(each.message)) for each in caught)
+    return "" if kind == "svg" else "".join(dict.fromkeys(chr(int(f[1])) for f in found if f))

@@ -1,110 +1,13 @@
-"""The classes that a file gives the nodes, and how well an embedding predicts them."""
+"""How well an embedding predicts the nodes' classes."""
 
-import dataclasses
-import io
 import warnings
-from pathlib import Path
 
 import numpy as np
 
 from fusedmm._core.aliases import Array
-from fusedmm._graphs.files import dialect
-from fusedmm._graphs.files.access import as_text, errors_naming, read_content
+from fusedmm._graphs.files.labels import Classes
 
-_NODE_NAMES = ("node", "nodeid", "id", "vertex", "name", "label")
-_CLASS_NAMES = ("class", "category", "group", "community", "cluster", "label", "labels", "type")
 TRAINED_SHARE, SPLITS = 0.25, 5
-
-
-@dataclasses.dataclass(frozen=True)
-class Classes:
-    """Node `nodes[k]` is in class `classes[k]`. A node may be in several, or in none."""
-
-    names: list[str]
-    nodes: Array
-    classes: Array
-    strangers: int = 0  # lines about nodes that the graph lacks
-
-    def joined(self, count: int) -> list[str]:
-        """The classes of each of that many nodes, with semicolons between them."""
-        names: list[list[str]] = [[] for _ in range(count)]
-        for node, number in zip(self.nodes, self.classes, strict=True):
-            names[node].append(self.names[number])
-        return [";".join(own) for own in names]
-
-
-def read_classes(path: Path, nodes: list[str], encoding: str) -> Classes:
-    with errors_naming(path):
-        content = read_content(path)
-        if content.startswith(b"\x93NUMPY"):
-            try:
-                found = _from_array(np.load(io.BytesIO(content)), nodes)
-            except EOFError as error:
-                raise ValueError(f"the .npy file is damaged: {error}") from error
-        else:
-            found = _from_text(as_text(content, encoding), nodes)
-        if not len(found.nodes):
-            raise ValueError("it gives no node of the graph a class")
-        return found
-
-
-def _grouped(pairs: list[tuple[int, str]], strangers: int = 0) -> Classes:
-    names = sorted({name for _, name in pairs}, key=lambda n: (len(n) * n.isdecimal(), n))
-    numbers = {name: number for number, name in enumerate(names)}
-    table = np.array([(node, numbers[name]) for node, name in dict.fromkeys(pairs)], np.int64)
-    nodes, classes = table.reshape(-1, 2).T
-    return Classes(names, nodes, classes, strangers)
-
-
-def _rows_by_id(count: int, nodes: list[str]) -> list[int]:
-    """For classes that come without ids: the row that belongs to each node."""
-    for first in (0, 1):
-        rows = {str(first + row): row for row in range(count)}
-        if all(node in rows for node in nodes):
-            return [rows[node] for node in nodes]
-    raise ValueError(
-        f"it has {count:,} rows and no ids, which needs nodes numbered from 0 or 1 up to that; "
-        "expected a node and its class on each line"
-    )
-
-
-def _from_array(array: Array, nodes: list[str]) -> Classes:
-    if array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all():
-        members, classes = np.nonzero(array[_rows_by_id(len(array), nodes)])
-        return _grouped(list(zip(members.tolist(), map(str, classes.tolist()), strict=True)))
-    if array.ndim == 0 or array.size != len(array):
-        raise ValueError(
-            f"it has shape {array.shape}; expected a class for each node, or 0s and 1s"
-        )
-    names = map(str, array.ravel()[_rows_by_id(len(array), nodes)].tolist())
-    return _grouped([pair for pair in enumerate(names) if pair[1] not in ("-1", "-1.0", "nan", "")])
-
-
-def _from_text(text: str, nodes: list[str]) -> Classes:
-    _, text = dialect.split_comments(text)
-    lines = list(dialect.records(io.StringIO(text), dialect.find_delimiter(text)))
-    for number, fields in lines:
-        if any("\n" in field for field in fields):
-            raise ValueError(f"line {number} has a quote that stays open past its end")
-    table = [fields for _, fields in lines]
-    if all(len(fields) == 1 for fields in table):
-        return _from_array(np.array([fields[0] for fields in table], str), nodes)
-
-    rows = {node: row for row, node in enumerate(nodes)}
-    node_place, class_places = 0, slice(1, None)
-    named_class = dialect.place_of(_CLASS_NAMES, table[0])
-    if named_class is not None and table[0][0] not in rows:
-        header, *table = table
-        others = [*header[:named_class], "", *header[named_class + 1 :]]
-        node_place = dialect.place_of(_NODE_NAMES, others) or int(
-            named_class == 0 and len(header) == 2
-        )
-        class_places = slice(
-            named_class, named_class + 1 if len(header) > 2 or node_place else None
-        )
-    known = [fields for fields in table if len(fields) > node_place and fields[node_place] in rows]
-    pairs = [(rows[f[node_place]], name) for f in known for name in f[class_places] if name]
-    return _grouped(pairs, len(table) - len(known))
 
 
 def check_scorable(classes: Classes) -> None:

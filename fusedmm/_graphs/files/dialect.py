@@ -1,71 +1,53 @@
-"""Works out from a table's first lines what separates its fields, and which columns to read."""
+"""What separates a table's fields, and which of its lines are comments."""
 
 import csv
-import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
+MARKS = "#%"  # that open a comment, by default
+SAMPLE_LINES = 200
 
-_SAMPLE_LINES = 200
-_COMMENT = re.compile(r"\n[ \t]*[#%][^\n]*")
+Record = tuple[int, list[str]]  # a line's number, and its fields
+
+_EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _TRAILING_COMMENT = re.compile(r'[ \t]#[ \t][^\n"]*$', re.MULTILINE)
-_LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:[#%][^\n]*)?\n)*")
 _VISIBLE = re.compile(r"\S")
-_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
-
-# A header's names, without case or punctuation, the likeliest first.
-_END_NAMES = {
-    "source": "target", "src": "dst", "from": "to", "origin": "destination", "start": "end",
-    "sender": "receiver", "head": "tail", "citing": "cited", "out": "in",
-}  # fmt: skip
-_DECORATIONS = ("{}", "{}id", "{}node", "{}nodeid", "{}name", "{}vertex", "node{}", "id{}")
-_NUMBERED = ("node", "vertex", "id", "nodeid", "protein", "gene", "user", "name")
-_SOURCES = [form.format(name) for form in _DECORATIONS for name in _END_NAMES]
-_SOURCES += [name + end for name in _NUMBERED for end in "1a"]
-_TARGET_NAMES = (*_END_NAMES.values(), "dest", "tgt", "recipient")
-_TARGETS = [form.format(name) for form in _DECORATIONS for name in _TARGET_NAMES]
-_TARGETS += [name + end for name in _NUMBERED for end in "2b"]
-_WEIGHTS = (
-    "weight", "weights", "edgeweight", "w", "wt", "value", "strength", "score", "rating", "count",
-    "cost", "distance",
-)  # fmt: skip
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 
-@dataclasses.dataclass(frozen=True)
-class Columns:
-    """Places within a line, counted from 0."""
-
-    source: int
-    target: int
-    weight: int | None
-    width: int | None  # more fields than this make a line bad; None allows any number
-    header_line: int  # 0 for none
+def declared_delimiter(text: str) -> tuple[str | None, str]:
+    """That of Excel's first line, sep=X; and the text with that line left empty."""
+    found = _EXCEL_DELIMITER.match(text)
+    return (found[1], text[found.end() :]) if found else (None, text)
 
 
-def split_comments(text: str) -> tuple[list[str], str]:
-    """The comments that open the text, and the text with every comment line left empty."""
-    opening = _LEADING_COMMENTS.match(text)
-    head = opening.group() if opening else ""
-    body = text[len(head) :]
-    if "#" in body or "%" in body:
-        body = _COMMENT.sub("\n", "\n" + body)[1:]
-    comments = [line.strip().lstrip("#%").strip() for line in head.split("\n") if line.strip()]
-    return comments, "\n" * head.count("\n") + body
+def opening_comments(text: str, marks: str) -> list[str]:
+    lines = (line.strip() for line in io.StringIO(text[: 2**20]) if line.strip())
+    return list(itertools.takewhile(lambda line: line[0] in marks, lines))
 
 
-def without_trailing_comments(text: str, delimiter: str) -> str:
+def without_comments(text: str, marks: str, replace: Callable[[str], str] = lambda _: "") -> str:
+    """Each comment line is left empty, so that the others keep their numbers."""
+    if not any(mark in text for mark in marks):
+        return text
+    comment = re.compile(rf"\n[ \t]*([{re.escape(marks)}][^\n]*)")
+    return comment.sub(lambda found: "\n" + replace(found[1]), "\n" + text)[1:]
+
+
+def without_trailing_comments(text: str, marks: str, delimiter: str) -> str:
     """Under any other delimiter, a # between spaces may be part of a name."""
-    return _TRAILING_COMMENT.sub("", text) if delimiter == SPACES and "#" in text else text
+    has_any = delimiter == SPACES and "#" in marks and "#" in text
+    return _TRAILING_COMMENT.sub("", text) if has_any else text
 
 
-def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def records(lines: Iterable[str], delimiter: str, first: int = 1) -> Iterator[Record]:
     """Each record that is not blank, with its line's number and no empty fields at its end."""
     if delimiter == SPACES:
         lines = (line.replace("\t", " ").lstrip(" ") for line in lines)
-    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), first
     try:
         for raw in reader:
             fields = [field.strip(" \t") for field in raw]
@@ -73,18 +55,19 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[st
                 fields.pop()
             if fields:
                 yield number, fields
-            number = reader.line_num + 1
+            number = reader.line_num + first
     except csv.Error as error:
         raise ValueError(
             f"line {number} cannot be read, as if a quote were open: {error}"
         ) from None
 
 
-def sample(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+def sample(text: str, delimiter: str) -> list[Record]:
     first = _VISIBLE.search(text)
-    end = text.find("\n", (first.start() if first else 0) + 2**16)
-    lines = io.StringIO(text if end < 0 else text[:end])
-    return list(itertools.islice(records(lines, delimiter), _SAMPLE_LINES))
+    start = text.rfind("\n", 0, first.start()) + 1 if first else len(text)
+    end = text.find("\n", start + 2**16) + 1 or len(text)
+    found = records(io.StringIO(text[start:end]), delimiter, 1 + text.count("\n", 0, start))
+    return list(itertools.islice(found, SAMPLE_LINES))
 
 
 def is_number(field: str) -> bool:
@@ -123,88 +106,3 @@ def find_delimiter(text: str) -> str:
             )
         return delimiter
     return SPACES
-
-
-def plain_name(field: str) -> str:
-    return re.sub(r"[\W_]", "", field).casefold()
-
-
-def place_of(names: Sequence[str], fields: Sequence[str]) -> int | None:
-    plain = [plain_name(field) for field in fields]
-    return next((plain.index(name) for name in names if name in plain), None)
-
-
-def _names_both_ends(fields: Sequence[str]) -> bool:
-    return place_of(_SOURCES, fields) is not None and place_of(_TARGETS, fields) is not None
-
-
-def _is_header(number: int, first: list[str], rest: list[list[str]]) -> bool:
-    ambiguous = f"line {number} could be a header or an edge; set header (--header or --no-header)"
-    ids = {field for fields in rest for field in fields[:2]}
-    recurs = not ids.isdisjoint(first[:2])
-    if _names_both_ends(first) and not (len(first) == 3 and is_number(first[2])):
-        if recurs and len(first) == 2 and not first[0][-1].isdigit():
-            raise ValueError(ambiguous)
-        return not recurs or len(first) > 2
-    if place_of(_WEIGHTS[:1], first) is not None and not recurs and not any(map(is_number, first)):
-        return True
-    if not rest or recurs or any(map(is_number, first)) or len(first) < 2:
-        return False
-    if len(first) > 2:  # words over a column of numbers
-        return any(len(fields) == len(first) and any(map(is_number, fields)) for fields in rest)
-    if all(map(is_number, ids)) and len(rest) == 1:
-        raise ValueError(ambiguous)
-    return all(map(is_number, ids))
-
-
-def _chosen(columns: Sequence[str | int], names: list[str], width: int) -> list[int]:
-    places = []
-    for column in columns:
-        place = place_of([plain_name(column)], names) if isinstance(column, str) else column
-        place = names.index(column) if isinstance(column, str) and column in names else place
-        if place is None or not 0 <= place < width:
-            known = f"one of {names} or " if names else ""
-            raise ValueError(f"it has no column {column!r}; expected {known}0 to {width - 1}")
-        places.append(place)
-    if len(set(places)) < len(places):
-        raise ValueError(f"columns is {tuple(columns)}; expected no column twice")
-    return places
-
-
-def find_columns(
-    text: str,
-    comments: list[str],
-    delimiter: str,
-    header: bool | None,
-    columns: Sequence[str | int] | None,
-    has_timestamps: bool,
-) -> Columns:
-    (number, first), *others = sample(text, delimiter)
-    if len(first) < 2:
-        raise ValueError(f"line {number} has one field, {first[0]!r:.60}; expected two nodes")
-    if header is None and columns is not None:
-        header = True if any(isinstance(column, str) for column in columns) else None
-    if header is None:
-        header = _is_header(number, first, [fields for _, fields in others])
-    names, width = first if header else [], len(first)
-    for _, fields in records(comments[-1:] if not header else [], delimiter):
-        names = fields if len(fields) == width and _names_both_ends(fields) else []
-    header_line = number if header else 0
-
-    if columns is not None:
-        source, target, *weight = _chosen(columns, names, width)
-        return Columns(source, target, weight[0] if weight else None, None, header_line)
-    ends = place_of(_SOURCES, names), place_of(_TARGETS, names)
-    if ends[0] is not None and ends[1] is not None:
-        return Columns(ends[0], ends[1], place_of(_WEIGHTS, names), width, header_line)
-    if (
-        (width > 3 and not has_timestamps)
-        or "" in names[:2]
-        or place_of(_WEIGHTS, names[:2]) is not None
-    ):
-        raise ValueError(
-            f"line {number} has {width} fields, {first!r:.100}, and no names that mark the two "
-            "nodes; set columns (--columns), or delimiter (--delimiter) if it was split wrongly"
-        )
-    third = place_of(_WEIGHTS, names) if names else 2 if width > 2 else None
-    return Columns(0, 1, third, width, header_line)

@@ -1,140 +1,167 @@
-"""Checks an edge list's parsed lines, and names the first bad one."""
+"""Reads a table of text: decides on its form from its first lines, and then parses all of it."""
 
-import csv
-import io
+import dataclasses
 import itertools
-from typing import NamedTuple
+import re
+from collections.abc import Iterator
 
-import numpy as np
-import pandas as pd
+from . import attributes, dense_tables, dialect, first_line, vocabulary
+from .collecting import collect
+from .columns import Columns, find_columns
+from .dialect import Record
+from .edges import Edges
+from .hashtags import Comments
+from .heading import Heading, find_heading
+from .matrices import Matrix
+from .options import Account, Options, setting
+from .tables import Parser
+from .text import MOST_LINE_CHARACTERS, Piece
 
-from fusedmm._core.aliases import Array
-
-from .dialect import Columns, records, sample
-from .tables import read_table
-
-
-class Edges(NamedTuple):
-    ends: Array  # (edges, 2): numbers in order of first appearance
-    weights: Array | None
-    nodes: list[str]
-
-
-class _BadRow(Exception):
-    """Holds a row of the parsed table, counted from 0, and what is wrong with it."""
-
-
-def parse_edges(text: str, delimiter: str, columns: Columns, decimal: str | None) -> Edges:
-    """`text` has no comments left."""
-    first_line = columns.header_line + 1 if columns.header_line else sample(text, delimiter)[0][0]
-    try:
-        return _parse(text, delimiter, columns, decimal, first_line)
-    except _BadRow as error:
-        row, fault = error.args
-        raise ValueError(f"line {_line_of(text, delimiter, first_line, row)} {fault}") from None
-    except pd.errors.ParserError as error:
-        raise ValueError(_unparsable_line(text, delimiter, columns) or str(error).strip()) from None
+_KONECT_HEADER = re.compile(r"(sym|asym|bip)\b(?:[ \t]+\w+){0,2}")
+_SNAP_DIRECTED = re.compile(r"directed\b.*\b(?:graph|network)\b", re.IGNORECASE)
+_DELIMITERS = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
 
 
-def _parse(
-    text: str, delimiter: str, columns: Columns, decimal: str | None, first_line: int
-) -> Edges:
-    start = 0
-    for _ in range(first_line - 1):
-        start = text.find("\n", start) + 1 or len(text)
-    table = read_table(text, start, delimiter, columns, decimal)
-    ends, nodes = _strip(table.ends, table.nodes)
-    _refuse(table.is_too_long, _too_long(columns))
-    is_edge = None
-    if "" in nodes:
-        is_empty = ends == nodes.index("")
-        is_edge = ~(is_empty[:, 0] & is_empty[:, 1])
-        if table.weights is not None:
-            is_edge |= ~pd.isna(table.weights)
-        _refuse(is_edge & (is_empty[:, 0] | is_empty[:, 1]), "lacks a node; expected two")
-    if "\n" in "".join(nodes):
-        is_broken = np.array(["\n" in node for node in nodes])
-        _refuse(
-            is_broken[ends[:, 0]] | is_broken[ends[:, 1]],
-            "has a quote that stays open past its end",
+def read_table(pieces: Iterator[Piece], options: Options, account: Account) -> Edges | Matrix:
+    marks = dialect.MARKS if options.comments is None else options.comments
+    declared, head = dialect.declared_delimiter(_head(pieces, marks))
+    opening, text = dialect.opening_comments(head, marks), dialect.without_comments(head, marks)
+    key = None
+    if has_attributes := attributes.delimiter_before_attributes(text):
+        declared = has_attributes
+        key = attributes.weight_key(Piece(1, text), options, account)
+        text = attributes.with_weights(Piece(1, text), key).text
+        options = dataclasses.replace(options, columns=(0, 1, 2), header=False)
+    given = declared if options.delimiter is None else options.delimiter
+    delimiter = dialect.find_delimiter(text) if given is None else dialect.checked_delimiter(given)
+    rows = dialect.sample(dialect.without_trailing_comments(text, marks, delimiter), delimiter)
+    if not rows:
+        raise ValueError(
+            "it has no edges" + ", only comments; see comments (--comments)" * bool(opening)
         )
-    weights = None if table.weights is None else _weights(table.weights, is_edge, decimal)
-    if is_edge is not None:
-        empty = nodes.index("")
-        ends, weights = ends[is_edge], None if weights is None else weights[is_edge]
-        ends -= ends > empty
-        del nodes[empty]
-    return Edges(ends, weights, nodes)
+    account.note(f"fields between {_DELIMITERS.get(delimiter, repr(delimiter))}")
 
+    def cleaned(first: int, replace: Comments | None = None) -> Iterator[Piece]:
+        start = Piece(first, "".join(head.split("\n", first - 1)[first - 1 :]))
+        for line, lines in itertools.chain([start], pieces):
+            lines = dialect.without_comments(lines, marks, replace or (lambda _: ""))
+            if has_attributes:
+                lines = attributes.with_weights(Piece(line, lines), key).text
+            yield Piece(line, dialect.without_trailing_comments(lines, marks, delimiter))
 
-def _strip(ends: Array, nodes: list[str]) -> tuple[Array, list[str]]:
-    if not any(blank in "".join(nodes) for blank in " \t"):
-        return ends, nodes
-    numbers, names = pd.factorize(np.array([node.strip(" \t") for node in nodes], object))
-    return numbers.astype(np.int32)[ends], names.tolist()
-
-
-def _weights(column: Array, is_edge: Array | None, decimal: str | None) -> Array:
-    numbers = column
-    if column.dtype == object:
-        words = pd.Series(column, dtype=object).fillna("").astype(str).str.strip()
-        has_comma = words.str.contains(",", regex=False).to_numpy()
-        if decimal is None and has_comma.any():
-            could_be_thousands = words[has_comma].str.fullmatch(
-                r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
-            )
-            if could_be_thousands.all():
-                row = int(has_comma.argmax())
-                raise _BadRow(
-                    row,
-                    f"has the weight {words[row]!r}, whose comma could mark decimals or thousands; "
-                    "set decimal (--decimal) to ',' or '.'",
-                )
-        if decimal == ",":
-            words = words.str.replace(r"(?<=\d)\.(?=\d{3}(?:[.,]|$))", "", regex=True)  # thousands
-        words = words.str.replace(",", "" if decimal == "." else ".", regex=False)
-        numbers = pd.to_numeric(words, errors="coerce").to_numpy(np.float64)
-    with np.errstate(over="ignore"):
-        weights: Array = numbers.astype(np.float32)
-    is_bad = ~np.isfinite(weights) if is_edge is None else ~np.isfinite(weights) & is_edge
-    if is_bad.any():
-        row = int(is_bad.argmax())
-        given = "no weight" if pd.isna(column[row]) else f"the weight {str(column[row])!r:.60}"
-        raise _BadRow(
-            row,
-            f"has {given}; expected a number that float32 holds. To read only the nodes, set "
-            "columns (--columns) to those two",
+    notes = [comment.lstrip(marks).strip() for comment in opening]
+    konect = _KONECT_HEADER.fullmatch(notes[0]) if notes else None
+    table = [fields for _, fields in rows]
+    is_open = not (options.format or options.columns or konect or options.header is not None)
+    if options.format == "table" or (
+        is_open and dense_tables.is_dense_table(table, len(text) < 2**16, account)
+    ):
+        account.note("a matrix of cells")
+        return dense_tables.read_dense_table(
+            cleaned(1), delimiter, dense_tables.margins_of(table), options
         )
-    return weights
 
-
-def _too_long(columns: Columns) -> str:
-    return (
-        f"has more than {columns.width} fields; quote names that hold the delimiter, or set "
-        "columns (--columns) to those that count"
+    heading = _heading(rows, notes, delimiter, options, account)
+    body = table[heading.lines :]
+    _check_first_edge(rows[heading.lines :], heading)
+    columns = find_columns(heading.names, body, options, account, konect is not None)
+    if has_attributes:
+        account.note(f"weights in the attribute {key!r}" if key else "no weights")
+    else:
+        account.note(columns.describe())
+    options = _as_the_comments_say(options, konect[1] if konect else None, notes)
+    has_word_ids = not body or not all(
+        dialect.is_number(f[columns.source]) for f in body if len(f) > columns.source
     )
+    comments = Comments(
+        delimiter, columns, has_word_ids and options.comments is None, heading.lines > 0
+    )
+    first = rows[heading.lines - 1][0] + 1 if heading.lines else rows[0][0]
+    edges = collect(cleaned(first, comments), Parser(delimiter, columns, options.decimal), options)
+    if not edges.nodes:
+        raise ValueError("it has no edges")
+    comments.report(opening, edges.nodes, account)
+    edges = _with_first_line_settled(edges, rows[0], heading, columns, options, account)
+    if edges.is_arc is None or options.directed:
+        edges.is_arc = options.directed or None
+    if columns.names:
+        edges.sides = columns.names[columns.source], columns.names[columns.target]
+    edges.is_bipartite = bool(options.bipartite)
+    return edges
 
 
-def _refuse(is_bad: Array, fault: str) -> None:
-    if is_bad.any():
-        raise _BadRow(int(is_bad.argmax()), fault)
+def _head(pieces: Iterator[Piece], marks: str) -> str:
+    """The first piece, and more while it has only comments."""
+    head = ""
+    for piece in pieces:
+        head += piece.text
+        if dialect.without_comments(piece.text, marks).strip():
+            break
+        if len(head) > MOST_LINE_CHARACTERS:
+            raise ValueError(f"it has no edges in its first {MOST_LINE_CHARACTERS:,} characters")
+    return head
 
 
-def _line_of(text: str, delimiter: str, first_line: int, row: int) -> int:
-    if '"' not in text:
-        return first_line + row
-    lines = itertools.islice(io.StringIO(text), first_line - 1, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)  # a field may span lines
-    for _ in itertools.islice(reader, row):
-        pass
-    return first_line + reader.line_num
+def _heading(
+    rows: list[Record], notes: list[str], delimiter: str, options: Options, account: Account
+) -> Heading:
+    """The last comment above the edges may be the header, as in SNAP's and STRING's files."""
+    last = next((fields for _, fields in dialect.records(notes[-1:], delimiter)), [])
+    fits = len(last) == len(rows[0][1]) and not any(map(dialect.is_number, last))
+    wanted = [column for column in options.columns or () if isinstance(column, str)]
+    has_wanted = all(
+        vocabulary.place_of([vocabulary.plain_name(w)], last) is not None for w in wanted
+    )
+    header = options.header
+    if wanted and header is None:
+        header = not (fits and has_wanted)
+    heading = find_heading(rows, delimiter, header, account)
+    if heading.lines and not heading.has_counts:
+        first, final = rows[0][0], rows[heading.lines - 1][0]
+        account.note(
+            f"a header on line {first}"
+            if first == final
+            else f"a header on lines {first} to {final}"
+        )
+    elif fits and (vocabulary.named_ends(last) or wanted or (len(last) > 3 and delimiter != " ")):
+        account.note("a header in the last comment")
+        return dataclasses.replace(heading, names=last)
+    elif not heading.lines:
+        account.note("no header")
+    return heading
 
 
-def _unparsable_line(text: str, delimiter: str, columns: Columns) -> str | None:
-    """pandas counts lines in its own way, so look for the fault again."""
-    for number, fields in records(io.StringIO(text + "\n"), delimiter):
-        if "\n" in fields[-1]:
-            return f"line {number} has a quote that stays open past its end"
-        if columns.width is not None and len(fields) > columns.width:
-            return f"line {number} {_too_long(columns)}"
-    return None
+def _check_first_edge(body: list[Record], heading: Heading) -> None:
+    if not body and not heading.names:
+        raise ValueError("it has no edges")
+    for line, fields in body[:1]:
+        if len(fields) < 2 and not heading.names:
+            raise ValueError(
+                f"line {line} has one field, {fields[0]!r:.60}; expected two nodes, or "
+                f"{setting('delimiter')} or format (--format)"
+            )
+        if re.fullmatch(r"[(\[{][^)\]}]*", fields[0]) and fields[-1].endswith((")", "]", "}")):
+            raise ValueError(f"line {line} has its fields in brackets; expected them bare")
+
+
+def _as_the_comments_say(options: Options, konect: str | None, notes: list[str]) -> Options:
+    if options.directed is not None:
+        return options
+    if konect == "bip" and options.bipartite is None:
+        return dataclasses.replace(options, bipartite=True)
+    is_directed = konect == "asym" if konect else any(map(_SNAP_DIRECTED.match, notes))
+    return dataclasses.replace(options, directed=True) if is_directed else options
+
+
+def _with_first_line_settled(
+    edges: Edges, first: Record, heading: Heading, columns: Columns, options: Options,
+    account: Account,
+) -> Edges:  # fmt: skip
+    if heading.has_counts:
+        first_line.check_counts(edges, first, account)
+    elif heading.lines and columns.names:
+        ends = [columns.names[columns.source], columns.names[columns.target]]
+        return first_line.without_repeated_header(edges, ends, account)
+    elif options.header is None and not heading.lines and not columns.names:
+        return first_line.without_false_edge(edges, first, account)
+    return edges

@@ -1,78 +1,174 @@
-"""Matrix Market and SciPy .npz files, through SciPy's readers."""
+"""Matrix Market, SciPy's .npz and MATLAB's .mat, through SciPy's readers."""
 
 import codecs
-import io
+import contextlib
 import re
 import warnings
 import zipfile
 import zlib
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import scipy.io
 import scipy.sparse
 
-from fusedmm._core import system
-from fusedmm._core.conversion import as_sparse
+from .matrices import Matrix, check_size
+from .options import Account, Options, setting
+from .sources import Content, chosen_member, spooled
+from .text import pieces
 
-_BYTES_PER_NODE = 100  # mostly its label, as a str
-_BYTES_PER_ENTRY = 32
 _COMMENTS = re.compile(rb"(?:\s*%.*)*")
-_BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%+\s*MatrixMarket", re.IGNORECASE)
+_COMMENT = re.compile(rb"^[ \t]*%.*", re.MULTILINE)
+_FORTRAN_EXPONENT = re.compile(rb"(?<=[\d.])(?:[dD]|(?=[-+]\d))")
+# SciPy reads a number up to the first character that is not its own, and says nothing.
+_REAL = rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
+_NO_REAL = re.compile(rb"(?<!\S)(?!%s(?!\S))\S+" % _REAL, re.IGNORECASE)
+_NO_INTEGER = re.compile(rb"(?<!\S)(?![-+]?\d+(?:\.0*(?:e[-+]?0+)?)?(?!\S))\S+")
+_KINDS = bytes.maketrans(b"123456789+E\t\n", b"000000000-e  ")
+_FIELDS = {"pattern": 0, "complex": 2}
 
 
-def is_matrix_file(path: Path, content: bytes) -> bool:
-    named = path.name.lower().removesuffix(".gz").endswith((".npz", ".mtx"))
-    return named or content.startswith(b"PK\3\4") or _BANNER.match(content) is not None
-
-
-def read_matrix_file(path: Path, content: bytes) -> scipy.sparse.csr_array:
-    is_npz = content.startswith(b"PK\3\4") or path.name.lower().endswith(".npz")
+@contextlib.contextmanager
+def _as_unreadable() -> Iterator[None]:
     try:
-        matrix = scipy.sparse.load_npz(io.BytesIO(content)) if is_npz else _matrix_market(content)
-        if not isinstance(matrix, np.ndarray):
-            _check_memory(max(matrix.shape), matrix.nnz)
-            as_sparse(matrix).check()  # SciPy's conversions trust the indices
-        return scipy.sparse.csr_array(matrix)
+        yield
     except (
-        ValueError, TypeError, KeyError, OverflowError, EOFError, OSError, MemoryError,
+        ValueError, TypeError, KeyError, IndexError, OverflowError, EOFError, OSError,
         NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error,
+        scipy.io.matlab.MatReadError,
     ) as error:  # fmt: skip
-        cause = error if not is_npz or content.startswith(b"PK") else "it is no .npz file"
-        raise ValueError(f"cannot be read as a sparse matrix: {cause}") from error
+        raise ValueError(f"cannot be read as a sparse matrix: {error}") from error
 
 
-def _check_memory(nodes: int, entries: int) -> None:
-    needed, available = nodes * _BYTES_PER_NODE + entries * _BYTES_PER_ENTRY, system.memory_bytes()
-    if needed > available:
+def read_npz(content: Content, options: Options, account: Account) -> Matrix:
+    if not content.head.startswith(b"PK"):
+        raise ValueError("cannot be read as a sparse matrix: it is no .npz file")
+    with content.stream() as file, _as_unreadable():
+        return Matrix(scipy.sparse.load_npz(file), 0)
+
+
+def read_mat(content: Content, options: Options, account: Account) -> Matrix:
+    with content.stream() as file, _as_unreadable():
+        found = dict(_matrices_in(scipy.io.loadmat(file, simplify_cells=True), ""))  # type: ignore[arg-type]
+    sparse = [name for name, each in found.items() if scipy.sparse.issparse(each)]
+    square = [name for name, each in found.items() if each.shape[0] == each.shape[1]]
+    choices = (
+        ["Problem.A"] * ("Problem.A" in found),
+        [n for n in sparse if n in square],
+        square,
+        sparse,
+    )
+    name = chosen_member(list(found), next(filter(None, choices), list(found)), options.member)
+    if name not in sparse + square and not options.bipartite:
         raise ValueError(
-            f"it claims {nodes:,} nodes and {entries:,} entries, needing {needed / 1e9:,.0f} GB; "
-            f"the memory is {available / 1e9:,.0f} GB"
+            f"its array {name!r} has shape {found[name].shape}, so it could list edges; "
+            f"{setting('bipartite')} if it is a matrix"
         )
+    account.note(f"variable {name!r}")
+    return Matrix(found[name], 1)
 
 
-def _matrix_market(content: bytes) -> Any:
-    lines = content.removeprefix(codecs.BOM_UTF8).strip().replace(b"\r\n", b"\n")
-    lines = lines.replace(b"\r", b"\n") + b"\n"
-    if b"\0" in lines:
-        raise ValueError("it holds zero bytes; expected ASCII or UTF-8")
-    comments = _COMMENTS.match(lines)
-    comma = lines.find(b",", comments.end() if comments else 0)
-    if comma >= 0:  # SciPy would read 1,5 as 1
-        line = lines.count(b"\n", 0, comma) + 1
-        raise ValueError(f"line {line} has a comma; expected spaces and decimal points")
-    rows, columns, entries, form, _, symmetry = scipy.io.mminfo(io.BytesIO(lines))
-    if form == "array":
-        entries = rows * columns
-    stored = entries if form != "array" or symmetry == "general" else (entries - rows) // 2
-    if stored > (count := lines.count(b"\n")):
-        raise ValueError(f"its header claims {stored:,} entries, but it has only {count:,} lines")
-    if symmetry != "general" and rows != columns:
-        raise ValueError(f"its header claims a {symmetry} matrix of {rows} x {columns}")
-    _check_memory(max(rows, columns), entries)
-    if form == "array" and entries == 0:  # SciPy's reader would divide by zero
-        return np.empty((rows, columns))
-    with warnings.catch_warnings():  # a sparse matrix or a sparse array: either will do
-        warnings.filterwarnings("ignore", "The default value for `spmatrix`")
-        return scipy.io.mmread(io.BytesIO(lines))
+def _matrices_in(variables: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in variables.items():
+        if isinstance(value, dict):
+            yield from _matrices_in(value, f"{prefix}{name}.")
+        elif getattr(value, "ndim", 0) == 2 and value.dtype.kind in "biufc":
+            yield prefix + name, value
+
+
+def read_matrix_market(content: Content, options: Options, account: Account) -> Matrix:
+    """It is checked on its way to a file of its own, since SciPy's reader trusts what it gets."""
+    text = _MatrixMarket(content)
+    with spooled(text.checked()) as file:
+        with _as_unreadable():
+            try:
+                rows, columns, entries, form, field, symmetry = scipy.io.mminfo(file)
+            except (ValueError, OverflowError) as error:
+                raise ValueError(text.placed(error, text.size_line)) from None
+        entries = rows * columns if form == "array" else entries
+        stored = entries if form != "array" or symmetry == "general" else (entries - rows) // 2
+        header = f"its header, on line {text.size_line}, claims"
+        if stored > text.lines:
+            raise ValueError(f"{header} {stored:,} entries, but it has only {text.lines:,} lines")
+        if symmetry != "general" and rows != columns:
+            raise ValueError(f"{header} a {symmetry} matrix of {rows} x {columns}")
+        try:
+            check_size(max(rows, columns), entries)
+        except ValueError as error:
+            raise ValueError(f"on line {text.size_line}, {error}") from None
+        if form == "array" and entries == 0:  # SciPy's reader would divide by zero
+            return Matrix(np.empty((rows, columns)), 1)
+        if text.first_width > (width := 2 * (form != "array") + _FIELDS.get(field, 1)):
+            guess = (
+                f"line {text.size_line + 1} has more than the {width} fields of a {field} matrix"
+            )
+            account.doubts.append(f"{guess}, which were left out; mend its banner to read them")
+        file.seek(0)
+        with _as_unreadable(), warnings.catch_warnings():  # a sparse matrix or array will do
+            warnings.filterwarnings("ignore", "The default value for `spmatrix`")
+            try:
+                return Matrix(scipy.io.mmread(file), 1)
+            except (ValueError, OverflowError) as error:
+                raise ValueError(text.placed(error, text.lines)) from None
+
+
+class _MatrixMarket:
+    def __init__(self, content: Content) -> None:
+        self.content = content
+        self.lines = self.size_line = self.first_width = 0
+        self.blank_lines = 0  # above the banner
+
+    def placed(self, error: Exception, line: int) -> str:
+        found = re.match(r"Line (\d+): ", str(error))
+        line = int(found[1]) + self.blank_lines if found else line
+        return f"Line {line}: {str(error)[found.end() if found else 0 :]}"
+
+    def checked(self) -> Iterator[bytes]:
+        has_integers = False
+        for piece in pieces(self.content, "latin-1"):  # comments may be in any encoding
+            lines, head = piece.text.encode("utf-8" if self.content.is_utf8 else "latin-1"), b""
+            self.lines = piece.line + lines.count(b"\n") - 1
+            if piece.line == 1:
+                whole, lines = lines, lines.removeprefix(codecs.BOM_UTF8).lstrip()
+                self.blank_lines = whole.count(b"\n") - lines.count(b"\n")
+                if not lines.startswith(b"%"):
+                    raise ValueError(
+                        f"line {self.blank_lines + 1} is no banner; "
+                        f"expected %%MatrixMarket, or {setting('format')}"
+                    )
+                has_integers = b"integer" in lines[: lines.find(b"\n")].lower()
+                comments = _COMMENTS.match(lines)
+                head = lines[: comments.end() if comments else 0]
+                lines = lines[len(head) :]
+                body = lines.lstrip()
+                self.size_line = self.lines - body.count(b"\n") + 1
+                self.first_width = len(
+                    body.partition(b"\n")[2].lstrip().partition(b"\n")[0].split()
+                )
+            yield head + self._numbers(
+                _COMMENT.sub(b"", lines) if b"%" in lines else lines, has_integers
+            )
+
+    def _numbers(self, lines: bytes, has_integers: bool) -> bytes:
+        kinds = lines.translate(_KINDS)
+        marks = kinds.translate(None, b"0")
+        if has_integers:
+            is_plain = not marks.translate(None, b" -")
+        else:
+            is_plain = not marks.translate(None, b" -.e") and not any(
+                m in marks for m in (b"..", b"e.", b"ee")
+            )
+        if is_plain and not any(pair in kinds for pair in (b"0-", b".-", b"e ", b"e- ")):
+            return lines
+        lines = _FORTRAN_EXPONENT.sub(b"e", lines)
+        if wrong := (_NO_INTEGER if has_integers else _NO_REAL).search(lines):
+            line, field = (
+                self.lines - lines.count(b"\n", wrong.start()) + 1,
+                wrong[0].decode("latin-1"),
+            )
+            expected = "integers" if has_integers else "numbers with decimal points"
+            raise ValueError(
+                f"line {line} has {field!r:.60}; expected {expected}, and spaces between"
+            )
+        return lines

@@ -1,27 +1,42 @@
-"""read_graph: a file becomes a matrix and its nodes' labels."""
+"""read_graph: a file, a DataFrame or a NetworkX graph becomes a matrix and its nodes' labels."""
 
+import functools
 import os
-import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import sys
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from typing import IO, Any, ParamSpec, TypeVar
 
-import numpy as np
-import scipy.sparse
+from .edges import Edges, Graph, as_graph, doubt_sides, two_sided
+from .matrices import Matrix, matrix_graph
+from .options import Account, GraphFileWarning, Options
+from .sources import name_of, opened
+from .spellings import tidied
 
-from fusedmm._core.threads import default_threads
-from fusedmm._kernels._edges import last_edges_by_row
-
-from . import dialect
-from .access import as_text, errors_naming, read_content
-from .matrix_files import is_matrix_file, read_matrix_file
-
-_KONECT_HEADER = re.compile(r"(sym|asym|bip)\b(?:[ \t]+\w+){0,2}")
-_SNAP_DIRECTED = re.compile(r"directed\b.*\b(?:graph|network)\b", re.IGNORECASE)
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
+class _Default(str):
+    """Told from the caller's own "last", which needs no warning."""
+
+
+_LAST = _Default("last")
+
+
+def _taking_source(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if "source" in kwargs and "path" not in kwargs:
+            kwargs["path"] = kwargs.pop("source")
+        return function(*args, **kwargs)
+
+    return call
+
+
+@_taking_source
 def read_graph(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | IO[Any] | Any,
     *,
     directed: bool | None = None,
     delimiter: str | None = None,
@@ -29,38 +44,69 @@ def read_graph(
     columns: Sequence[str | int] | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
-) -> tuple[scipy.sparse.csr_array, list[str]]:
-    """Read an edge list, a Matrix Market file or a SciPy ``.npz`` file; any may be gzipped.
+    format: str | None = None,
+    member: str | None = None,
+    bipartite: bool | None = None,
+    duplicates: str = _LAST,
+    comments: str | None = None,
+    missing: Collection[str] | None = None,
+    merge_ids: bool | None = None,
+) -> Graph:
+    """Read a graph from a file in any ordinary format, a DataFrame or a NetworkX graph.
 
-    The options after `directed` are for edge lists, and seldom needed: where a file is ambiguous,
-    the error names the one that settles it. :doc:`files` has the rules.
+    The options are seldom needed. Where a file is ambiguous, an error or a `GraphFileWarning` names
+    the one that settles it. :doc:`files` has the formats and the rules.
 
     Parameters
     ----------
-    path : str or path
-        The file.
+    path : str, path, open file, pandas.DataFrame or networkx.Graph
+        It may also be passed as ``source``. ``"-"`` is standard input. A file may be compressed, or
+        be an archive that holds the graph. A DataFrame has an edge in each row.
     directed : bool, optional
-        An edge list is undirected unless this is True or a SNAP or KONECT header says otherwise.
-        For a matrix, False fills in absent mirror entries.
+        A list of edges is undirected unless this is True or the file says otherwise. False fills
+        in absent mirror entries in any format.
     delimiter : str, optional
         The character between fields. ``" "`` stands for any run of spaces and tabs.
     header : bool, optional
-        Whether the first line that is no comment names the columns.
+        Whether the first line that is no comment is to be skipped, and names the columns.
     columns : sequence of str or int, optional
-        The source, the target and, if wanted, the weight: by name, or by place from 0.
+        The source, the target and, if wanted, the weight: by name, or by place from 0. Where edges
+        have attributes, ``(0, 1, "capacity")`` takes that one as the weight.
     decimal : {".", ","}, optional
         What a weight such as ``1,250`` has before its decimals.
     encoding : str
         That of the text.
+    format : str, optional
+        ``"edgelist"``, ``"table"``, ``"adjlist"``, ``"mtx"``, ``"npz"``, ``"mat"``, ``"graphml"``,
+        ``"gexf"``, ``"gml"``, ``"pajek"``, ``"metis"``, ``"dimacs"``, ``"sif"``, ``"parquet"`` or
+        ``"excel"``. By default, the file's first bytes or its ending tell.
+    member : str, optional
+        The file in an archive, the sheet in a workbook, or the variable in a MATLAB file.
+    bipartite : bool, optional
+        True keeps the two columns' ids apart, or a matrix's rows and columns. The sources or rows
+        then come first. By default this is done for a rectangular matrix and KONECT's ``bip``.
+    duplicates : {"last", "sum", "max"}
+        The weight of an edge that is given again. Unless this is passed, differing weights give a
+        warning, and a matrix's are added up as in SciPy.
+    comments : str, optional
+        The characters that open a comment line; ``""`` for none. By default, ``#`` and ``%`` do,
+        except on lines that are plainly edges.
+    missing : list of str, optional
+        Ids that mark a missing value, whose edges are left out. By default ``NA`` and the like are
+        nodes, with a warning.
+    merge_ids : bool, optional
+        Whether ids such as ``1`` and ``1.0``, or names that differ only in unseen characters, are
+        one node. By default they are two, with a warning.
 
     Returns
     -------
     A : csr_array, shape (n, n)
-        ``u v`` is stored at row ``u``, column ``v``. An edge list gives float32; an edge that it
-        repeats is stored once, with its last weight. A matrix is as SciPy reads it.
-    nodes : list of str
-        Each row's label. An edge list's nodes are numbered by first appearance, integer ids too.
-        Matrix Market gives ``"1"``, ``"2"``, …, and ``.npz`` gives ``"0"``, ``"1"``, ….
+        ``u v`` is stored at row ``u``, column ``v``. Edges give float32, and a matrix is as SciPy
+        reads it.
+    nodes : list
+        Each row's label: a str from a file, and otherwise the caller's own object. An edge list's
+        nodes are numbered by first appearance, integer ids too. Matrix Market gives ``"1"``,
+        ``"2"``, …, and ``.npz`` gives ``"0"``, ``"1"``, ….
 
     Examples
     --------
@@ -72,108 +118,43 @@ def read_graph(
     >>> nodes, A.toarray().tolist()
     (['New York', '007'], [[0.0, 2.5], [2.5, 0.0]])
     """
-    return read_file(
-        path,
-        is_graph=True,
-        directed=directed,
-        delimiter=delimiter,
-        header=header,
-        columns=columns,
-        decimal=decimal,
-        encoding=encoding,
-    )
+    options = Options(
+        directed=directed, delimiter=delimiter, header=header, columns=columns, decimal=decimal,
+        encoding=encoding, format=format, member=member, bipartite=bipartite, comments=comments,
+        duplicates=None if duplicates is _LAST else duplicates, missing=missing,
+        merge_ids=merge_ids,
+    )  # fmt: skip
+    account = Account()
+    graph = read(path, options, account)
+    for doubt in account.doubts:
+        name = "" if _is_object(path) else f"{name_of(path)}: "
+        warnings.warn(name + doubt, GraphFileWarning, stacklevel=3)
+    return graph
 
 
-def read_file(
-    path: str | os.PathLike[str],
-    *,
-    is_graph: bool,
-    directed: bool | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    columns: Sequence[str | int] | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8",
-) -> tuple[scipy.sparse.csr_array, list[str]]:
+def read(source: Any, options: Options, account: Account, is_graph: bool = True) -> Graph:
     """Unless `is_graph`, a matrix need not be square."""
-    _check_options(directed, delimiter, header, columns, decimal)
-    path = Path(path)
-    with errors_naming(path):
-        content = read_content(path)
-        if not is_matrix_file(path, content):
-            text = as_text(content, encoding)
-            del content
-            return _read_edge_list(text, directed, delimiter, header, columns, decimal)
-        A = read_matrix_file(path, content)
-        rows = A.shape[0]
-        if A.shape[1] != rows and (is_graph or directed is False):
-            raise ValueError(f"the matrix is {rows} x {A.shape[1]}; expected a square one")
-        first = 0 if content.startswith(b"PK") else 1
-        nodes = list(map(str, range(first, first + rows)))
-        return _with_mirrors(A) if directed is False else A, nodes
+    from . import formats, frames  # here, so that `import fusedmm` needs no pandas
+
+    if _is_object(source):
+        edges_of = frames.frame_edges if hasattr(source, "iloc") else frames.networkx_edges
+        return _graph_of(edges_of(source, options, account), True, options, account)
+    with opened(source, options.member, account) as content:
+        found = formats.read_content(content, options, account)
+        if isinstance(found, Matrix):
+            return matrix_graph(found, is_graph, options, account)
+        return _graph_of(tidied(found, options, account), False, options, account)
 
 
-def _check_options(
-    directed: object, delimiter: object, header: object, columns: object, decimal: object
-) -> None:
-    for name, flag in (("directed", directed), ("header", header)):
-        if flag is not None and not isinstance(flag, bool):
-            raise TypeError(f"{name} is {flag!r}; expected True, False or None")
-    if delimiter is not None and not isinstance(delimiter, str):
-        raise TypeError(f"delimiter is {delimiter!r}; expected a character")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal is {decimal!r}; expected '.' or ','")
-    if columns is not None:
-        if not isinstance(columns, list | tuple) or not all(
-            isinstance(c, str | int) for c in columns
-        ):
-            raise TypeError(f"columns is {columns!r}; expected a list of names or places")
-        if len(columns) not in (2, 3):
-            raise ValueError(f"columns is {columns!r}; expected source, target and perhaps weight")
+def _is_object(source: object) -> bool:
+    kinds = ("networkx", "Graph"), ("pandas", "DataFrame")
+    return any(isinstance(source, getattr(sys.modules.get(m), name, ())) for m, name in kinds)
 
 
-def _read_edge_list(
-    text: str,
-    directed: bool | None,
-    delimiter: str | None,
-    header: bool | None,
-    columns: Sequence[str | int] | None,
-    decimal: str | None,
-) -> tuple[scipy.sparse.csr_array, list[str]]:
-    from .edge_lists import parse_edges  # here, so that `import fusedmm` needs no pandas
-
-    comments, text = dialect.split_comments(text)
-    konect = _KONECT_HEADER.fullmatch(comments[0]) if comments else None
-    if directed is None and konect and konect[1] == "bip":
-        raise ValueError(
-            "its KONECT header says bipartite, so one id names a node on each side; "
-            "set directed (--directed or --undirected) to take them as one node all the same"
-        )
-    if directed is None:
-        directed = konect[1] == "asym" if konect else any(map(_SNAP_DIRECTED.match, comments))
-    separator = (
-        dialect.find_delimiter(text) if delimiter is None else dialect.checked_delimiter(delimiter)
-    )
-    text = dialect.without_trailing_comments(text, separator)
-    if not dialect.sample(text, separator):
-        raise ValueError("it has no edges")
-    found = dialect.find_columns(text, comments, separator, header, columns, konect is not None)
-    ends, weights, nodes = parse_edges(text, separator, found, decimal)
-    if not nodes:
-        raise ValueError("it has no edges")
-    with ThreadPoolExecutor(default_threads()) as pool:
-        arrays = last_edges_by_row(ends, weights, len(nodes), directed, pool)
-    return scipy.sparse.csr_array(arrays, (len(nodes), len(nodes))), nodes
-
-
-def _with_mirrors(A: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-    entries = A.tocoo()
-    rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
-    absent = ~np.isin(columns * A.shape[0] + rows, rows * A.shape[0] + columns)
-    places = (
-        np.append(entries.row, entries.col[absent]),
-        np.append(entries.col, entries.row[absent]),
-    )
-    return scipy.sparse.coo_array(
-        (np.append(entries.data, entries.data[absent]), places), A.shape
-    ).tocsr()
+def _graph_of(edges: Edges, has_own_objects: bool, options: Options, account: Account) -> Graph:
+    if options.bipartite or edges.is_bipartite:
+        edges = two_sided(edges, has_own_objects)
+        account.note("bipartite")
+    elif options.bipartite is None:
+        doubt_sides(edges, account)
+    return as_graph(edges, options, account)

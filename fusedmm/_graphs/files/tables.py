@@ -1,106 +1,115 @@
-"""Parses an edge list's lines with pandas, piece by piece on several threads.
+"""Parses one piece of an edge list with pandas, and names its first bad line.
 
 Ids are never read as numbers. They stay bytes of a fixed width until they have been numbered, so
 that only the distinct ones become strings.
 """
 
+import csv
 import io
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fusedmm._core.aliases import Array
-from fusedmm._core.threads import default_threads
-from fusedmm._kernels._edges import Numbering
 
-from .dialect import SPACES, Columns
+from .columns import Columns
+from .dialect import SPACES, records
+from .edges import weight_fault
+from .options import setting
+from .text import Piece
 
-_PIECE_CHARACTERS = 2**21
-_ID_BYTES = (8, 16, 32, 64)  # longer ids cost less as Python strings
-
-
-class Table(NamedTuple):
-    """A row for each line, blank ones too."""
-
-    ends: Array  # (rows, 2): numbers in order of first appearance
-    nodes: list[str]
-    weights: Array | None  # float64, or str if some are no plain numbers; NaN where absent
-    is_too_long: Array
+_ID_DTYPES = ("S8", "S16", "S32", "S64", object)  # longer ids cost less as Python strings
+_OPEN_QUOTE = "has a quote that stays open past its end"
 
 
-class _Piece(NamedTuple):
-    ids: Array
+class Rows(NamedTuple):
+    """The lines that are not blank."""
+
+    ids: Array  # (rows, 2)
     weights: Array | None
-    is_too_long: Array
+    is_arc: Array | None
 
 
-def read_table(
-    text: str, start: int, delimiter: str, columns: Columns, decimal: str | None
-) -> Table:
-    """The lines from that character on."""
-    reader = _Reader(text, delimiter, columns, decimal)
-    try:
-        return reader.read(list(_cuts(text, start)))
-    except pd.errors.ParserError:
-        if '"' not in text:
-            raise
-        return reader.read([slice(start, None)])  # a cut may have fallen inside quotes
+class _BadRow(Exception):
+    """Holds a row of the parsed piece, counted from 0, and what is wrong with it."""
 
 
-def _cuts(text: str, start: int) -> Iterator[slice]:
-    while True:
-        end = text.find("\n", start + _PIECE_CHARACTERS) + 1 or len(text)
-        yield slice(start, end)
-        if end == len(text):
-            return
-        start = end
+class Parser:
+    """Its pieces may be parsed on several threads at once."""
 
+    def __init__(self, delimiter: str, columns: Columns, decimal: str | None) -> None:
+        self.delimiter, self.columns, self.decimal = delimiter, columns, decimal
+        places = columns.source, columns.target, columns.weight or 0, columns.direction or 0
+        self.count = columns.width or max(places) + 1
+        self.widest = 0  # among _ID_DTYPES, so far
+        self.has_decimal_comma = False
+        self.unclear_commas: dict[int, str] = {}  # by line; any decimal comma settles them
 
-class _Reader:
-    def __init__(self, text: str, delimiter: str, columns: Columns, decimal: str | None) -> None:
-        self.weight_dtype = object if decimal == "," else np.float64
-        self.text, self.delimiter, self.columns = text, delimiter, columns
-        self.count = columns.width or max(columns.source, columns.target, columns.weight or 0) + 1
-
-    def read(self, cuts: list[slice]) -> Table:
-        with ThreadPoolExecutor(default_threads()) as pool:
-            for size in _ID_BYTES:
-                if table := self._with_ids_of(size, cuts, pool):
-                    return table
-            pieces = list(pool.map(lambda cut: self._parse(cut, object), cuts))
-        table = _joined(pieces, [])
-        numbers, names = pd.factorize(table.ends.ravel())
-        return table._replace(ends=numbers.astype(np.int32).reshape(-1, 2), nodes=names.tolist())
-
-    def _with_ids_of(self, size: int, cuts: list[slice], pool: ThreadPoolExecutor) -> Table | None:
-        """None if an id needs more bytes."""
-        numbering, pieces = Numbering(size // 8), []
-        for piece in pool.map(lambda cut: self._parse(cut, f"S{size}"), cuts):
-            if piece.ids.view(np.uint8)[:, size - 1 :: size].any():
-                return None
-            numbers = numbering.number(piece.ids.view(np.uint64).reshape(-1, size // 8))
-            pieces.append(piece._replace(ids=numbers))
-        letters = numbering.names().view(np.uint8)
-        is_kept = letters != 0
-        is_kept[:, -1] = True  # one zero after each name
-        return _joined(pieces, letters[is_kept].tobytes().decode().split("\0")[:-1])
-
-    def _parse(self, cut: slice, id_dtype: Any) -> _Piece:
-        lines = self.text[cut].encode()
+    def parse(self, piece: Piece) -> Rows:
         try:
-            return self._parse_as(self.count, lines, id_dtype)
-        except pd.errors.ParserError:
-            return self._parse_as(self.count + self._spare_fields(lines), lines, id_dtype)
+            return self._checked(piece)
+        except _BadRow as error:
+            row, fault = error.args
+            raise ValueError(f"line {self._line_of(piece, row)} {fault}") from None
+        except pd.errors.ParserError as error:
+            raise ValueError(self._unparsable_line(piece) or str(error).strip()) from None
 
-    def _parse_as(self, count: int, lines: bytes, id_dtype: Any) -> _Piece:
+    def check_commas(self) -> None:
+        if self.unclear_commas and not self.has_decimal_comma:
+            line, weight = min(self.unclear_commas.items())
+            raise ValueError(
+                f"line {line} has the weight {weight!r}, whose comma could mark decimals or "
+                f"thousands; {setting('decimal')} to ',' or '.'"
+            )
+
+    def _checked(self, piece: Piece) -> Rows:
+        columns, lines = self.columns, piece.text.encode()
+        ids, fields = self._split(lines)
+        for spare in fields[self.count :]:
+            _refuse(spare != b"", self._too_long())
+        if b'"' in lines:
+            _refuse(_holds(ids, "\n"), _OPEN_QUOTE)
+        if b'"' in lines or (
+            self.delimiter != SPACES
+            and b" " in lines.replace(b"\t", b" " * (self.delimiter != "\t"))
+        ):
+            ids = _stripped(ids)
+        is_empty = ids == "" if ids.dtype == object else ids.view(np.uint8)[:, :: ids.itemsize] == 0
+        given = None if columns.weight is None else fields[columns.weight]
+        is_edge = np.ones(len(ids), bool)
+        if has_blanks := is_empty.any():
+            is_edge = ~(is_empty[:, 0] & is_empty[:, 1])
+            is_edge |= given is not None and ~pd.isna(given)
+            _refuse(is_edge & (is_empty[:, 0] | is_empty[:, 1]), "lacks a node; expected two")
+        weights = None if given is None else self._weights(piece, given, is_edge)
+        is_arc = (
+            None if columns.direction is None else np.isin(fields[columns.direction], (b"D", b"d"))
+        )
+        if has_blanks:
+            return Rows(ids[is_edge], *(a if a is None else a[is_edge] for a in (weights, is_arc)))
+        return Rows(ids, weights, is_arc)
+
+    def _split(self, lines: bytes) -> tuple[Array, list[Array]]:
+        for widest in range(self.widest, len(_ID_DTYPES)):
+            dtype = _ID_DTYPES[widest]
+            try:
+                fields = self._fields(self.count, lines, dtype)
+            except pd.errors.ParserError:
+                fields = self._fields(self.count + self._spare_fields(lines), lines, dtype)
+            ends = fields[self.columns.source], fields[self.columns.target]
+            ids = np.column_stack(ends).astype(dtype, copy=False)
+            if dtype is object or not ids.view(np.uint8)[:, ids.itemsize - 1 :: ids.itemsize].any():
+                break
+        self.widest = max(self.widest, widest)
+        return ids, fields
+
+    def _fields(self, count: int, lines: bytes, id_dtype: Any) -> list[Array]:
         columns = self.columns
-        dtypes = dict.fromkeys(range(count), "S1") | {
-            columns.source: id_dtype,
-            columns.target: id_dtype,
-        }
+        dtypes = dict.fromkeys(range(count), "S1") | dict.fromkeys(
+            (columns.source, columns.target), id_dtype
+        )
         weight = [] if columns.weight is None else [columns.weight]
         # pandas has special rules for a first line, so it gets a made-up one.
         content = (self.delimiter.join("0" * count) + "\n").encode() + lines
@@ -121,30 +130,89 @@ class _Reader:
             return [frame[place].to_numpy()[1:] for place in range(count)]
 
         try:
-            fields = read(self.weight_dtype)
+            return read(object if self.decimal == "," else np.float64)
         except ValueError:
-            fields = read(object)
-        is_too_long = np.zeros(len(fields[0]), bool)
-        for spare in fields[self.count :]:
-            is_too_long |= spare != b""
-        ids = np.column_stack([fields[columns.source], fields[columns.target]]).astype(
-            id_dtype, copy=False
-        )
-        return _Piece(ids, fields[weight[0]] if weight else None, is_too_long)
+            return read(object)
 
     def _spare_fields(self, lines: bytes) -> int:
         """Lines may end in delimiters, as spreadsheets leave them."""
         mark, spare = self.delimiter.encode(), 0
         if self.delimiter != SPACES and self.columns.width is not None:
-            ended = lines + b"\n"
-            while spare < 256 and mark * (spare + 1) + b"\n" in ended:
+            while spare < 256 and mark * (spare + 1) + b"\n" in lines:
                 spare += 1
         return spare
 
+    def _weights(self, piece: Piece, given: Array, is_edge: Array) -> Array:
+        numbers = self._from_words(piece, given) if given.dtype == object else given
+        with np.errstate(over="ignore"):
+            weights: Array = numbers.astype(np.float32)
+        is_bad = ~np.isfinite(weights) & is_edge
+        if is_bad.any():
+            row = int(is_bad.argmax())
+            raise _BadRow(row, f"has {weight_fault(given[row])}")
+        return weights
 
-def _joined(pieces: list[_Piece], nodes: list[str]) -> Table:
-    ids, weights, is_too_long = zip(*pieces, strict=True)
-    all_weights = None if weights[0] is None else np.concatenate(weights)
-    return Table(
-        np.concatenate(ids).reshape(-1, 2), nodes, all_weights, np.concatenate(is_too_long)
-    )
+    def _from_words(self, piece: Piece, given: Array) -> Array:
+        words = pd.Series(given, dtype=object).fillna("").astype(str).str.strip()
+        has_comma = words.str.contains(",", regex=False).to_numpy()
+        if self.decimal is None and has_comma.any():
+            if words[has_comma].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
+                row = int(has_comma.argmax())
+                self.unclear_commas[self._line_of(piece, row)] = words[row]
+                if words[has_comma].str.contains(r"[.,].*[.,]").any():
+                    self.check_commas()
+            else:
+                self.has_decimal_comma = True
+        if self.decimal == ",":
+            words = words.str.replace(r"(?<=\d)\.(?=\d{3}(?:[.,]|$))", "", regex=True)  # thousands
+        words = words.str.replace(",", "" if self.decimal == "." else ".", regex=False)
+        numbers: Array = pd.to_numeric(words, errors="coerce").to_numpy(np.float64)
+        return numbers
+
+    def _too_long(self) -> str:
+        return (
+            f"has more than {self.columns.width} fields; quote names that hold the delimiter, "
+            f"{setting('columns')} to those that count, or format (--format) if it is no edge list"
+        )
+
+    def _line_of(self, piece: Piece, row: int) -> int:
+        if '"' not in piece.text:
+            return piece.line + row
+        reader = csv.reader(
+            io.StringIO(piece.text), delimiter=self.delimiter, skipinitialspace=True
+        )
+        for _ in itertools.islice(reader, row):  # a field may span lines
+            pass
+        return piece.line + reader.line_num
+
+    def _unparsable_line(self, piece: Piece) -> str | None:
+        """pandas counts lines in its own way, so look for the fault again."""
+        for number, fields in records(io.StringIO(piece.text), self.delimiter, piece.line):
+            if "\n" in fields[-1]:
+                return f"line {number} {_OPEN_QUOTE}"
+            if self.columns.width is not None and len(fields) > self.columns.width:
+                return f"line {number} {self._too_long()}"
+        return None
+
+
+def _holds(ids: Array, character: str) -> Array:
+    """For each row."""
+    if ids.dtype == object:
+        return np.array([character in u + v for u, v in ids.tolist()], bool)
+    is_it = ids.view(np.uint8) == ord(character)
+    return is_it.any(1) if is_it.any() else np.zeros(len(ids), bool)
+
+
+def _stripped(ids: Array) -> Array:
+    if ids.dtype == object:
+        return np.array([name.strip(" \t") for name in ids.ravel()], object).reshape(-1, 2)
+    letters = ids.view(np.uint8).ravel()
+    is_blank = (letters == ord(" ")) | (letters == ord("\t"))
+    if is_blank[:: ids.itemsize].any() or (is_blank[:-1] & (letters[1:] == 0)).any():
+        return np.char.strip(ids, b" \t").astype(ids.dtype)
+    return ids
+
+
+def _refuse(is_bad: Array, fault: str) -> None:
+    if is_bad.any():
+        raise _BadRow(int(is_bad.argmax()), fault)

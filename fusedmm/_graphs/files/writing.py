@@ -1,46 +1,11 @@
-"""Reading a file's text, and writing a file so that it appears whole or not at all."""
+"""Writing a file so that it appears whole or not at all."""
 
 import contextlib
-import gzip
-import io
 import os
 import secrets
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-
-@contextlib.contextmanager
-def errors_naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error.__cause__
-
-
-def read_content(path: Path) -> bytes:
-    content = path.read_bytes()
-    try:
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (EOFError, OSError, zlib.error) as error:
-        raise ValueError(f"the gzip file is damaged: {error}") from error
-
-
-def as_text(content: bytes, encoding: str) -> str:
-    """With every line end as a line feed, and no byte-order mark."""
-    advice = "if it is text, set encoding (--encoding), such as to cp1252 or utf-16"
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
-    except LookupError:
-        raise ValueError(f"encoding is {encoding!r}; expected one that Python knows") from None
-    except UnicodeDecodeError as error:
-        line = len(content[: error.start + 1].splitlines())
-        raise ValueError(f"line {line} is not {encoding}; {advice}") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line} holds a zero byte; {advice}")
-    return text.removeprefix("\N{BYTE ORDER MARK}")
 
 
 def _beside(path: Path) -> Path:

@@ -1,0 +1,136 @@
+"""Numbered edges, as every reader but those of matrices gives them, and the matrix they make."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fusedmm._core.aliases import Array
+from fusedmm._core.threads import default_threads
+from fusedmm._kernels._edges import edges_by_row
+
+from . import vocabulary
+from .options import MERGINGS, Account, Options
+
+Graph = tuple[scipy.sparse.csr_array, list[Any]]
+
+
+@dataclasses.dataclass
+class Edges:
+    ends: Array  # (edges, 2), int32
+    weights: Array | None  # float32
+    nodes: list[Any]
+    is_arc: Array | bool | None = None  # what the file says of each edge, or of all, if anything
+    repeats: int = 0  # that have been merged already
+    conflicts: int = 0  # those among them whose weights differed
+    sides: tuple[str, str] | None = None  # the names of the two columns
+    is_bipartite: bool = False  # by the file's word
+
+    def only(self, kept: Array | slice) -> "Edges":
+        """Those edges, and the nodes that they have."""
+        weights = None if self.weights is None else self.weights[kept]
+        is_arc = self.is_arc[kept] if isinstance(self.is_arc, np.ndarray) else self.is_arc
+        return dataclasses.replace(self, weights=weights, is_arc=is_arc).renumbered(self.ends[kept])
+
+    def renumbered(self, ends: Array) -> "Edges":
+        """With these ends, and their nodes in order of first appearance."""
+        numbers, nodes = _by_appearance(ends.ravel(), self.nodes)
+        return dataclasses.replace(self, ends=numbers.reshape(-1, 2), nodes=nodes)
+
+    def is_directed(self, options: Options) -> bool:
+        if self.is_arc is None or options.directed is False:
+            return bool(options.directed)
+        return bool(np.any(self.is_arc))
+
+    def merged(self, options: Options) -> scipy.sparse.csr_array:
+        """The matrix. This brings the counts of repeats up to date."""
+        ends, weights, directed = self.ends, self.weights, self.is_directed(options)
+        if directed and isinstance(self.is_arc, np.ndarray) and not self.is_arc.all():
+            copies = 1 + (~self.is_arc & (ends[:, 0] != ends[:, 1]))
+            ends, weights = (
+                ends.repeat(copies, 0),
+                None if weights is None else weights.repeat(copies),
+            )
+            mirrors = copies.cumsum()[copies > 1] - 1
+            ends[mirrors] = ends[mirrors, ::-1]
+        size, merging = len(self.nodes), MERGINGS.index(options.duplicates or "last")
+        if len(ends) == 0:
+            return scipy.sparse.csr_array((size, size), dtype=np.float32)
+        with ThreadPoolExecutor(default_threads()) as pool:
+            data, indices, indptr, repeats, conflicts = edges_by_row(
+                ends, weights, size, directed, merging, pool
+            )
+        self.repeats, self.conflicts = self.repeats + repeats, self.conflicts + conflicts
+        return scipy.sparse.csr_array((data, indices, indptr), (size, size))
+
+
+def _by_appearance(numbers: Array, nodes: list[Any]) -> tuple[Array, list[Any]]:
+    import pandas as pd  # here, so that `import fusedmm` needs no pandas
+
+    new, old = pd.factorize(numbers)
+    return new.astype(np.int32), [nodes[number] for number in old.tolist()]
+
+
+def two_sided(edges: Edges, has_own_objects: bool) -> Edges:
+    """The sources, and then the targets, as nodes of their own."""
+    (rows, sources), (columns, targets) = (_by_appearance(e, edges.nodes) for e in edges.ends.T)
+    ends = np.column_stack([rows, columns + np.int32(len(sources))])
+    sides = edges.sides if edges.sides and len(set(edges.sides)) == 2 else ("source", "target")
+    nodes = sources + targets if has_own_objects else told_apart(sources, targets, sides)
+    return dataclasses.replace(edges, ends=ends, nodes=nodes)
+
+
+def doubt_sides(edges: Edges, account: Account) -> None:
+    """Two kinds of thing, each numbered from 0 or 1, share their ids by accident."""
+    if edges.sides is None or not vocabulary.are_two_kinds(*edges.sides):
+        return
+    is_source = np.zeros(len(edges.nodes), bool)
+    is_source[edges.ends[:, 0]] = True
+    if (shared := is_source[edges.ends[:, 1]]).any():
+        node = edges.nodes[edges.ends[shared.argmax(), 1]]
+        guess = "{!r} and {!r} both have the id {!r}, which was read as one node"
+        account.doubt(guess.format(*edges.sides, node), "bipartite")
+
+
+def told_apart(rows: list[str], columns: list[str], sides: tuple[str, str]) -> list[str]:
+    if set(rows).isdisjoint(columns):
+        return rows + columns
+    return [
+        f"{side}:{node}" for side, own in zip(sides, (rows, columns), strict=True) for node in own
+    ]
+
+
+def as_graph(edges: Edges, options: Options, account: Account) -> Graph:
+    A, directed = edges.merged(options), edges.is_directed(options)
+    account.note("directed" if directed else "undirected")
+    fate = {"sum": "added up", "max": "merged by their maximum"}.get(
+        options.duplicates or "", "merged"
+    )
+    account.count(edges.repeats, "repeated edge", fate)
+    if edges.conflicts and options.duplicates is None:
+        guess = "an edge came again with another weight, and the last was kept"
+        arcs = "" if directed else "; or directed (--directed), if u v is not v u"
+        account.doubt(guess, "duplicates", f"to last, sum or max{arcs}")
+    if options.duplicates == "sum" and not np.isfinite(A.data).all():
+        raise ValueError("the weights of a repeated edge add up to more than float32 holds")
+    return A, edges.nodes
+
+
+def checked_weights(numbers: Array, given: Any, place: str) -> Array:
+    """As float32. `given` has them as the source does, and `place` is its word for an edge."""
+    with np.errstate(over="ignore"):
+        weights: Array = numbers.astype(np.float32)
+    if not np.isfinite(weights).all():
+        at = int(np.isfinite(weights).argmin())
+        raise ValueError(f"{place} {at} has {weight_fault(given[at])}")
+    return weights
+
+
+def weight_fault(given: object) -> str:
+    fault = "no weight" if given is None or given != given else f"the weight {str(given)!r:.60}"
+    return (
+        f"{fault}; expected a number that float32 holds. To read only the nodes, set columns "
+        "(--columns) to those two"
+    )

@@ -1,0 +1,117 @@
+"""The formats, and a file's own: by the caller's word, its first bytes, or its ending."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import libraries, line_formats, matrix_files
+from .edge_lists import read_table
+from .edges import Edges
+from .matrices import Matrix
+from .options import Account, Options, setting
+from .sources import Content
+from .text import pieces
+
+Reader = Callable[[Content, Options, Account], Edges | Matrix]
+
+
+class Format(NamedTuple):
+    title: str
+    read: Reader
+    endings: tuple[str, ...] = ()  # those that no edge list has
+    start: bytes | None = None
+
+
+def _read_text(content: Content, options: Options, account: Account) -> Edges | Matrix:
+    return read_table(pieces(content, options.encoding), options, account)
+
+
+_XML = rb"(?:<[?!][^>]*>\s*)*<"
+_REST = rb"[^\n]*\n\s*"  # of a line
+FORMATS = {
+    "edgelist": Format("text", _read_text),
+    "table": Format("text", _read_text),
+    "mtx": Format(
+        "Matrix Market", matrix_files.read_matrix_market, (".mtx",), rb"%+\s*(?i:MatrixMarket)"
+    ),
+    "npz": Format("a SciPy matrix", matrix_files.read_npz, (".npz",)),
+    "mat": Format("MATLAB", matrix_files.read_mat, (), rb"MATLAB \d\.\d MAT-file"),
+    "graphml": Format("GraphML", libraries.read_graphml, (".graphml",), _XML + b"graphml"),
+    "gexf": Format("GEXF", libraries.read_gexf, (".gexf",), _XML + b"gexf"),
+    "gml": Format(
+        "GML", libraries.read_gml, (".gml",), rb"(?:(?:Creator|Version|#)%s)*graph\s*\[" % _REST
+    ),
+    "pajek": Format(
+        "Pajek", line_formats.read_pajek, (".paj",), rb"(?:%%%s)*\*(?i:vertices|network)\b" % _REST
+    ),
+    "adjlist": Format("an adjacency list", libraries.read_adjlist, (".adjlist",)),
+    "metis": Format("METIS", line_formats.read_metis, (".metis", ".chaco")),
+    "dimacs": Format(
+        "DIMACS",
+        line_formats.read_dimacs,
+        (".dimacs",),
+        rb"(?:c%s)*p[ \t]+[a-z]+(?:[ \t]+\d+){2}" % _REST,
+    ),
+    "sif": Format("SIF", line_formats.read_sif, (".sif",)),
+    "parquet": Format("Parquet", libraries.read_parquet, (".parquet",), b"PAR1\x15"),
+    "excel": Format("Excel", libraries.read_excel, (".xlsx",), b"\xd0\xcf\x11\xe0"),
+}
+_UNREAD = {
+    "Graphviz": rb"(?:strict\s+)?(?:di)?graph\b[^\n{]*\n?\{\s*[^\s}']",
+    "JSON": rb"\{\s*\"|\[\s*(?:\{|\[\s*[\"\d])",
+    "XML or HTML": rb"<\?xml|<!(?i:doctype)|<html",
+}
+
+
+def read_content(content: Content, options: Options, account: Account) -> Edges | Matrix:
+    name = options.format or _found(content)
+    if name not in FORMATS:
+        raise ValueError(f"format is {name!r}; expected one of {', '.join(FORMATS)}")
+    if name == "edgelist" and not options.format and content.ending == ".graph":
+        return _metis_or_edge_list(content, options, account)
+    account.note(FORMATS[name].title)
+    return FORMATS[name].read(content, options, account)
+
+
+def _found(content: Content) -> str:
+    head = content.head[: 2**16].removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n").lstrip()
+    by_start = (name for name, each in FORMATS.items() if each.start and re.match(each.start, head))
+    by_ending = (name for name, each in FORMATS.items() if content.ending in each.endings)
+    if name := next(by_start, None) or next(by_ending, None):
+        return name
+    for kind, start in _UNREAD.items():
+        if re.match(start, head):
+            raise ValueError(f"it is {kind}, which is not read; {setting('format')} if it is not")
+    if content.ending == ".mat" and b"\0" in head:  # version 4 has no mark
+        return "mat"
+    return "adjlist" if content.ending == ".adj" and not _is_even(head) else "edgelist"
+
+
+def _is_even(head: bytes) -> bool:
+    """Whether its lines could all be edges."""
+    widths = [
+        len(line.split()) for line in head.splitlines()[:-1] if line.lstrip()[:1] not in b"#%"
+    ]
+    return len(set(widths)) < 2 and max(widths, default=0) < 4
+
+
+def _metis_or_edge_list(content: Content, options: Options, account: Account) -> Edges | Matrix:
+    """People give both the ending .graph."""
+    with content.stream() as file:
+
+        def read_as(name: str) -> Edges | Matrix:
+            file.seek(0)
+            again = Content(content.name, iter(lambda: file.read(2**21), b""), content.is_utf8)
+            own = Account([FORMATS[name].title])
+            found = FORMATS[name].read(again, options, own)
+            account.facts += own.facts
+            account.doubts += own.doubts
+            return found
+
+        try:
+            return read_as("metis")
+        except ValueError as error:
+            try:
+                return read_as("edgelist")
+            except ValueError as other:
+                raise ValueError(f"{error}; and as an edge list, {other}") from None

@@ -1,0 +1,83 @@
+"""Edges that another library holds: a pandas DataFrame or a NetworkX graph."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusedmm._core.aliases import Array
+
+from .columns import chosen_places, find_columns, weight_among
+from .dialect import SAMPLE_LINES
+from .edges import Edges, checked_weights
+from .options import Account, Options
+
+
+def frame_edges(frame: pd.DataFrame, options: Options, account: Account) -> Edges:
+    if frame.shape[1] < 2:
+        raise ValueError(f"the table has {frame.shape[1]} columns; expected a source and a target")
+    is_unnamed = list(frame.columns) == list(range(frame.shape[1]))
+    names = [] if is_unnamed and len(frame) else list(map(str, frame.columns))
+    sample = frame.head(SAMPLE_LINES).astype(object)
+    body = [list(map(str, row)) for row in sample.where(sample.notna(), "").to_numpy().tolist()]
+    columns = find_columns(names, body, options, account)
+    account.note(columns.describe())
+    pair = frame.iloc[:, [columns.source, columns.target]]
+    ids = (
+        pair.to_numpy()
+        if pair.dtypes.nunique() == 1 and pair.dtypes.iloc[0].kind in "iuf"
+        else pair.astype(object).to_numpy()
+    )
+    numbers, nodes = pd.factorize(ids.ravel())
+    if (numbers < 0).any():
+        raise ValueError(f"row {int((numbers < 0).argmax()) // 2} lacks a node; expected two")
+    edges = Edges(numbers.astype(np.int32).reshape(-1, 2), None, nodes.tolist())
+    if columns.weight is not None:
+        edges.weights = _weights(frame.iloc[:, columns.weight], "row")
+    if columns.direction is not None and not options.directed:
+        kinds = frame.iloc[:, columns.direction].astype(str).str.casefold()
+        edges.is_arc = (kinds == "directed").to_numpy(bool)
+    if names:
+        edges.sides = names[columns.source], names[columns.target]
+    return edges
+
+
+def networkx_edges(graph: Any, options: Options, account: Account) -> Edges:
+    """Its nodes keep their order, isolated ones too. An edge that lacks the weight weighs 1."""
+    numbers = {node: number for number, node in enumerate(graph)}
+    found = list(graph.edges(data=True))
+    ends = np.array([(numbers[u], numbers[v]) for u, v, _ in found], np.int32).reshape(-1, 2)
+    edges = Edges(ends, None, list(numbers), graph.is_directed())
+    defaults = graph.graph.get("edge_default", {})
+    examples = defaults | {key: value for *_, values in found for key, value in values.items()}
+    names = ["source", "target", *map(str, examples)]
+    if options.columns is None:
+        numeric = [p for p, v in enumerate(examples.values(), 2) if np.dtype(type(v)).kind in "iuf"]
+        place = weight_among(names, numeric, account)
+    else:
+        place = next(iter(chosen_places(options.columns, names, len(names))[2:]), None)
+    account.note("no weights" if place is None else f"weights in the attribute {names[place]!r}")
+    if place is not None:
+        key = list(examples)[place - 2]
+        given = [values.get(key, defaults.get(key, 1)) for *_, values in found]
+        edges.weights = _weights(pd.Series(given, dtype=object), "edge")
+    return edges
+
+
+def _weights(given: pd.Series, place: str) -> Array:
+    numbers = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    return checked_weights(
+        numbers,
+        given.astype(object).where(given.notna(), None).array
+        if np.isnan(numbers).any()
+        else numbers,
+        place,
+    )
+
+
+def with_text_labels(edges: Edges) -> Edges:
+    """As a file's are. Two values that read alike, such as 1 and "1", become one node."""
+    texts = [str(int(n) if isinstance(n, float) and n.is_integer() else n) for n in edges.nodes]
+    numbers, names = pd.factorize(np.array(texts, object))
+    edges.ends, edges.nodes = numbers.astype(np.int32)[edges.ends], names.tolist()
+    return edges

@@ -1,0 +1,208 @@
+"""The classes that a file gives the nodes."""
+
+import dataclasses
+import io
+from typing import Any
+
+import numpy as np
+
+from fusedmm._core.aliases import Array
+
+from . import dialect, vocabulary
+from .columns import cells, chosen_places, counts_rows
+from .heading import Table
+from .options import Account, setting
+from .sources import opened
+from .text import pieces
+
+_NODE_NAMES = ("node", "nodeid", "id", "vertex", "name", "label")
+# The likeliest first. Gephi's Label is a node's name, beside its modularity_class.
+_CLASS_NAMES = ("class", "category", "group", "community", "cluster", "partition", "label", "type")
+_NO_CLASS = ("-1", "-1.0", "nan", "NA", "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """Node `nodes[k]` is in class `classes[k]`. A node may be in several, or in none."""
+
+    names: list[str]
+    nodes: Array
+    classes: Array
+    strangers: int = 0  # lines about nodes that the graph lacks
+
+    def joined(self, count: int) -> list[str]:
+        """The classes of each of that many nodes, with semicolons between them."""
+        names: list[list[str]] = [[] for _ in range(count)]
+        for node, number in zip(self.nodes, self.classes, strict=True):
+            names[node].append(self.names[number])
+        return [";".join(own) for own in names]
+
+
+def read_classes(
+    source: Any, nodes: list[str], encoding: str, column: str | int | None = None
+) -> Classes:
+    with opened(source, None, Account()) as content:
+        if content.head.startswith(b"\x93NUMPY"):
+            try:
+                with content.stream() as file:
+                    found = _from_array(np.load(file), nodes)
+            except EOFError as error:
+                raise ValueError(f"the .npy file is damaged: {error}") from error
+        else:
+            found = _from_text(
+                "".join(piece.text for piece in pieces(content, encoding)), nodes, column
+            )
+        if not len(found.nodes):
+            raise ValueError("it gives no node of the graph a class")
+        return found
+
+
+def _grouped(pairs: list[tuple[int, str]], strangers: int = 0) -> Classes:
+    names = sorted({name for _, name in pairs}, key=lambda n: (len(n) * n.isdecimal(), n))
+    numbers = {name: number for number, name in enumerate(names)}
+    table = np.array([(node, numbers[name]) for node, name in dict.fromkeys(pairs)], np.int64)
+    nodes, classes = table.reshape(-1, 2).T
+    return Classes(names, nodes, classes, strangers)
+
+
+def _rows_by_id(count: int, nodes: list[str]) -> list[int]:
+    """For classes that come without ids: the row that belongs to each node."""
+    for first in (0, 1):
+        rows = {str(first + row): row for row in range(count)}
+        if all(node in rows for node in nodes):
+            return [rows[node] for node in nodes]
+    raise ValueError(
+        f"it has {count:,} rows and no ids, which needs nodes numbered from 0 or 1 up to that; "
+        "expected a node and its class on each line"
+    )
+
+
+def _from_array(array: Array, nodes: list[str]) -> Classes:
+    if array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all():
+        members, classes = np.nonzero(array[_rows_by_id(len(array), nodes)])
+        return _grouped(list(zip(members.tolist(), map(str, classes.tolist()), strict=True)))
+    if array.ndim == 0 or array.size != len(array):
+        raise ValueError(
+            f"it has shape {array.shape}; expected a class for each node, or 0s and 1s"
+        )
+    names = map(str, array.ravel()[_rows_by_id(len(array), nodes)].tolist())
+    return _grouped([pair for pair in enumerate(names) if pair[1] not in _NO_CLASS])
+
+
+def _from_text(text: str, nodes: list[str], column: str | int | None) -> Classes:
+    rows = {node: row for row, node in enumerate(nodes)}
+    tagged = tuple(node for node in nodes if node[:1] in dialect.MARKS)
+    declared, text = dialect.declared_delimiter(text)
+    text = dialect.without_comments(
+        text, dialect.MARKS, lambda line: line * line.startswith(tagged)
+    )
+    lines = list(dialect.records(io.StringIO(text), declared or dialect.find_delimiter(text)))
+    for number, fields in lines:
+        if any("\n" in field for field in fields):
+            raise ValueError(f"line {number} has a quote that stays open past its end")
+    table = [fields for _, fields in lines]
+    if all(len(fields) == 1 for fields in table):
+        return _from_array(np.array(_one_column(lines, nodes), str), nodes)
+
+    names, body = _header_and_body(table, rows, column)
+    node_place = _node_place(names, body, rows)
+    places = _class_places(names, body, node_place, column)
+    ids = cells(body, node_place)
+    if (
+        names
+        and vocabulary.is_row_names(names[node_place])
+        and counts_rows(ids)
+        and len(ids) == len(nodes)
+    ):
+        rows = {ids[row]: node for node, row in enumerate(_rows_by_id(len(ids), nodes))}
+    known = [fields for fields in body if len(fields) > node_place and fields[node_place] in rows]
+    if places is None:  # a column of 0s and 1s for each class
+        pairs = [
+            (f, name)
+            for f in known
+            for p, name in enumerate(names)
+            if p != node_place and f[p : p + 1] == ["1"]
+        ]
+    else:
+        pairs = [(f, name) for f in known for name in f[places] if name not in ("", "NA")]
+    return _grouped([(rows[f[node_place]], name) for f, name in pairs], len(body) - len(known))
+
+
+def _one_column(lines: list[dialect.Record], nodes: list[str]) -> list[str]:
+    """A class for each row, less any header."""
+    by_line = {number: fields[0] for number, fields in lines}
+    column = list(by_line.values())
+    spaced = [
+        by_line.get(k, "") for k in range(min(by_line, default=1), max(by_line, default=0) + 1)
+    ]
+    if len(column) <= len(nodes) and len(spaced) <= len(nodes) + 1:
+        column = spaced  # a blank line is a node without a class
+    if len(column) < 2 or column[0] in column[1:]:
+        return column
+    is_spare = len(column) == len(nodes) + 1
+    if dialect.is_number(column[0]):
+        return column[is_spare and "0" in nodes :]  # or it is the row of an absent node 0
+    are_numbers = all(map(dialect.is_number, column[1:]))
+    is_named = len(column) != len(nodes) and _class_place(column[:1]) is not None
+    return column[is_spare or are_numbers or is_named :]
+
+
+def _class_place(names: list[str]) -> int | None:
+    plain = [vocabulary.plain_name(name) for name in names]
+    found = (p for kind in _CLASS_NAMES for p, name in enumerate(plain) if kind in name)
+    return next(found, None)
+
+
+def _header_and_body(table: Table, rows: dict[str, int], column: object) -> tuple[list[str], Table]:
+    """The header stands above the first node's line, and has a header's names or R's shape."""
+    first = next((k for k, fields in enumerate(table) if not rows.keys().isdisjoint(fields[:3])), 0)
+    for k, names in enumerate(table[: max(first, 1)]):
+        body = table[k + 1 :]
+        is_short = {len(fields) for fields in body} == {len(names) + 1} and counts_rows(
+            cells(body, 0)
+        )
+        is_named = (
+            _class_place(names) is not None or vocabulary.place_of(_NODE_NAMES, names) is not None
+        )
+        is_header = len(names) > 1 and (is_named or not names[0] or isinstance(column, str))
+        if names[0] not in rows and (is_header or is_short):
+            return [""] * is_short + names, body
+    return [], table
+
+
+def _node_place(names: list[str], body: Table, rows: dict[str, int]) -> int:
+    """The column with the most of the graph's nodes. Row names count only if no other has half."""
+
+    def merit(place: int) -> tuple[bool, bool, int]:
+        found = len(rows.keys() & cells(body, place))
+        is_named = vocabulary.plain_name(names[place]) in _NODE_NAMES[:-1]
+        has_most = 2 * found > min(len(rows), len(body))
+        return has_most and is_named, has_most and not vocabulary.is_row_names(names[place]), found
+
+    places = [
+        p for p in range(len(names)) if p != _class_place(names) or "label" in names[p].lower()
+    ]
+    return 0 if len(names) == 2 and not names[0] else max(places, key=merit, default=0)
+
+
+def _class_places(
+    names: list[str], body: Table, node_place: int, column: str | int | None
+) -> slice | None:
+    if column is not None:
+        (place,) = chosen_places([column], names, max(map(len, [names, *body])))
+        return slice(place, place + 1)
+    if len(names) <= 2:
+        return slice(0, 1) if node_place else slice(1, None)
+    others = [
+        p
+        for p, name in enumerate(names)
+        if p != node_place and not (p == 0 and vocabulary.is_row_names(name))
+    ]
+    if len(others) > 1 and all(set(cells(body, p)) <= {"0", "1"} for p in others):
+        return None
+    named = 0 if len(others) == 1 else _class_place([names[p] for p in others])
+    if named is None:
+        raise ValueError(
+            f"none of its columns {names} is named as classes are; {setting('label_column')}"
+        )
+    return slice(others[named], others[named] + 1)
