@@ -1,10 +1,10 @@
 """The ``fusedmm`` command."""
 
 import argparse
+import os
 import platform
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -18,7 +18,7 @@ from fusedmm._bench.peers import installed_peers
 from fusedmm._core import system, threads
 
 from . import graphs, tuning
-from .reading import add_reading_options, positive_integer, read
+from .reading import GRAPH_HELP, add_reading_options, path_or_dash, positive_integer, read
 
 
 def _threads_line() -> str:
@@ -91,9 +91,9 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "file",
         nargs="?",
-        type=Path,
+        type=path_or_dash,
         metavar="FILE",
-        help="an edge list, Matrix Market or SciPy .npz file (default: a generated graph)",
+        help=f"{GRAPH_HELP} (default: a generated graph)",
     )
     bench.add_argument(
         "--width",
@@ -120,6 +120,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         arguments.run(arguments)
+    except BrokenPipeError:  # as under `| head`; Python's last flush would complain again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ValueError, OSError, MemoryError, ArithmeticError, ModuleNotFoundError) as error:
         print("fusedmm: error:", *str(error).splitlines() or ["out of memory"], file=sys.stderr)
         return 1

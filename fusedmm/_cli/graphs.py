@@ -1,21 +1,22 @@
 """The commands embed and layout."""
 
 import argparse
+import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 import scipy.sparse
 
 from fusedmm._core.extras import require
 from fusedmm._graphs.embedding import classes
 from fusedmm._graphs.embedding.functions import MODELS, embed, layout
-from fusedmm._graphs.files import vector_files
-from fusedmm._graphs.files.access import check_writable, replacing
+from fusedmm._graphs.files import labels, vector_files
+from fusedmm._graphs.files.writing import check_writable, replacing
 
-from .reading import add_reading_options, read
+from .reading import GRAPH_HELP, add_reading_options, name_or_place, note, path_or_dash, read
 
 _SETTINGS: dict[str, tuple[type, str]] = {
     "dim": (int, "the length of each vector"),
@@ -31,17 +32,26 @@ _SETTINGS: dict[str, tuple[type, str]] = {
 
 
 def _add_command(
-    commands: Any, function: Callable[..., object], summary: str, output: str, labels: str
+    commands: Any, function: Callable[..., object], summary: str, output: str, use: str
 ) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(
         function.__name__, help=summary, description=summary.capitalize() + "."
     )
+    parser.add_argument("graph", type=path_or_dash, metavar="GRAPH", help=GRAPH_HELP)
     parser.add_argument(
-        "graph", type=Path, metavar="GRAPH", help="an edge list, Matrix Market or SciPy .npz file"
+        "-o", "--output", type=path_or_dash, required=True, metavar="OUT", help=output
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=output)
     parser.add_argument(
-        "--labels", type=Path, metavar="FILE", help=f"each node's class, as text or .npy: {labels}"
+        "--labels",
+        type=path_or_dash,
+        metavar="FILE",
+        help=f"each node's class, as text or .npy: {use}",
+    )
+    parser.add_argument(
+        "--label-column",
+        type=name_or_place,
+        metavar="NAME",
+        help="the classes' column in that file",
     )
     for name, parameter in inspect.signature(function).parameters.items():
         if name in _SETTINGS:
@@ -64,36 +74,53 @@ def add_commands(commands: Any) -> None:
         commands,
         embed,
         "give each node of a graph a vector",
-        "word2vec text (.txt, .emb, .vec), .csv or .npz",
+        "word2vec text (.txt, .emb, .vec or -), .csv or .npz",
         "report how well the vectors predict it",
     ).set_defaults(run=_embed)
     _add_command(
-        commands, layout, "draw a graph", ".png, .svg or .csv", "colour the nodes by it"
+        commands, layout, "draw a graph", ".png, .svg, or .csv or -", "colour the nodes by it"
     ).set_defaults(run=_layout)
 
 
-def _note(text: str) -> None:
-    print(f"fusedmm: {text}", file=sys.stderr)
-
-
 def _output_kind(given: argparse.Namespace, suffixes: Sequence[str]) -> str:
+    """Standard output gets the last kind."""
+    if given.graph == given.labels == "-":
+        raise ValueError("the graph and --labels are both -; expected a file for one of them")
+    if given.output == "-":
+        return suffixes[-1].removeprefix(".")
     suffix: str = given.output.suffix.lower()
-    check_writable(given.output, [path for path in (given.graph, given.labels) if path])
+    check_writable(
+        given.output, [path for path in (given.graph, given.labels) if isinstance(path, Path)]
+    )
     if suffix not in suffixes:
         known = ", ".join(filter(None, suffixes))
         raise ValueError(f"{given.output} has the extension {suffix!r}; expected one of {known}")
     return suffix.removeprefix(".")
 
 
+@contextlib.contextmanager
+def _output(given: argparse.Namespace) -> Iterator[BinaryIO]:
+    if given.output == "-":
+        yield sys.stdout.buffer
+        sys.stdout.flush()
+    else:
+        with replacing(given.output) as file:
+            yield file
+
+
+def _reports(given: argparse.Namespace) -> TextIO:
+    return sys.stderr if given.output == "-" else sys.stdout
+
+
 def _inputs(
     given: argparse.Namespace,
-) -> tuple[scipy.sparse.csr_array, list[str], classes.Classes | None]:
-    A, nodes = read(given.graph, given, is_graph=True)
-    known = (
-        None if given.labels is None else classes.read_classes(given.labels, nodes, given.encoding)
-    )
-    if known and known.strangers:
-        _note(f"{given.labels}: left out {known.strangers:,} lines whose node the graph lacks")
+) -> tuple[scipy.sparse.csr_array, list[str], labels.Classes | None]:
+    A, nodes = read(given.graph, given, True, _reports(given))
+    if given.labels is None:
+        return A, nodes, None
+    known = labels.read_classes(given.labels, nodes, given.encoding, given.label_column)
+    if known.strangers:
+        note(f"{given.labels}: left out {known.strangers:,} lines whose node the graph lacks")
     return A, nodes, known
 
 
@@ -107,12 +134,13 @@ def _settings(given: argparse.Namespace, A: scipy.sparse.csr_array) -> dict[str,
             f"{given.graph} has the weight {A.data.min()}; expected none under 0, or --no-weighted"
         )
     if A.nnz and not weighted and given.weighted is None and A.data.min() != A.data.max():
-        _note("the edges have weights, which are not used; --weighted uses them")
+        note("the edges have weights, which are not used; --weighted uses them")
     return chosen | {"weighted": weighted, "rng": given.seed, "progress": sys.stderr.isatty()}
 
 
 def _report(given: argparse.Namespace, A: scipy.sparse.csr_array) -> None:
-    print(f"wrote {given.output}: {A.shape[0]:,} nodes, from {A.nnz:,} stored edges", flush=True)
+    line = f"wrote {given.output}: {A.shape[0]:,} nodes, from {A.nnz:,} stored edges"
+    print(line, file=_reports(given), flush=True)
 
 
 def _embed(given: argparse.Namespace) -> None:
@@ -124,10 +152,10 @@ def _embed(given: argparse.Namespace) -> None:
         classes.check_scorable(known)
     words = nodes if kind in ("csv", "npz") else vector_files.as_words(nodes)
     if words != nodes:
-        _note("word2vec text gets _ for each space in a label; .csv and .npz keep the spaces")
+        note("word2vec text gets _ for each space in a label; .csv and .npz keep the spaces")
 
     Z = embed(A, **_settings(given, A))
-    with replacing(given.output) as file:
+    with _output(given) as file:
         if kind == "csv":
             vector_files.write_csv(file, {"node": nodes}, [f"z{k}" for k in range(given.dim)], Z)
         elif kind == "npz":
@@ -136,7 +164,10 @@ def _embed(given: argparse.Namespace) -> None:
             vector_files.write_word2vec(file, words, Z)
     _report(given, A)
     if known:
-        print("micro-F1 {:.3f}, macro-F1 {:.3f}".format(*classes.f1_scores(Z, known)))
+        print(
+            "micro-F1 {:.3f}, macro-F1 {:.3f}".format(*classes.f1_scores(Z, known)),
+            file=_reports(given),
+        )
 
 
 def _layout(given: argparse.Namespace) -> None:
@@ -146,12 +177,13 @@ def _layout(given: argparse.Namespace) -> None:
     A, nodes, known = _inputs(given)
 
     xy = layout(A, **_settings(given, A))
-    with replacing(given.output) as file:
+    with _output(given) as file:
         if kind == "csv":
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})
             vector_files.write_csv(file, texts, ["x", "y"], xy)
         else:
             from fusedmm._graphs.drawing import write_picture
 
-            write_picture(file, kind, A, xy, nodes, known)
+            if lacking := write_picture(file, kind, A, xy, nodes, known):
+                note(f"warning: the font lacks {lacking!r:.60}, shown as boxes; an .svg keeps them")
     _report(given, A)

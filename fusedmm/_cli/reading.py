@@ -2,13 +2,27 @@
 
 import argparse
 import csv
+import dataclasses
+import sys
 from pathlib import Path
+from typing import TextIO
 
 import scipy.sparse
 
-from fusedmm._graphs.files.reading import read_file
+from fusedmm._graphs.files import reading
+from fusedmm._graphs.files.options import MERGINGS, Account, Options
+from fusedmm._graphs.files.sources import name_of
 
-_OPTIONS = ("directed", "delimiter", "header", "columns", "decimal", "encoding")
+GRAPH_HELP = "a graph's file in any ordinary format, or - for standard input"
+
+
+def path_or_dash(text: str) -> Path | str:
+    """Path would make ./- into - as well."""
+    return text if text == "-" else Path(text)
+
+
+def note(text: str) -> None:
+    print(f"fusedmm: {text}", file=sys.stderr)
 
 
 def positive_integer(text: str) -> int:
@@ -17,8 +31,16 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
+def name_or_place(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
+def _fields(text: str) -> list[str]:
+    return next(csv.reader([text]), [])
+
+
 def _columns(text: str) -> list[str | int]:
-    return [int(part) if part.isdecimal() else part for part in next(csv.reader([text]), [])]
+    return list(map(name_or_place, _fields(text)))
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
@@ -40,12 +62,33 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="in weights: . or ,")
     group.add_argument("--encoding", default="utf-8", help="of the text files (default: utf-8)")
+    group.add_argument("--format", metavar="NAME", help="such as edgelist, table, adjlist or metis")
+    group.add_argument("--member", metavar="NAME", help="the file in an archive, or the sheet")
+    group.add_argument(
+        "--bipartite", action=argparse.BooleanOptionalAction, help="keep the two columns' ids apart"
+    )
+    group.add_argument("--duplicates", choices=MERGINGS, help="the weight of a repeated edge")
+    group.add_argument("--comments", metavar="CHARS", help="that open a comment; '' for none")
+    group.add_argument(
+        "--missing", type=_fields, metavar="ID,...", help="leave out these ids' edges"
+    )
+    group.add_argument(
+        "--merge-ids",
+        action=argparse.BooleanOptionalAction,
+        help="ids such as 1 and 1.0 are one node",
+    )
 
 
 def read(
-    path: Path, given: argparse.Namespace, is_graph: bool
+    source: Path | str, given: argparse.Namespace, is_graph: bool, report: TextIO | None = None
 ) -> tuple[scipy.sparse.csr_array, list[str]]:
-    A, nodes = read_file(path, is_graph=is_graph, **{name: vars(given)[name] for name in _OPTIONS})
+    """`report` is told how the file was read."""
+    options = Options(**{each.name: vars(given)[each.name] for each in dataclasses.fields(Options)})
+    account, name = Account(), name_of(source)
+    A, nodes = reading.read(source, options, account, is_graph)
     if is_graph and A.dtype.kind == "c":
-        raise ValueError(f"{path}: the matrix is complex; expected a real one")
+        raise ValueError(f"{name}: the matrix is complex; expected a real one")
+    print(f"read {name}: {'; '.join(account.facts)}", file=report, flush=True)
+    for doubt in account.doubts:
+        note(f"warning: {name}: {doubt}")
     return A, nodes

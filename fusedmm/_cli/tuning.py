@@ -17,11 +17,11 @@ from fusedmm._bench.works import limit_call
 from fusedmm._core.extras import require
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.timing import race
-from fusedmm._graphs.files.access import check_writable, replacing
+from fusedmm._graphs.files.writing import check_writable, replacing
 from fusedmm._tuning.agents import REPLY_TOKENS, Agent, ChatServer, Message
 from fusedmm._tuning.tune import tune
 
-from .reading import add_reading_options, positive_integer, read
+from .reading import GRAPH_HELP, add_reading_options, path_or_dash, positive_integer, read
 
 _OPERATIONS = ("spmv", "spmm", "spmm_max", "spgemm", "sddmm", "attention", *NAMED_PATTERNS)
 _PICTURES = (".png", ".svg", ".pdf")
@@ -88,7 +88,7 @@ def _tune(given: argparse.Namespace) -> None:
             raise ValueError(f"--plot is {given.plot}; expected a name in {', '.join(_PICTURES)}")
         if given.op == "spgemm":
             raise ValueError("--plot draws the layouts, and spgemm has none; expected another --op")
-        check_writable(given.plot, [given.file])
+        check_writable(given.plot, [Path(given.file)])
         require("matplotlib", "--plot", "plot")
     agent, inputs = _agent(given), _inputs(given)
     fn, args, kwargs = _call(given.op, inputs)
@@ -115,9 +115,7 @@ def _tune(given: argparse.Namespace) -> None:
 
 def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
     parser = commands.add_parser("tune", help="find the fastest layout for a matrix")
-    parser.add_argument(
-        "file", type=Path, metavar="FILE", help="an edge list, Matrix Market or SciPy .npz file"
-    )
+    parser.add_argument("file", type=path_or_dash, metavar="FILE", help=GRAPH_HELP)
     parser.add_argument(
         "--op", choices=_OPERATIONS, default="spmm", metavar="OP",
         help=f"{', '.join(_OPERATIONS)} (default: spmm)",
