@@ -1,6 +1,8 @@
 """fusedmm embed and fusedmm layout."""
 
 import csv
+import gzip
+import io
 import os
 import re
 import sys
@@ -12,8 +14,8 @@ import pytest
 
 import fusedmm as fm
 from fusedmm import _cli
-from fusedmm._graphs.embedding.classes import read_classes
 from fusedmm._graphs.files import vector_files
+from fusedmm._graphs.files.labels import read_classes
 
 ODD = ["007", "NA", "=1+1", "-5", 'a "b", c', "Zoë", "<b>&$x^$", "_x"]
 
@@ -74,6 +76,16 @@ def test_labels_are_scored(capsys):
         ("id,age,group\n1,30,x\n3,40,y\n", ["x", "", "y"]),
         ("# several\n1 x y\n3 y\n3 x\n", ["x;y", "", "y;x"]),
         ("x\ny\nx\n", ["x", "y", "x"]),
+        ("class\nx\ny\nx\n", ["x", "y", "x"]),
+        ("species\nx\n\ny\n", ["x", "", "y"]),
+        ("Id,Label,modularity_class\n1,Ann,0\n2,Bob,4\n3,Cy,0\n", ["0", "4", "0"]),
+        ("Id,Label,modularity_class\n7,1,0\n8,2,4\n9,3,0\n", ["0", "4", "0"]),
+        ('"","node","class"\n"1",3,"x"\n"2",1,"y"\n"3",2,NA\n', ["y", "", "x"]),
+        ('"person" "club"\n"1" 3 "x"\n"2" 1 "y"\n"3" 2 "z"\n', ["y", "z", "x"]),
+        (",V1,V2\n1,3,x\n2,1,y\n3,2,z\n", ["y", "z", "x"]),
+        (",0\n0,x\n1,y\n2,z\n", ["x", "y", "z"]),
+        ("sep=;\nMy clubs;\nid;club\n1;x\n2;y\n", ["x", "y", ""]),
+        ("id,x,y\n1,1,1\n3,0,1\n", ["x;y", "", "y"]),
         (np.array([9, 5, -1, 7]), ["5", "", "7"]),
         (np.array([[1, 1], [0, 0], [0, 1]], bool), ["0;1", "", "1"]),
     ],
@@ -83,6 +95,50 @@ def test_label_files(content, wanted):
     path = Path("labels.npy" if isinstance(content, np.ndarray) else "labels.txt")
     np.save(path, content) if path.suffix == ".npy" else path.write_bytes(content.encode())
     assert read_classes(path, ["3", "1", "2"], "utf-8").joined(3) == wanted[2:] + wanted[:2]
+
+
+def test_a_header_does_not_shift_classes_that_count_from_0():
+    Path("labels.txt").write_text("club\n5\n6\n7\n")
+    assert read_classes("labels.txt", ["0", "1", "2"], "utf-8").joined(3) == ["5", "6", "7"]
+
+
+def test_an_option_names_the_column_of_classes(capsys):
+    Path("labels.txt").write_text("id,age,town\nn1,30,x\nn2,40,y\n")
+    assert command("layout graph.txt -o z.csv --labels labels.txt") == 1
+    assert "--label-column" in capsys.readouterr().err
+    assert command("layout graph.txt -o z.csv --labels labels.txt --label-column town") == 0
+    assert [row[1] for row in read_csv("z.csv")[1:4]] == ["x", "", "y"]
+
+
+def test_the_command_says_how_it_read_the_file(capsys):
+    Path("odd.txt").write_text("# note\nfrom;to;weight\na;b;1\nb;a;2\nb;c;2\n")
+    assert command("embed odd.txt -o z.npz --model spectral") == 0
+    out, err = capsys.readouterr()
+    assert out.splitlines()[0] == (
+        "read odd.txt: text; fields between semicolons; a header on line 2; nodes in columns "
+        "'from' and 'to', weights in 'weight'; 1 comment skipped; undirected; "
+        "1 repeated edge merged"
+    )
+    assert re.fullmatch(r"fusedmm: warning: odd.txt: .*--duplicates.*\n", err)
+    assert command("embed odd.txt -o z.npz --model spectral --duplicates sum") == 0
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("name", "start"), [("embed", "20 128\nn1 "), ("layout", "node,x,y\n")])
+def test_a_dash_is_standard_input_or_output(capsys, monkeypatch, name, start):
+    packed = io.BytesIO(gzip.compress(Path("graph.txt").read_bytes()))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(packed))
+    assert command(f"{name} - -o - --epochs 2") == 0
+    out, err = capsys.readouterr()
+    assert (out.startswith(start), out.count("\n"), Path("-").exists()) == (True, 21, False)
+    assert err.startswith("read standard input")
+
+
+def test_a_picture_says_which_letters_its_font_lacks(capsys):
+    pytest.importorskip("matplotlib")
+    Path("cities.csv").write_text("東京,Zoë\n", encoding="utf-8")
+    assert command("layout cities.csv -o p.png") == 0
+    assert "the font lacks '東京'" in capsys.readouterr().err
 
 
 def test_layout_files():
@@ -186,7 +242,7 @@ def test_an_interrupted_write_keeps_the_old_file(monkeypatch):
 
 
 def test_published_files(real_graphs, capsys):
-    refused = {"lp_afiro.mtx": "27 x 51; expected a square", "young1c.mtx": "complex"}
+    refused = {"young1c.mtx": "complex"}
     for path in (real_graphs / "files").iterdir():
         for name in ("embed", "layout"):
             status = _cli.main([name, str(path), "-o", "z.csv", "--epochs", "2", "--no-weighted"])

@@ -15,8 +15,9 @@ from pictures import agreement_with_nearest, communities, weighted_clique
 from support import assert_same_bits, matrix
 
 import fusedmm as fm
-from fusedmm._graphs.embedding.classes import f1_scores, read_classes
+from fusedmm._graphs.embedding.classes import f1_scores
 from fusedmm._graphs.embedding.functions import MODELS
+from fusedmm._graphs.files.labels import read_classes
 
 each_model = pytest.mark.parametrize("model", MODELS)
 

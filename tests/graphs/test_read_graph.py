@@ -7,34 +7,16 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from graph_files import edges_of
 from hypothesis import strategies as st
 
 import fusedmm as fm
-from fusedmm._graphs.files import tables
+from fusedmm._graphs.files import sources
 
 PLAIN = {("a", "b"): 1, ("b", "c"): 1}
 WEIGHTED = {("a", "b"): 1.5, ("b", "c"): 2}
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 MATRIX_MARKET = BANNER + "% a note\n2 2 2\n1 2 0.5\n2 2 -1\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="graph.txt", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return fm.read_graph(tmp_path / name, **options)
-
-    return write_and_read
-
-
-def edges_of(A, nodes):
-    entries = A.tocoo()
-    found = {
-        (nodes[i], nodes[j]): w
-        for i, j, w in zip(entries.row, entries.col, entries.data, strict=True)
-    }
-    assert (type(A), len(found), A.has_sorted_indices) == (sp.csr_array, A.nnz, True)
-    return found
 
 
 @pytest.mark.parametrize(
@@ -65,7 +47,7 @@ def edges_of(A, nodes):
         ("# weight, source, target\n1.5,a,b\n2,b,c\n", WEIGHTED),
         ("% asym posweighted\na b 1.5 1200000000\nb c 2 1300000000\n", WEIGHTED),
         ("1 2\t5\n2 3\t6\n", {("1", "2"): 5, ("2", "3"): 6}),
-        ("user,item\n1,2\n2,3\n", {("1", "2"): 1, ("2", "3"): 1}),
+        ("user,friend\n1,2\n2,3\n", {("1", "2"): 1, ("2", "3"): 1}),
         ("node1 node2\nnode2 x\n", {("node1", "node2"): 1, ("node2", "x"): 1}),
         ('"New York" "São Paulo" 3\n', {("New York", "São Paulo"): 3}),
         ("Ann Lee,Bob Ray\nBob Ray,Zoë\n", {("Ann Lee", "Bob Ray"): 1, ("Bob Ray", "Zoë"): 1}),
@@ -99,19 +81,25 @@ def test_ids_come_back_as_typed(read, longest, padding):
         longest,
         longest + "0",
     ]
-    A, nodes = read("007 7\n" * padding + "".join(f"{node} 007\n" for node in ids))
+    A, nodes = read(
+        "007 7\n" * padding + "".join(f"{node} 007\n" for node in ids), missing=(), merge_ids=False
+    )
     assert nodes == ids
     assert A.nnz == 2 * len(ids) - 1
 
 
 @pytest.mark.parametrize("quoted", [False, True])
 def test_a_file_of_many_pieces(read, monkeypatch, quoted):
-    monkeypatch.setattr(tables, "_PIECE_CHARACTERS", 2000)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 2000)
     rng = np.random.default_rng(0)
-    lines = [(f"n{u}", f"n{v}", w) for u, v, w in rng.integers(700, size=(3000, 3))]
-    lines += [("a name that needs more bytes", "n1", 5), *((v, u, 0) for u, v, _ in lines[:99])]
+    lines = [(f"n{u}", f"n{v}", w) for u, v, w in rng.integers(700, size=(9000, 3))]
+    lines[6000:6000] = [("a name that needs more bytes", "n1", 5)]
+    lines[8000:8000] = [("é" * 40, "n2", 5), *((v, u, 0) for u, v, _ in lines[:99])]
     note = '"two' + "\n" * 40 + 'lines"' if quoted else ""
-    A, nodes = read("from;to;weight;note\n" + "".join(f"{u};{v};{w};{note}\n" for u, v, w in lines))
+    A, nodes = read(
+        "from;to;weight;note\n" + "".join(f"{u};{v};{w};{note}\n" for u, v, w in lines),
+        duplicates="last",
+    )
     assert edges_of(A, nodes) == {edge: w for u, v, w in lines for edge in ((u, v), (v, u))}
     assert nodes == list(dict.fromkeys(node for line in lines for node in line[:2]))
 
@@ -148,7 +136,9 @@ def test_an_edge_given_again_keeps_its_last_weight(read, lines, delimiter, direc
     for u, v, w in lines:
         wanted |= dict.fromkeys([(u, v)] if directed else [(u, v), (v, u)], w)
     content = "".join(f'"{u}"{delimiter}"{v}"{delimiter}{w}\n' for u, v, w in lines)
-    assert edges_of(*read(content, directed=directed)) == wanted
+    assert (
+        edges_of(*read(content, directed=directed, duplicates="last", format="edgelist")) == wanted
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,7 +153,7 @@ def test_an_edge_given_again_keeps_its_last_weight(read, lines, delimiter, direc
             {("source", "target"): 1, ("source", "x"): 1},
         ),
         ("a,b,1.5,9\nb,c,2,9\n", {"columns": (0, 1, 2)}, WEIGHTED),
-        ("a b {}\nb c {'k': 1}\n", {"columns": [0, 1]}, PLAIN),
+        ("a b x\nb c y z\n", {"columns": [0, 1]}, PLAIN),
         ("n,p,q,r\n1.5,b,a,\n2,c,b,\n", {"columns": ["q", "p", "n"]}, WEIGHTED),
         ("a;b;1,500\nb;c;2\n", {"decimal": ","}, WEIGHTED),
         ("a;b;1,500\n", {"decimal": "."}, {("a", "b"): 1500}),
@@ -203,7 +193,12 @@ def test_an_option_settles_what_is_ambiguous(read, content, options, wanted):
         (b"a b\nb \xe9\n", "line 2 is not utf-8"),
         (b"a b\n\0", "line 2 holds a zero byte"),
         (gzip.compress(b"a b\n" * 99, mtime=0)[:-9], "gzip file is damaged"),
-        ("% bip unweighted\n1 1\n", "bipartite"),
+        ("(0, 1)\n(1, 2)\n", "line 1 has its fields in brackets"),
+        ('{"nodes": [1, 2]}', "it is JSON"),
+        ("digraph G {\na -> b\n}\n", "it is Graphviz"),
+        ("a b {'weight': 2}\nb c {'weight': <object>}\n", "line 2 ends in"),
+        ("a b {'weight': __import__('os').abort()}\n", "line 1 has the weight"),
+        ("9 9\n1 2 5\n2 3 5\n", "line 1 has 2 fields, unlike the others"),
     ],
     ids=lambda value: repr(value)[:40],
 )
@@ -223,6 +218,8 @@ def test_a_bad_line_is_named(read, content, message):
         ("marked.mtx", MATRIX_MARKET.encode("utf-8-sig")),
         ("latin.mtx", MATRIX_MARKET.replace("note", "é").encode("cp1252")),
         ("packed.mtx.gz", gzip.compress(MATRIX_MARKET.encode(), mtime=0)),
+        ("fortran.mtx", MATRIX_MARKET.replace("0.5", "5.0D-01").replace("-1", "-0.1+1")),
+        ("noted.mtx", MATRIX_MARKET + "% the end\n"),
         ("dense.mtx", BANNER.replace("coordinate", "array") + "2 2\n0\n0\n.5\n-1\n"),
     ],
     ids=lambda value: value[:16] if isinstance(value, str) else "",
@@ -240,7 +237,15 @@ def test_matrix_market(read, name, content):
             BANNER.replace("coordinate", "array") + "99999 99999\n1\n",
             "claims 9,999,800,001 entries",
         ),
-        (BANNER + "2 3 1\n1 1 1\n", "2 x 3; expected a square one"),
+        (BANNER + "200000000 200000000 1\n1 1 1\n", "line 2, it claims 200,000,000 nodes"),
+        (BANNER + "2 2 1\n1 1 1.5x\n", "line 3 has '1.5x'"),
+        (BANNER + "2 2 1\n1 1 1.5.2\n", "line 3 has '1.5.2'"),
+        (BANNER.replace("real", "integer") + "2 2 1\n1 1 1.5\n", "line 3 has '1.5'"),
+        (BANNER + "% a\n2 2 2\n1 1 1\n", "Line 4: Truncated"),
+        (BANNER + "% a\n2 x 2\n1 1 1\n", "line 3"),
+        (BANNER + "% a\n2 2\n1 1 1\n", "Line 3"),
+        ("\n\n" + BANNER + "2 2 2\n1 1 1\n\n1 3 1\n", "Line 7"),
+        (BANNER.replace("general", "round") + "2 2 1\n1 1 1\n", "Line 1"),
         (BANNER + "2 2 1\n3 1 1\n", "Line 3"),
         (BANNER.replace("real", "pattern") + "2 2 1\n1 1 1\n1 2\n", "Too many lines"),
         (BANNER + "2 2 1\n1 1 1,5\n", "line 3"),

@@ -1,0 +1,176 @@
+"""A text file gives the graph that its author meant, or a warning that names the way to it."""
+
+import hypothesis
+import numpy as np
+import pytest
+from graph_files import arcs, both_ways, edges_of
+from hypothesis import strategies as st
+
+import fusedmm as fm
+from fusedmm._graphs.files import collecting, sources
+
+PATH = "".join(f"{k} {k + 1}\n" for k in range(12))
+
+
+def lines(text):
+    return text.replace(" / ", "\n") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [
+        ("from,to,source / x,y,web", "x y"),
+        ("source,sender,receiver / web,x,y", "x y"),
+        ("caller,callee,start,end / x,y,900,905", "x y"),
+        ("trip_id,bike_id,start,end / 1,77,x,y / 2,78,y,z", "x y, y z"),
+        ("person,friend,since,weight / x,y,1999,2 / y,z,2001,3", "x y 2, y z 3"),
+        ("My little graph / 1 2 / 2 3", "1 2, 2 3"),
+        ("Friendships / 1 2 5 / 2 3 6", "1 2 5, 2 3 6"),
+        ("My graph / 1 2 3 / 2 3 4", "1 2 3, 2 3 4"),
+        ("Friendships,, / ,, / from,to,weight / id,id,kg / 1,2,5 / 2,3,6", "1 2 5, 2 3 6"),
+        ("a,b / (id),(id) / 1,2 / 2,3", "1 2, 2 3"),
+        ("Who knows whom / source,target / x,y / y,z", "x y, y z"),
+        ("person,club / x,1 / y,1", "x 1, y 1"),
+        ('"X","V1","V2" / 1,5,6 / 2,6,7', "5 6, 6 7"),
+        ('"","V1","V2" / "1",5,6 / "2",6,7', "5 6, 6 7"),
+        ('"V1" "V2" / "1" 5 6 / "2" 6 7', "5 6, 6 7"),
+        ("from,to / 1,5,6 / 2,6,7", "5 6, 6 7"),
+        ("from\tto\tweight / 1\tx\ty\t3 / 2\ty\tz\t4", "x y 3, y z 4"),
+        (",0,1 / 0,5,6 / 1,6,7", "5 6, 6 7"),
+        ("Unnamed: 0,a,b,weight / 0,5,6,2 / 1,6,7,3", "5 6 2, 6 7 3"),
+        ("4 3 / 20 21 / 21 22 / 22 23", "20 21, 21 22, 22 23"),
+        ("3 2 / 1 2 5 / 2 3 6", "1 2 5, 2 3 6"),
+        ("3 3 2 / 1 2 / 2 3", "1 2, 2 3"),
+        ("3 / 1 2 / 2 3", "1 2, 2 3"),
+        ("source,target / #cats,pets / pets,shop", "#cats pets, pets shop"),
+        ("source,target / #a,#b / %c,#b", "#a #b, %c #b"),
+        ("source,target / 1,2 / #2,3 / # so, then / 2,4", "1 2, 2 4"),
+        ("from,to / x,y / from,to / y,z", "x y, y z"),
+        ("0,1,0 / 1,0,1 / 0,1,0", "0 1, 1 2"),
+        ("0 2 0 0 0 / 2 0 1 0 0 / 0 1 0 1 0 / 0 0 1 0 1 / 0 0 0 1 0", "0 1 2, 1 2, 2 3, 3 4"),
+        ("x;y;z / 0;1,5;0 / 1,5;0;1 / 0;1;0", "x y 1.5, y z"),
+        (",x,y,z / x,0,2, / y,2,0,1 / z,,1,0", "x y 2, y z"),
+        (",0,1,2 / 0,0,1,0 / 1,1,0,1 / 2,0,1,0", "0 1, 1 2"),
+        ('"x" "y" / "x" 0 3 / "y" 3 0', "x y 3"),
+        (",p,q,r / x,1,0,2 / y,0,1,0", "x p, x r 2, y q"),
+        ("1 2 3 / 2 3 4 / 3 4 5", "1 2 3, 2 3 4, 3 4 5"),
+        ("Source,Target,Type,Weight / x,y,Undirected,2", "x y 2"),
+        ("0 1 {} / 1 2 {}", "0 1, 1 2"),
+        ("x y {'weight': 2, 'kind': 'k'} / y z {'kind': \"'weight': 9\"}", "x y 2, y z"),
+        ("# by NetworkX / x,y,{'weight': np.float64(2.5), 'more': {'weight': 1}}", "x y 2.5"),
+        ("#node1\tnode2\tnode1_id\tscore / x\ty\t9606.x\t0.5", "x y 0.5"),
+        ("sep=, / x,y / y,z", "x y, y z"),
+        ("sep=| / from|to / x|y", "x y"),
+        ("user_id,friend_id / 1,2 / 2,3", "1 2, 2 3"),
+        ("x y 5 / y x 5", "x y 5"),
+    ],
+)
+def test_clean_files_give_no_warning(read, content, wanted):
+    A, nodes = read(lines(content))
+    assert edges_of(A, nodes) == both_ways(wanted)
+    assert sorted(nodes) == sorted({node for edge in arcs(wanted) for node in edge})
+
+
+@pytest.mark.parametrize(
+    ("content", "guessed", "options", "wanted"),
+    [
+        ("mentor,pupil / x,y / y,z", "x y, y z", {"header": False}, "mentor pupil, x y, y z"),
+        (
+            "boss,aide / ann,bob / bob,cy",
+            "boss aide, ann bob, bob cy",
+            {"header": True},
+            "ann bob, bob cy",
+        ),
+        ("0,1 / ann,bob / bob,cy", "ann bob, bob cy", {"header": False}, "0 1, ann bob, bob cy"),
+        ("Edges 2024 / 1 2 / 2 3", "1 2, 2 3", {"header": False}, "Edges 2024, 1 2, 2 3"),
+        ("Table 1 / 1 2 / 2 3", "Table 1, 1 2, 2 3", {"header": True}, "1 2, 2 3"),
+        ("3 2 / 0 1 / 1 2", "3 2, 0 1, 1 2", {"header": True}, "0 1, 1 2"),
+        ("a,b,start,end / x,y,900,905", "x y", {"columns": ["start", "end"]}, "900 905"),
+        ("a,b,c / 1,5,6 / 2,6,7", "1 5, 2 6", {"columns": ["b", "c"]}, "5 6, 6 7"),
+        ("x y / #cats y", "x y", {"comments": ""}, "x y, #cats y"),
+        ("#cats,y / x,y", "x y", {"comments": ""}, "x y, #cats y"),
+        ("from,to / x,y / #x,z", "x y, #x z", {"comments": "#"}, "x y"),
+        ("from,to / 1.0,2 / 2.0,3", "1.0 2, 2.0 3", {"merge_ids": True}, "1.0 2, 2 3"),
+        (
+            "x,e\u0301 / \xe9,y / x,y",
+            "x e\u0301, \xe9 y, x y",
+            {"merge_ids": True},
+            "x e\u0301, e\u0301 y, x y",
+        ),
+        ("from,to / x,y\xa0 / y,z", None, {"merge_ids": False}, None),
+        ("from,to / x,\u200by / y,z", None, {"merge_ids": False}, None),
+        ("from,to / x,NA / y,NA / x,y", "x NA, y NA, x y", {"missing": ["NA"]}, "x y"),
+        ("x y 5 / x y 2", "x y 2", {"duplicates": "last"}, "x y 2"),
+        ("x y 5 / y x 2", "x y 2", {"duplicates": "max"}, "x y 5"),
+        ("x y 5 / x y 2 / y y 1", "x y 2, y y", {"duplicates": "sum"}, "x y 7, y y"),
+        (
+            "x y 1700000000 / y z 1700000128",
+            "x y 1.7e9, y z 1700000128",
+            {"columns": [0, 1]},
+            "x y, y z",
+        ),
+        ("protein1 protein2 combined_score / p q 490", "p q", {"columns": [0, 1, 2]}, "p q 490"),
+        ("x y {'capacity': 3}", "x y", {"columns": [0, 1, "capacity"]}, "x y 3"),
+        (
+            "userId,movieId,rating / 1,2,5 / 2,1,5",
+            "1 2 5",
+            {"bipartite": True},
+            "userId:1 movieId:2 5, userId:2 movieId:1 5",
+        ),
+        ("0 1 1 / 2 0 1 / 1 2 0", None, {"format": "edgelist"}, "0 1, 2 0, 1 2 0"),
+    ],
+)
+def test_a_guess_names_the_option_that_settles_it(read, content, guessed, options, wanted):
+    (option,) = options
+    with pytest.warns(fm.GraphFileWarning) as caught:
+        found = edges_of(*read(lines(content)))
+    assert any(f"set {option} (--" in str(each.message) for each in caught)
+    assert caught[0].filename.endswith("conftest.py")
+    assert guessed is None or found == both_ways(guessed)
+    settled = edges_of(*read(lines(content), **options))
+    assert settled == (found if wanted is None else both_ways(wanted))
+
+
+def test_a_long_file_makes_a_guess_likely_or_sure(read):
+    with pytest.warns(fm.GraphFileWarning, match="skipped as counts"):
+        assert edges_of(*read("13 12\n" + PATH)) == edges_of(*read(PATH))
+    named = "".join(f"p{k},p{k + 1}\n" for k in range(12))
+    assert edges_of(*read("mentor,pupil\n" + named)) == edges_of(*read(named))
+
+
+def test_gephi_says_which_edges_are_arcs(read):
+    content = lines(
+        "Source,Target,Type,Weight / x,y,Directed,2 / y,x,Directed,5 / y,z,Undirected,1"
+    )
+    assert edges_of(*read(content)) == arcs("x y 2, y x 5, y z, z y")
+    assert edges_of(*read(content, directed=False, duplicates="sum")) == both_ways("x y 7, y z")
+
+
+def test_bipartite_graphs_have_their_sources_first(read):
+    A, nodes = read("% bip unweighted\n1 1\n2 1\n1 2\n")
+    assert nodes == ["source:1", "source:2", "target:1", "target:2"]
+    assert A.toarray().tolist() == [[0, 0, 1, 1], [0, 0, 1, 0], [1, 1, 0, 0], [1, 0, 0, 0]]
+    A, nodes = read("x p\ny p\n", bipartite=True, directed=True)
+    assert (nodes, edges_of(A, nodes)) == (["x", "y", "p"], arcs("x p, y p"))
+
+
+def test_the_nodes_of_a_networkx_grid(read):
+    assert read("(0, 0) (0, 1) {}\n(0, 1) (1, 1) {}\n")[1] == ["(0, 0)", "(0, 1)", "(1, 1)"]
+
+
+@hypothesis.given(
+    st.integers(0, 99), st.sampled_from(["last", "sum", "max"]), st.booleans(), st.booleans()
+)
+@hypothesis.settings(
+    max_examples=12, suppress_health_check=list(hypothesis.HealthCheck), deadline=None
+)
+def test_repeats_merge_alike_while_a_file_is_read(read, monkeypatch, seed, how, directed, weighs):
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**13)
+    monkeypatch.setattr(collecting, "_FIRST_LOOK", 100)
+    rows, wanted = np.random.default_rng(seed).integers(1, 9, size=(30_000, 3)).astype(str), {}
+    merge = {"last": lambda _, new: new, "sum": float.__add__, "max": max}[how]
+    for u, v, w in rows.tolist():
+        for ends in {(u, v), (u, v) if directed else (v, u)}:
+            wanted[ends] = merge(wanted.get(ends, 0.0), float(w) if weighs else 1.0)
+    content = "".join(" ".join(row[: 2 + weighs]) + "\n" for row in rows.tolist())
+    assert edges_of(*read(content, duplicates=how, directed=directed)) == wanted
