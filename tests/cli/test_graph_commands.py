@@ -75,6 +75,7 @@ def test_labels_are_scored(capsys):
         ("class,id\nx,1\ny,3\n", ["x", "", "y"]),
         ("id,age,group\n1,30,x\n3,40,y\n", ["x", "", "y"]),
         ("# several\n1 x y\n3 y\n3 x\n", ["x;y", "", "y;x"]),
+        ("1.0 x\n2\u200b y\n", ["x", "y", ""]),
         ("x\ny\nx\n", ["x", "y", "x"]),
         ("class\nx\ny\nx\n", ["x", "y", "x"]),
         ("species\nx\n\ny\n", ["x", "", "y"]),

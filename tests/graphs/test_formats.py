@@ -205,6 +205,15 @@ def test_matlab_files(tmp_path):
         fm.read_graph(path)
 
 
+def test_a_matrix_too_large_to_check_in_memory(read, monkeypatch):
+    monkeypatch.setattr(sources, "FREE_BYTES", 100)
+    content = BANNER + b"9999 9999 9999\n" + b"".join(b"%d 1 0.5\n" % k for k in range(1, 10000))
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 1000)
+    assert read(content)[0].sum() == 4999.5
+    with pytest.raises(ValueError, match="Line 10001"):
+        read(content.replace(b"9999 1 ", b"9999 0 "))
+
+
 def test_a_rectangular_matrix_is_bipartite(read):
     content = BANNER + b"1 2 1\n1 2 5\n"
     A, nodes = read(content)

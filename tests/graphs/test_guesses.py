@@ -100,6 +100,12 @@ def test_clean_files_give_no_warning(read, content, wanted):
         ("from,to / x,y\xa0 / y,z", None, {"merge_ids": False}, None),
         ("from,to / x,\u200by / y,z", None, {"merge_ids": False}, None),
         ("from,to / x,NA / y,NA / x,y", "x NA, y NA, x y", {"missing": ["NA"]}, "x y"),
+        (
+            "1 2 / 2 3 / 3 4 / 4 #REF!",
+            "1 2, 2 3, 3 4, 4 #REF!",
+            {"missing": ["#REF!"]},
+            "1 2, 2 3, 3 4",
+        ),
         ("x y 5 / x y 2", "x y 2", {"duplicates": "last"}, "x y 2"),
         ("x y 5 / y x 2", "x y 2", {"duplicates": "max"}, "x y 5"),
         ("x y 5 / x y 2 / y y 1", "x y 2, y y", {"duplicates": "sum"}, "x y 7, y y"),

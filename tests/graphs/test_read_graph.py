@@ -176,6 +176,8 @@ def test_an_option_settles_what_is_ambiguous(read, content, options, wanted):
         ("# nothing\n\n", "no edges"),
         ("source,target\n", "no edges"),
         ("source,target", "no edges"),
+        ("to\n1\n2\n", "line 2 has one field"),
+        ("from,to\n,1\n,2\n", "line 2 has one field"),
         ("target,weight\na,1\n", "no names that mark the two nodes"),
         ("# note\nlonely\na b\n", "line 2 has one field"),
         ("# note\n\na b\n% more\nc\n", "line 5 lacks a node"),

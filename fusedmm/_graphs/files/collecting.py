@@ -79,7 +79,8 @@ class _Names:
                 .ravel()
             )
             numbers = [strings.setdefault(name, len(strings)) for name in names.tolist()]
-            return np.take(np.array(numbers, np.int32), places.reshape(-1, 2))
+            found: Array = np.array(numbers, np.int32)[places]
+            return found.reshape(-1, 2)
         if ids.itemsize > self.width:
             known = self.numbering.names().view(f"S{self.width}")
             self.numbering, self.width = Numbering(ids.itemsize // 8), ids.itemsize

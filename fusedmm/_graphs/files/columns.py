@@ -150,6 +150,7 @@ def _leading_ends(
     if (
         (is_wide and not (names and _share_ids(body, first, first + 1)))
         or "" in own
+        or len(own) == 1
         or vocabulary.place_of(vocabulary.WEIGHTS, own) is not None
     ):
         raise ValueError(

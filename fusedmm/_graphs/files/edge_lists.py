@@ -135,7 +135,7 @@ def _check_first_edge(body: list[Record], heading: Heading) -> None:
     if not body and not heading.names:
         raise ValueError("it has no edges")
     for line, fields in body[:1]:
-        if len(fields) < 2 and not heading.names:
+        if len(fields) < 2 and len(heading.names) < 2:
             raise ValueError(
                 f"line {line} has one field, {fields[0]!r:.60}; expected two nodes, or "
                 f"{setting('delimiter')} or format (--format)"

@@ -63,7 +63,8 @@ class Edges:
                 ends, weights, size, directed, merging, pool
             )
         self.repeats, self.conflicts = self.repeats + repeats, self.conflicts + conflicts
-        return scipy.sparse.csr_array((data, indices, indptr), (size, size))
+        A: scipy.sparse.csr_array = scipy.sparse.csr_array((data, indices, indptr), (size, size))
+        return A
 
 
 def _by_appearance(numbers: Array, nodes: list[Any]) -> tuple[Array, list[Any]]:

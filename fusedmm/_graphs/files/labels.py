@@ -13,6 +13,7 @@ from .columns import cells, chosen_places, counts_rows
 from .heading import Table
 from .options import Account, setting
 from .sources import opened
+from .spellings import plain
 from .text import pieces
 
 _NODE_NAMES = ("node", "nodeid", "id", "vertex", "name", "label")
@@ -104,6 +105,10 @@ def _from_text(text: str, nodes: list[str], column: str | int | None) -> Classes
     if all(len(fields) == 1 for fields in table):
         return _from_array(np.array(_one_column(lines, nodes), str), nodes)
 
+    if not text.isascii() or ".0" in text or not "".join(nodes).isascii():  # other spellings count
+        spelt = {plain(node): row for node, row in rows.items()}
+        others = {field for fields in table for field in fields} - rows.keys()
+        rows |= {field: spelt[plain(field)] for field in others if plain(field) in spelt}
     names, body = _header_and_body(table, rows, column)
     node_place = _node_place(names, body, rows)
     places = _class_places(names, body, node_place, column)
@@ -148,8 +153,8 @@ def _one_column(lines: list[dialect.Record], nodes: list[str]) -> list[str]:
 
 
 def _class_place(names: list[str]) -> int | None:
-    plain = [vocabulary.plain_name(name) for name in names]
-    found = (p for kind in _CLASS_NAMES for p, name in enumerate(plain) if kind in name)
+    names = [vocabulary.plain_name(name) for name in names]
+    found = (p for kind in _CLASS_NAMES for p, name in enumerate(names) if kind in name)
     return next(found, None)
 
 

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import re
+import types
 import warnings
 import zipfile
 import zlib
@@ -25,7 +26,7 @@ _FORTRAN_EXPONENT = re.compile(rb"(?<=[\d.])(?:[dD]|(?=[-+]\d))")
 _REAL = rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
 _NO_REAL = re.compile(rb"(?<!\S)(?!%s(?!\S))\S+" % _REAL, re.IGNORECASE)
 _NO_INTEGER = re.compile(rb"(?<!\S)(?![-+]?\d+(?:\.0*(?:e[-+]?0+)?)?(?!\S))\S+")
-_KINDS = bytes.maketrans(b"123456789+E\t\n", b"000000000-e  ")
+_KINDS = bytes.maketrans(b"+E\t\n", b"-e  ")
 _FIELDS = {"pattern": 0, "complex": 2}
 
 
@@ -81,9 +82,11 @@ def read_matrix_market(content: Content, options: Options, account: Account) -> 
     """It is checked on its way to a file of its own, since SciPy's reader trusts what it gets."""
     text = _MatrixMarket(content)
     with spooled(text.checked()) as file:
+        # SciPy's reader seeks as it is destroyed, and aborts the process if that fails.
+        unseekable: Any = types.SimpleNamespace(read=file.read)
         with _as_unreadable():
             try:
-                rows, columns, entries, form, field, symmetry = scipy.io.mminfo(file)
+                rows, columns, entries, form, field, symmetry = scipy.io.mminfo(unseekable)
             except (ValueError, OverflowError) as error:
                 raise ValueError(text.placed(error, text.size_line)) from None
         entries = rows * columns if form == "array" else entries
@@ -108,7 +111,7 @@ def read_matrix_market(content: Content, options: Options, account: Account) -> 
         with _as_unreadable(), warnings.catch_warnings():  # a sparse matrix or array will do
             warnings.filterwarnings("ignore", "The default value for `spmatrix`")
             try:
-                return Matrix(scipy.io.mmread(file), 1)
+                return Matrix(scipy.io.mmread(unseekable), 1)
             except (ValueError, OverflowError) as error:
                 raise ValueError(text.placed(error, text.lines)) from None
 
@@ -151,15 +154,7 @@ class _MatrixMarket:
             )
 
     def _numbers(self, lines: bytes, has_integers: bool) -> bytes:
-        kinds = lines.translate(_KINDS)
-        marks = kinds.translate(None, b"0")
-        if has_integers:
-            is_plain = not marks.translate(None, b" -")
-        else:
-            is_plain = not marks.translate(None, b" -.e") and not any(
-                m in marks for m in (b"..", b"e.", b"ee")
-            )
-        if is_plain and not any(pair in kinds for pair in (b"0-", b".-", b"e ", b"e- ")):
+        if _are_plain(lines, has_integers):
             return lines
         lines = _FORTRAN_EXPONENT.sub(b"e", lines)
         if wrong := (_NO_INTEGER if has_integers else _NO_REAL).search(lines):
@@ -172,3 +167,19 @@ class _MatrixMarket:
                 f"line {line} has {field!r:.60}; expected {expected}, and spaces between"
             )
         return lines
+
+
+def _are_plain(lines: bytes, has_integers: bool) -> bool:
+    """Whether SciPy reads every field to its end. This is many times as fast as the patterns."""
+    marks = lines.translate(_KINDS, b"0123456789")
+    if marks.translate(None, b" -" if has_integers else b" -.e"):
+        return False
+    kinds, letters = np.frombuffer(marks, np.uint8), np.frombuffer(lines, np.uint8)
+    if ((kinds[:-1] >= ord(".")) & (kinds[1:] == ord("."))).any():  # a point after a point or an e
+        return False
+    if b"-" not in marks and b"e" not in marks:
+        return True
+    before, after = letters[:-1], letters[1:]
+    is_exponent, is_sign = (before | 32) == ord("e"), (after == ord("-")) | (after == ord("+"))
+    is_cut_short = (is_exponent | (before == ord("-")) | (before == ord("+"))) & (after <= ord(" "))
+    return not (is_cut_short | (is_sign & (before > ord(" ")) & ~is_exponent)).any()

@@ -10,35 +10,31 @@ from .options import Account, Options
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
 _UNSEEN = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_SIGNS = (".0\n", ".00\n", "  ", ":\n", ";\n", ",\n")  # that ASCII ids may have two spellings
+_SIGNS = (".0\n", ".00\n", "  ", ":\n", ";\n", ",\n", ".\n")  # of two spellings among ASCII ids
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0+")
+_NO_INTEGER = re.compile(r"^(?!-?\d+(?:\.0+)?$).+", re.MULTILINE)
 
 
 def tidied(edges: Edges, options: Options, account: Account) -> Edges:
     joined = "\n".join(["", *edges.nodes, ""])
-    marks = [
-        m for m in (MISSING if options.missing is None else options.missing) if f"\n{m}\n" in joined
-    ]
     if options.missing is None:
-        for mark in marks:
-            # One edge in and one out is the life of an ordinary node, such as Namibia.
-            if (edges.ends == edges.nodes.index(mark)).sum(0).tolist() != [1, 1] or _are_numbers(
-                edges.nodes
-            ):
-                guess = f"{mark!r} was read as a node, but could mark a missing value"
-                account.doubt(
-                    guess, "missing", "to it to leave out its edges, or to nothing to keep it"
-                )
-    elif marks:
-        is_lost = np.isin(edges.ends, [edges.nodes.index(mark) for mark in marks]).any(1)
-        account.count(int(is_lost.sum()), "edge", "with a missing node left out")
-        edges = edges.only(np.asarray(~is_lost))
-    could_differ = not joined.isascii() or any(sign in joined for sign in _SIGNS)
+        if mark := _missing_mark(edges, joined) or _word_among_integers(edges, joined):
+            guess = f"{mark!r:.60} was read as a node, but could mark a missing value"
+            account.doubt(
+                guess, "missing", "to it to leave out its edges, or to nothing to keep it"
+            )
+    elif marks := [edges.nodes.index(mark) for mark in options.missing if mark in edges.nodes]:
+        is_kept = np.asarray(~np.isin(edges.ends, marks).any(1))
+        account.count(int((~is_kept).sum()), "edge", "with a missing node left out")
+        edges = edges.only(is_kept)
+    could_differ = not joined.isascii() or any(
+        sign[0] in joined and sign in joined for sign in _SIGNS
+    )
     if options.merge_ids is False or not could_differ:
         return edges
 
     first: dict[str, int] = {}
-    same = [first.setdefault(_plain(node), number) for number, node in enumerate(edges.nodes)]
+    same = [first.setdefault(plain(node), number) for number, node in enumerate(edges.nodes)]
     if len(first) < len(same) and options.merge_ids:
         account.count(len(same) - len(first), "other spelling", "merged")
         return edges.renumbered(np.array(same, np.int32)[edges.ends])
@@ -49,12 +45,29 @@ def tidied(edges: Edges, options: Options, account: Account) -> Edges:
     return edges
 
 
-def _are_numbers(nodes: list[str]) -> bool:
-    return all(node.isdecimal() or node in MISSING for node in nodes[:100])
-
-
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """What all spellings of it have in common."""
     if not name.isascii():
-        name = unicodedata.normalize("NFC", _UNSEEN.sub("", name))
-    name = " ".join(name.split()).rstrip(":;,")
+        name = unicodedata.normalize("NFKC", _UNSEEN.sub("", name))
+    name = " ".join(name.split())
+    name = name.rstrip(".:;,") or name
     return name.partition(".")[0] if name.endswith("0") and _WHOLE_NUMBER.fullmatch(name) else name
+
+
+def _missing_mark(edges: Edges, joined: str) -> str | None:
+    """One edge in and one out is the life of an ordinary node, such as Namibia."""
+    present = (m for m in MISSING if m[0] in joined and f"\n{m}\n" in joined)
+    odd = (m for m in present if (edges.ends == edges.nodes.index(m)).sum(0).tolist() != [1, 1])
+    return next(odd, None)
+
+
+def _word_among_integers(edges: Edges, joined: str) -> str | None:
+    """Such as a spreadsheet's error, or a total's label. The first line has doubts of its own."""
+    first = edges.nodes[:100]
+    if 5 * sum(map(str.isdecimal, first)) < 4 * len(first) or joined.replace("\n", "").isdecimal():
+        return None
+    words = set(_NO_INTEGER.findall(joined))
+    is_word = np.array([node in words for node in edges.nodes], bool)[edges.ends[1:]]
+    if 0 < 4 * is_word.sum() <= len(edges.ends):
+        return str(edges.nodes[edges.ends[1:][is_word][0]])
+    return None
