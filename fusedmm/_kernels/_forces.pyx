@@ -1,10 +1,11 @@
 """A layout's repulsion between all pairs of a component, after Barnes and Hut, and its moves.
 
 This source is built once for each instruction set. Each component has a k-d tree. The vertices of a
-leaf meet near vertices one by one, and far cells as single masses. Time is O(n log n).
+leaf meet near vertices one by one, and far cells as single masses. The cells that are far from a
+whole group of leaves are met only by the leaves' centres. Time is O(n log n).
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, logf
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from ._driver cimport Team, data_of, run_team, team_for
@@ -16,9 +17,12 @@ import numpy as np
 cdef enum:
     LEAF = 16  # vertices; a multiple of LANES
     SOURCES = 256  # met at a time
-    ITEM_LEAVES = 16
+    GROUP = LEAF * LEAF  # vertices, whose leaves' centres are met as one leaf's vertices are
+    BRANCH = 4096  # vertices that one thread sorts
 
 cdef float FAR = 4  # a cell counts as one mass if its squared distance is this times its variance
+cdef float SMOOTH = 2  # and likewise, by a group's variance, it pushes all of a leaf alike
+cdef double DRIFT = 0.7  # the growth of the leaves' log variance at which they are sorted again
 
 cdef struct Place:
     float x, y, one, unused  # with the 1, the attraction's kernel sums its own factors too
@@ -46,9 +50,10 @@ cdef struct Box:
 cdef struct Field:
     Body* bodies
     Cell* cells
-    int32_t* leaves
+    int32_t* groups
+    int32_t* branches
     Push* pushes
-    int32_t cell_count, leaf_count
+    int32_t cell_count, group_count, branch_count
 
 
 cdef void plant(Field* field, int32_t first, int32_t count, int32_t root) noexcept nogil:
@@ -57,13 +62,22 @@ cdef void plant(Field* field, int32_t first, int32_t count, int32_t root) noexce
     cdef int32_t half = (count + LEAF - 1) // LEAF // 2 * LEAF
     cell.first, cell.count, cell.root = first, count, root
     field.cell_count += 1
-    if count <= LEAF:
-        field.leaves[field.leaf_count] = field.cell_count - 1
-        field.leaf_count += 1
-    else:
+    if count > LEAF:
         plant(field, first, half, root)
         plant(field, first + half, count - half, root)
     cell.after = field.cell_count
+
+
+cdef int32_t list_cells(const Field* field, int32_t most, int32_t* found) noexcept nogil:
+    """The largest cells that have at most that many vertices. Return their count."""
+    cdef int32_t number = 0, count = 0
+    while number < field.cell_count:
+        if field.cells[number].count > most:
+            number += 1
+        else:
+            found[count] = number
+            number, count = field.cells[number].after, count + 1
+    return count
 
 
 cdef inline Box box_of(const Body* bodies, int32_t count) noexcept nogil:
@@ -83,11 +97,12 @@ cdef inline float along(const Body* body, int axis) noexcept nogil:
     return (&body.x)[axis]
 
 
-cdef void split(Body* bodies, int32_t count, int32_t half) noexcept nogil:
+cdef void split(const Field* field, const Cell* cell) noexcept nogil:
     """Hoare's selection across the longer side. Bodies that have moved little are soon in order."""
-    cdef Box box = box_of(bodies, count)
+    cdef Body* bodies = field.bodies + cell.first
+    cdef Box box = box_of(bodies, cell.count)
     cdef int axis = box.top - box.bottom > box.right - box.left
-    cdef int32_t low = 0, high = count - 1, i, k
+    cdef int32_t low = 0, high = cell.count - 1, half = cell[1].count, i, k
     cdef float pivot
     while low < high:
         i, k, pivot = low, high, along(bodies + half, axis)
@@ -100,6 +115,15 @@ cdef void split(Body* bodies, int32_t count, int32_t half) noexcept nogil:
                 bodies[i], bodies[k] = bodies[k], bodies[i]
                 i, k = i + 1, k - 1
         low, high = i if k < half else low, k if half < i else high
+
+
+cdef bint sort_branch(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    cdef const Field* field = <const Field*>context
+    cdef int32_t k
+    for k in range(field.branches[item], field.cells[field.branches[item]].after):
+        if field.cells[k].count > LEAF:
+            split(field, field.cells + k)
+    return True
 
 
 cdef void weigh(Field* field, int32_t number) noexcept nogil:
@@ -125,6 +149,17 @@ cdef void weigh(Field* field, int32_t number) noexcept nogil:
         cell.variance = share * other.variance + (1 - share) * (
             one.variance + share * square_of(across, up)
         )
+
+
+cdef double weigh_all(Field* field) noexcept nogil:
+    """Return the mean log variance of the leaves that sorting could change."""
+    cdef double total = 0
+    cdef int32_t k, leaves = 0
+    for k in reversed(range(field.cell_count)):
+        weigh(field, k)
+        if field.cells[k].count <= LEAF and field.cells[k].root != k:
+            total, leaves = total + logf(max(field.cells[k].variance, <float>1e-8)), leaves + 1
+    return total / max(leaves, 1)
 
 
 cdef struct Targets:
@@ -156,46 +191,98 @@ cdef void meet(Targets* own, const Body* sources, int count) noexcept nogil:
         store(own.stiffness + lane, stiffness)
 
 
-cdef void repel_leaf(const Field* field, const Cell* leaf) noexcept nogil:
-    cdef Targets own
+cdef inline float square_to(const Cell* cell, Box box) noexcept nogil:
+    return square_of(cell.x - min(max(cell.x, box.left), box.right),
+                     cell.y - min(max(cell.y, box.bottom), box.top))
+
+
+cdef inline bint is_one_mass(const Cell* cell, float square, const Cell* target) noexcept nogil:
+    cdef bint holds_target = <uint32_t>(target.first - cell.first) < <uint32_t>cell.count
+    return (square >= FAR * cell.variance) & (not holds_target)
+
+
+cdef inline void aim(Targets* own, int k, float x, float y) noexcept nogil:
+    own.x[k], own.y[k], own.push_x[k], own.push_y[k], own.stiffness[k] = x, y, 0, 0, 0
+
+
+cdef void meet_near(
+    const Field* field, const Cell* leaf, Targets* own, const int32_t* near, int near_count
+) noexcept nogil:
     cdef Body sources[SOURCES + LEAF]
-    cdef const Body* body
-    cdef const Cell* cell
-    cdef int32_t k, count = 0, number = leaf.root, end = field.cells[leaf.root].after
     cdef Box box = box_of(field.bodies + leaf.first, leaf.count)
-    cdef float across, up
-    cdef bint holds_leaf
+    cdef const Cell* cell
+    cdef int32_t each, k, number, end, count = 0
+    for each in range(near_count):
+        number, end = near[each], field.cells[near[each]].after
+        while number < end:
+            cell = field.cells + number
+            number += 1
+            if is_one_mass(cell, square_to(cell, box), leaf):
+                sources[count] = Body(cell.x, cell.y, cell.mass, 0)
+                count, number = count + 1, cell.after
+            elif cell.count <= LEAF:
+                for k in range(LEAF):  # past the last leaf are spare bodies
+                    sources[count + k] = field.bodies[cell.first + k]
+                count += cell.count
+            if count >= SOURCES:
+                meet(own, sources, count)
+                count = 0
+    meet(own, sources, count)
+
+
+cdef bint repel_group(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
+    cdef const Field* field = <const Field*>context
+    cdef const Cell* group = field.cells + field.groups[item]
+    cdef const Cell* leaves[LEAF]
+    cdef Targets centres
+    cdef Targets own[LEAF]
+    cdef Body far[SOURCES]
+    cdef int32_t near[SOURCES]
+    cdef const Cell* cell
+    cdef const Body* body
+    cdef int32_t k, leaf, number, leaf_count = 0, far_count = 0, near_count = 0
+    for number in range(field.groups[item], group.after):
+        cell = field.cells + number
+        if cell.count <= LEAF:
+            for k in range(LEAF):
+                body = field.bodies + cell.first + min(k, cell.count - 1)
+                prefetch(field.pushes + body.vertex)
+                aim(own + leaf_count, k, body.x, body.y)
+            leaves[leaf_count], leaf_count = cell, leaf_count + 1
     for k in range(LEAF):
-        body = field.bodies + leaf.first + min(k, leaf.count - 1)
-        own.x[k], own.y[k], own.push_x[k], own.push_y[k], own.stiffness[k] = body.x, body.y, 0, 0, 0
+        cell = leaves[min(k, leaf_count - 1)]
+        aim(&centres, k, cell.x, cell.y)
+
+    cdef Box box = box_of(field.bodies + group.first, group.count)
+    cdef int32_t end = field.cells[group.root].after
+    cdef float square
+    cdef bint is_whole
+    number = group.root
     while number < end:
         cell = field.cells + number
-        across = cell.x - min(max(cell.x, box.left), box.right)
-        up = cell.y - min(max(cell.y, box.bottom), box.top)
-        holds_leaf = <uint32_t>(leaf.first - cell.first) < <uint32_t>cell.count
-        number += 1
-        if (square_of(across, up) >= FAR * cell.variance) & (not holds_leaf):
-            sources[count] = Body(cell.x, cell.y, cell.mass, 0)
-            count, number = count + 1, cell.after
-        elif cell.count <= LEAF:
-            for k in range(LEAF):  # past the last leaf are spare bodies
-                sources[count + k] = field.bodies[cell.first + k]
-            count += cell.count
-        if count >= SOURCES or number == end:
-            meet(&own, sources, count)
-            count = 0
-    for k in range(leaf.count):
-        body = field.bodies + leaf.first + k
-        field.pushes[body.vertex] = Push(
-            body.mass * own.push_x[k], body.mass * own.push_y[k], body.mass * own.stiffness[k]
-        )
+        square = square_to(cell, box)
+        is_whole = is_one_mass(cell, square, group)
+        if is_whole and square >= SMOOTH * group.variance:
+            far[far_count], far_count = Body(cell.x, cell.y, cell.mass, 0), far_count + 1
+        elif is_whole or cell.count <= GROUP:
+            near[near_count], near_count = number, near_count + 1
+        number = cell.after if is_whole or cell.count <= GROUP else number + 1
+        if far_count == SOURCES or number == end:
+            meet(&centres, far, far_count)
+            far_count = 0
+        if near_count == SOURCES or number == end:
+            for leaf in range(leaf_count):
+                meet_near(field, leaves[leaf], own + leaf, near, near_count)
+            near_count = 0
 
-
-cdef bint repel_item(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    cdef const Field* field = <const Field*>context
-    cdef Py_ssize_t k
-    for k in range(item * ITEM_LEAVES, min((item + 1) * ITEM_LEAVES, field.leaf_count)):
-        repel_leaf(field, field.cells + field.leaves[k])
+    for leaf in range(leaf_count):
+        for k in range(leaves[leaf].count):
+            body = field.bodies + leaves[leaf].first + k
+            field.pushes[body.vertex] = Push(
+                body.mass * (own[leaf].push_x[k] + centres.push_x[leaf]),
+                body.mass * (own[leaf].push_y[k] + centres.push_y[leaf]),
+                body.mass * (own[leaf].stiffness[k] + centres.stiffness[leaf]),
+            )
     return True
 
 
@@ -204,6 +291,7 @@ cdef class Repulsion:
 
     cdef Field field
     cdef int32_t vertices
+    cdef double sorted_spread
     cdef Team team
     cdef list owners
     cdef readonly object pushes
@@ -215,42 +303,49 @@ cdef class Repulsion:
         cdef Field* field = &self.field
         cdef int32_t k, first = 0
         cdef int64_t leaves = len(sizes) + len(members) // LEAF
-        self.vertices, self.owners = len(members), []
+        self.vertices, self.owners, self.sorted_spread = len(members), [], -INFINITY
         self.pushes = np.empty((self.vertices, 3), np.float32)
         field.pushes = <Push*>data_of(self.pushes)
         field.bodies = <Body*>self.new_room((self.vertices + LEAF) * sizeof(Body))
         field.cells = <Cell*>self.new_room(2 * leaves * sizeof(Cell))
-        field.leaves = <int32_t*>self.new_room(leaves * sizeof(int32_t))
+        field.groups = <int32_t*>self.new_room(leaves * sizeof(int32_t))
+        field.branches = <int32_t*>self.new_room(leaves * sizeof(int32_t))
         for k in range(self.vertices):
             field.bodies[k] = Body(0, 0, masses[members[k]], members[k])
         for k in range(len(sizes)):
             plant(field, first, sizes[k], field.cell_count)
             first += sizes[k]
-        self.team = team_for(self.vertices // (2 * ITEM_LEAVES * LEAF), thread_limit)
+        field.group_count = list_cells(field, GROUP, field.groups)
+        field.branch_count = list_cells(field, BRANCH, field.branches)
+        self.team = team_for(self.vertices // (2 * GROUP), thread_limit)
 
     cdef void* new_room(self, size) except NULL:
         self.owners.append(np.zeros(size, np.uint8))
         return data_of(self.owners[len(self.owners) - 1])
 
-    def measure(self, const float[:, ::1] given, bint sorts):
-        """Fill `pushes`. Unless it `sorts`, the cells keep their vertices, which is still right."""
+    def measure(self, const float[:, ::1] given):
+        """Fill `pushes`. The cells keep their vertices until those have drifted apart."""
         cdef Field* field = &self.field
         cdef const Place* places = <const Place*>&given[0, 0]
-        cdef Cell* cell
         cdef Body* body
+        cdef const Cell* cell
         cdef int32_t k
+        cdef bint has_drifted
         with nogil:
             for k in range(self.vertices):
                 body = field.bodies + k
+                prefetch(places + body[LEAF].vertex)
                 body.x, body.y = places[body.vertex].x, places[body.vertex].y
-            for k in range(field.cell_count if sorts else 0):
+            has_drifted = not weigh_all(field) < self.sorted_spread + DRIFT
+            for k in range(field.cell_count if has_drifted else 0):
                 cell = field.cells + k
-                if cell.count > LEAF:
+                if cell.count > BRANCH:
                     check_signals_at(cell.first, cell.first + cell.count)
-                    split(field.bodies + cell.first, cell.count, cell[1].count)
-            for k in reversed(range(field.cell_count)):
-                weigh(field, k)
-        run_team(repel_item, field, (field.leaf_count - 1) // ITEM_LEAVES + 1, self.team)
+                    split(field, cell)
+        if has_drifted:
+            run_team(sort_branch, field, field.branch_count, self.team)
+            self.sorted_spread = weigh_all(field)
+        run_team(repel_group, field, field.group_count, self.team)
 
 
 def move(

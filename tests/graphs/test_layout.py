@@ -20,8 +20,7 @@ def star(leaves):
 
 
 @pytest.mark.usefixtures("isa")
-@pytest.mark.parametrize("sorts", [True, False])
-def test_repulsion_is_that_of_all_pairs_in_a_component(sorts):
+def test_repulsion_is_that_of_all_pairs_in_a_component():
     rng = np.random.default_rng(0)
     sizes = np.array([1, 2, 16, 17, 1500])
     components = rng.permutation(np.repeat(np.arange(5), sizes))
@@ -30,7 +29,9 @@ def test_repulsion_is_that_of_all_pairs_in_a_component(sorts):
     masses = rng.uniform(1, 9, len(points)).astype(np.float32)
     members = np.argsort(components).astype(np.int32)
     repulsion = _kernels.forces().Repulsion(members, sizes, masses, lambda: 2)
-    repulsion.measure(points, sorts)
+    repulsion.measure(points)
+    points[40:] += rng.normal(0, 0.01, points[40:].shape)  # too little for another sort
+    repulsion.measure(points)
 
     away = points[:, None, :2].astype(float) - points[:, :2]
     distances = np.linalg.norm(away, axis=2)

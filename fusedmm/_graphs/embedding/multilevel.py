@@ -21,7 +21,6 @@ from .packing import standardised
 from .progress import Advance, progress_bar
 
 _REPULSION = 900  # enough that edges are long, and the 1/s in their pull counts for little
-_SORT_EVERY = 10  # epochs
 _COARSE_EPOCHS, _COARSE_DRAG = 100, 0.1  # drag is the share of its speed that a vertex loses
 _RELAXATIONS = 15  # the finest level's epochs, times its drag
 _TRIES = 8
@@ -99,19 +98,19 @@ def _relaxed(
     points[:, :2], points[:, 2] = level.centred(xy), 1
     xy, velocities = points[:, :2], np.zeros((len(xy), 2), np.float32)
 
-    def measure(sorts: bool) -> None:
+    def measure() -> None:
         fusedmm(level.links, points, points, attraction, out=pulls, workers=workers)
-        repulsion.measure(points, sorts)
+        repulsion.measure(points)
 
     # A component would take long to grow to its size, at which the two virials are equal.
-    for sorts in (True, False):
-        measure(sorts)
+    for _ in range(2):
+        measure()
         inward = level.sums(np.einsum("ij,ij->i", pulls[:, 2:3] * xy - pulls[:, :2], xy))
         outward = level.sums(np.einsum("ij,ij->i", repulsion.pushes[:, :2], xy))
         is_measured = (inward > 0) & (outward > 0)
         xy *= np.divide(outward, inward, out=np.ones(len(xy)), where=is_measured)[:, None] ** 0.25
     for epoch in range(epochs):
-        measure(epoch % _SORT_EVERY == 0)
+        measure()
         momentum = 1 - drag if epoch < epochs - 5 else 0.5
         kernels.move(points, velocities, pulls, repulsion.pushes, momentum)
         advance(len(xy))
