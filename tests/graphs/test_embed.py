@@ -191,6 +191,12 @@ def test_training_starts_from_init(model):
     assert_same_bits(fm.embed(A, 8, model=model, epochs=0, init="spectral", rng=0), spectral)
 
 
+@each_model
+def test_a_start_on_one_point_spreads(model):
+    Z = fm.embed(communities()[0], 2, model=model, epochs=20, init=np.zeros((400, 2)), rng=0)
+    assert len(np.unique(Z, axis=0)) > 390
+
+
 @pytest.mark.parametrize("wrong", [-1, np.nan, np.inf])
 def test_bad_weights_are_named(wrong):
     A = sp.csc_array([[0, 1, 1], [1, 0, wrong], [1, 1, 0]])

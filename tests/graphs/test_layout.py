@@ -105,6 +105,13 @@ def test_init_is_improved_where_it_lies():
     assert np.abs(xy - true).mean() < np.abs(start - true).mean() / 2
 
 
+def test_components_stay_where_init_has_them():
+    A = sp.block_diag([pictures.grid(6, 6), pictures.grid(9, 9), [[0]]])
+    small, large = (np.indices((side, side)).reshape(2, -1).T for side in (6, 9))
+    start = np.vstack([np.add(small, [30, 0]), large, [[15, 15]]])
+    assert np.abs(fm.layout(A, init=start, rng=0) - start).max() < 1
+
+
 def test_a_start_on_one_point_spreads():
     xy = fm.layout(star(40), init=np.zeros((41, 2)), rng=0)
     assert len(np.unique(xy.round(2), axis=0)) == 41

@@ -50,6 +50,14 @@ def test_weights_count_unless_refused():
     assert_same_bits(embed(A, 8, weighted=False), embed(A.astype(bool), 8))
 
 
+def test_tiny_components_and_heavy_loops_take_nothing_from_a_large_one():
+    A, groups = communities()
+    pairs = sp.kron(sp.eye_array(3000), pictures.grid(1, 2))
+    assert agreement_with_nearest(embed(sp.block_diag([A, pairs]), 16)[:400], groups) > 0.97
+    A, groups = weighted_clique()
+    assert_same_bits(embed(A + 1e20 * sp.eye_array(60), 8), embed(A, 8))
+
+
 def test_many_components_and_isolated_vertices():
     sizes = np.tile([1, 3, 4, 7], 50)
     A = sp.block_diag([pictures.grid(1, size) for size in sizes])

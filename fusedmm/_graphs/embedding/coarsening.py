@@ -4,12 +4,11 @@ import dataclasses
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from fusedmm._core.aliases import Array
 from fusedmm._kernels import _matching
 
-from .links import Links, by_edge, with_int32, without_isolated, without_loops
+from .links import Links, by_edge, components, with_int32, without_isolated, without_loops
 
 _SHRINKING = 3  # from one level to the next, at least
 _FEW_VERTICES = 200  # under which a level may shrink less
@@ -33,8 +32,8 @@ class Level:
     def repeated(self, count: int) -> "Level":
         """That many copies, as the components of one graph."""
         links = with_int32(scipy.sparse.block_diag([self.links] * count, format="csr"))
-        components = self.components + (self.components.max() + 1) * np.arange(count)[:, None]
-        return Level(links, np.tile(self.masses, count), components.ravel(), count)
+        numbers = self.components + (self.components.max() + 1) * np.arange(count)[:, None]
+        return Level(links, np.tile(self.masses, count), numbers.ravel(), count)
 
     def sums(self, values: Array) -> Array:
         """For each vertex, the sum over its component."""
@@ -56,9 +55,7 @@ class Level:
 
 
 def finest(links: Links) -> Level:
-    # For a symmetric matrix the strong components are the components, and need no transpose.
-    _, components = connected_components(links, connection="strong")
-    return Level(links, np.ones(links.shape[0], np.float32), components)
+    return Level(links, np.ones(links.shape[0], np.float32), components(links))
 
 
 def hierarchy(level: Level, generator: np.random.Generator) -> list[Level]:
@@ -80,7 +77,7 @@ def _halved(level: Level, generator: np.random.Generator) -> tuple[Array, Level]
     pairs, count = _matching.pairs(links.indptr, links.indices, links.data, level.masses, order)
     coarse = Links((links.data, (by_edge(links, pairs), pairs[links.indices])), (count, count))
     coarse, kept = without_isolated(without_loops(with_int32(coarse)))
-    components, numbers = np.empty(count, np.int32), np.full(count, -1)
-    components[pairs], numbers[kept] = level.components, np.arange(len(kept))
+    component, numbers = np.empty(count, np.int32), np.full(count, -1)
+    component[pairs], numbers[kept] = level.components, np.arange(len(kept))
     masses = np.bincount(pairs, level.masses).astype(np.float32)
-    return numbers[pairs], Level(coarse, masses[kept], components[kept])
+    return numbers[pairs], Level(coarse, masses[kept], component[kept])

@@ -158,7 +158,7 @@ def layout(
         Use the values as the edges' strengths, so that heavy edges become short. They must be
         finite and not negative, and their unit does not matter.
     init : array_like of shape (n, 2), or "spectral", optional
-        A picture to improve, such as an earlier layout. The result has its centre and size.
+        A picture to improve, such as an earlier layout. Each component keeps its centre and size.
         ``"spectral"`` starts from the two smoothest eigenvectors of the graph's Laplacian.
     rng : int or numpy.random.Generator, optional
         Anything that `numpy.random.default_rng` takes. The same seed gives the same bits.
@@ -186,7 +186,9 @@ def layout(
     check_flag(weighted, "weighted")
     links = undirected(sparse, weighted)
     given = None if isinstance(start, str) else start
-    if given is not None and count == 0:
+    if weighted and links.nnz:  # or one light edge would fill the picture
+        links.data = (links.data / np.median(links.data)).clip(1e-3, 1e4)
+    if given is not None and (count == 0 or len(given) == 0):
         return given.copy()
     if isinstance(start, str):
         start = multilevel.eigenmap(links, generator, workers)
@@ -198,8 +200,7 @@ def layout(
         if start is not None and given is None:
             start = pack_components(start, links)  # here, components repel each other
         xy = _sampled_places(links, weighted, model, count, start, generator, progress, workers)
-    xy = pack_components(xy, links)
-    return xy if given is None else in_frame_of(given, xy)
+    return pack_components(xy, links) if given is None else in_frame_of(given, xy, links)
 
 
 def _sampled_places(

@@ -12,7 +12,7 @@ _LIGHTEST = 1e-12  # of the heaviest, so that sums and quotients stay within flo
 
 
 def weighted_edges(A: Sparse) -> Links:
-    """A copy in float32, without the edges that weigh nothing. The heaviest weighs 1."""
+    """A copy in float32, without loops and edges that weigh nothing. The heaviest weighs 1."""
     if A.data.dtype.kind == "c":
         raise TypeError(f"A has dtype {A.data.dtype}; expected real weights, or weighted=False")
     weights = A.data_by_row()[: A.nnz].astype(np.float64)
@@ -24,6 +24,7 @@ def weighted_edges(A: Sparse) -> Links:
             f"A has the weight {weights[edge]} at row {row}, column {A.indices[edge]}; "
             "expected weights that are finite and not negative, or weighted=False"
         )
+    weights[A.indices[: A.nnz] == np.repeat(np.arange(A.shape[0]), np.diff(A.indptr))] = 0
     is_edge = weights > 0
     weights /= weights.max(initial=0) or 1
     np.maximum(weights, _LIGHTEST, out=weights, where=is_edge)
@@ -74,6 +75,14 @@ def without_isolated(links: Links) -> tuple[Links, Array]:
         indptr = links.indptr[np.append(kept, -1)]
         links = Links((links.data, numbers[links.indices], indptr), (len(kept), len(kept)))
     return links, kept
+
+
+def components(links: Links) -> Array:
+    from scipy.sparse.csgraph import connected_components  # here, to keep `import fusedmm` light
+
+    # For a symmetric matrix the strong components are the components, and need no transpose.
+    labels: Array = connected_components(links, connection="strong")[1]
+    return labels
 
 
 def by_edge(links: Links, of_rows: Array) -> Array:

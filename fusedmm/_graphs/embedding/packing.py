@@ -1,22 +1,19 @@
 """Where a layout lies as a whole: its components side by side, and its centre and size."""
 
 import numpy as np
-import scipy.sparse
 
 from fusedmm._core.aliases import Array
 
+from .links import Links, components
 
-def pack_components(xy: Array, links: scipy.sparse.csr_array) -> Array:
+
+def pack_components(xy: Array, links: Links) -> Array:
     """Move each component as a whole onto shelves, the tallest first, in about a square."""
-    from scipy.sparse.csgraph import connected_components  # here, to keep `import fusedmm` light
-
     if len(xy) == 0:
         return xy
-    count, component = connected_components(links, directed=False)
-    low, high = np.full((count, 2), np.inf), np.full((count, 2), -np.inf)
-    for axis in range(2):
-        np.minimum.at(low[:, axis], component, xy[:, axis].astype(np.float64))
-        np.maximum.at(high[:, axis], component, xy[:, axis].astype(np.float64))
+    component = components(links)
+    low, high = _boxes(xy, component)
+    count = len(low)
     members = np.bincount(component)
     largest = members.argmax()
     gap = (high - low)[largest].max() / np.sqrt(members[largest]) or 1
@@ -37,22 +34,40 @@ def pack_components(xy: Array, links: scipy.sparse.csr_array) -> Array:
     return result
 
 
-def _frame(xy: Array) -> tuple[Array, float]:
-    """The centre, and the root mean square of the distances from it."""
-    count = max(len(xy), 1)
-    centre = xy.sum(0, dtype=np.float64) / count
-    return centre, float(np.sqrt(np.square(xy - centre).sum() / count)) or 1
+def _boxes(xy: Array, component: Array) -> tuple[Array, Array]:
+    low, high = (np.full((component.max() + 1, 2), start) for start in (np.inf, -np.inf))
+    for axis in range(2):
+        np.minimum.at(low[:, axis], component, xy[:, axis].astype(np.float64))
+        np.maximum.at(high[:, axis], component, xy[:, axis].astype(np.float64))
+    return low, high
+
+
+def _frames(xy: Array, component: Array) -> tuple[Array, Array]:
+    """For each vertex, its component's centre and root mean square radius."""
+    counts = np.bincount(component)
+    centres = np.column_stack([np.bincount(component, axis) / counts for axis in xy.T])[component]
+    squares = np.bincount(component, np.square(xy - centres).sum(1)) / counts
+    return centres, np.sqrt(squares)[component, None]
 
 
 def standardised(xy: Array, generator: np.random.Generator) -> Array:
     """Centred, of size 1, and shaken a little: no force parts two vertices at one place."""
-    centre, size = _frame(xy)
-    shaken = (xy - centre) / size + generator.normal(0, 1e-4, xy.shape)
+    centres, sizes = _frames(xy, np.zeros(len(xy), int))
+    shaken = (xy - centres) / np.where(sizes, sizes, 1) + generator.normal(0, 1e-4, xy.shape)
     result: Array = shaken.astype(np.float32)
     return result
 
 
-def in_frame_of(given: Array, xy: Array) -> Array:
-    (centre, size), (own_centre, own_size) = _frame(given), _frame(xy)
-    result: Array = ((xy - own_centre) * (size / own_size) + centre).astype(np.float32)
+def in_frame_of(given: Array, xy: Array, links: Links) -> Array:
+    """Each component where it was, and as large; or the whole picture, if they were mixed up."""
+    component = components(links)
+    low, high = _boxes(given, component)
+    areas, has_edges = (high - low).prod(1), np.bincount(component) > 1
+    is_spread = (high - low).max(1)[has_edges].all()
+    if not (is_spread and areas.sum() < 1.5 * (high.max(0) - low.min(0)).prod()):
+        xy, component = pack_components(xy, links), np.zeros(len(xy), int)
+    (centres, sizes), (own_centres, own_sizes) = _frames(given, component), _frames(xy, component)
+    scales = np.where(sizes, sizes, 1) / np.where(own_sizes, own_sizes, 1)
+    most = np.finfo(np.float32).max
+    result: Array = ((xy - own_centres) * scales + centres).clip(-most, most).astype(np.float32)
     return result

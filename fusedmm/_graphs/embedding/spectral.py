@@ -14,7 +14,7 @@ from fusedmm._core.aliases import Array
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._kernels import driver
 
-from .links import Links, by_edge, without_isolated
+from .links import Links, by_edge, components, without_isolated
 from .progress import Advance, progress_bar
 from .training import uniform
 
@@ -46,7 +46,9 @@ def spectral_vectors(
             X = start[kept] / (np.abs(start).max() or 1)
         X = _diffused(links, X, walk_length, rates, advance, workers)
         _set_lengths(X, 1)
-        X -= X.mean(0, dtype=np.float64).astype(np.float32)
+        votes = _votes(links)
+        X -= (np.einsum("i,ij->j", votes, X, dtype=np.float64) / votes.sum()).astype(np.float32)
+        X *= np.sqrt(votes, dtype=np.float32)[:, None]
         X = _on_principal_axes(X, _SPREAD, dim)
         _set_lengths(X, _LENGTH)
     if X.shape == (vertices, dim):
@@ -59,6 +61,14 @@ def spectral_vectors(
 def _walk_length(mean_degree: float) -> float:
     """The fewer the edges, the further a walk must go to meet a vertex's community."""
     return min(max((70 / mean_degree) ** 2, 2.5), 300)
+
+
+def _votes(links: Links) -> Array:
+    """On the centre and the axes. Thousands of tiny components must not outvote a large one."""
+    component = components(links)
+    sizes = np.bincount(component)
+    votes: Array = sizes[component] / sizes.max()
+    return votes
 
 
 def _mutual_information(links: Links) -> Links:

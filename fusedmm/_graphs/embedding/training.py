@@ -46,6 +46,8 @@ def train(
     else:
         Z = driver.empty(start.shape, FLOAT32)
         Z[...] = start
+        if settings.epochs:
+            _part_twins(Z, generator)
     if len(Z) == 0:
         return Z
     A, weights = _with_shares(A, settings.walk_length > 0) if weighted else (A, None)
@@ -82,6 +84,16 @@ def uniform(shape: tuple[int, int], reach: float, generator: np.random.Generator
         part -= 0.5
         part *= 2 * reach
     return Z
+
+
+def _part_twins(Z: Array, generator: np.random.Generator) -> None:
+    """Vertices at one place exert no force on each other, and share their negatives."""
+    factors = np.random.default_rng(0).integers(2**63, size=Z.shape[1], dtype=np.uint64)
+    hashes = np.einsum("ij,j->i", Z.view(np.uint32), factors)
+    is_twin = np.ones(len(Z), bool)
+    is_twin[np.unique(hashes, return_index=True)[1]] = False
+    reach = 1e-3 * (np.abs(Z[is_twin]).max(initial=0) or 1)
+    Z[is_twin] += uniform((int(is_twin.sum()), Z.shape[1]), reach, generator)
 
 
 def _with_shares(A: Sparse, has_walks: bool) -> tuple[Sparse, Array]:
