@@ -76,6 +76,10 @@ def test_labels_are_scored(capsys):
         ("id,age,group\n1,30,x\n3,40,y\n", ["x", "", "y"]),
         ("# several\n1 x y\n3 y\n3 x\n", ["x;y", "", "y;x"]),
         ("1.0 x\n2\u200b y\n", ["x", "y", ""]),
+        ("Id,Label,club\n1,a,x\n2,b,x\n3,c,y\n", ["x", "x", "y"]),
+        ("id,community_size,community\n1,9,x\n2,9,x\n", ["x", "x", ""]),
+        ('"node" "club"\n"3" 1 "p"\n"1" 2 "p"\n"2" 3 "q"\n', ["p", "p", "q"]),
+        ("label\nData Mining\nRobots\nData Mining\n", ["Data Mining", "Robots", "Data Mining"]),
         ("x\ny\nx\n", ["x", "y", "x"]),
         ("class\nx\ny\nx\n", ["x", "y", "x"]),
         ("species\nx\n\ny\n", ["x", "", "y"]),
@@ -99,12 +103,13 @@ def test_label_files(content, wanted):
 
 
 def test_a_header_does_not_shift_classes_that_count_from_0():
-    Path("labels.txt").write_text("club\n5\n6\n7\n")
-    assert read_classes("labels.txt", ["0", "1", "2"], "utf-8").joined(3) == ["5", "6", "7"]
+    for header in ("club", "0"):
+        Path("labels.txt").write_text(f"{header}\n5\n6\n0\n")
+        assert read_classes("labels.txt", ["0", "1", "2"], "utf-8").joined(3) == ["5", "6", "0"]
 
 
 def test_an_option_names_the_column_of_classes(capsys):
-    Path("labels.txt").write_text("id,age,town\nn1,30,x\nn2,40,y\n")
+    Path("labels.txt").write_text("person,age,town\nn1,30,x\nn2,40,y\n")
     assert command("layout graph.txt -o z.csv --labels labels.txt") == 1
     assert "--label-column" in capsys.readouterr().err
     assert command("layout graph.txt -o z.csv --labels labels.txt --label-column town") == 0

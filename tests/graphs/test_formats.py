@@ -119,6 +119,7 @@ def test_what_networkx_writes(tmp_path, kind, directed, has_ending):
             2,
         ),
         ("g.graph", "% note\n4 2\n2\n1 4\n\n2\n", both_ways("1 2, 2 4"), 4),
+        ("g.adjlist", "1,2,3\n2,3\n3\n", both_ways("1 2, 1 3, 2 3"), 3),
         ("g.graph", "3 3\n2 3\n1 3\n1 2\n", both_ways("1 2, 1 3, 2 3"), 3),
         ("g.metis", "2 1 011 2\n7 7 2 5\n7 7 1 5\n", both_ways("1 2 5"), 2),
         ("g.graph", "1 2\n2 3\n", both_ways("1 2, 2 3"), 3),
@@ -173,7 +174,10 @@ def test_a_missing_library_names_the_extra(read, monkeypatch, name, module):
 
 def test_a_frame_keeps_the_callers_objects():
     frame = pd.DataFrame({"weight": [2, 3], "to": [(0, 1), 7], "from": [7, "7"]})
-    A, nodes = fm.read_graph(frame, directed=True)
+    A, nodes = fm.read_graph(frame, directed=True, merge_ids=False)
+    with pytest.warns(fm.GraphFileWarning, match="merge_ids"):
+        fm.read_graph(frame)
+    assert fm.read_graph(pd.DataFrame([[1, "NA"], [1, 2]]), missing=["NA"])[1] == [1, 2]
     assert (nodes, edges_of(A, nodes)) == ([7, (0, 1), "7"], {(7, (0, 1)): 2, ("7", 7): 3})
     assert fm.read_graph(pd.DataFrame([[1, 1, 0.5]]), bipartite=True)[1] == [1, 1]
     assert fm.read_graph(pd.DataFrame({"source": [], "target": []}))[0].shape == (0, 0)

@@ -25,6 +25,8 @@ def delimiter_before_attributes(text: str) -> str | None:
 def weight_key(head: Piece, options: Options, account: Account) -> str | None:
     if options.columns is not None:
         key = options.columns[2:]
+        if key and isinstance(key[0], str) and key[0] not in head.text:
+            raise ValueError(f"its first edges have no attribute {key[0]!r}")
         return None if not key else key[0] if isinstance(key[0], str) else "weight"
     values: dict[str, str] = {}
     for found in _LINE.finditer(head.text, 0, 2**16):

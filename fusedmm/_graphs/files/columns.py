@@ -5,7 +5,7 @@ names.
 """
 
 import dataclasses
-import itertools
+import re
 from collections.abc import Sequence
 
 from . import vocabulary
@@ -14,6 +14,7 @@ from .heading import Table, numeric_places
 from .options import Account, Options, setting
 
 _ENOUGH_ROWS = 10  # for a first column that counts them to be no accident
+_FIGURE = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*|")  # a number, a date or a time
 # Years, dates as 20240131, and Unix times since 1980 in seconds or in smaller units.
 _TIMES = [(1900, 2100), (19000101, 21001231)] + [(3e8 * 1e3**k, 4.2e9 * 1e3**k) for k in range(4)]
 
@@ -45,14 +46,15 @@ def counts_rows(column: list[str]) -> bool:
     return any(column == [str(first + k) for k in range(len(column))] for first in (0, 1))
 
 
+def are_row_names(column: list[str]) -> bool:
+    """R's stay with their rows when those are sorted or filtered."""
+    return all(map(str.isdecimal, column)) and len(set(column)) == len(column)
+
+
 def with_row_names(names: list[str], body: Table) -> list[str]:
     """R's write.table leaves its row names out of the header, which is then one field short."""
-    first = cells(body, 0)
     is_short = bool(names and body) and all(len(fields) == len(names) + 1 for fields in body)
-    rises = all(map(str.isdecimal, first)) and all(
-        int(a) < int(b) for a, b in itertools.pairwise(first)
-    )
-    return ["", *names] if is_short and rises else names
+    return ["", *names] if is_short and are_row_names(cells(body, 0)) else names
 
 
 def find_columns(
@@ -72,7 +74,7 @@ def find_columns(
     ends = _named_ends(names, body, account) or _leading_ends(
         names, body, width, has_times, account
     )
-    if names is not given and not _share_ids(body, *ends):
+    if names is not given and _share_ids(body, *ends) <= _share_ids(body, 0, 1):
         account.doubt(
             "the header is one field short, so column 0 was taken for row names", "columns"
         )
@@ -127,15 +129,21 @@ def _after_row_names(names: list[str], body: Table) -> int:
 
 
 def _named_ends(names: list[str], body: Table, account: Account) -> tuple[int, int] | None:
+    """The first two columns compete with named ones further on, which may hold times."""
     ends, first = vocabulary.named_ends(names), _after_row_names(names, body)
-    if ends is None or min(ends) < first + 2 or vocabulary.is_sure(names[ends[0]]):
+    if ends is None or min(ends) < first + 2:
         return ends
-    leading, numeric = (first, first + 1), numeric_places(body)
-    are_words = first not in numeric and first + 1 not in numeric
-    if (are_words and ends[0] in numeric) or _share_ids(body, *leading) > _share_ids(body, *ends):
-        ends, leading = leading, ends
-    elif _share_ids(body, *ends) > _share_ids(body, *leading) or ends[0] not in numeric:
-        return ends
+    leading = first, first + 1
+    if vocabulary.is_sure(names[ends[0]]):
+        if not vocabulary.named_ends(names[first : first + 2]):
+            return ends
+    else:
+        are_figures = [all(map(_FIGURE.fullmatch, cells(body, p))) for p in (*leading, ends[0])]
+        lead = _share_ids(body, *leading) - _share_ids(body, *ends)
+        if lead > 0 or are_figures == [False, False, True]:
+            ends, leading = leading, ends
+        elif lead < 0 or not are_figures[2]:
+            return ends
     taken, other = ([names[place] for place in pair] for pair in (ends, leading))
     account.doubt(f"the nodes were taken from the columns {taken}, and not {other}", "columns")
     return ends
@@ -145,10 +153,10 @@ def _leading_ends(
     names: list[str], body: Table, width: int, has_times: bool, account: Account
 ) -> tuple[int, int]:
     first = _after_row_names(names, body)
-    own = names[first : first + 2]
-    is_wide = width - first > 3 and not has_times
+    own, shares = names[first : first + 2], _share_ids(body, first, first + 1)
+    has_weight = vocabulary.place_of(vocabulary.WEIGHTS, names[first + 2 : first + 3]) is not None
     if (
-        (is_wide and not (names and _share_ids(body, first, first + 1)))
+        (width - first > 3 and not (has_times or has_weight or (names and shares)))
         or "" in own
         or len(own) == 1
         or vocabulary.place_of(vocabulary.WEIGHTS, own) is not None
@@ -157,17 +165,19 @@ def _leading_ends(
             f"it has {width} fields, {names or body[0]!r:.100}, and no names that mark the two "
             f"nodes; {setting('columns')}, or delimiter (--delimiter) if it was split wrongly"
         )
+    if first or has_times or has_weight or not _share_ids(body, 1, 2):
+        return first, first + 1
     if (
-        width > 2
-        and not first
-        and not has_times
-        and vocabulary.place_of(vocabulary.WEIGHTS, names[2:3]) is None
+        names
+        and not shares
+        and not (vocabulary.could_be_weight(names[0]) and 2 in numeric_places(body))
     ):
-        is_path = cells(body, 0)[1:] == cells(body, 1)[:-1]
-        is_long = len(body) >= (2 if names else _ENOUGH_ROWS)
-        if is_long and not is_path and counts_rows(cells(body, 0)) and _share_ids(body, 1, 2):
-            account.doubt("column 0 was read as nodes, but could be row numbers", "columns")
-    return first, first + 1
+        account.doubt(f"the nodes were taken from {names[1:3]}, which share ids", "columns")
+        return 1, 2
+    is_path = cells(body, 0)[1:] == cells(body, 1)[:-1]
+    if len(body) >= (2 if names else _ENOUGH_ROWS) and counts_rows(cells(body, 0)) and not is_path:
+        account.doubt("column 0 was read as nodes, but could be row numbers", "columns")
+    return 0, 1
 
 
 def _are_times(column: list[str]) -> bool:

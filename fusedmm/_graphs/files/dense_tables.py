@@ -1,6 +1,7 @@
 """A matrix written out cell by cell, perhaps with the nodes' names above and beside it."""
 
 import io
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -44,7 +45,9 @@ def is_dense_table(table: Table, is_whole: bool, account: Account) -> bool:
     if width < 2 or not body or vocabulary.named_ends(names) or not _are_cells(cells):
         return False
     if names and has_row_names and not _are_cells([sides]):
-        return not set(names).isdisjoint(sides) or (not table[0][0] and names[0] != "V1")
+        has_gaps = any(len(row) < width or not {"", "0", "0.0"}.isdisjoint(row) for row in cells)
+        is_wide = width > _WIDEST_EDGE or (has_gaps and names[0] != "V1")
+        return not set(names).isdisjoint(sides) or (not table[0][0] and is_wide)
     if width > _WIDEST_EDGE:
         return len(cells) == width or (
             len(cells) < width and not (is_whole and len(table) < SAMPLE_LINES)
@@ -96,4 +99,6 @@ def read_dense_table(
         )
     starts = np.cumsum([0, *map(len, indices)])
     A = scipy.sparse.csr_array((np.hstack(data), np.hstack(indices), starts), (len(sides), width))
+    if has_row_names and len(sides) == width and all(re.fullmatch(r"[VX]\d+", n) for n in names):
+        names = []  # R made them up
     return Matrix(A, 0, sides if has_row_names else None, names or None)

@@ -61,7 +61,8 @@ def read_table(pieces: Iterator[Piece], options: Options, account: Account) -> E
             cleaned(1), delimiter, dense_tables.margins_of(table), options
         )
 
-    heading = _heading(rows, notes, delimiter, options, account)
+    is_prose = delimiter == dialect.SPACES and not text.lstrip().startswith('"')
+    heading = _heading(rows, notes, delimiter, is_prose, options, account)
     body = table[heading.lines :]
     _check_first_edge(rows[heading.lines :], heading)
     columns = find_columns(heading.names, body, options, account, konect is not None)
@@ -70,12 +71,7 @@ def read_table(pieces: Iterator[Piece], options: Options, account: Account) -> E
     else:
         account.note(columns.describe())
     options = _as_the_comments_say(options, konect[1] if konect else None, notes)
-    has_word_ids = not body or not all(
-        dialect.is_number(f[columns.source]) for f in body if len(f) > columns.source
-    )
-    comments = Comments(
-        delimiter, columns, has_word_ids and options.comments is None, heading.lines > 0
-    )
+    comments = Comments(delimiter, columns, body, options.comments is None, heading.lines > 0)
     first = rows[heading.lines - 1][0] + 1 if heading.lines else rows[0][0]
     edges = collect(cleaned(first, comments), Parser(delimiter, columns, options.decimal), options)
     if not edges.nodes:
@@ -103,11 +99,24 @@ def _head(pieces: Iterator[Piece], marks: str) -> str:
 
 
 def _heading(
-    rows: list[Record], notes: list[str], delimiter: str, options: Options, account: Account
+    rows: list[Record],
+    notes: list[str],
+    delimiter: str,
+    is_prose: bool,
+    options: Options,
+    account: Account,
 ) -> Heading:
     """The last comment above the edges may be the header, as in SNAP's and STRING's files."""
     last = next((fields for _, fields in dialect.records(notes[-1:], delimiter)), [])
     fits = len(last) == len(rows[0][1]) and not any(map(dialect.is_number, last))
+    ends = vocabulary.named_ends(last)
+    if (
+        ends
+        and is_prose
+        and min(ends)
+        and vocabulary.place_of(vocabulary.WEIGHTS, last[:1]) is None
+    ):
+        ends = None  # a sentence, such as: edges from to
     wanted = [column for column in options.columns or () if isinstance(column, str)]
     has_wanted = all(
         vocabulary.place_of([vocabulary.plain_name(w)], last) is not None for w in wanted
@@ -115,7 +124,7 @@ def _heading(
     header = options.header
     if wanted and header is None:
         header = not (fits and has_wanted)
-    heading = find_heading(rows, delimiter, header, account)
+    heading = find_heading(rows, is_prose, header, account)
     if heading.lines and not heading.has_counts:
         first, final = rows[0][0], rows[heading.lines - 1][0]
         account.note(
@@ -123,7 +132,7 @@ def _heading(
             if first == final
             else f"a header on lines {first} to {final}"
         )
-    elif fits and (vocabulary.named_ends(last) or wanted or (len(last) > 3 and delimiter != " ")):
+    elif fits and (ends or wanted or (len(last) > 3 and delimiter != " ")):
         account.note("a header in the last comment")
         return dataclasses.replace(heading, names=last)
     elif not heading.lines:

@@ -57,7 +57,7 @@ class Edges:
             ends[mirrors] = ends[mirrors, ::-1]
         size, merging = len(self.nodes), MERGINGS.index(options.duplicates or "last")
         if len(ends) == 0:
-            return scipy.sparse.csr_array((size, size), dtype=np.float32)
+            return scipy.sparse.csr_array((size, size), dtype=np.float32)  # type: ignore[return-value]
         with ThreadPoolExecutor(default_threads()) as pool:
             data, indices, indptr, repeats, conflicts = edges_by_row(
                 ends, weights, size, directed, merging, pool
@@ -117,16 +117,6 @@ def as_graph(edges: Edges, options: Options, account: Account) -> Graph:
     if options.duplicates == "sum" and not np.isfinite(A.data).all():
         raise ValueError("the weights of a repeated edge add up to more than float32 holds")
     return A, edges.nodes
-
-
-def checked_weights(numbers: Array, given: Any, place: str) -> Array:
-    """As float32. `given` has them as the source does, and `place` is its word for an edge."""
-    with np.errstate(over="ignore"):
-        weights: Array = numbers.astype(np.float32)
-    if not np.isfinite(weights).all():
-        at = int(np.isfinite(weights).argmin())
-        raise ValueError(f"{place} {at} has {weight_fault(given[at])}")
-    return weights
 
 
 def weight_fault(given: object) -> str:

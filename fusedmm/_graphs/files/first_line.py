@@ -1,5 +1,7 @@
 """What only the whole of an edge list can tell about its first line."""
 
+import re
+
 import numpy as np
 
 from .dialect import Record
@@ -30,12 +32,13 @@ def without_false_edge(edges: Edges, first: Record, account: Account) -> Edges:
     if all(map(str.isdecimal, fields)) and _counts(list(map(int, fields)), lines, nodes):
         kind, is_sure = "counts", recurring == 0 and str(nodes) in fields
         is_likely = is_sure or lines >= _ENOUGH
-    elif recurring == 0 and len(own) == len(fields) == 2 and nodes < 2 * lines:
-        others = {_shape(node) for node in edges.nodes[2:1000]}
-        kind, is_likely = "a header", others.isdisjoint(map(_shape, fields))
-        is_sure = is_likely and nodes >= _ENOUGH
-        if not is_likely and any(map(str.isdigit, "".join(fields))):
-            return edges
+    elif (
+        recurring == 0
+        and lines
+        and len(own) == 2
+        and (verdict := _as_header(fields, edges, nodes < 2 * lines))
+    ):
+        kind, is_likely, is_sure = "a header", verdict != "possible", verdict == "sure"
     else:
         return edges
     if not is_likely:
@@ -57,12 +60,35 @@ def without_repeated_header(edges: Edges, names: list[str], account: Account) ->
 
 
 def _counts(numbers: list[int], lines: int, nodes: int) -> bool:
-    """Nodes, perhaps twice, and edges. Some nodes may have no edge, and an edge two lines."""
+    """Nodes, perhaps twice, and edges. In a long file, some nodes may have no edge."""
     *sizes, edges = numbers
     if lines < 2 or len(set(sizes)) > 1:
         return False
-    is_reversed = numbers == [lines, nodes]
-    return is_reversed or (lines in (edges, 2 * edges) and nodes <= sizes[0] <= 2 * nodes)
+    if lines < _ENOUGH:
+        return (sizes[0], edges) == (nodes, lines)
+    return numbers == [lines, nodes] or (
+        lines in (edges, 2 * edges) and nodes <= sizes[0] <= 2 * nodes
+    )
+
+
+def _as_header(fields: list[str], edges: Edges, others_share_nodes: bool) -> str:
+    """For a line whose nodes never come again: "sure", "likely", "possible" or nothing."""
+    others = edges.nodes[2:1000]
+    stem = fields[0][:-1]
+    is_numbered = any(
+        fields == [f"{stem}{first + k}" for k in range(len(fields))] for first in (0, 1)
+    )
+    if is_numbered and not any(re.fullmatch(re.escape(stem) + r"\d+", node) for node in others):
+        return "sure" if stem else "likely"  # R's V1 and V2, or pandas' 0 and 1
+    if len(fields) > 2:
+        return ""
+    is_unlike = {_shape(node) for node in others}.isdisjoint(map(_shape, fields))
+    if not all(re.fullmatch(r"[^\W\d](?:[^\W\d]|[ .-])*", field) for field in fields):
+        return "possible" if is_unlike and others_share_nodes else ""
+    if is_unlike:
+        are_codes = len(others) >= _ENOUGH and all(re.search(r"\d", node) for node in others)
+        return "sure" if are_codes else "likely"
+    return "possible" if others_share_nodes or (len(others) > 2 and len(stem) > 1) else ""
 
 
 def _shape(name: str) -> tuple[bool, ...]:

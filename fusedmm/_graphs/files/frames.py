@@ -1,5 +1,6 @@
 """Edges that another library holds: a pandas DataFrame or a NetworkX graph."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from fusedmm._core.aliases import Array
 
 from .columns import chosen_places, find_columns, weight_among
 from .dialect import SAMPLE_LINES
-from .edges import Edges, checked_weights
+from .edges import Edges, weight_fault
 from .options import Account, Options
+from .spellings import tidied
 
 
 def frame_edges(frame: pd.DataFrame, options: Options, account: Account) -> Edges:
@@ -65,14 +67,29 @@ def networkx_edges(graph: Any, options: Options, account: Account) -> Edges:
 
 
 def _weights(given: pd.Series, place: str) -> Array:
-    numbers = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    return checked_weights(
-        numbers,
-        given.astype(object).where(given.notna(), None).array
-        if np.isnan(numbers).any()
-        else numbers,
-        place,
-    )
+    numbers = np.full(len(given), np.nan)
+    if given.dtype.kind not in "mM":  # times would count as nanoseconds
+        numbers = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    with np.errstate(over="ignore"):
+        weights = numbers.astype(np.float32)
+    if not np.isfinite(weights).all():
+        at = int(np.isfinite(weights).argmin())
+        wrong = None if given.isna().iloc[at] else given.iloc[at]
+        raise ValueError(f"{place} {at} has {weight_fault(wrong)}")
+    return weights
+
+
+class _Shown(str):
+    own: Any
+
+
+def with_tidy_objects(edges: Edges, options: Options, account: Account) -> Edges:
+    """The caller's objects are judged as they would be printed."""
+    shown = list(map(_Shown, edges.nodes))
+    for text, node in zip(shown, edges.nodes, strict=True):
+        text.own = node
+    edges = tidied(dataclasses.replace(edges, nodes=shown), options, account, True)
+    return dataclasses.replace(edges, nodes=[text.own for text in edges.nodes])
 
 
 def with_text_labels(edges: Edges) -> Edges:

@@ -2,6 +2,7 @@
 
 from .columns import Columns
 from .dialect import SPACES, is_number, records
+from .heading import Table, numeric_places
 from .options import Account
 
 _MOST_NOTED = 1000
@@ -10,15 +11,16 @@ _MOST_NOTED = 1000
 class Comments:
     """Called on each line that starts with a mark; returns what is to be read of it.
 
-    Such a line may be an edge if it has an edge's fields and no space after its mark, and if the
-    ids are words. It is read as one below the header of a delimited file, which has no comments
-    as a rule. Elsewhere it is skipped, with a doubt.
+    Such a line may be an edge if it has an edge's fields, and no space in the first. It is read as
+    one below the header of a delimited file, which has no comments as a rule. Elsewhere it is
+    skipped, with a doubt.
     """
 
     def __init__(
-        self, delimiter: str, columns: Columns, may_be_edges: bool, has_header: bool
+        self, delimiter: str, columns: Columns, body: Table, may_be_edges: bool, has_header: bool
     ) -> None:
         self.delimiter, self.columns, self.may_be_edges = delimiter, columns, may_be_edges
+        self.has_numeric_ids = columns.source in numeric_places(body)
         self.reads_edges = has_header and delimiter != SPACES
         self.skipped = 0
         self.unclear: list[list[str]] = []
@@ -33,16 +35,15 @@ class Comments:
         return ""
 
     def as_edge(self, line: str) -> list[str]:
-        if not self.may_be_edges or not line[1:2].isalnum() or len(line) > 2**16:
+        if not self.may_be_edges or line[1:2] in " \t#%" or len(line) > 2**16:
             return []
         (_, fields), columns = next(records([line], self.delimiter)), self.columns
         least = max(columns.source, columns.target, columns.weight or 0) + 1
-        is_edge = least <= len(fields) <= (columns.width or len(fields))
-        return (
-            fields
-            if is_edge and (columns.weight is None or is_number(fields[columns.weight]))
-            else []
-        )
+        if not least <= len(fields) <= (columns.width or len(fields)) or " " in fields[0]:
+            return []
+        if self.has_numeric_ids and (is_number(fields[0][1:]) or not is_number(fields[1])):
+            return []  # an edge that was taken out, or words
+        return fields if columns.weight is None or is_number(fields[columns.weight]) else []
 
     def report(self, opening: list[str], nodes: list[str], account: Account) -> None:
         account.count(self.skipped + len(opening), "comment", "skipped")

@@ -7,7 +7,7 @@ numbers. What only the whole file can tell is left to first_line.py.
 import dataclasses
 
 from . import vocabulary
-from .dialect import SPACES, Record, is_number
+from .dialect import Record, is_number
 from .options import Account, setting
 from .spellings import MISSING
 
@@ -31,21 +31,22 @@ def numeric_places(table: Table) -> list[int]:
     return [
         place
         for place in range(max(map(len, table), default=0))
-        if (cells := [f[place] for f in table if len(f) > place and f[place]])
+        if (cells := [f[place] for f in table if len(f) > place and f[place] not in MISSING])
         and all(map(is_number, cells))
     ]
 
 
 def find_heading(
-    rows: list[Record], delimiter: str, header: bool | None, account: Account
+    rows: list[Record], is_prose: bool, header: bool | None, account: Account
 ) -> Heading:
+    """`is_prose` if bare spaces separate the fields, so that a title has as many as words."""
     table = [fields for _, fields in rows]
     if header is False:
         return Heading(0)
     named = _named_line(rows, header)
     lines = 0 if named is None else named + 1
     if header:
-        return Heading(lines or 1, table[named or 0])
+        return Heading(_below_words(table, lines) if lines else 1, table[named or 0])
     lines = _below_words(table, lines)
     above, body = table[:lines], table[lines:]
     width, has_integer_ids = len(body[0]) if body else 0, numeric_places(body)[:2] == [0, 1]
@@ -54,11 +55,9 @@ def find_heading(
     if named is None:
         if len(table) == 2 == width == len(table[0]):
             raise ValueError(_ambiguous(rows[0][0]))
-        # A title has any number of words; R leaves out the name of its row names.
-        fits = [len(f) == width or (len(f) > width and delimiter != SPACES) for f in above]
-        is_short = [
-            len(f) == width - 1 > 1 and (delimiter != SPACES or f[0] == "V1") for f in above
-        ]
+        # R leaves out the name of its row names.
+        fits = [len(f) == width or (len(f) > width and not is_prose) for f in above]
+        is_short = [len(f) == width - 1 > 1 and (not is_prose or f[0] == "V1") for f in above]
         named = next((k for each in (fits, is_short) for k, fit in enumerate(each) if fit), None)
     for k, fields in enumerate(above):
         is_plain = (k == named or has_integer_ids) and not any(map(is_number, fields[:2]))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fusedmm._core.aliases import Array
 
 from . import dialect, vocabulary
-from .columns import cells, chosen_places, counts_rows
+from .columns import are_row_names, cells, chosen_places, counts_rows
 from .heading import Table
 from .options import Account, setting
 from .sources import opened
@@ -97,7 +98,11 @@ def _from_text(text: str, nodes: list[str], column: str | int | None) -> Classes
     text = dialect.without_comments(
         text, dialect.MARKS, lambda line: line * line.startswith(tagged)
     )
-    lines = list(dialect.records(io.StringIO(text), declared or dialect.find_delimiter(text)))
+    delimiter = declared or dialect.find_delimiter(text)
+    lines = list(dialect.records(io.StringIO(text), delimiter))
+    starts = {fields[0] for _, fields in lines}
+    if delimiter == dialect.SPACES and not any(map(dialect.is_number, starts)) and "1" in rows:
+        lines = [(number, [" ".join(fields)]) for number, fields in lines]  # classes with spaces
     for number, fields in lines:
         if any("\n" in field for field in fields):
             raise ValueError(f"line {number} has a quote that stays open past its end")
@@ -142,9 +147,9 @@ def _one_column(lines: list[dialect.Record], nodes: list[str]) -> list[str]:
     ]
     if len(column) <= len(nodes) and len(spaced) <= len(nodes) + 1:
         column = spaced  # a blank line is a node without a class
-    if len(column) < 2 or column[0] in column[1:]:
-        return column
     is_spare = len(column) == len(nodes) + 1
+    if len(column) < 2 or column[0] in column[1:]:
+        return column[is_spare and column[0] == "0" and "0" in nodes :]  # pandas' header
     if dialect.is_number(column[0]):
         return column[is_spare and "0" in nodes :]  # or it is the row of an absent node 0
     are_numbers = all(map(dialect.is_number, column[1:]))
@@ -153,26 +158,37 @@ def _one_column(lines: list[dialect.Record], nodes: list[str]) -> list[str]:
 
 
 def _class_place(names: list[str]) -> int | None:
-    names = [vocabulary.plain_name(name) for name in names]
-    found = (p for kind in _CLASS_NAMES for p, name in enumerate(names) if kind in name)
+    names = [re.sub(r"(?:e?s|id|name)$", "", vocabulary.plain_name(name)) for name in names]
+    kinds = (kind.removesuffix("s") for kind in _CLASS_NAMES)
+    found = (
+        p for kind in kinds for p, name in enumerate(names) if name.endswith((kind, kind + "s"))
+    )
     return next(found, None)
 
 
 def _header_and_body(table: Table, rows: dict[str, int], column: object) -> tuple[list[str], Table]:
-    """The header stands above the first node's line, and has a header's names or R's shape."""
+    """The header stands above the first node's line. It has known names, or words of its own."""
     first = next((k for k, fields in enumerate(table) if not rows.keys().isdisjoint(fields[:3])), 0)
     for k, names in enumerate(table[: max(first, 1)]):
         body = table[k + 1 :]
-        is_short = {len(fields) for fields in body} == {len(names) + 1} and counts_rows(
-            cells(body, 0)
-        )
+        widths = {len(fields) for fields in body}
+        is_short = widths == {len(names) + 1} and are_row_names(cells(body, 0))
         is_named = (
             _class_place(names) is not None or vocabulary.place_of(_NODE_NAMES, names) is not None
         )
-        is_header = len(names) > 1 and (is_named or not names[0] or isinstance(column, str))
-        if names[0] not in rows and (is_header or is_short):
+        is_apart = (
+            k < first
+            and widths == {len(names)}
+            and {f for each in body for f in each}.isdisjoint(names)
+        )
+        is_header = is_named or is_apart or not names[0] or isinstance(column, str)
+        if names[0] not in rows and (is_short or (is_header and len(names) > 1)):
             return [""] * is_short + names, body
     return [], table
+
+
+def _is_label(name: str) -> bool:
+    return vocabulary.plain_name(name) == "label"
 
 
 def _node_place(names: list[str], body: Table, rows: dict[str, int]) -> int:
@@ -184,9 +200,7 @@ def _node_place(names: list[str], body: Table, rows: dict[str, int]) -> int:
         has_most = 2 * found > min(len(rows), len(body))
         return has_most and is_named, has_most and not vocabulary.is_row_names(names[place]), found
 
-    places = [
-        p for p in range(len(names)) if p != _class_place(names) or "label" in names[p].lower()
-    ]
+    places = [p for p in range(len(names)) if p != _class_place(names) or _is_label(names[p])]
     return 0 if len(names) == 2 and not names[0] else max(places, key=merit, default=0)
 
 
@@ -205,6 +219,10 @@ def _class_places(
     ]
     if len(others) > 1 and all(set(cells(body, p)) <= {"0", "1"} for p in others):
         return None
+    if len(others) > 1:  # a column with a value for each node holds names
+        others = [
+            p for p in others if len(set(cells(body, p))) < len(body) or not _is_label(names[p])
+        ]
     named = 0 if len(others) == 1 else _class_place([names[p] for p in others])
     if named is None:
         raise ValueError(

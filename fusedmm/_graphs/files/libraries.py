@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import re
 import warnings
 from collections.abc import Iterator
@@ -11,13 +12,14 @@ import pandas as pd
 
 from fusedmm._core.extras import require
 
+from . import dialect
 from .edge_lists import read_table
 from .edges import Edges
 from .frames import frame_edges, networkx_edges, with_text_labels
 from .matrices import Matrix
 from .options import Account, Options
 from .sources import Content, chosen_member
-from .text import Piece, lines, pieces
+from .text import Piece, pieces
 
 
 @contextlib.contextmanager
@@ -64,18 +66,19 @@ def _by_label(graph: Any, options: Options, account: Account) -> Edges:
 
 
 def read_adjlist(content: Content, options: Options, account: Account) -> Edges:
-    given = (line for _, line in lines(pieces(content, options.encoding)) if line.strip())
-    delimiter = {"tab": "\t", "space": None, " ": None}.get(
-        options.delimiter or " ", options.delimiter
+    marks = "#" if options.comments is None else options.comments
+    text = "".join(piece.text for piece in pieces(content, options.encoding))
+    text = dialect.without_comments(text, marks)
+    if re.search(r"\s\{.*\}\n", text[: 2**16]):
+        raise ValueError("its lines end in attributes; expected a node and its neighbours on each")
+    delimiter = options.delimiter or next((mark for mark in ",;" if mark in text[: 2**16]), " ")
+    delimiter = dialect.checked_delimiter(delimiter)
+    rows = dialect.records(
+        io.StringIO(dialect.without_trailing_comments(text, marks, delimiter)), delimiter
     )
-    mark = "#" if options.comments is None else options.comments[:1] or "\0"
     with _through("networkx", "an adjacency list") as networkx:
-        graph = networkx.parse_adjlist(
-            (line for line in given if not line.lstrip().startswith(mark)),
-            mark,
-            delimiter,
-            networkx.MultiDiGraph,
-        )
+        lines = ("\1".join(filter(None, fields)) for _, fields in rows)  # names may hold spaces
+        graph = networkx.parse_adjlist(lines, "\0", "\1", networkx.MultiDiGraph)
     edges = networkx_edges(graph, options, account)
     edges.is_arc = None
     return edges

@@ -137,8 +137,12 @@ def read(source: Any, options: Options, account: Account, is_graph: bool = True)
     from . import formats, frames  # here, so that `import fusedmm` needs no pandas
 
     if _is_object(source):
-        edges_of = frames.frame_edges if hasattr(source, "iloc") else frames.networkx_edges
-        return _graph_of(edges_of(source, options, account), True, options, account)
+        if hasattr(source, "iloc"):
+            edges = frames.frame_edges(source, options, account)
+            edges = frames.with_tidy_objects(edges, options, account)
+        else:
+            edges = frames.networkx_edges(source, options, account)
+        return _graph_of(edges, True, options, account)
     with opened(source, options.member, account) as content:
         found = formats.read_content(content, options, account)
         if isinstance(found, Matrix):

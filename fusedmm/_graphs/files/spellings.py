@@ -1,5 +1,6 @@
 """Ids that may not be what they seem: one name spelt in two ways, and marks of a missing value."""
 
+import decimal
 import re
 import unicodedata
 
@@ -8,17 +9,19 @@ import numpy as np
 from .edges import Edges
 from .options import Account, Options
 
-MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "")
 _UNSEEN = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_SIGNS = (".0\n", ".00\n", "  ", ":\n", ";\n", ",\n", ".\n")  # of two spellings among ASCII ids
-_WHOLE_NUMBER = re.compile(r"-?\d+\.0+")
+_SIGNS = (".0\n", ".00\n", "  ", ":\n", ";\n", ",\n", ".\n", "+")  # of two spellings in ASCII
+_WHOLE_NUMBER = re.compile(r"-?\d+\.0+|\d(?:\.\d+)?e\+[01]\d")  # R writes 1e+05
 _NO_INTEGER = re.compile(r"^(?!-?\d+(?:\.0+)?$).+", re.MULTILINE)
 
 
-def tidied(edges: Edges, options: Options, account: Account) -> Edges:
+def tidied(edges: Edges, options: Options, account: Account, may_repeat: bool = False) -> Edges:
+    """With `may_repeat`, two nodes may have the very same text."""
     joined = "\n".join(["", *edges.nodes, ""])
     if options.missing is None:
-        if mark := _missing_mark(edges, joined) or _word_among_integers(edges, joined):
+        mark = _missing_mark(edges, joined)
+        if mark is not None or (mark := _word_among_integers(edges, joined)):
             guess = f"{mark!r:.60} was read as a node, but could mark a missing value"
             account.doubt(
                 guess, "missing", "to it to leave out its edges, or to nothing to keep it"
@@ -30,7 +33,7 @@ def tidied(edges: Edges, options: Options, account: Account) -> Edges:
     could_differ = not joined.isascii() or any(
         sign[0] in joined and sign in joined for sign in _SIGNS
     )
-    if options.merge_ids is False or not could_differ:
+    if options.merge_ids is False or not (could_differ or may_repeat):
         return edges
 
     first: dict[str, int] = {}
@@ -51,12 +54,13 @@ def plain(name: str) -> str:
         name = unicodedata.normalize("NFKC", _UNSEEN.sub("", name))
     name = " ".join(name.split())
     name = name.rstrip(".:;,") or name
-    return name.partition(".")[0] if name.endswith("0") and _WHOLE_NUMBER.fullmatch(name) else name
+    is_whole = name[-1:].isdecimal() and _WHOLE_NUMBER.fullmatch(name)
+    return str(int(decimal.Decimal(name))) if is_whole and len(name) < 100 else name
 
 
 def _missing_mark(edges: Edges, joined: str) -> str | None:
     """One edge in and one out is the life of an ordinary node, such as Namibia."""
-    present = (m for m in MISSING if m[0] in joined and f"\n{m}\n" in joined)
+    present = (m for m in MISSING if m[:1] in joined and f"\n{m}\n" in joined)
     odd = (m for m in present if (edges.ends == edges.nodes.index(m)).sum(0).tolist() != [1, 1])
     return next(odd, None)
 

@@ -22,7 +22,8 @@ WEIGHTS = (
     "cost", "distance",
 )  # fmt: skip
 _NO_WEIGHT = re.compile(
-    r".*(?:id|time|timestamp|date|year|type|kind|label)|index|key|t|ts|start|end|from|to|since|"
+    r".*(?:...id|time|timestamp|date|year|type|kind|label)|"
+    r"id|index|key|t|ts|start|end|from|to|since|"
 )
 _ROW_NAMES = re.compile(r"|X|Unnamed: 0|\.\.\.1|[Ii]ndex|[Rr]ow(?:\.?names?)?")
 _THINGS = re.compile(
