@@ -17,6 +17,7 @@ from ._core.schedule import Schedule
 from ._graphs.embedding.functions import embed, layout
 from ._graphs.files.options import GraphFileWarning
 from ._graphs.files.reading import read_graph
+from ._graphs.partitioning import partition
 from ._graphs.reorder import reorder
 from ._tuning.agents import Agent, ChatServer
 from ._tuning.tune import tune
@@ -48,6 +49,7 @@ __all__ = [
     "fusedmm",
     "generated_source",
     "layout",
+    "partition",
     "plan",
     "read_graph",
     "reorder",

@@ -16,8 +16,8 @@ to widen float32 as it loads. This module chooses the set, and loads each type o
 ``_forces`` is built for each set too, and serves drawings.
 
 The rest is scalar code. ``_spgemm`` (spgemm/) multiplies matrices. ``_sort`` converts and packs.
-``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges``, ``_communities``, ``_matching``
-and ``_neighbours`` serve graphs.
+``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges``, ``_communities``, ``_matching``,
+``_neighbours`` and ``_partitioning`` serve graphs.
 """
 
 import functools

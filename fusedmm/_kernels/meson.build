@@ -1,8 +1,8 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
   '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_matching.pyi', '_neighbours.pyi',
-  '_slices.pyi', '_sort.pyi', '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi',
-  subdir: package,
+  '_partitioning.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi', '_stages.pyi', '_structure.pyi',
+  '_types.pyi', subdir: package,
 )
 # Generated stages include these.
 py.install_sources(
@@ -51,7 +51,8 @@ py.extension_module(
   install: true, subdir: package,
 )
 foreach name : [
-  '_communities', '_edges', '_matching', '_neighbours', '_slices', '_sort', '_spgemm', '_structure',
+  '_communities', '_edges', '_matching', '_neighbours', '_partitioning', '_slices', '_sort',
+  '_spgemm', '_structure',
 ]
   py.extension_module(
     name, name + '.pyx',

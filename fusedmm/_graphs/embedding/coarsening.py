@@ -6,9 +6,15 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm._core.aliases import Array
+from fusedmm._graphs.links import (
+    Links,
+    by_edge,
+    components,
+    with_int32,
+    without_isolated,
+    without_loops,
+)
 from fusedmm._kernels import _matching
-
-from .links import Links, by_edge, components, with_int32, without_isolated, without_loops
 
 _SHRINKING = 3  # from one level to the next, at least
 _FEW_VERTICES = 200  # under which a level may shrink less

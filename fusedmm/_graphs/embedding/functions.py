@@ -10,8 +10,8 @@ from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_count, as_dense, as_number, check_flag
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
+from fusedmm._graphs.links import Links, undirected
 
-from .links import Links, undirected
 from .packing import in_frame_of, pack_components, standardised
 from .spectral import spectral_vectors
 from .training import Settings, train

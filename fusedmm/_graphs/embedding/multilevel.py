@@ -13,10 +13,10 @@ from fusedmm._api.aggregation import fusedmm, spmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.pattern import NAMED_PATTERNS, MOp
 from fusedmm._core.threads import thread_limit
+from fusedmm._graphs.links import Links, by_edge, without_isolated
 from fusedmm._kernels import forces
 
 from .coarsening import Level, finest, hierarchy
-from .links import Links, by_edge, without_isolated
 from .packing import standardised
 from .progress import Advance, progress_bar
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from fusedmm._core.aliases import Array
-
-from .links import Links, components
+from fusedmm._graphs.links import Links, components
 
 
 def pack_components(xy: Array, links: Links) -> Array:

@@ -12,9 +12,9 @@ import scipy.sparse
 from fusedmm._api.aggregation import spmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.dtypes import FLOAT32
+from fusedmm._graphs.links import Links, by_edge, components, without_isolated
 from fusedmm._kernels import driver
 
-from .links import Links, by_edge, components, without_isolated
 from .progress import Advance, progress_bar
 from .training import uniform
 

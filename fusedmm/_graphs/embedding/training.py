@@ -10,9 +10,9 @@ from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.sparse import Sparse, changed_meanwhile
+from fusedmm._graphs.links import by_edge, weighted_edges
 from fusedmm._kernels import driver, kernels_for
 
-from .links import by_edge, weighted_edges
 from .progress import progress_bar
 
 _SLICE_SECONDS = 0.1  # between looks at Ctrl-C and the progress bar

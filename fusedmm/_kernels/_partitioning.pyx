@@ -1,0 +1,78 @@
+"""Improves a partition of an undirected graph with int32 indices and no self-loops."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from .serial cimport check_signals_at
+
+import numpy as np
+
+cdef struct Scales:
+    double* loads  # of each part, in the two measures, where a fair share is 1
+    double price
+
+
+cdef inline double excess(double load) noexcept nogil:
+    load = max(load - 1.02, 0.0)
+    return load * load
+
+
+cdef inline double cost_of(Scales scales, int32_t part, const double* sizes) noexcept nogil:
+    """Of adding these sizes to that part."""
+    cdef const double* loads = scales.loads + 2 * part
+    return scales.price * (
+        excess(loads[0] + sizes[0]) - excess(loads[0]) + excess(loads[1] + sizes[1])
+        - excess(loads[1])
+    )
+
+
+def refine(
+    const int32_t[::1] starts, const int32_t[::1] columns, const float[::1] weights,
+    const double[:, ::1] sizes, int32_t[::1] owners, int32_t parts, prices,
+):
+    """One sweep for each price. A vertex moves to where its cut edges and the priced excess of the
+    loads cost least; on a tie it moves too, so that borders wander off their plateaus.
+
+    `sizes` has each vertex's share of a part's fair load, in vertices and in edges.
+    """
+    all_loads = np.zeros((parts, 2))
+    np.add.at(all_loads, np.asarray(owners), np.asarray(sizes))
+    cdef double[:, ::1] loads = all_loads
+    cdef double[::1] ties = np.zeros(parts)
+    cdef Scales scales = Scales(&loads[0, 0], 0)
+    cdef int32_t vertex, e, own, best, other, side
+    cdef int32_t lightest[2]
+    cdef double gain, best_gain
+    cdef int64_t visits = 0
+    for price in prices:
+        scales.price = price
+        with nogil:
+            for vertex in range(owners.shape[0]):
+                check_signals_at(starts[vertex], starts[vertex + 1])
+                if visits % parts == 0:
+                    lightest[0] = lightest[1] = 0
+                    for other in range(parts):
+                        for side in range(2):
+                            if loads[other, side] < loads[lightest[side], side]:
+                                lightest[side] = other
+                visits += 1
+                own = best = owners[vertex]
+                for e in range(starts[vertex], starts[vertex + 1]):
+                    ties[owners[columns[e]]] += weights[e]
+                for side in range(2):
+                    loads[own, side] -= sizes[vertex, side]
+                best_gain = ties[own] - cost_of(scales, own, &sizes[vertex, 0])
+                for side in range(2):
+                    gain = ties[lightest[side]] - cost_of(scales, lightest[side], &sizes[vertex, 0])
+                    if gain > best_gain:
+                        best, best_gain = lightest[side], gain
+                ties[own] = 0
+                for e in range(starts[vertex], starts[vertex + 1]):
+                    other = owners[columns[e]]
+                    if ties[other] > 0:
+                        gain = ties[other] - cost_of(scales, other, &sizes[vertex, 0])
+                        if gain >= best_gain:
+                            best, best_gain = other, gain
+                        ties[other] = 0
+                owners[vertex] = best
+                for side in range(2):
+                    loads[best, side] += sizes[vertex, side]
