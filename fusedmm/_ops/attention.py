@@ -38,6 +38,7 @@ class Attention(Operation):
     """
 
     name, names = "attention", ("Q", "K", "V", "att", "bias", "seed", "kept")
+    column_names = "K", "V"
     features, saves_result = 3, True
 
     is_additive: bool

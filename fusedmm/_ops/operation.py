@@ -65,6 +65,7 @@ class Operation:
 
     name: ClassVar[str]
     names: ClassVar[tuple[str, ...]] = ()  # of the operands after A
+    column_names: ClassVar[tuple[str, ...]] = ()  # those with a row for each column
     features: ClassVar[int] = 1  # so many come first; the others are values, of any real dtype
     is_per_edge: ClassVar[bool] = False  # the result has a row for each edge, not for each row
     is_sparse: ClassVar[bool] = False  # the result is a sparse matrix

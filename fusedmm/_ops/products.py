@@ -46,7 +46,7 @@ def _as_heads(features: Any, values: Any) -> Any:
 
 @dataclasses.dataclass
 class SpMM(Aggregation):
-    name, names = "spmm", ("X", "values")
+    name, names, column_names = "spmm", ("X", "values"), ("X",)
     ndims: ClassVar[Shape] = 1, 2, 3
 
     weighted: bool = True
@@ -103,6 +103,7 @@ class SpMM(Aggregation):
 
 class SpMV(SpMM):
     name, names, ndims = "spmv", ("x", "values"), (1,)
+    column_names: ClassVar[tuple[str, ...]] = ("x",)
 
     def repeat_key(self) -> Hashable:
         return self.name  # its own, as it takes fewer shapes
@@ -115,6 +116,7 @@ def dot(x: Any, y: Any, weight: Any = None) -> Any:
 @dataclasses.dataclass
 class EdgeDot(Operation):
     name, names, features, is_per_edge = "edge_dot", ("X", "Y"), 2, True
+    column_names = ("Y",)
 
     def repeat_key(self) -> Hashable:
         return self.name
@@ -145,6 +147,7 @@ class SDDMM(Operation):
     """Its result has the entries of A, and at least 32 bits."""
 
     name, names, features, is_per_edge, is_sparse = "sddmm", ("X", "Y", "A"), 2, True, True
+    column_names = ("Y",)
 
     weighted: bool
 

@@ -25,7 +25,7 @@ def _product_dtype(a: DType, b: DType, is_filtered: bool) -> DType:
 class SpGEMM(Operation):
     """Its operands are matrices. It is no edge function, so each back end has a kernel for it."""
 
-    name, names, is_sparse = "spgemm", ("B", "mask", "exclude"), True
+    name, names, column_names, is_sparse = "spgemm", ("B", "mask", "exclude"), ("B",), True
 
     top_k: int | None
     sorts_indices: bool

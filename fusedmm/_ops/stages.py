@@ -75,7 +75,7 @@ def _message(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
 
 @dataclasses.dataclass
 class FusedMM(Aggregation):
-    name, names, features = "fusedmm", ("X", "Y", "values"), 2
+    name, names, features, column_names = "fusedmm", ("X", "Y", "values"), 2, ("Y",)
 
     weighted: bool
     pattern: Pattern

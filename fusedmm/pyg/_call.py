@@ -14,6 +14,7 @@ from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
 from fusedmm.torch._arrays import on_gpu
+from fusedmm.torch._handles import Distributed
 
 from . import _adjacency, _costs
 from ._aggregator import Aggregator
@@ -45,7 +46,7 @@ def graph_among(arguments: Any) -> Any:
             is_integer = each.dtype in _INDEX_DTYPES
             if (is_integer and each.shape[:-1] == (2,)) or each.layout != torch.strided:
                 return each
-        elif isinstance(each, Plan):
+        elif isinstance(each, Plan | Distributed):
             return each
         elif type(each) is dict:
             graphs = [graph_among([value]) for value in each.values()]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusedmm._ops.products import SpMM
 from fusedmm.torch._arrays import real_dtype
-from fusedmm.torch._handles import Handle, derived
+from fusedmm.torch._handles import Distributed, Handle, derived
 from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
 from fusedmm.torch._operators import apply
 
@@ -170,5 +170,8 @@ class GINConv(_Aggregating, torch_geometric.nn.GINConv):  # type: ignore[misc]
         gathered, targets = self._aggregate(x, edge_index, size), as_pair(x)[1]
         if targets is not None:
             gathered = torch.addcmul(gathered, targets, 1 + self.eps)
+        if isinstance(edge_index, Distributed):
+            with edge_index.whole_batches():
+                return self.nn(gathered)  # type: ignore[no-any-return]
         out: Tensor = self.nn(gathered)
         return out

@@ -13,7 +13,7 @@ from torch_geometric.nn import MessagePassing, aggr
 from fusedmm._api.plan import Plan
 from fusedmm.torch import _plain
 from fusedmm.torch._arrays import FEATURE_DTYPES, on_gpu
-from fusedmm.torch._handles import Matrix, derived
+from fusedmm.torch._handles import Distributed, Matrix, derived
 from fusedmm.torch._matrices import as_matrix, graph_of, plan_edges
 from fusedmm.torch._operators import is_eager
 
@@ -139,7 +139,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
 
 
 def _can_plan(graph: Any) -> bool:
-    if isinstance(graph, Plan):
+    if isinstance(graph, Plan | Distributed):
         return True
     if not isinstance(graph, Tensor) or graph.device.type not in _DEVICES or graph.ndim != 2:
         return False
@@ -168,7 +168,7 @@ def as_pair(x: Features) -> tuple[Tensor, Tensor | None]:
 
 def is_edge_list(graph: Any) -> bool:
     """As against an adjacency, for which PyG has other rules. A plan counts as one."""
-    return isinstance(graph, Plan) or graph.layout == torch.strided
+    return isinstance(graph, Plan | Distributed) or graph.layout == torch.strided
 
 
 def for_pyg(graph: Any, x: Features) -> Any:
@@ -179,6 +179,8 @@ def for_pyg(graph: Any, x: Features) -> Any:
 
 
 def weights_for_pyg(graph: Any, x: Tensor) -> Tensor | None:
+    if isinstance(graph, Distributed) and graph.has_values:
+        return torch.tensor(graph.state.data, dtype=x.dtype, device=x.device)
     if not isinstance(graph, Plan) or (graph.data == 1).all():
         return None
     return torch.tensor(graph.data, dtype=x.dtype, device=x.device)

@@ -11,8 +11,9 @@ from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
 from fusedmm.torch import _plain
+from fusedmm.torch._handles import Distributed
 
-from . import _adjacency, _costs
+from . import _across_ranks, _adjacency, _costs
 from ._call import Call, current_memory, edge_count, graph_among, running
 from ._deferred import mapped
 from ._memory import remembering
@@ -94,6 +95,9 @@ def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: 
     """`forward` is unbound: after a break in its graph, PyTorch looks a bound one up again."""
     given = (*arguments, *options.values()) if options else arguments
     graph = graph_among(given)
+    if isinstance(graph, Distributed):
+        _put_on(layer, *STEPS)
+        return _across_ranks.run(layer, graph, forward, arguments, options)
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
     if is_list and _costs.is_small(layer, graph.shape[1], given, _costs.result_width(layer)):
         if getattr(layer, OUTCOME, None) != TOO_SMALL:
@@ -149,6 +153,11 @@ class _Step(FusedMethod):
         layer, call = self.__self__, None if torch.compiler.is_compiling() else running.call
         if call is not None and call.layer is layer:
             return call.step(self.__name__, self.__wrapped__, edge_index, *rest, **options)
+        if isinstance(edge_index, Distributed):
+            arguments = self.__name__, edge_index, *rest
+            return _across_ranks.run(layer, edge_index, _named_step, arguments, options)
+        if not torch.compiler.is_compiling() and (ranks := _across_ranks.current()):
+            return ranks.step(self, edge_index, *rest, **options)
         if torch.compiler.is_compiling():  # PyTorch 2.6 cannot trace the binding of a method
             if self.earlier is not None:
                 return self.earlier(edge_index, *rest, **options)

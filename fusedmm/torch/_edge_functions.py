@@ -13,7 +13,7 @@ from fusedmm._backends.lookup import backend_for
 from fusedmm._core.devices import DeviceArray
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule
-from fusedmm._ir.expression import Node
+from fusedmm._ir.expression import COLUMN, Node
 from fusedmm._ir.request import Request
 from fusedmm._ir.tracing import CONSTANT_IN_FN
 from fusedmm._ops.edge_function import EdgeFunction
@@ -23,7 +23,7 @@ from fusedmm._planning.state import PlanState
 from . import _plain
 from ._arrays import threads, wants_gradient
 from ._functions import filled
-from ._handles import state_behind
+from ._handles import Distributed, state_behind
 from ._matrices import as_matrix
 from ._stand_ins import TensorStandIn
 
@@ -120,6 +120,9 @@ def _run(
     op, bare = unmarked(fn, operands, how, schedule)
     op.stand_in, matrix = TensorStandIn, as_matrix(A)[0]
     state = state_behind(matrix.handle)
+    if isinstance(A, Distributed):
+        pairs = enumerate(zip(op.sides, bare, strict=True))
+        bare = [A.extended(a, f"operand {k}") if side == COLUMN else a for k, (side, a) in pairs]
     result = _plain.apply(op, state, bare) if _plain.is_needed() else run(op, state, bare, A)
     return filled(result, matrix, empty)
 

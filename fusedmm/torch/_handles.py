@@ -5,7 +5,7 @@ other, so one compiled model serves every plan. Operators also derive graphs, su
 from handles; each is made on first use and kept with the graph that it comes from.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,46 @@ from torch import Tensor
 
 from fusedmm._api import plan as plans
 from fusedmm._core.aliases import Array
+from fusedmm._ops.operation import Operation
 from fusedmm._planning.state import PlanState, state_named
 
 from ._plain import is_transforming
 
-Handle = Tensor | PlanState  # the state itself, wherever no operator stands between
+
+class Distributed:
+    """One rank's rows of a graph. It is its own handle; `fusedmm.distributed` fills it in."""
+
+    vertex_count: int
+    state: PlanState  # its columns are the rank's own vertices, and then the remote ones
+    has_values: bool  # on any rank, other than ones
+
+    def apply(self, op: Operation, length: int, operands: Sequence[Any]) -> Tensor:
+        raise NotImplementedError
+
+    def derived(self, recipe: str, dtype: torch.dtype) -> "Distributed":
+        raise NotImplementedError
+
+    def extended(self, own: Any, name: str, dim: int = 0) -> Tensor:
+        """A row for each of the state's columns."""
+        raise NotImplementedError
+
+    def returned(self, extended: Tensor) -> Tensor:
+        """The transpose of `extended`: the remote rows are added to their owners'."""
+        raise NotImplementedError
+
+    def whole_batches(self) -> Any:
+        raise NotImplementedError
+
+    def summed(self, own: Tensor) -> Tensor:
+        """Over all ranks, with a gradient."""
+        raise NotImplementedError
+
+    def highest(self, number: float) -> float:
+        """Over all ranks."""
+        raise NotImplementedError
+
+
+Handle = Tensor | PlanState | Distributed  # the state itself, wherever no operator stands between
 Recipe = Callable[[PlanState, torch.dtype], PlanState]
 
 RECIPES: dict[str, Recipe] = {}
@@ -39,6 +74,8 @@ def matrix_of(plan: plans.Plan) -> Matrix:
 
 
 def state_behind(handle: Handle) -> PlanState:
+    if isinstance(handle, Distributed):
+        return handle.state
     return handle if isinstance(handle, PlanState) else state_named(int(handle.item()))
 
 
@@ -47,11 +84,13 @@ def handle_of(graph: PlanState) -> Tensor:
 
 
 def as_handle(handle: Handle) -> Tensor:
-    return handle_of(handle) if isinstance(handle, PlanState) else handle
+    return handle if isinstance(handle, Tensor) else handle_of(state_behind(handle))
 
 
 def derived(handle: Handle, recipe: str, dtype: torch.dtype = torch.float32) -> Handle:
     """`dtype` is for the values, where the recipe computes any."""
+    if isinstance(handle, Distributed):
+        return handle.derived(recipe, dtype)
     if not isinstance(handle, PlanState):
         return derive(handle, recipe, dtype)  # type: ignore[no-any-return]
     if recipe == "transposed":

@@ -16,16 +16,29 @@ from fusedmm._core.tensors import shared_array
 from fusedmm._ops.products import EdgeDot, SpMM
 from fusedmm._planning.state import PlanState
 
-from ._handles import RECIPES, Handle, as_handle, handle_of, state_behind, stored_values
+from ._handles import (
+    RECIPES,
+    Distributed,
+    Handle,
+    as_handle,
+    handle_of,
+    state_behind,
+    stored_values,
+)
 from ._operators import apply
 
 
-def _with_loops(graph: PlanState, dtype: torch.dtype, replaces: bool, fill: float) -> PlanState:
-    """The edges, then a loop on each node. One that replaces a loop keeps that one's value."""
+def _with_loops(
+    graph: PlanState, dtype: torch.dtype, replaces: bool, fill: float, has_values: bool = False
+) -> PlanState:
+    """The edges, then a loop on each node. One that replaces a loop keeps that one's value.
+
+    `has_values` says that a part of a graph is weighted, although its own values may all be 1.
+    """
     A = graph
     rows, columns = A.coordinates()
     data, nodes = A.data, np.arange(min(A.shape), dtype=rows.dtype)
-    if replaces and (data == 1).all():
+    if replaces and not has_values and (data == 1).all():
         fill = 1  # PyG ignores `improved` for an edge_index without weights
     loops = np.full(len(nodes), fill, np.result_type(data, np.float32))
     is_loop = rows == columns
@@ -94,10 +107,12 @@ def normalised(handle: Handle, values: Tensor, nodes: int) -> Tensor:
     return values * apply(EdgeDot(), handle, values.shape[0], scales, scales)
 
 
-def _normalised_graph(graph: PlanState, dtype: torch.dtype) -> PlanState:
-    handle, A = handle_of(graph), graph
-    values = normalised(handle, stored_values(handle, A.nnz, dtype), A.shape[0])
-    return graph.with_values(shared_array(values))
+def normalised_graph(graph: PlanState | Distributed, dtype: torch.dtype) -> PlanState:
+    A = state_behind(graph)
+    own = handle_of(A)
+    handle = graph if isinstance(graph, Distributed) else own
+    values = normalised(handle, stored_values(own, A.nnz, dtype), A.shape[0])
+    return A.with_values(shared_array(values))
 
 
-RECIPES["normalised"] = _normalised_graph
+RECIPES["normalised"] = normalised_graph

@@ -30,7 +30,7 @@ from fusedmm._planning.structure import Structure, frozen
 
 from . import _plain
 from ._arrays import on_gpu, threads, wants_gradient
-from ._handles import Matrix, handle_of, matrix_of
+from ._handles import Distributed, Matrix, handle_of, matrix_of
 from ._interpreter import Edges
 
 _MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
@@ -233,5 +233,7 @@ def as_matrix(
     """Also returns the values, if they are read and the plan doesn't hold them."""
     if isinstance(A, Plan):
         return matrix_of(A), None
+    if isinstance(A, Distributed):
+        return Matrix(A, A.vertex_count, A.vertex_count, A.state.nnz), None
     planned: tuple[Matrix, Tensor | None] = _planned(A, reads_values, is_sum)
     return planned

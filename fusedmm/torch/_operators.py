@@ -24,7 +24,7 @@ from fusedmm._planning.state import PlanState
 
 from . import _plain
 from ._arrays import real_dtype, threads, wants_gradient
-from ._handles import Handle, as_handle, derived, state_behind, stored_values
+from ._handles import Distributed, Handle, as_handle, derived, state_behind, stored_values
 
 OPERATIONS = SpMM, EdgeDot, FusedMM, EdgeSoftmax, SoftmaxGradient, Attention
 _by_kind: dict[type[Operation], "_Operators"] = {}
@@ -39,6 +39,8 @@ def _options(op: Any) -> list[Any]:
 
 def apply(op: Operation, handle: Handle, length: int, *operands: Tensor | None) -> Tensor:
     """The features have one dtype. `length` is the result's, which tracing cannot read from A."""
+    if isinstance(handle, Distributed):
+        return handle.apply(op, length, operands)
     if _plain.is_needed():
         plain: Tensor = _plain.apply(op, state_behind(handle), operands)
         return plain

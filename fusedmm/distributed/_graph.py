@@ -1,0 +1,158 @@
+"""A rank's part of a graph, which runs each operation on its own rows and the remote ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from fusedmm._core.sparse import from_coordinates
+from fusedmm._ops.operation import Operation
+from fusedmm._ops.products import SpMM
+from fusedmm._planning.state import PlanState
+from fusedmm.torch import _plain
+from fusedmm.torch._arrays import dense_tensor
+from fusedmm.torch._handles import RECIPES, Distributed
+from fusedmm.torch._loops import normalised_graph
+from fusedmm.torch._operators import apply
+from fusedmm.torch._whole_batches import WholeBatches
+
+from ._halo import Exchange, Halo, Sum, naming_lost_ranks
+from ._product import Blocks, Product, blocks_of
+from ._shards import Shard
+
+
+class DistributedGraph(Distributed):
+    """One rank's part of a graph, made by `distribute` or `load_shard`.
+
+    It stands in a plan's place in `fusedmm.torch` and `fusedmm.pyg`. Operands and results have a row
+    for each of `vertices`, or for each of `edges`.
+
+    Attributes
+    ----------
+    vertices : Tensor of int64
+        The ids of this rank's vertices, in their local order, which is rising.
+    edges : Tensor of int64
+        The places of this rank's edges in the whole graph's edge order, rising. They are the edges
+        in its vertices' rows.
+    """
+
+    def __init__(self, shard: Shard, has_values: bool, group: Any) -> None:
+        self.vertices, self.edges = torch.from_numpy(shard.vertices), torch.from_numpy(shard.edges)
+        self.vertex_count, self.has_values = len(shard.vertices), has_values
+        self._halo = Halo(shard, group)
+        shape = self.vertex_count, self.vertex_count + sum(self._halo.received)
+        self.state = PlanState.copy_of(
+            from_coordinates(shape, shard.rows, shard.columns, shard.values)
+        )
+        self._derived: dict[tuple[str, torch.dtype], DistributedGraph] = {}
+
+    def explain(self) -> str:
+        """Say how many rows this rank sends and receives for each column-side operand."""
+        halo = self._halo
+        lines = [
+            f"rank {dist.get_rank(halo.group)} of {len(halo.sent)}: {self.vertex_count:,} vertices "
+            f"and {self.state.nnz:,} edges",
+            f"sends {sum(halo.sent):,} rows and receives {sum(halo.received):,}",
+        ]
+        for rank, counts in enumerate(zip(halo.sent, halo.received, strict=True)):
+            lines += ["  rank {}: {:,} sent, {:,} received".format(rank, *counts)] * any(counts)
+        return "\n".join(lines)
+
+    def whole_batches(self) -> WholeBatches:
+        """A context in which a batch norm takes its statistics over the vertices of all ranks.
+
+        A layer's own batch norms do so by themselves. Put a model's call within this for those
+        between its layers.
+        """
+        return WholeBatches(self)
+
+    def __deepcopy__(self, memo: Any) -> "DistributedGraph":
+        return self  # it never changes, and a layer may have cached it
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a DistributedGraph belongs to its process; expected save_shards to store it"
+        )
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def apply(self, op: Operation, length: int, operands: Sequence[Any]) -> Tensor:
+        """:meta private:"""
+        if isinstance(op, SpMM) and self._overlaps(op, *operands):
+            X = self._checked(operands[0], "X")
+            blocks = self.state.kept((op.weighted, op.reduce, X.dtype), lambda: self._blocks(op, X))
+            return Product.apply(self._halo, blocks, False, X)  # type: ignore[no-any-return, no-untyped-call]
+        extended: dict[int, Tensor] = {}  # GATv2's keys are its values, and travel once
+        given = list(operands)
+        for k, (name, operand) in enumerate(zip(op.names, operands, strict=False)):
+            if name in op.column_names and operand is not None:
+                if id(operand) not in extended:
+                    extended[id(operand)] = self.extended(operand, name)
+                given[k] = extended[id(operand)]
+        return apply(op, self.state, length, *given)
+
+    def _overlaps(self, op: SpMM, X: Tensor, values: Tensor | None) -> bool:
+        """Half precision would round twice, and a maximum's ties go by the edges' order."""
+        is_sum = op.reduce in ("sum", "mean") and values is None
+        return is_sum and X.dtype in (torch.float32, torch.float64) and not _plain.is_needed(X)
+
+    def _blocks(self, op: SpMM, X: Tensor) -> Blocks:
+        state, dtype = self.state, np.float32 if X.dtype == torch.float32 else np.float64
+        values = (
+            state.data.astype(dtype, casting="same_kind")
+            if op.weighted
+            else np.ones(state.nnz, dtype)
+        )
+        if op.reduce == "mean":
+            values /= np.diff(state.indptr)[state.coordinates()[0]]
+        return blocks_of(state, values)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def derived(self, recipe: str, dtype: torch.dtype) -> "DistributedGraph":
+        """:meta private:"""
+        if (recipe, dtype) not in self._derived:
+            twin = object.__new__(DistributedGraph)
+            vars(twin).update(vars(self), _derived={})
+            with torch.inference_mode(False), torch.no_grad():
+                if recipe == "normalised":
+                    twin.state = normalised_graph(self, dtype)
+                else:
+                    build: Any = RECIPES[recipe]
+                    twin.state = build(self.state, dtype, has_values=self.has_values)
+            self._derived[recipe, dtype] = twin
+        return self._derived[recipe, dtype]
+
+    def _checked(self, own: Tensor, name: str, dim: int = 0) -> Tensor:
+        if dense_tensor(own, name).ndim == 0 or own.shape[dim] != self.vertex_count:
+            raise ValueError(
+                f"{name} has shape {tuple(own.shape)}; expected a row for each of this rank's "
+                f"{self.vertex_count} vertices"
+            )
+        return own
+
+    def extended(self, own: Any, name: str, dim: int = 0) -> Tensor:
+        """:meta private:"""
+        own = self._checked(
+            _plain.as_tensor(own) if isinstance(own, np.ndarray) else own, name, dim
+        )
+        found: Tensor = Exchange.apply(self._halo, False, own.movedim(dim, 0))  # type: ignore[no-untyped-call]
+        return found.movedim(0, dim) if dim % own.ndim else found
+
+    def returned(self, extended: Tensor) -> Tensor:
+        """:meta private:"""
+        own: Tensor = Exchange.apply(self._halo, True, extended)  # type: ignore[no-untyped-call]
+        return own
+
+    def summed(self, own: Tensor) -> Tensor:
+        """:meta private:"""
+        total: Tensor = Sum.apply(self._halo, own)  # type: ignore[no-untyped-call]
+        return total
+
+    def highest(self, number: float) -> float:
+        """:meta private:"""
+        found = torch.tensor([number], dtype=torch.float64, device=self._halo.device)
+        with naming_lost_ranks():
+            dist.all_reduce(found, dist.ReduceOp.MAX, self._halo.group)
+        return float(found)

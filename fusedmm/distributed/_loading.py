@@ -1,0 +1,153 @@
+"""The ways to a distributed graph. A fault on one rank becomes an error on all."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from fusedmm._api.plan import plan
+from fusedmm._core.aliases import Array
+from fusedmm._core.conversion import checked_sparse
+from fusedmm._core.dense import as_count
+from fusedmm._core.threads import default_threads
+from fusedmm._graphs.partitioning import partition
+from fusedmm.torch import from_edge_index
+
+from . import _shards
+from ._graph import DistributedGraph
+from ._halo import naming_lost_ranks
+
+_Result = TypeVar("_Result")
+_KINDS = (FileNotFoundError, OSError, TypeError, ValueError, MemoryError, RuntimeError)
+
+
+def distribute(A: Any, owners: Any = None, group: Any = None) -> DistributedGraph:
+    """This rank's part of a graph that every rank has. Every rank of the group calls this.
+
+    Parameters
+    ----------
+    A : sparse array, sparse matrix, Plan, sparse tensor or edge_index, shape (n, n)
+        The same on every rank. An ``edge_index`` has as many vertices as `owners`, or else as its
+        largest index needs; ``fusedmm.torch.from_edge_index`` takes another size.
+    owners : array_like of integers, shape (n,), optional
+        Each vertex's rank in the group. By default, the first rank runs `fusedmm.partition`.
+    group : torch.distributed.ProcessGroup, optional
+        By default, all ranks.
+
+    Returns
+    -------
+    DistributedGraph
+    """
+    rank, ranks = _place_in(group)
+
+    def read() -> tuple[tuple[Any, _shards.Edges, Array | None], object]:
+        matrix, graph, given = _read(A, owners, ranks)
+        return (matrix, graph, given), (
+            graph.digest,
+            None if given is None else _shards.digest(given),
+        )
+
+    (matrix, graph, given), marks = _together(read, group)
+    _check_same([mark[0] for mark in marks], "were given different graphs")
+    _check_same([mark[1] for mark in marks], "were given different owners")
+    if given is None:
+        _, found = _together(
+            lambda: (None, None if rank else partition(matrix, ranks).astype(np.int32)), group
+        )
+        given = found[0]
+    cut = _shards.Cut(graph, given, ranks)
+    return DistributedGraph(cut.shard(rank), graph.has_values, group)
+
+
+def save_shards(A: Any, folder: str | os.PathLike[str], parts: int, owners: Any = None) -> None:
+    """Store a graph as one file for each rank, for `load_shard`.
+
+    One process is enough, and it needs no process group. The folder's earlier shards hold until the
+    new ones are complete. The files have a format version, and no pickle.
+
+    Parameters
+    ----------
+    A, owners
+        As for `distribute`.
+    folder : str or path
+        It is made if need be.
+    parts : int
+        The number of ranks that will load it.
+    """
+    count = as_count(parts, "parts", 1)
+    matrix, graph, given = _read(A, owners, count)
+    cut = _shards.Cut(graph, partition(matrix, count) if given is None else given, count)
+    _shards.save(cut, Path(folder))
+
+
+def load_shard(folder: str | os.PathLike[str], group: Any = None) -> DistributedGraph:
+    """This rank's part of what `save_shards` stored. Every rank of the group calls this.
+
+    A rank reads only ``shards.json`` and its own file, so the folder need not be shared.
+    """
+    rank, ranks = _place_in(group)
+
+    def read() -> tuple[DistributedGraph, str]:
+        shard, has_values, mark = _shards.load(Path(folder), rank, ranks)
+        return DistributedGraph(shard, has_values, group), mark
+
+    graph, marks = _together(read, group)
+    _check_same(marks, "have shards of different graphs")
+    return graph
+
+
+def _place_in(group: Any) -> tuple[int, int]:
+    if not (dist.is_available() and dist.is_initialized()):
+        raise RuntimeError(
+            "there is no process group; expected torch.distributed.init_process_group to come first"
+        )
+    if dist.get_rank(group) < 0:
+        raise ValueError("this rank is not in the group; expected only its members to call")
+    return dist.get_rank(group), dist.get_world_size(group)
+
+
+def _read(A: Any, owners: Any, parts: int) -> tuple[Any, _shards.Edges, Array | None]:
+    given = (
+        None if owners is None else np.asarray(owners.cpu() if torch.is_tensor(owners) else owners)
+    )
+    if isinstance(A, np.ndarray) or (torch.is_tensor(A) and A.layout == torch.strided):
+        A = from_edge_index(A, None if given is None else given.size)
+    elif torch.is_tensor(A):
+        A = plan(A)
+    graph = _shards.Edges(checked_sparse(A, "A", default_threads))
+    if given is None:
+        return A, graph, None
+    if given.size and given.dtype.kind not in "iu":
+        raise TypeError(f"owners has dtype {given.dtype}; expected integers")
+    if given.shape != (graph.count,):
+        raise ValueError(f"owners has shape {given.shape}; expected ({graph.count},)")
+    if len(wrong := given[(given < 0) | (given >= parts)]):
+        raise ValueError(f"owners holds {wrong[0]}; expected ranks from 0 to {parts - 1}")
+    return A, graph, given.astype(np.int64)
+
+
+def _together(work: Callable[[], tuple[_Result, Any]], group: Any) -> tuple[_Result, list[Any]]:
+    """Return this rank's first result, and every rank's second."""
+    result: Any = None
+    try:
+        (result, shared), fault = work(), None
+    except Exception as error:
+        kind = next((kind for kind in _KINDS if isinstance(error, kind)), RuntimeError)
+        result, shared, fault = error, None, (kind, str(error))
+    gathered: list[Any] = [None] * dist.get_world_size(group)
+    with naming_lost_ranks():
+        dist.all_gather_object(gathered, (fault, shared), group)
+    for rank, (found, _) in enumerate(gathered):
+        if found:
+            raise found[0](f"on rank {rank}: {found[1]}") from (result if fault else None)
+    return result, [each for _, each in gathered]
+
+
+def _check_same(marks: list[Any], fault: str) -> None:
+    for rank, mark in enumerate(marks):
+        if mark != marks[0]:
+            raise ValueError(f"ranks 0 and {rank} {fault}; expected the same on every rank")
