@@ -18,7 +18,7 @@ from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_number, result_dtype
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._core.threads import default_threads
-from fusedmm._dispatch import dense_product
+from fusedmm._dispatch import dense_product, is_row_blocks
 from fusedmm._planning import pickling
 from fusedmm._planning.choosing import Choices
 from fusedmm._planning.state import PlanState
@@ -38,7 +38,8 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     Parameters
     ----------
     A : sparse array, sparse matrix, PyTorch CSR or COO tensor, or Plan
-        It is copied, so later changes to it do not reach the plan.
+        It is copied, so later changes to it do not reach the plan. A Dask array of sparse row
+        blocks gives a `LinearOperator` whose blocks :doc:`stay on the workers <distributed>`.
     schedule : Schedule, optional
         Overrides the tiles and blocks that the plan would choose.
 
@@ -60,6 +61,12 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     array([20.,  3.])
     """
     chosen = as_schedule(schedule)
+    if is_row_blocks(A):
+        from .cluster_plan import ClusterPlan  # here, as it needs Dask
+
+        if schedule is not None:
+            raise ValueError("schedule is given, but A is a Dask array; expected no schedule")
+        return A if isinstance(A, ClusterPlan) else ClusterPlan(A)  # type: ignore[return-value]
     given = A if isinstance(A, Plan) else Plan(A)
     if chosen is None:
         return given

@@ -44,6 +44,11 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
     return None
 
 
+def is_row_blocks(A: object) -> bool:
+    """A Dask array, or the plan of one."""
+    return hasattr(A, "__dask_graph__") or hasattr(A, "_row_blocks")
+
+
 def execute(
     op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any = None,
     empty: object = 0.0,
@@ -52,6 +57,10 @@ def execute(
     number = empty if type(empty) is float else as_number(empty, "empty")
     if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
         return found
+    if is_row_blocks(A):
+        from . import row_blocks  # here, as it needs Dask
+
+        return row_blocks.lazily(execute, op, A, operands, limit, out, number)
     backend = backend_for((A, *operands, out), limit)
     with backend.working():
         job = op.bind(backend, A, operands)
