@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import distributed_tables
 import embedding_tables
 import fusing_tables
 import job_tables
@@ -45,6 +46,7 @@ def main() -> None:
         recipe_tables,
         fusing_tables,
         embedding_tables,
+        distributed_tables,
     ):
         for name, sections in module.pages(runs).items():
             (PAGE / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8")

@@ -97,7 +97,56 @@ def test_epochs_on_two_ranks(race, benchmark, tmp_path, model):
         ((_, whole),) = alone()
     with training(tmp_path / "4", A, model, 4) as four:
         peaks = [four() for _ in range(3)][-1]
-    benchmark.extra_info.update(memory=max(peak for _, peak in peaks) / whole)
+    benchmark.extra_info.update(memory=max(peak for _, peak in peaks) / whole, bytes=whole)
+
+
+def most_rows_received(A, owners):
+    readers = np.repeat(owners, np.diff(A.indptr))
+    reads = np.unique((readers * A.shape[0] + A.indices)[readers != owners[A.indices]])
+    return int(np.bincount(reads // A.shape[0]).max())
+
+
+@pytest.mark.parametrize("parts", [4, 16, 64, 256])
+def test_rows_for_the_model(benchmark, parts):
+    A = suite.graph("dblp-2010")
+    owners = benchmark.pedantic(fm.partition, (A, parts))
+    shuffled = np.random.default_rng(0).permutation(owners)
+    shares = [most_rows_received(A, each) / A.nnz for each in (owners, shuffled)]
+    benchmark.extra_info.update(work="model", case=str(parts), rows_per_edge=shares, edges=A.nnz)
+
+
+@contextlib.contextmanager
+def slow_link(bits_a_second):
+    """Two new network namespaces and a link between them. Gives the prefix that enters each."""
+    if subprocess.run(["unshare", "--net", "true"], check=False).returncode:
+        pytest.skip("no network namespace may be made")
+    hold = ["unshare", "--net", "sh", "-c", "echo; cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(hold, **pipes) as one, subprocess.Popen(hold, **pipes) as other:
+        one.stdout.readline(), other.stdout.readline()
+        enter = [["nsenter", "--target", str(each.pid), "--net"] for each in (one, other)]
+        steps = [(0, f"ip link add wire type veth peer name wire netns {other.pid}")]
+        for k in range(2):
+            steps += [(k, f"ip address add 10.0.0.{k + 1}/24 dev wire"), (k, "ip link set wire up")]
+            steps += [(k, "ip link set lo up")]
+            steps += [
+                (k, f"tc qdisc add dev wire root tbf rate {bits_a_second} burst 64k latency 1s")
+            ]
+        for k, step in steps:
+            if subprocess.run([*enter[k], *step.split()], check=False).returncode:
+                pytest.skip(f"the kernel refuses: {step}")
+        yield [[*prefix, "env", "GLOO_SOCKET_IFNAME=wire"] for prefix in enter]
+
+
+def test_the_model_on_a_slow_link(race, benchmark, tmp_path):
+    A, rate = suite.graph("dblp-2010"), 100_000_000
+    with (
+        slow_link(rate) as prefixes,
+        training(tmp_path / "1", A, "GAT", 1) as alone,
+        training(tmp_path / "2", A, "GAT", 2, prefixes) as two,
+    ):
+        race("slow link", "GAT", two, {"one process": alone})
+    benchmark.extra_info.update(rate=rate, rows=most_rows_received(A, fm.partition(A, 2)))
 
 
 @pytest.mark.parametrize("width", [1, 128])

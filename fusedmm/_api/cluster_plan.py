@@ -1,7 +1,9 @@
 """The plan of a Dask array, whose blocks stay planned on the workers."""
 
 import concurrent.futures
+import contextlib
 import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask
@@ -20,7 +22,7 @@ from .aggregation import spmm
 from .spgemm import spgemm
 
 _SMALL_BYTES = 2**20  # such an operand travels with its task, which saves a round trip
-_TRIES = 3
+_TRIES, _MOST_AT_ONCE = 3, 64
 
 
 def _times(block: Block, X: Array, is_transposed: bool, blocks: int) -> Array:
@@ -31,7 +33,7 @@ def _times(block: Block, X: Array, is_transposed: bool, blocks: int) -> Array:
 
 
 class ClusterPlan(LinearOperator):
-    """``P @ X`` is a NumPy array for a NumPy `X`, and a lazy Dask array for a Dask or sparse one."""
+    """``P @ X`` is a NumPy array for a NumPy `X`, and lazy for a Dask or sparse one."""
 
     def __init__(self, A: Any) -> None:
         self._row_blocks = matrix = row_blocks_of(A)
@@ -49,46 +51,52 @@ class ClusterPlan(LinearOperator):
         return spmm(self, x) if isinstance(x, da.Array) else super().dot(x)  # type: ignore[arg-type]
 
     def _matmat(self, X: Any) -> Array:
-        X = as_dense(X, "X")
-        parts = [X if len(rows) == len(X) else X.take(rows, 0) for rows in self._columns]
-        return np.concatenate(self._products(parts, False))
+        X, ranges = as_dense(X, "X"), self._row_blocks.ranges
+        result = self._empty(self.shape[0], X)
+
+        def multiply(k: int) -> None:
+            columns = self._columns[k]
+            part = X if len(columns) == len(X) else X.take(columns, 0)
+            result[ranges[k]] = self._product(k, part, False)
+
+        list(self._each_block(multiply))
+        return result
 
     def _rmatmat(self, X: Any) -> Array:
-        X = as_dense(X, "X").conj()
-        parts = self._products([X[rows] for rows in self._row_blocks.ranges], True)
-        total = np.zeros((self.shape[1], *X.shape[1:]), parts[0].dtype)
+        X, ranges = as_dense(X, "X").conj(), self._row_blocks.ranges
+        total = self._empty(self.shape[1], X)
+        total[...] = 0
+        parts = self._each_block(lambda k: self._product(k, X[ranges[k]], True))
         for columns, part in zip(self._columns, parts, strict=True):
             total[columns] += part
         return total.conj()
 
     _matvec, _rmatvec = _matmat, _rmatmat
 
-    def _products(self, parts: list[Array], is_transposed: bool) -> list[Array]:
-        blocks = self._row_blocks.blocks
-        if not (futures := _futures_of(blocks)):
-            times = dask.delayed(_times, pure=False)
-            pairs = zip(blocks, parts, strict=True)
-            return list(dask.compute(*(times(*pair, is_transposed, len(blocks)) for pair in pairs)))
+    def _empty(self, rows: int, X: Array) -> Array:
+        dtype = spmm(scipy.sparse.csr_array((0, 0), dtype=self.dtype), X[:0]).dtype
+        return np.empty((rows, *X.shape[1:]), dtype)
+
+    def _each_block(self, work: Callable[[int], Any]) -> Iterator[Any]:
+        """On threads, so that one block's rows travel while another's are multiplied."""
+        with concurrent.futures.ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            yield from pool.map(work, range(len(self._columns)))
+
+    def _product(self, k: int, part: Array, is_transposed: bool) -> Any:
+        block, count = self._row_blocks.blocks[k], len(self._columns)
+        held = block.dask[block.key]
+        if not hasattr(held, "client"):  # under one of Dask's local schedulers
+            return _times(block.compute(scheduler="sync"), part, is_transposed, count)
         for _ in range(_TRIES - 1):
-            try:
-                return _on_cluster(futures, parts, is_transposed)
-            except (concurrent.futures.CancelledError, OSError):  # a worker died with its operand
-                continue
-        return _on_cluster(futures, parts, is_transposed)
+            with contextlib.suppress(concurrent.futures.CancelledError, OSError):
+                return _on_cluster(held, part, is_transposed)  # its worker may die with the operand
+        return _on_cluster(held, part, is_transposed)
 
 
-def _futures_of(blocks: list[Any]) -> list[Any]:
-    """Empty under one of Dask's local schedulers."""
-    found = [block.dask[block.key] for block in blocks]
-    return found if all(hasattr(each, "client") for each in found) else []
-
-
-def _on_cluster(blocks: list[Any], parts: list[Array], is_transposed: bool) -> list[Array]:
-    client, results = blocks[0].client, []
-    is_large = max(part.nbytes for part in parts) > _SMALL_BYTES
-    holders = client.who_has(blocks) if is_large else {}
-    for block, part in zip(blocks, parts, strict=True):
-        workers = list(holders.get(block.key, ()))[:1] or None
-        given = client.scatter([part], workers, direct=True, hash=False)[0] if is_large else part
-        results.append(client.submit(_times, block, given, is_transposed, len(blocks), pure=False))
-    return list(client.gather(results, direct=is_large))
+def _on_cluster(block: Any, part: Array, is_transposed: bool) -> Any:
+    client, is_large = block.client, part.nbytes > _SMALL_BYTES
+    if is_large:
+        holders = list(client.who_has([block]).get(block.key, ()))[:1] or None
+        (part,) = client.scatter([part], holders, direct=True, hash=False)
+    result = client.submit(_times, block, part, is_transposed, 1, pure=False)
+    return client.gather(result, direct=is_large)

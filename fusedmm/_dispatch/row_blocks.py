@@ -1,6 +1,6 @@
 """The kernels on a Dask array of sparse row blocks: one task for each block.
 
-A block keeps only the columns that it stores, so its task gets only those rows of the other operand.
+A block keeps only the columns that it stores, so its task gets only those rows of an operand.
 """
 
 import dataclasses
@@ -190,8 +190,8 @@ def lazily(
     chunked: dict[str, _Operand] = {}
     for name, given in named.items():
         if given is not None:
-            rows = matrix.shape[name in op.column_names]
-            chunked[name] = _Operand(given, name, is_sparse, rows, rows // count + 1)
+            length = matrix.shape[name in op.column_names]
+            chunked[name] = _Operand(given, name, is_sparse, length, length // count + 1)
 
     # A call on no rows checks the rest, and tells the result's dtype and row shape.
     def stand_in(shape: tuple[int, ...], dtype: DType, is_matrix: bool) -> Any:

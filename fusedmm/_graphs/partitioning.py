@@ -96,8 +96,8 @@ def _refine(
     price_range: tuple[float, float] | None = None,
 ) -> None:
     """The price of an excess rises, but not far where vertices are too few to balance anyway."""
-    price_range = price_range or (0.1, 1 if len(owners) < _COARSE * parts else 100)
-    prices = links.data.sum(dtype=np.float64) / parts * np.geomspace(*price_range, _SWEEPS)
+    low, high = price_range or (0.1, 1 if len(owners) < _COARSE * parts else 100)
+    prices = links.data.sum(dtype=np.float64) / parts * np.geomspace(low, high, _SWEEPS)
     _partitioning.refine(links.indptr, links.indices, links.data, sizes, owners, parts, prices)
 
 

@@ -46,7 +46,8 @@ def _as_heads(features: Any, values: Any) -> Any:
 
 @dataclasses.dataclass
 class SpMM(Aggregation):
-    name, names, column_names = "spmm", ("X", "values"), ("X",)
+    name, names = "spmm", ("X", "values")
+    column_names: ClassVar[tuple[str, ...]] = ("X",)
     ndims: ClassVar[Shape] = 1, 2, 3
 
     weighted: bool = True
@@ -103,7 +104,7 @@ class SpMM(Aggregation):
 
 class SpMV(SpMM):
     name, names, ndims = "spmv", ("x", "values"), (1,)
-    column_names: ClassVar[tuple[str, ...]] = ("x",)
+    column_names = ("x",)
 
     def repeat_key(self) -> Hashable:
         return self.name  # its own, as it takes fewer shapes

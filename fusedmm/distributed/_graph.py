@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import from_coordinates
 from fusedmm._ops.operation import Operation
 from fusedmm._ops.products import SpMM
@@ -27,8 +28,8 @@ from ._shards import Shard
 class DistributedGraph(Distributed):
     """One rank's part of a graph, made by `distribute` or `load_shard`.
 
-    It stands in a plan's place in `fusedmm.torch` and `fusedmm.pyg`. Operands and results have a row
-    for each of `vertices`, or for each of `edges`.
+    It stands in a plan's place in `fusedmm.torch` and `fusedmm.pyg`. Operands and results have a
+    row for each of `vertices`, or for each of `edges`.
 
     Attributes
     ----------
@@ -79,7 +80,6 @@ class DistributedGraph(Distributed):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def apply(self, op: Operation, length: int, operands: Sequence[Any]) -> Tensor:
-        """:meta private:"""
         if isinstance(op, SpMM) and self._overlaps(op, *operands):
             X = self._checked(operands[0], "X")
             blocks = self.state.kept((op.weighted, op.reduce, X.dtype), lambda: self._blocks(op, X))
@@ -100,18 +100,17 @@ class DistributedGraph(Distributed):
 
     def _blocks(self, op: SpMM, X: Tensor) -> Blocks:
         state, dtype = self.state, np.float32 if X.dtype == torch.float32 else np.float64
-        values = (
+        values: Array = (
             state.data.astype(dtype, casting="same_kind")
             if op.weighted
             else np.ones(state.nnz, dtype)
         )
         if op.reduce == "mean":
-            values /= np.diff(state.indptr)[state.coordinates()[0]]
+            values = (values / np.diff(state.indptr)[state.coordinates()[0]]).astype(dtype)
         return blocks_of(state, values)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def derived(self, recipe: str, dtype: torch.dtype) -> "DistributedGraph":
-        """:meta private:"""
         if (recipe, dtype) not in self._derived:
             twin = object.__new__(DistributedGraph)
             vars(twin).update(vars(self), _derived={})
@@ -133,7 +132,6 @@ class DistributedGraph(Distributed):
         return own
 
     def extended(self, own: Any, name: str, dim: int = 0) -> Tensor:
-        """:meta private:"""
         own = self._checked(
             _plain.as_tensor(own) if isinstance(own, np.ndarray) else own, name, dim
         )
@@ -141,17 +139,14 @@ class DistributedGraph(Distributed):
         return found.movedim(0, dim) if dim % own.ndim else found
 
     def returned(self, extended: Tensor) -> Tensor:
-        """:meta private:"""
         own: Tensor = Exchange.apply(self._halo, True, extended)  # type: ignore[no-untyped-call]
         return own
 
     def summed(self, own: Tensor) -> Tensor:
-        """:meta private:"""
         total: Tensor = Sum.apply(self._halo, own)  # type: ignore[no-untyped-call]
         return total
 
     def highest(self, number: float) -> float:
-        """:meta private:"""
         found = torch.tensor([number], dtype=torch.float64, device=self._halo.device)
         with naming_lost_ranks():
             dist.all_reduce(found, dist.ReduceOp.MAX, self._halo.group)

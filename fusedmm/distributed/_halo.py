@@ -18,8 +18,8 @@ def naming_lost_ranks() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise RuntimeError(
-            "an exchange with the other ranks failed: one of them has died, has raised an error, or "
-            f"has not made the same call. The backend says: {error}"
+            "an exchange with the other ranks failed: one of them has died, has raised an error, "
+            f"or has not made the same call. The backend says: {error}"
         ) from error
 
 

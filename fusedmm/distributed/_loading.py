@@ -115,9 +115,9 @@ def _read(A: Any, owners: Any, parts: int) -> tuple[Any, _shards.Edges, Array | 
         None if owners is None else np.asarray(owners.cpu() if torch.is_tensor(owners) else owners)
     )
     if isinstance(A, np.ndarray) or (torch.is_tensor(A) and A.layout == torch.strided):
-        A = from_edge_index(A, None if given is None else given.size)
+        A = from_edge_index(torch.as_tensor(A), None if given is None else given.size)
     elif torch.is_tensor(A):
-        A = plan(A)
+        A = plan(A)  # type: ignore[arg-type]
     graph = _shards.Edges(checked_sparse(A, "A", default_threads))
     if given is None:
         return A, graph, None

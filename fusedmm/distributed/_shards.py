@@ -6,6 +6,7 @@ import json
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,8 @@ class Edges:
         if A.shape[0] != A.shape[1]:
             raise ValueError(f"A has shape {A.shape}; expected a square matrix")
         index = np.int32 if A.shape[0] < 2**31 else np.int64
-        self.rows, self.columns = (each.astype(index, copy=False) for each in A.coordinates())
+        ends: list[Array] = [each.astype(index, copy=False) for each in A.coordinates()]
+        self.rows, self.columns = ends
         self.count, self.values = A.shape[0], A.data
         self.has_values = bool((A.data != 1).any())
         self.digest = digest(np.array([self.count]), self.rows, self.columns, self.values)
@@ -93,7 +95,8 @@ def save(cut: Cut, folder: Path) -> None:
         shard = cut.shard(part)
         values = shard.values if shard.values.dtype.kind != "V" else shard.values.astype(np.float32)
         with replacing(folder / name) as file:
-            np.savez(file, **vars(shard) | {"values": values, "name": np.array(name)})
+            arrays: dict[str, Any] = vars(shard) | {"values": values, "name": np.array(name)}
+            np.savez(file, **arrays)
     manifest = {"version": VERSION, "has_values": cut.graph.has_values, "files": names}
     with replacing(folder / MANIFEST) as file:
         file.write(json.dumps(manifest, indent=1).encode())

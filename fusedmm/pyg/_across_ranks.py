@@ -1,10 +1,10 @@
 """Runs any layer's own `forward` on one rank's part of a distributed graph.
 
-The layer gets an ``edge_index`` whose targets are the rank's vertices, and whose sources may also be
-numbered past them, as the remote ones are. Its tensors keep a row for each of the rank's own, so
-its self-loops and its sums by target are right as they stand. The remote rows are fetched for each
-step, and for each gather by source outside the steps. A use of the sources that is not followed
-here meets an index out of range, and so cannot go wrong silently.
+The layer gets an ``edge_index`` whose targets are the rank's vertices, and whose sources may also
+be numbered past them, as the remote ones are. Its tensors keep a row for each of the rank's own,
+so its self-loops and its sums by target are right as they stand. The remote rows are fetched for
+each step, and for each gather by source outside the steps. A gather that is not followed here
+meets an index out of range, and so cannot go wrong silently.
 """
 
 import math
@@ -25,8 +25,8 @@ from ._deferred import mapped
 from ._memory import Memory, remembering
 
 _SAME_IDS = {
-    "__getitem__", "clone", "contiguous", "expand", "expand_as", "long", "reshape", "to", "unsqueeze",
-    "view", "view_as",
+    "__getitem__", "clone", "contiguous", "expand", "expand_as", "long", "reshape", "to",
+    "unsqueeze", "view", "view_as",
 }  # fmt: skip
 _SUMS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
 # These would take a remote source's number for a vertex's, as sorting the edges does.
@@ -156,8 +156,8 @@ class _AcrossRanks(WholeBatches):
     ) -> Tensor:
         if total.shape[dim] != self.graph.vertex_count:
             raise ValueError(
-                f"a sum by source has {total.shape[dim]} rows; expected one for each of this rank's "
-                f"{self.graph.vertex_count} vertices"
+                f"a sum by source has {total.shape[dim]} rows; expected one for each of this "
+                f"rank's {self.graph.vertex_count} vertices"
             )
         shape = list(total.shape)
         shape[dim] = self.graph.state.shape[1]
@@ -200,8 +200,8 @@ class _AcrossRanks(WholeBatches):
             )
         if is_wrong:
             raise ValueError(
-                f"{type(layer).__name__} passes messages against the edges, or on an adjacency of its "
-                "own; expected a distributed graph's messages to flow from source to target"
+                f"{type(layer).__name__} passes messages against the edges, or on an adjacency "
+                "of its own; expected a distributed graph's messages to flow from source to target"
             )
 
 

@@ -44,8 +44,8 @@ class WholeBatches(TorchFunctionMode):
         mean = sums[:-1] / count
         variance = self.graph.summed((rows - mean).square().sum(0)) / count
         if running_mean is not None and running_var is not None:
-            running_mean.lerp_(mean.detach().to(running_mean.dtype), momentum)
-            running_var.lerp_(
+            running_mean.data.lerp_(mean.detach().to(running_mean.dtype), momentum)
+            running_var.data.lerp_(
                 (variance.detach() * count / (count - 1)).to(running_var.dtype), momentum
             )
         scales = (variance + eps).rsqrt() * (1 if weight is None else weight)
