@@ -12,31 +12,42 @@ source:
 
 build:
   number: 0
-  skip: win
-  script: ${{ PYTHON }} -m pip install . --no-deps --no-build-isolation -Csetup-args=-Dopenmp=enabled
   python:
     entry_points:
       - fusedmm = fusedmm._cli:main
 
 requirements:
   build:
-    - ${{ compiler("c") }}
-    - ${{ stdlib("c") }}
+    # MSVC lacks the vector extension that the kernels are written in.
+    - if: win
+      then:
+        - ${{ compiler("m2w64_c") }}
+        - ${{ stdlib("m2w64_c") }}
+      else:
+        - ${{ compiler("c") }}
+        - ${{ stdlib("c") }}
     - ninja
     - pkg-config
-    - if: linux
-      then: libgomp
-      else: llvm-openmp
+    - if: osx
+      then: llvm-openmp
+      else: libgomp
+    - if: build_platform != target_platform
+      then:
+        - python
+        - cross-python_${{ target_platform }}
+        - meson-python >=0.18
+        - cython >=3.1
+        - numpy
   host:
     - python
     - pip
     - meson-python >=0.18
     - meson >=1.4
     - cython >=3.1
-    - numpy >=2.0
-    - if: linux
-      then: libgomp
-      else: llvm-openmp
+    - numpy
+    - if: osx
+      then: llvm-openmp
+      else: libgomp
   run:
     - python
     - numpy >=1.26.4
@@ -66,5 +77,7 @@ tests:
 
 about:
   summary: Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra
+  description: |
+    Call it like scipy.sparse. It runs vectorised on every core, and never stores a message per edge.
   license: BSD-3-Clause
   license_file: LICENSE

@@ -5,6 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from .system import others_can_write
+
 
 def private_folder(name: str) -> Path:
     if not (root := os.environ.get("FUSEDMM_CACHE_DIR")):
@@ -14,8 +16,7 @@ def private_folder(name: str) -> Path:
     folder = Path(root).expanduser().absolute() / name
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, exist_ok=True)
-    status = folder.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+    if others_can_write(folder):
         raise PermissionError(f"others can write to {folder}")
     return folder
 

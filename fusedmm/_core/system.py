@@ -1,14 +1,27 @@
-"""What the operating system allows this process: CPU time, caches, memory, threads after a fork."""
+"""All that differs by operating system: CPU time, caches, memory, forks, files and libraries.
 
+The compiled code's share is _kernels/driver/system.h.
+"""
+
+import ctypes
 import functools
 import math
 import os
 import platform
 import re
-import resource
-from collections.abc import Iterator
+import shlex
+import struct
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
+LIBRARY_SUFFIX = ".dll" if IS_WINDOWS else ".so"
+# A library that needs no other of the compiler's can be loaded from anywhere. MinGW's GCC does not
+# align the stack for the spills of AVX.
+LIBRARY_FLAGS = (
+    ("-shared", "-static-libgcc", "-Wa,-muse-unaligned-vector-move") if IS_WINDOWS else ("-shared", "-fPIC")
+)
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
 
 
@@ -55,6 +68,12 @@ def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
 
 def memory_bytes(process: Path = Path("/proc/self")) -> int:
     """The machine's memory, or less if a cgroup or the limit on the address space says so."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its length
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    import resource
+
     limits = [
         _read(group / name).strip()
         for group in _groups(process, "memory")
@@ -70,6 +89,12 @@ def memory_bytes(process: Path = Path("/proc/self")) -> int:
 
 def cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> dict[int, int]:
     """The size of each level's data cache; empty where the system does not say."""
+    if sys.platform == "win32":
+        records, size = ctypes.create_string_buffer(2**16), ctypes.c_uint32(2**16)
+        ctypes.windll.kernel32.GetLogicalProcessorInformation(records, ctypes.byref(size))
+        found = struct.iter_unpack("8xI4xB3xII4x", records.raw)
+        # Relation 2 is a cache, and type 1 one of instructions.
+        return {level: size for relation, level, size, kind in found if relation == 2 and kind != 1}
     return {
         int(_read(cache / "level")): 1024 * int(size.removesuffix("K"))
         for cache in cpu.glob("cache/index*")
@@ -81,13 +106,31 @@ def cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> dict[int, i
 def cpu_name() -> str:
     first = _read(Path("/proc/cpuinfo")).partition("\n\n")[0]
     fields = re.findall(r"^(?:model name|cpu family|model|CPU part)\s*: (.*)", first, re.MULTILINE)
-    return " ".join([platform.machine(), *fields])
+    return " ".join([platform.machine(), *(fields if IS_LINUX else [platform.processor()])])
 
 
 def environment_without_secrets() -> dict[str, str]:
     """For child processes, which have no business with a model's key."""
     secret = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|^OPENAI_", re.IGNORECASE)
     return {name: value for name, value in os.environ.items() if not secret.search(name)}
+
+
+def split_command(command: str) -> list[str]:
+    """On Windows a backslash is part of a path, and escapes nothing."""
+    return shlex.split(command.replace("\\", "\\\\") if IS_WINDOWS else command)
+
+
+def others_can_write(folder: Path) -> bool:
+    """Windows has no such bits; a folder there inherits the access rules of the user's profile."""
+    if sys.platform == "win32":
+        return False
+    status = folder.stat()
+    return status.st_uid != os.geteuid() or bool(status.st_mode & 0o022)
+
+
+def at_fork(**handlers: Callable[[], object]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(**handlers)
 
 
 def _forked_with_openmp_loaded() -> bool:
@@ -104,4 +147,4 @@ def _note_fork() -> None:
 
 # libgomp hangs in a child that starts a team after its parent has, whichever library started it.
 is_forked_child = _forked_with_openmp_loaded()
-os.register_at_fork(after_in_child=_note_fork)
+at_fork(after_in_child=_note_fork)

@@ -13,6 +13,8 @@ from .aliases import Limit
 _MACHINE_CORES = os.cpu_count() or 1
 _QUOTA_LIFETIME_S = 5.0  # a quota can change, but reading it costs more than a small call
 
+system.at_fork(after_in_child=driver.note_main_thread)
+
 
 @functools.lru_cache(maxsize=1)
 def _quota_during(period: int) -> int:

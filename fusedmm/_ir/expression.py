@@ -8,7 +8,6 @@ import enum
 import functools
 import math
 import operator
-import os
 import threading
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusedmm._core.aliases import DType
+from fusedmm._core.system import at_fork
 
 from .views import Shape, View, compose, contiguous, strided
 
@@ -65,7 +65,7 @@ class Node:
 
 _interned: "weakref.WeakValueDictionary[Hashable, Node]" = weakref.WeakValueDictionary()
 _interning = threading.RLock()
-os.register_at_fork(
+at_fork(
     before=_interning.acquire,
     after_in_parent=_interning.release,
     after_in_child=_interning.release,

@@ -21,6 +21,13 @@ isa_args = {
   'avx2': ['-DFM_VECTOR_BYTES=32', avx2],
   'avx512': ['-DFM_VECTOR_BYTES=64', avx2, '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
 }
+if host_machine.system() == 'windows' and cc.get_id() == 'gcc'
+  # MinGW's GCC does not align the stack for the spills of AVX.
+  isa_args += {
+    'avx2': [isa_args['avx2'], '-Wa,-muse-unaligned-vector-move'],
+    'avx512': [isa_args['avx512'], '-Wa,-muse-unaligned-vector-move'],
+  }
+endif
 instruction_sets = host_machine.cpu_family() == 'x86_64' ? get_option('x86_sets') : ['baseline']
 
 inlining_args = [

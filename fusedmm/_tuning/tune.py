@@ -11,6 +11,7 @@ import numpy as np
 
 from fusedmm._api.plan import Plan, plan, plan_on, state_of
 from fusedmm._backends.lookup import backend_for
+from fusedmm._core import system
 from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
@@ -82,6 +83,8 @@ def tune(
     if not seconds > 0:
         raise ValueError(f"budget is {budget}; expected a positive number of seconds")
     bounded = agent if agent is None or isinstance(agent, Agent) else Agent(agent)
+    if bounded is not None and not system.IS_LINUX:
+        raise OSError("a search by a model needs Linux, where its kernels are checked; expected no agent")
     given, deadline = state_of(plan(A)), time.perf_counter() + seconds
 
     def bind(trial: PlanState) -> Callable[[], Any]:

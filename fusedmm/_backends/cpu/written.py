@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm import _kernels
+from fusedmm._core import system
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.sparse import Sparse, trusted_csr
 from fusedmm._planning.features import CACHE_LINE
@@ -68,6 +69,8 @@ def most_bytes(arrays: list[Array]) -> int:
 
 
 def library_of(source: str, dtype: DType) -> ctypes.CDLL:
+    if not system.IS_LINUX:  # the linker script that forbids its globals is for ELF
+        raise compiler.CompilerError("a kernel that a model wrote needs Linux")
     flags = Target(_kernels.instruction_set, dtype).flags
     return compiler.load(source, (*_FLAGS, *flags))
 

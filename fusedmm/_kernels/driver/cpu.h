@@ -1,4 +1,4 @@
-/* What the processor, the system and the OpenMP runtime offer, with or without OpenMP in the build. */
+/* What the processor and the OpenMP runtime offer, with or without OpenMP in the build. */
 #ifndef FUSEDMM_CPU_H
 #define FUSEDMM_CPU_H
 
@@ -41,48 +41,7 @@ static inline void fm_parallel(int threads, void (*body)(void *, int), void *con
     body(context, omp_get_thread_num());
 }
 
-#include <sched.h>
-#include <stdint.h>
-#include <time.h>
-#include <unistd.h>
-
-static inline int64_t fm_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
-}
-
-/* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
- * and OpenMP knows the rest. */
-static inline int fm_processors(void) {
-    if (fm_bound_processors()) return fm_bound_processors();
-#ifdef __linux__
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-#endif
-    return (int)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-#ifdef __linux__
-#include <sys/syscall.h>
-
-#define fm_thread_id() syscall(SYS_gettid)
-#define fm_current_core() sched_getcpu()
-
-/* Lets a thread run wherever the calling one may, but for `core`, which may be -1. */
-static inline void fm_keep_off(int64_t thread_id, int core) {
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
-    if (core >= 0 && CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
-    sched_setaffinity(thread_id, sizeof cores, &cores);
-}
-#else
-#define fm_thread_id() 0
-#define fm_current_core() (-1)
-#define fm_keep_off(thread_id, core) ((void)0)
-#endif
-
-static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL); }
+#include "system.h"
 
 /* For a loop that waits on another core. */
 #if defined(__x86_64__)

@@ -1,7 +1,6 @@
 # Lets Ctrl-C through. While the main thread works without the GIL, it takes the GIL back now and
 # then to run Python's signal handlers. If one raises, every thread of the run stops.
 
-import os
 import threading
 
 cdef enum:
@@ -27,12 +26,10 @@ cdef extern from "Python.h":
 cdef unsigned long main_thread = threading.main_thread().ident
 
 
-def _note_main_thread():
+def note_main_thread():
+    """For a forked child, whose only thread this is."""
     global main_thread
     main_thread = thread_ident()
-
-
-os.register_at_fork(after_in_child=_note_main_thread)
 
 
 cdef inline Watch callers_watch(int64_t* is_stopped, int64_t now) noexcept nogil:

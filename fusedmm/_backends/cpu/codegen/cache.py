@@ -9,6 +9,7 @@ import hashlib
 from pathlib import Path
 
 from fusedmm._core.cache import private_folder, write_files
+from fusedmm._core.system import LIBRARY_SUFFIX
 
 _FORMAT = "edge-functions-1"
 _DIGEST_BYTES = 32
@@ -21,7 +22,7 @@ def _digest(key: str, library: bytes) -> bytes:
 def find(key: str) -> Path | None:
     """Only an entry that is whole: loading a truncated library would crash the process."""
     with contextlib.suppress(OSError):
-        path = private_folder(_FORMAT) / f"{key}.so"
+        path = private_folder(_FORMAT) / (key + LIBRARY_SUFFIX)
         entry = path.read_bytes()
         if entry[-_DIGEST_BYTES:] == _digest(key, entry[:-_DIGEST_BYTES]):
             return path
@@ -29,5 +30,5 @@ def find(key: str) -> Path | None:
 
 
 def keep(key: str, library: bytes, source: str) -> None:
-    files = {f"{key}.c": source.encode(), f"{key}.so": library + _digest(key, library)}
+    files = {f"{key}.c": source.encode(), key + LIBRARY_SUFFIX: library + _digest(key, library)}
     write_files(_FORMAT, files)

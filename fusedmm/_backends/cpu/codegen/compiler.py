@@ -5,19 +5,18 @@ import functools
 import hashlib
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from fusedmm import _kernels
-from fusedmm._core.system import environment_without_secrets
+from fusedmm._core import system
 
 from . import cache
 
 _HEADER_FOLDERS = (Path(__file__).parent, Path(_kernels.__file__).parent)
-_FLAGS = ("-O2", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno")
+_FLAGS = ("-O2", *system.LIBRARY_FLAGS, "-fwrapv", "-ffp-contract=off", "-fno-math-errno")
 
 
 class CompilerError(Exception):
@@ -25,7 +24,7 @@ class CompilerError(Exception):
 
 
 def command() -> list[str]:
-    if chosen := shlex.split(os.environ.get("CC", "")):
+    if chosen := system.split_command(os.environ.get("CC", "")):
         if not shutil.which(chosen[0]):
             raise CompilerError(f"CC names {chosen[0]!r}, which was not found")
         return chosen
@@ -64,13 +63,13 @@ def _key(command: list[str], source: str) -> str:
 
 
 def _compile(command: list[str], source: str, folder: Path) -> Path:
-    code, library = folder / "stages.c", folder / "stages.so"
+    code, library = folder / "stages.c", folder / f"stages{system.LIBRARY_SUFFIX}"
     code.write_text(source, encoding="ascii")
     includes = [f"-I{path}" for path in _HEADER_FOLDERS]
     finished = subprocess.run(
         [*command, *includes, code, "-o", library, "-lm"],
         stdin=subprocess.DEVNULL,
-        env=environment_without_secrets(),
+        env=system.environment_without_secrets(),
         capture_output=True,
         text=True,
         errors="replace",
@@ -81,21 +80,23 @@ def _compile(command: list[str], source: str, folder: Path) -> Path:
     return library
 
 
+def _from_cache(key: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(str(path)) if (path := cache.find(key)) else None
+    except OSError:  # the cache's file system may forbid running code
+        return None
+
+
 @functools.cache  # libraries stay loaded for good: a running call may be inside one
 def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
     key = _key(list(command), source)
-    if found := cache.find(key):
-        try:
-            return ctypes.CDLL(str(found))
-        except OSError:  # the cache's file system may forbid running code
-            pass
-    with tempfile.TemporaryDirectory(prefix="fusedmm-") as folder:
+    if found := _from_cache(key):
+        return found
+    with tempfile.TemporaryDirectory(prefix="fusedmm-", ignore_cleanup_errors=True) as folder:
         library = _compile(list(command), source, Path(folder))
         cache.keep(key, library.read_bytes(), source)
-        try:
-            return ctypes.CDLL(str(library))
-        except OSError:  # and so may that of temporary files
-            return ctypes.CDLL(str(cache.find(key) or library))
+        # The cache's copy comes first, since Windows cannot delete a library that is loaded.
+        return _from_cache(key) or ctypes.CDLL(str(library))
 
 
 def load(source: str, flags: tuple[str, ...]) -> ctypes.CDLL:

@@ -1,0 +1,77 @@
+/* All that the compiled code needs of the operating system. cpu.h includes it. */
+#ifndef FUSEDMM_SYSTEM_H
+#define FUSEDMM_SYSTEM_H
+
+#include <stdint.h>
+
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+static inline int64_t fm_nanoseconds(void) {
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    int64_t seconds = ticks.QuadPart / rate.QuadPart, rest = ticks.QuadPart % rate.QuadPart;
+    return seconds * 1000000000 + rest * 1000000000 / rate.QuadPart;
+}
+
+/* The masks describe one group of up to 64 cores, and are equal unless the process is confined. */
+static inline int fm_allowed_cores(void) {
+    DWORD_PTR own, all;
+    if (GetProcessAffinityMask(GetCurrentProcess(), &own, &all) && own != all)
+        return __builtin_popcountll(own);
+    return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
+/* The shortest sleep would last a whole tick of 15 ms. */
+static inline void fm_nap(void) { SwitchToThread(); }
+
+#else
+#include <sched.h>
+#include <time.h>
+#include <unistd.h>
+
+static inline int64_t fm_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
+}
+
+static inline int fm_allowed_cores(void) {
+#ifdef __linux__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+    return (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL); }
+#endif
+
+/* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
+ * and OpenMP knows the rest. */
+static inline int fm_processors(void) {
+    return fm_bound_processors() ? fm_bound_processors() : fm_allowed_cores();
+}
+
+#ifdef __linux__
+#include <sys/syscall.h>
+
+#define fm_thread_id() syscall(SYS_gettid)
+#define fm_current_core() sched_getcpu()
+
+/* Lets a thread run wherever the calling one may, but for `core`, which may be -1. */
+static inline void fm_keep_off(int64_t thread_id, int core) {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
+    if (core >= 0 && CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
+    sched_setaffinity(thread_id, sizeof cores, &cores);
+}
+#else
+#define fm_thread_id() 1 /* only tells that a helper has started */
+#define fm_current_core() (-1)
+#define fm_keep_off(thread_id, core) ((void)0)
+#endif
+
+#endif
