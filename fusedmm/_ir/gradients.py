@@ -52,7 +52,10 @@ def _of_reduction(d: Node, node: Node, k: int) -> Node:
     kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(arg.shape))
     if node.op == "sum":
         return ir.broadcast(ir.reshape(d, kept), arg.shape)
-    wins = _equal(arg, ir.reshape(node, kept))
+    # The forward pass may have kept `node`, and rounded otherwise than the pass that computes `arg`
+    # again. So the winners are those of a maximum that only this pass knows.
+    capped = ir.apply("minimum", arg, ir.reshape(node, kept))
+    wins = _equal(capped, ir.reshape(ir.reduce("max", capped, node.detail), kept))
     winners = ir.reduce("sum", ir.cast(wins, Kind.REAL), node.detail)
     return _where(wins, ir.reshape(_div(d, winners), kept), _ZERO)
 
