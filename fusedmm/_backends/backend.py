@@ -67,6 +67,10 @@ class Backend(abc.ABC):
     def numbers(self, result: Any) -> Array:
         """Those of any call's result, on the host."""
 
+    def kept_numbers(self, result: Any) -> Any:
+        """A copy of them, on the device."""
+        return self.numbers(result).copy()
+
     def forward(self, job: Job, out: Any, residual: Any = None) -> None:
         """A back end with a kernel for the operation runs that instead."""
         if job.call is not None:

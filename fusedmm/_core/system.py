@@ -20,7 +20,9 @@ LIBRARY_SUFFIX = ".dll" if IS_WINDOWS else ".so"
 # A library that needs no other of the compiler's can be loaded from anywhere. MinGW's GCC does not
 # align the stack for the spills of AVX.
 LIBRARY_FLAGS = (
-    ("-shared", "-static-libgcc", "-Wa,-muse-unaligned-vector-move") if IS_WINDOWS else ("-shared", "-fPIC")
+    ("-shared", "-static-libgcc", "-Wa,-muse-unaligned-vector-move")
+    if IS_WINDOWS
+    else ("-shared", "-fPIC")
 )
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
 

@@ -32,6 +32,8 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
         if (state := state_in(A)) is None:
             return None
         found = state.repeats(key, values is not None)(y, limit, x, values, out)
+        if found is None and state.replays is not None and out is None and not op.is_sparse:
+            return state.replays((type(op), key), operands)
         if found is None or not op.is_sparse:
             return found
         return state.csr_like(found, state.indices.copy())

@@ -55,6 +55,8 @@ class PlanState(Sparse):
     Nothing that it holds refers back to it, so it is freed as soon as it is dropped.
     """
 
+    is_on_device = False
+
     def __init__(
         self, structure: Structure, data: Array, choices: Choices = USUAL,
         copies: dict[Hashable, Any] | None = None,
@@ -63,15 +65,19 @@ class PlanState(Sparse):
         places = structure.indptr, structure.indices
         super().__init__(structure.shape, len(data), *places, data, structure.edge_ids)
         self.structure: Final = structure
-        self.choices: Final = choices
-        self.may_be_written: Final = choices.is_scout or any(
+        self._start(choices, copies)
+
+    def _start(self, choices: Choices, copies: dict[Hashable, Any] | None) -> None:
+        self.choices = choices
+        self.may_be_written = choices.is_scout or any(
             outcome.source for outcome in choices.outcomes.values()
         )
-        self.chosen: Final[dict[tuple[int | None, Work, Schedule | None], Choice]] = {}
-        self.problems: Final[dict[Problem, Sparse | None]] = {}  # that a scout met, each with its B
-        self.seconds: Final = collections.defaultdict[Work, float](float)  # to choose and to build
-        self.repeats: Final = functools.cache(lambda _, takes_values: driver.Repeats(takes_values))
-        self.products: Final = self.repeats(SpMM().repeat_key(), False)
+        self.chosen: dict[tuple[int | None, Work, Schedule | None], Choice] = {}
+        self.problems: dict[Problem, Sparse | None] = {}  # that a scout met, each with its B
+        self.seconds = collections.defaultdict[Work, float](float)  # to choose and to build
+        self.repeats = functools.cache(lambda _, takes_values: driver.Repeats(takes_values))
+        self.products = self.repeats(SpMM().repeat_key(), False)
+        self.replays: Any = None  # a GPU's counterpart of `repeats`
         self._copies = {} if copies is None else copies
         self._kept: dict[Hashable, Any] = {}
         self._number = secrets.randbits(63)  # so that one from another process finds nothing

@@ -72,6 +72,9 @@ class Mapping(NamedTuple):
     stages_indices: bool = False
     keeps_hubs: bool = False
     cusparse: int = 0  # its algorithm, in place of our kernel
+    shuffles_edges: bool = False  # a team loads indices and values at once, and passes them round
+    tile_bytes: int = 0  # of each row's features in one sweep of the matrix
+    scales_pieces: bool = False  # their size follows the count of edges
 
     def __str__(self) -> str:
         words = [
@@ -80,6 +83,9 @@ class Mapping(NamedTuple):
             self.is_binned and "teams by row length",
             self.stages_indices and "staged indices",
             self.keeps_hubs and "hubs in shared memory",
+            self.shuffles_edges and "edges by shuffle",
+            self.tile_bytes and f"tiles of {self.tile_bytes} bytes",
+            self.scales_pieces and "pieces by the edge count",
             self.cusparse and f"cuSPARSE algorithm {self.cusparse}",
         ]
         return ", ".join(word for word in words if word) or "teams by the mean row"

@@ -84,7 +84,9 @@ def tune(
         raise ValueError(f"budget is {budget}; expected a positive number of seconds")
     bounded = agent if agent is None or isinstance(agent, Agent) else Agent(agent)
     if bounded is not None and not system.IS_LINUX:
-        raise OSError("a search by a model needs Linux, where its kernels are checked; expected no agent")
+        raise OSError(
+            "a search by a model needs Linux, where its kernels are checked; expected no agent"
+        )
     given, deadline = state_of(plan(A)), time.perf_counter() + seconds
 
     def bind(trial: PlanState) -> Callable[[], Any]:

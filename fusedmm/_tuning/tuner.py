@@ -31,11 +31,14 @@ def agrees(found: Array, wanted: Array, scale: float) -> bool:
     """To within rounding, at the scale of the result or of the terms that cancelled in it."""
     if found.shape != wanted.shape:  # a sparse product, whose sums cancel in another order
         return False
+    if wanted.dtype.kind in "biu":
+        return bool((found == wanted).all())
     precision = {8: 1e-10, 4: 1e-4}.get(wanted.itemsize, 1e-2)
-    scale = max(scale, float(np.max(abs(wanted), where=np.isfinite(wanted), initial=0)))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # only operators, so that a GPU's arrays stay there
+        finite = abs(wanted[wanted - wanted == 0])
+        scale = max(scale, float(finite.max()) if finite.size else 0)
         is_close = (abs(found - wanted) <= precision * scale) | (found == wanted)
-        return bool((is_close | (np.isnan(found) & np.isnan(wanted))).all())
+        return bool((is_close | ~((found == found) | (wanted == wanted))).all())
 
 
 def same_results(
@@ -82,7 +85,7 @@ class _Search:
             del self.waiting[_MOST_CANDIDATES:]
         self.ranking_seconds = time.perf_counter() - start
         own = self._state_for(first)
-        self.wanted = backend.numbers(bind(own)()).copy()
+        self.wanted = backend.kept_numbers(bind(own)())
         self.plain = self.best = _Entrant(first, own, backend.timer(bind(own)))
         self.plain.timer.take_turn()
         self.trials = {first: Trial(first, self.plain.timer.median, 0.0)}
@@ -100,7 +103,10 @@ class _Search:
         if is_variant:
             state.structure.share_layouts(self.best.state.structure)
         call = self.bind(state)
-        if not agrees(self.backend.numbers(call()), self.wanted, self.scale):
+        found = self.backend.kept_numbers(call())
+        with self.backend.working():
+            is_right = agrees(found, self.wanted, self.scale)
+        if not is_right:
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
         entrant = _Entrant(strategy, state, self.backend.timer(call))

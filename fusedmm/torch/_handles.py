@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from fusedmm._api import plan as plans
-from fusedmm._core.aliases import Array
 from fusedmm._ops.operation import Operation
 from fusedmm._planning.state import PlanState, state_named
 
@@ -118,11 +117,14 @@ def _(handle: Tensor, edges: int, dtype: torch.dtype) -> Tensor:
     return handle.new_empty(edges, dtype=dtype)
 
 
-def _over_row_lengths(graph: PlanState, values: Array | float, dtype: torch.dtype) -> PlanState:
+def _over_row_lengths(graph: Any, dtype: torch.dtype, is_weighted: bool) -> PlanState:
+    real = np.dtype("f8" if dtype == torch.float64 else "f4")
+    if graph.is_on_device:
+        return graph.over_row_lengths(is_weighted, real)  # type: ignore[no-any-return]
     lengths = np.diff(graph.indptr)[graph.coordinates()[0]]
-    return graph.with_values((values / lengths).astype("f8" if dtype == torch.float64 else "f4"))
+    return graph.with_values(((graph.data if is_weighted else 1.0) / lengths).astype(real))  # type: ignore[no-any-return]
 
 
 # A mean is a sum over one of these.
-RECIPES["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, g.data, dtype)
-RECIPES["ones over row lengths"] = lambda g, dtype: _over_row_lengths(g, 1.0, dtype)
+RECIPES["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, dtype, True)
+RECIPES["ones over row lengths"] = lambda g, dtype: _over_row_lengths(g, dtype, False)

@@ -35,7 +35,9 @@ def _with_loops(
 
     `has_values` says that a part of a graph is weighted, although its own values may all be 1.
     """
-    A = graph
+    A: Any = graph
+    if A.is_on_device and replaces:
+        return A.with_loops_replaced()  # type: ignore[no-any-return]
     rows, columns = A.coordinates()
     data, nodes = A.data, np.arange(min(A.shape), dtype=rows.dtype)
     if replaces and not has_values and (data == 1).all():
@@ -108,11 +110,14 @@ def normalised(handle: Handle, values: Tensor, nodes: int) -> Tensor:
 
 
 def normalised_graph(graph: PlanState | Distributed, dtype: torch.dtype) -> PlanState:
-    A = state_behind(graph)
+    A: Any = state_behind(graph)
+    if A.is_on_device:
+        given = torch.from_dlpack(A.matrix.data.array).to(dtype)
+        return A.with_device_values(lambda: normalised(A, given, A.shape[0]))  # type: ignore[no-any-return]
     own = handle_of(A)
     handle = graph if isinstance(graph, Distributed) else own
     values = normalised(handle, stored_values(own, A.nnz, dtype), A.shape[0])
-    return A.with_values(shared_array(values))
+    return state_behind(graph).with_values(shared_array(values))
 
 
 RECIPES["normalised"] = normalised_graph

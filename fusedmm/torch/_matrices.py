@@ -38,11 +38,31 @@ _PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no layo
 _remembered: Any = WeakIdKeyDictionary()
 
 
+class _DeviceMark:
+    """A copy of a tensor on a GPU. Comparing with it must not wait for the device."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.copy, self.state = tensor.clone(), self._state_of(tensor)
+
+    @staticmethod
+    def _state_of(tensor: Tensor) -> Hashable:
+        version = None if tensor.is_inference() else tensor._version
+        return version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+    def matches(self, tensor: Tensor) -> bool:
+        if self.state != self._state_of(tensor):
+            return False
+        if tensor.is_inference():  # which has no version
+            return torch.equal(self.copy, tensor)
+        is_same = ((self.copy == tensor) | (tensor != tensor)).all()
+        torch._assert_async(is_same, "a graph on the GPU was changed without PyTorch's knowledge")
+        return True
+
+
 def _is_same(earlier: Any, mark: Any) -> bool:
-    if not isinstance(mark, Tensor):
-        return not isinstance(earlier, Tensor) and bool(earlier == mark)
-    is_alike = isinstance(earlier, Tensor) and earlier.device == mark.device
-    return is_alike and earlier.dtype == mark.dtype and torch.equal(earlier, mark)
+    if isinstance(earlier, _DeviceMark):
+        return isinstance(mark, Tensor) and earlier.matches(mark)
+    return not isinstance(mark, Tensor) and bool(earlier == mark)
 
 
 def _recall(
@@ -51,12 +71,12 @@ def _recall(
     """Reuse a graph while its owner lives and holds the same arrays.
 
     Version counters would be cheaper than a hash, but they miss writes through NumPy or
-    `.data`, and tensors made in inference mode have none. One on a GPU is compared with a copy.
+    `.data`, and tensors made in inference mode have none.
     """
     marks = [a if isinstance(a, Tensor) else driver.fingerprint(a, threads()) for a in arrays]
     earlier, graphs = _remembered.get(owner, ([], {}))
     if len(earlier) != len(marks) or not all(map(_is_same, earlier, marks)):
-        earlier, graphs = [mark.clone() if isinstance(mark, Tensor) else mark for mark in marks], {}
+        earlier, graphs = [_DeviceMark(m) if isinstance(m, Tensor) else m for m in marks], {}
     graph: PlanState = graphs.get(key) or build()
     others = list(graphs.items())[1 - _MOST_SIZES :]
     _remembered[owner] = earlier, {**dict(others), key: graph}
@@ -148,6 +168,12 @@ def _ones(edges: int) -> Array:
 
 
 def new_graph(edge_index: Tensor, sources: int, targets: int) -> PlanState:
+    is_usual = isinstance(edge_index, Tensor) and edge_index.dtype in (torch.int32, torch.int64)
+    if is_usual and on_gpu(edge_index) and edge_index.shape[:-1] == (2,) and not _plain.is_needed():
+        from fusedmm._backends.cuda import device_plans  # only now, as it imports CuPy
+
+        check = functools.partial(_check_range, sources=sources, targets=targets)
+        return device_plans.plan_edges(edge_index, (targets, sources), check)
     return _graph_of_edges(_edge_array(edge_index), sources, targets)
 
 

@@ -23,9 +23,20 @@ from fusedmm._planning.state import state_in
 
 from . import products
 from .candidates import Gpu
-from .device import Caller, check_dtype, cupy, in_rows, is_sparse, uploaded, widened
+from .device import (
+    Caller,
+    Launch,
+    check_dtype,
+    cupy,
+    in_rows,
+    is_sparse,
+    noting_launches,
+    uploaded,
+    widened,
+)
 from .execution import Run
-from .matrices import GpuMatrix, as_matrix, sparse_result
+from .matrices import GpuMatrix, as_matrix, lines_of, sparse_result
+from .replay import Replays
 from .timing import EventTimer
 
 
@@ -91,10 +102,25 @@ class Cuda(Backend):
         target = None if out is None else self._checked_out(job, out)
         is_plain = target and target.array.flags.c_contiguous and in_rows(target, pack=16) is target
         written = target if target and is_plain else self.empty(job.shape, job.element)
-        self.forward(job, written)
+        with noting_launches() as launches:
+            self.forward(job, written)
+        if out is None:
+            self._note(job, written, launches)
         if target and written is not target:
             target.array[...] = written.array
         return (target or written).owner
+
+    def _note(self, job: Job, result: DeviceArray, launches: list[Launch]) -> None:
+        state, key = state_in(job.given[0]), job.op.repeat_key()
+        if state is None or key is None or state.may_be_written or self.caller.tensor_device:
+            return
+        own = job.A.data
+        operands = [
+            a.owner if isinstance(a, DeviceArray) and a is not own else None for a in job.operands
+        ]
+        state.replays = state.replays or Replays()
+        values = _by_row(job).A.data.array
+        state.replays.note((type(job.op), key), operands, result.owner, launches, values)
 
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
         rows = cupy.flatnonzero(job.A.lengths == 0)
@@ -174,13 +200,17 @@ class Cuda(Backend):
         return timer.median
 
     def numbers(self, result: Any) -> Array:
-        if is_cupy_sparse(result) and result.format == "csr":  # spgemm's rows are in any order
-            with self.caller.working():
-                by_column: Array = result.get().sorted_indices().data
-            return by_column
-        if is_sparse(result):
-            result = stored_values(result) if is_sparse_tensor(result) else result.data
         with self.caller.working():
+            array: Array = self.kept_numbers(result).get()
+        return array
+
+    def kept_numbers(self, result: Any) -> Any:
+        with self.caller.working():
+            if is_cupy_sparse(result) and result.format == "csr":  # spgemm's rows are in any order
+                rows = lines_of(result.indptr, len(result.indices)).astype(np.int64)
+                order = cupy.argsort(rows * result.shape[1] + result.indices, kind="stable")
+                return result.data[order]
+            if is_sparse(result):
+                result = stored_values(result) if is_sparse_tensor(result) else result.data
             found: DeviceArray = self.caller.view(result)
-            array: Array = found.array.get()
-        return widened(array) if found.dtype.kind == "V" else array
+            return widened(found.array) if found.dtype.kind == "V" else found.array.copy()

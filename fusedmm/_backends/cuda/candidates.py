@@ -26,12 +26,20 @@ def hardware(device: int) -> str:
 def mappings_for(work: Work) -> list[Mapping]:
     if work.family == SPARSE_PRODUCT:
         return [Mapping(is_binned=True), Mapping(cusparse=1)]
-    found = [Mapping(), Mapping(edges_per_group=16), Mapping(is_binned=True)]
+    found = [Mapping()]
+    if work.is_product and work.itemsize > 2:  # early, so that no budget ends before them
+        found += [Mapping(cusparse=number) for number in ((1, 2) if work.width == 1 else (2, 3, 1))]
+    found += [Mapping(scales_pieces=True), Mapping(is_binned=True)]
+    if work.width > 1:
+        shuffling = Mapping(WARP, shuffles_edges=True, scales_pieces=True)
+        tiles = [size for size in (128, 256) if size < work.width * work.itemsize]
+        found += [
+            shuffling._replace(tile_bytes=size) for size in (0, *tiles * (work.family == "sum"))
+        ]
+    found += [Mapping(edges_per_group=16)]
     found += [Mapping(team, stages_indices=work.width > 1) for team in (WARP, 8)]
     found += [Mapping(WARP), Mapping(1), Mapping(WARP, 32, stages_indices=True)]
     found += [Mapping(keeps_hubs=True), Mapping(BLOCK)]
-    if work.is_product and work.itemsize > 2:
-        found += [Mapping(cusparse=number) for number in ((1, 2) if work.width == 1 else (1, 2, 3))]
     return list(dict.fromkeys(found))
 
 

@@ -1,7 +1,9 @@
 """cuSPARSE's A @ X on row-major operands, and A @ B, as candidates for tuning."""
 
-import contextlib
+import ctypes
+import functools
 import importlib
+import weakref
 from typing import Any
 
 import numpy as np
@@ -17,50 +19,98 @@ _SPMM_ALGORITHMS = {1: 4, 2: 6, 3: 12}  # CUSPARSE_SPMM_CSR_ALG1 to 3
 _DATA_TYPES = {4: 0, 8: 1}  # CUDA_R_32F and CUDA_R_64F
 
 
+def _binding() -> Any:
+    """As an attribute: only then does CuPy first load NVIDIA's library from wherever it is."""
+    return importlib.import_module("cupy_backends.cuda.libs").cusparse
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    """For the preprocessing, which CuPy does not bind."""
+    finder: Any = importlib.import_module("cuda.pathfinder")
+    return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cusparse").abs_path)
+
+
+class _Product:
+    """Descriptors and a preprocessed buffer, for one handle, which is a thread's, and one stream."""
+
+    def __init__(self, A: GpuMatrix, x: Any, out: Any, width: int, algorithm: int) -> None:
+        binding, kind = _binding(), _DATA_TYPES[out.dtype.itemsize]
+        name, form = ("spMV", "Vec") if width == 1 else ("spMM", "Mat")
+        self.values, self.factors = (
+            cupy.ascontiguousarray(A.data.array),
+            np.array([1, 0], out.dtype),
+        )
+
+        def owned(descriptor: int, destroy: Any) -> int:
+            weakref.finalize(self, destroy, descriptor).atexit = False
+            return descriptor
+
+        def dense(array: Any) -> int:
+            if width == 1:
+                made = binding.createDnVec(len(array), array.data.ptr, kind)
+            else:
+                order = binding.CUSPARSE_ORDER_ROW
+                made = binding.createDnMat(len(array), width, width, array.data.ptr, kind, order)
+            return owned(made, getattr(binding, f"destroyDn{form}"))
+
+        index = binding.CUSPARSE_INDEX_32I
+        sparse = binding.createCsr(
+            *A.shape, A.nnz, A.indptr.data.ptr, A.indices.data.ptr, self.values.data.ptr, index,
+            index, binding.CUSPARSE_INDEX_BASE_ZERO, kind,
+        )  # fmt: skip
+        handle, one = cupy.cuda.device.get_cusparse_handle(), self.factors.ctypes.data
+        operations = [binding.CUSPARSE_OPERATION_NON_TRANSPOSE] * (1 if width == 1 else 2)
+        self.x, self.out = dense(x), dense(out)
+        pointers = one, owned(sparse, binding.destroySpMat), self.x, one + out.itemsize, self.out
+        arguments = handle, *operations, *pointers, kind, algorithm
+        self.buffer = cupy.empty(getattr(binding, f"{name}_bufferSize")(*arguments), np.int8)
+        self.point = getattr(binding, f"dn{form}SetValues")
+        self.run = functools.partial(getattr(binding, name), *arguments, self.buffer.data.ptr)
+
+        # It is optional, so its status does not matter. That of SpMV came with CUDA 12.4.
+        if preprocess := getattr(_library(), f"cusparseS{name[1:]}_preprocess", None):
+            binding.setStream(handle, cupy.cuda.get_current_stream().ptr)
+            address = ctypes.c_void_p
+            addresses = map(address, pointers)
+            preprocess(
+                address(handle),
+                *operations,
+                *addresses,
+                kind,
+                algorithm,
+                address(self.buffer.data.ptr),
+            )
+
+
 def multiply(A: GpuMatrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> bool:
     """Return False if cuSPARSE does not take these operands."""
     if A.edge_ids is not None or X.dtype != out.dtype or A.data.dtype != out.dtype:
         return False
     width = X.size // A.shape[1]
-    name, algorithms = ("spMV", _SPMV_ALGORITHMS) if width == 1 else ("spMM", _SPMM_ALGORITHMS)
+    algorithms = _SPMV_ALGORITHMS if width == 1 else _SPMM_ALGORITHMS
     if algorithm not in algorithms:
         return False
-    library: Any = importlib.import_module("cupy_backends.cuda.libs.cusparse")
-    x, values = cupy.ascontiguousarray(X.array), cupy.ascontiguousarray(A.data.array)
-    kind = _DATA_TYPES[out.dtype.itemsize]
-    one, zero = np.ones(1, out.dtype), np.zeros(1, out.dtype)
-    with contextlib.ExitStack() as made, contextlib.suppress(library.CuSparseError):
-
-        def dense(array: Any) -> int:
-            if width == 1:
-                found: int = library.createDnVec(len(array), array.data.ptr, kind)
-            else:
-                order = library.CUSPARSE_ORDER_ROW
-                found = library.createDnMat(len(array), width, width, array.data.ptr, kind, order)
-            made.callback(library.destroyDnVec if width == 1 else library.destroyDnMat, found)
-            return found
-
-        index = library.CUSPARSE_INDEX_32I
-        sparse = library.createCsr(
-            *A.shape, A.nnz, A.indptr.data.ptr, A.indices.data.ptr, values.data.ptr, index, index,
-            library.CUSPARSE_INDEX_BASE_ZERO, kind,
-        )  # fmt: skip
-        made.callback(library.destroySpMat, sparse)
-        arguments = (
-            cupy.cuda.device.get_cusparse_handle(),
-            *[library.CUSPARSE_OPERATION_NON_TRANSPOSE] * (1 if width == 1 else 2),
-            one.ctypes.data, sparse, dense(x), zero.ctypes.data, dense(out.array), kind,
-            algorithms[algorithm],
-        )  # fmt: skip
-        scratch = cupy.empty(getattr(library, f"{name}_bufferSize")(*arguments), np.int8)
-        getattr(library, name)(*arguments, scratch.data.ptr)
-        return True
-    return False
+    x = cupy.ascontiguousarray(X.array)
+    key = (
+        "cuSPARSE",
+        width,
+        algorithm,
+        cupy.cuda.device.get_cusparse_handle(),
+        cupy.cuda.get_current_stream().ptr,
+    )
+    try:
+        product = A.kept(key, lambda: _Product(A, x, out.array, width, algorithms[algorithm]))
+        product.point(product.x, x.data.ptr)
+        product.point(product.out, out.array.data.ptr)
+        product.run()
+    except _binding().CuSparseError:
+        return False
+    return True
 
 
 def sparse_product(*operands: tuple[GpuMatrix, Any]) -> tuple[Any, Any, Any] | None:
     """Of two matrices with their values by row: as ours, but sorted. None if cuSPARSE gives up."""
-    library: Any = importlib.import_module("cupy_backends.cuda.libs.cusparse")
     csr_matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix
     # Copies, since CuPy sums the duplicates in place.
     a, b = (
@@ -69,7 +119,7 @@ def sparse_product(*operands: tuple[GpuMatrix, Any]) -> tuple[Any, Any, Any] | N
     )
     try:
         product = a @ b
-    except (library.CuSparseError, MemoryError):  # its scratch grows with the products
+    except (_binding().CuSparseError, MemoryError):  # its scratch grows with the products
         return None
     product.sort_indices()
     return without_zeros(product.data, product.indptr, product.indices)

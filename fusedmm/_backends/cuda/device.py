@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from fusedmm._core.dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of, na
 from fusedmm._core.extras import require
 from fusedmm._core.tensors import is_sparse_tensor, refuse_gradient
 from fusedmm._ir.tracing import CONSTANT_IN_FN
+
+from .sources import UNCONTRACTED
 
 cupy: Any = require("cupy", "an operand on a GPU", extra="cuda13")
 
@@ -71,6 +74,7 @@ class Caller:
         dense = [operand for operand in operands if not is_sparse(operand)]
         self.number, first = numbers[0], (dense or operands)[0]
         self.tensor_device = first.device if library_of(first) == "torch" else None
+        self._has_cupy_operands = any(library_of(operand) == "cupy" for operand in operands)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -78,8 +82,16 @@ class Caller:
             if self.tensor_device is None:
                 yield
                 return
-            with cupy.cuda.Stream.from_external(_TorchStream(self.number)):
-                yield
+            # A CuPy operand may still be in the making on CuPy's stream, and be reused there next.
+            theirs = cupy.cuda.get_current_stream() if self._has_cupy_operands else None
+            with cupy.cuda.Stream.from_external(_TorchStream(self.number)) as ours:
+                if theirs is not None:
+                    ours.wait_event(theirs.record())
+                try:
+                    yield
+                finally:
+                    if theirs is not None:
+                        theirs.wait_event(ours.record())
 
     def view(self, given: Any) -> DeviceArray:
         """Without a copy, and whether or not it requires grad."""
@@ -168,7 +180,30 @@ def _kernel(source: str, name: str, device: int) -> tuple[Any, dict[str, Callabl
         parameter: _pointer if "*" in c_type else _NUMBERS[c_type.strip()]
         for c_type, parameter in re.findall(r"([^,]*?)(\w+)(?:,|$)", declared)
     }
-    return cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name), parameters
+    return cupy.RawModule(code=source, options=options_for(source)).get_function(name), parameters
+
+
+def options_for(source: str) -> tuple[str, ...]:
+    return "--std=c++17", *["--fmad=false"] * (UNCONTRACTED in source)
+
+
+Launch = tuple[Any, tuple[int, ...], tuple[int], dict[str, Any]]
+
+
+class _Noted(threading.local):
+    launches: list[Launch] | None = None
+
+
+_noted = _Noted()
+
+
+@contextlib.contextmanager
+def noting_launches() -> Iterator[list[Launch]]:
+    outer, _noted.launches = _noted.launches, []
+    try:
+        yield _noted.launches
+    finally:
+        _noted.launches = outer
 
 
 def launch(source: str, name: str, grid: tuple[int, ...], threads: int, /, **given: Any) -> None:
@@ -178,4 +213,7 @@ def launch(source: str, name: str, grid: tuple[int, ...], threads: int, /, **giv
     """
     kernel, parameters = _kernel(source, name, cupy.cuda.runtime.getDevice())
     assert given.keys() == parameters.keys()
-    kernel(grid, (threads,), tuple(convert(given[key]) for key, convert in parameters.items()))
+    arguments = {key: convert(given[key]) for key, convert in parameters.items()}
+    kernel(grid, (threads,), tuple(arguments.values()))
+    if _noted.launches is not None:
+        _noted.launches.append((kernel, grid, (threads,), arguments))

@@ -189,10 +189,12 @@ class Run:
             if cusparse.multiply(A, X, outputs[0], chosen.cusparse):
                 return
         fault = cupy.zeros(1, np.int32) if work.checks else None
-        for tasks in mapping.tasks_for(A, chosen, ready.lanes):
+        lanes = min(ready.lanes, chosen.tile_bytes // 16 or WARP)
+        for tasks in mapping.tasks_for(A, chosen, lanes):
             form = Form(
-                tasks.team, A.edge_ids is not None, chosen.stages_indices, chosen.keeps_hubs
-            )
+                tasks.team, A.edge_ids is not None, chosen.stages_indices, chosen.keeps_hubs,
+                chosen.shuffles_edges, bool(chosen.tile_bytes), lanes,
+            )  # fmt: skip
             self._walk(work, ready.walk(_stored(inputs), form), A, tasks, inputs, outputs, fault)
         if fault is not None and int(fault[0]):
             lengths = " and ".join(str(check.detail) for check in work.checks)

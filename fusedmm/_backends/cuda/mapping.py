@@ -1,5 +1,6 @@
 """Gives rows to teams of threads, by a mapping that tuning found or else by the mean row."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from .sources import BLOCK, WARP
 
 _EDGES_PER_GROUP = 128  # a row that would give each more is split
 _SHORT_ROW = 4  # edges for each group
+_WAVES = 4  # of pieces that fill the device, so that none outlasts the rest by much
 
 
 class Tasks(NamedTuple):
@@ -66,8 +68,16 @@ def _usual_team(A: GpuMatrix, lanes: int) -> int:
     return min(lanes << (groups.bit_length() - 1), WARP)
 
 
+@functools.cache
+def _resident_threads(device: int) -> int:
+    return int(2048 * cupy.cuda.runtime.getDeviceProperties(device)["multiProcessorCount"])
+
+
 def tasks_for(A: GpuMatrix, mapping: Mapping, lanes: int) -> list[Tasks]:
     per_group = mapping.edges_per_group or _EDGES_PER_GROUP
+    if mapping.scales_pieces:
+        share = A.nnz * lanes // (_WAVES * _resident_threads(cupy.cuda.runtime.getDevice()))
+        per_group = min(1 << max(share, _SHORT_ROW).bit_length(), 1024)
     if mapping.is_binned:
         return A.kept(("bins", lanes, per_group), lambda: _binned(A, lanes, per_group))
     team = max(mapping.team or _usual_team(A, lanes), lanes)

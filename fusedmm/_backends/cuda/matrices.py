@@ -64,7 +64,7 @@ class GpuMatrix:
     def transposed(self) -> "GpuMatrix":
         def build() -> GpuMatrix:
             rows, columns = self.coordinates()
-            return _grouped((self.shape[1], self.shape[0]), columns, rows, self.data)
+            return grouped((self.shape[1], self.shape[0]), columns, rows, self.data)
 
         return self.kept("transposed", build)
 
@@ -87,7 +87,7 @@ def one_edge_each(count: int, chosen: Any = None) -> GpuMatrix:
     return GpuMatrix((edges, edges), edges, indptr, indptr[:-1], None, chosen, 1)
 
 
-def _grouped(shape: tuple[int, int], rows: Any, columns: Any, data: DeviceArray) -> GpuMatrix:
+def grouped(shape: tuple[int, int], rows: Any, columns: Any, data: DeviceArray) -> GpuMatrix:
     order = cupy.argsort(rows, kind="stable").astype(np.int32)
     indptr = cupy.searchsorted(rows[order], cupy.arange(shape[0] + 1, dtype=rows.dtype))
     matrix = GpuMatrix(
@@ -101,14 +101,14 @@ def _narrow(indices: Any) -> Any:
     return cupy.ascontiguousarray(indices, np.int32)
 
 
-def _check_size(shape: tuple[int, ...], nnz: int, name: str) -> None:
+def check_size(shape: tuple[int, ...], nnz: int, name: str) -> None:
     if len(shape) != 2:
         raise ValueError(f"{name} has shape {shape}; expected two dimensions")
     if max(*shape, nnz) > MOST:
         raise ValueError(f"{name} is {shape} with {nnz} edges; expected at most {MOST} on a GPU")
 
 
-def _ends(*arrays: Any) -> list[Any]:
+def extremes(*arrays: Any) -> list[Any]:
     """Each array's lowest and highest, or nothing if it is empty, in one wait for the device."""
     ends = [end.astype(np.int64) for a in arrays if len(a) for end in (a.min(), a.max())]
     found = iter(cupy.stack(ends).get().reshape(-1, 2) if ends else ())
@@ -121,9 +121,9 @@ def _from_coordinates(
     if not rows.shape == columns.shape == data.shape or data.ndim != 1:
         shapes = f"{rows.shape}, {columns.shape} and {data.shape}"
         raise ValueError(f"A's rows, columns and values have shapes {shapes}; expected one length")
-    for ends, size, axis in zip(_ends(rows, columns), shape, ("row", "column"), strict=True):
+    for ends, size, axis in zip(extremes(rows, columns), shape, ("row", "column"), strict=True):
         check_range(ends, size, axis)
-    return dataclasses.replace(_grouped(shape, rows, columns, data), format="coo")
+    return dataclasses.replace(grouped(shape, rows, columns, data), format="coo")
 
 
 def _compressed(
@@ -131,7 +131,7 @@ def _compressed(
 ) -> GpuMatrix:
     if indptr.shape != (shape[0] + 1,):
         raise ValueError(f"A.indptr has shape {indptr.shape}; expected ({shape[0] + 1},)")
-    starts, lengths = _ends(indptr, indptr[1:] - indptr[:-1])
+    starts, lengths = extremes(indptr, indptr[1:] - indptr[:-1])
     room, nnz = min(indices.size, data.size), int(starts[1])
     if len(lengths) and lengths[0] < 0:
         check_indptr(indptr.get())
@@ -139,7 +139,7 @@ def _compressed(
         raise ValueError(
             f"A.indptr runs from {starts[0]} to {nnz}; expected from 0 to at most {room}"
         )
-    check_range(_ends(indices[:nnz])[0], shape[1], axis)
+    check_range(extremes(indices[:nnz])[0], shape[1], axis)
     values, longest = DeviceArray(data.array[:nnz], data.dtype), int(lengths.max(initial=0))
     return GpuMatrix(shape, nnz, _narrow(indptr), _narrow(indices[:nnz]), values, None, longest)
 
@@ -155,7 +155,7 @@ def _from_device(caller: Caller, A: Any, name: str) -> GpuMatrix:
         places = (A.row, A.col) if layout == "coo" else (A.indptr, A.indices)
     shape, data = tuple(A.shape), caller.view(values)
     first, second = (caller.view(each).array for each in places)
-    _check_size(shape, data.size, name)
+    check_size(shape, data.size, name)
     if first.dtype.kind != "i" or second.dtype.kind != "i":
         raise TypeError(f"{name} has indices of dtype {second.dtype}; expected int32 or int64")
     if layout == "coo":
@@ -167,7 +167,7 @@ def _from_device(caller: Caller, A: Any, name: str) -> GpuMatrix:
 
 
 def _upload(A: Sparse, name: str) -> GpuMatrix:
-    _check_size(A.shape, A.nnz, name)
+    check_size(A.shape, A.nnz, name)
     indptr, indices, ids = (
         None if each is None else cupy.asarray(each.astype(np.int32, copy=False))
         for each in (A.indptr, A.indices, A.edge_ids)

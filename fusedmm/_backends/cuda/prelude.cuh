@@ -1,5 +1,9 @@
 // What every kernel starts with, after a definition of `real`. It needs no header of the toolkit.
 
+#ifdef __CUDACC_RTC__
+#pragma nv_diag_suppress 177, 550  // a kernel uses only some of what is declared
+#endif
+
 typedef long long int64;
 #define FM_DEVICE static __device__ __forceinline__
 

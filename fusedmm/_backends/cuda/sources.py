@@ -14,7 +14,7 @@ from fusedmm._backends.code import Code, Value
 from fusedmm._core.aliases import DType
 from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._ir import expression as ir
-from fusedmm._ir.expression import COLUMN, SHARED, Node
+from fusedmm._ir.expression import COLUMN, EDGE, SHARED, Node
 from fusedmm._ir.passes import ROW_REDUCTIONS, Pass
 from fusedmm._ir.views import View
 
@@ -25,6 +25,9 @@ from .values import TYPES, At, ComputeFirst, Source, Values, as_sum, offset_in
 WARP, BLOCK = 32, 256
 _SHARED_BYTES = 48 * 1024  # what a kernel may declare
 _HUB_BYTES = 16 * 1024
+# Marks a source in which a value is computed twice and compared, as for the gradient of a maximum.
+# NVRTC could fuse its multiplications and additions differently in the two places.
+UNCONTRACTED = "// No multiplication is fused with an addition.\n"
 _INTEGERS = {1: "signed char", 2: "short", 4: "int", 8: "long long"}
 
 # A stored dtype, or None for one number that is passed by value.
@@ -74,6 +77,8 @@ class Form(NamedTuple):
     has_ids: bool
     stages_indices: bool = False
     keeps_hubs: bool = False
+    shuffles_edges: bool = False
+    is_narrow: bool = False  # a tile is one load for each lane
     lanes: int = 0
     threads: int = BLOCK
 
@@ -104,7 +109,7 @@ class _WalkWriter:
         self.work, self.stored, self.form = work, stored, form
         self.real, self.early = real_dtype(work.element), list[Node]()
         self.by_row = {k: r for k, r in enumerate(work.results) if r.how in ROW_REDUCTIONS}
-        sizes = Values(Code(), form.lanes, _widest(work))
+        sizes = Values(Code(), form.lanes, _widest(work), form.is_narrow)
         self.tiles = max((tiles_for(sizes, r.node.size) for r in self.by_row.values()), default=1)
         self.hub_input, self.hubs = -1, 0
         for k, (leaf, dtype) in enumerate(zip(work.inputs, stored, strict=True)):
@@ -113,7 +118,7 @@ class _WalkWriter:
 
     def _start(self, team: int) -> None:
         self.code, lanes, self.shared_bytes = Code(), self.form.lanes, 0
-        self.values = Values(self.code, lanes, _widest(self.work))
+        self.values = Values(self.code, lanes, _widest(self.work), self.form.is_narrow)
         self.code.line(f"const int lane = threadIdx.x % {lanes}, rank = threadIdx.x % {team};")
         self.code.line(f"const unsigned group = fm_mask_of({lanes}), team = fm_mask_of({team});")
 
@@ -142,10 +147,14 @@ class _WalkWriter:
     def _each_edge(self) -> Iterator[int]:
         """Define `edge` and its `index`."""
         code, team, lanes = self.code, self.form.team, self.form.lanes
+        # In the header, or the declarations that are hoisted out would part it from its loop.
+        unroll, self.shuffled = f'_Pragma("unroll {2 if self.early else 4}")', dict[int, str]()
+        if self.form.shuffles_edges and team <= WARP:
+            yield from self._by_shuffles(unroll)
+            return
         if not self.form.stages_indices:
-            code.line(f"#pragma unroll {2 if self.early else 4}")
             header = f"for (int edge = begin + rank / {lanes}; edge < end; edge += {team // lanes})"
-            with code.block(header) as depth:
+            with code.block(f"{unroll} {header}") as depth:
                 code.line("const int index = indices[edge];")
                 yield depth
             return
@@ -167,6 +176,33 @@ class _WalkWriter:
                 )
                 yield at
 
+    def _by_shuffles(self, unroll: str) -> Iterator[int]:
+        """Each thread loads one edge's index and single numbers, so that the loads coalesce."""
+        code, team, lanes = self.code, self.form.team, self.form.lanes
+        numbers = {
+            k: c_type_of(dtype)
+            for k, (leaf, dtype) in enumerate(zip(self.work.inputs, self.stored, strict=True))
+            if leaf.side == EDGE
+            and leaf.size == 1
+            and leaf.kind is ir.Kind.REAL
+            and dtype is not None
+        }
+        with code.block(f"for (int first = begin; first < end; first += {team})"):
+            code.line("const int loaded = fm_minimum(first + rank, end - 1);")
+            code.line("const int loaded_index = indices[loaded];")
+            for k, c_type in numbers.items():
+                address = f"(const {c_type} *)(in{k} + EDGE_ID(loaded) * in{k}_stride)"
+                code.line(f"const real loaded{k} = fm_read(*{address});")
+            code.line(f"const int count = fm_minimum({team}, end - first);")
+            with code.block(f"{unroll} for (int step = 0; step < count; step += {team // lanes})"):
+                code.line(f"const int k = step + rank / {lanes}, edge = first + k;")
+                code.line(f"const int index = __shfl_sync(team, loaded_index, k, {team});")
+                for k in numbers:
+                    code.line(f"const real passed{k} = __shfl_sync(team, loaded{k}, k, {team});")
+                    self.shuffled[k] = f"passed{k}"
+                with code.block("if (k < count)") as depth:
+                    yield depth
+
     def _locate(self, row: Value, depth: int) -> Value:
         """Give each input its place for this edge, and return the edge's id."""
         code = self.code
@@ -176,7 +212,9 @@ class _WalkWriter:
         edge = code.let("int", "EDGE_ID(edge)", depth)
         for k, (leaf, dtype) in enumerate(zip(self.work.inputs, self.stored, strict=True)):
             place, c_type = Value(f"in{k}"), None
-            if dtype is not None:
+            if k in self.shuffled:
+                place = Value(self.shuffled[k], depth)
+            elif dtype is not None:
                 c_type, own = c_type_of(dtype), (Value("0"), row, column, edge)[leaf.side]
                 place = _row_of(code, f"in{k}", f"const {c_type}", own)
             if k == self.hub_input and self.hubs:
@@ -322,13 +360,14 @@ class _WalkWriter:
             self._combine()
             parameters = [*common, "const int *splits", "int64 tasks"]
             body += "\n" + _function("combine", form.threads, parameters, self.code)
-        source = with_prelude(self.real, body)
+        has_maximum = any(node.op == "max" for node in ir.in_order(work.roots))
+        source = with_prelude(self.real, UNCONTRACTED * has_maximum + body)
         return WalkKernel(source, form, self.tiles, self.registers, self.hubs, packed)
 
 
 def walk_for(work: Pass, stored: Stored, form: Form) -> WalkKernel:
     """If its groups stage too much, a block gets fewer of them."""
-    lanes = lanes_for(work)
+    lanes = form.lanes or lanes_for(work)
     forms = [form._replace(lanes=lanes, team=max(form.team, lanes))]
     forms += [
         Form(WARP, form.has_ids, lanes=WARP, threads=threads) for threads in (BLOCK, 64, WARP)
@@ -371,4 +410,4 @@ def filler_for(
     code.line(f"{target}[{'own' if layout is None else offset_in(layout, 'own')}] = {value};")
     parameters = ["int64 count", "char *out", "int64 out_stride"]
     parameters += map(_input_parameter, range(len(inputs)), inputs, stored)
-    return with_prelude(real, _function("fill", BLOCK, parameters, code))
+    return with_prelude(real, UNCONTRACTED + _function("fill", BLOCK, parameters, code))

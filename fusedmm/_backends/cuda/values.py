@@ -122,8 +122,8 @@ def _spread_over(node: Node) -> int:
 
 
 class Values:
-    def __init__(self, code: Code, lanes: int, widest: int) -> None:
-        self.code, self.lanes, self.widest = code, lanes, widest
+    def __init__(self, code: Code, lanes: int, widest: int, is_narrow: bool = False) -> None:
+        self.code, self.lanes, self.widest, self.is_narrow = code, lanes, widest, is_narrow
         self.sources: dict[Node, Source] = {}
         self.packed: dict[Node, int] = {}  # how many elements each is loaded in at once
         self._known: dict[tuple[Node, At], Value] = {}
@@ -136,7 +136,7 @@ class Values:
 
     def most_chunks(self, size: int) -> int:
         """That a lane holds in registers."""
-        return min(8 // self.width_for(size), 4)
+        return 1 if self.is_narrow else min(8 // self.width_for(size), 4)
 
     def run_of(self, size: int, chunk: Value) -> Run:
         width = self.width_for(size)
