@@ -38,8 +38,8 @@ def nvrtc():
 def log_of(source, architecture):
     """With the options that CuPy passes."""
     library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
-    options = f"-arch={architecture} --std=c++17 -ftz=true --ptxas-options=-v --no-cache -w"
-    listed = options.encode().split()
+    options = f"-arch={architecture} -ftz=true --ptxas-options=-v --no-cache"
+    listed = " ".join([options, *seam.options_for(source)]).encode().split()
     assert not library.nvrtcCreateProgram(
         ctypes.byref(program), source.encode(), None, 0, None, None
     )
@@ -51,6 +51,7 @@ def log_of(source, architecture):
     library.nvrtcGetProgramLog(program, log)
     library.nvrtcDestroyProgram(ctypes.byref(program))
     assert status == 0, log.value.decode()
+    assert b"warning" not in log.value, log.value.decode()
     return log.value.decode()
 
 
@@ -88,7 +89,7 @@ def test_the_usual_widths(kernel, sources):
 
 @pytest.mark.parametrize("shape", [(), (128,)], ids=["spmv", "spmm"])
 def test_every_mapping(shape, sources):
-    for chosen in candidates.mappings_for(Work("sum", 8, "float32")):
+    for chosen in candidates.mappings_for(Work("sum", 128, "float32")):
         fm.spmm(forced(A, chosen), up(features(13, *shape)))
     check(sources)
 

@@ -31,5 +31,7 @@ def install():
     )
     _module("cupy", cuda=cuda, RawModule=kernels.Module, **arrays.FUNCTIONS)
     _module("cupyx.scipy.sparse", **arrays.SPARSE_CLASSES)
-    _module("cupy_backends.cuda.libs.cusparse", **cusparse.MEMBERS)
+    # As in CuPy, cuSPARSE is safe to reach only as an attribute.
+    _module("cupy_backends.cuda.libs", cusparse=types.SimpleNamespace(**cusparse.MEMBERS))
+    _module("cuda.pathfinder", load_nvidia_dynamic_lib=cusparse.loaded_library)
     return sys.modules["cupy"]

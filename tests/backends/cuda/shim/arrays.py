@@ -51,20 +51,22 @@ class ndarray:
         return self.memory.__dlpack_device__()
 
     def get(self):
+        runtime.downloads.append(self.size)
         return self.memory.copy()
 
     @property
     def T(self):
         return ndarray(self.memory.T)
 
-    __len__, __int__, __bool__ = map(_on_device, (len, int, bool))
+    __len__, __int__, __bool__, __float__, __abs__ = map(_on_device, (len, int, bool, float, abs))
+    __rtruediv__ = _on_device(lambda divisor, dividend: dividend / divisor)
 
 
 for _name in ("all", "astype", "copy", "fill", "max", "min", "reshape", "sum", "view"):
     setattr(ndarray, _name, _method(_name))
-for (
-    _name
-) in "add iadd sub mul floordiv lshift neg invert and or eq gt ge le getitem setitem".split():  # noqa: SIM905
+for _name in (
+    ["add", "iadd", "sub", "mul", "truediv", "floordiv", "lshift", "neg", "invert", "and", "or", "eq", "gt", "ge", "le", "getitem", "setitem"]
+):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, f"__{_name}__")))
 
 
@@ -80,7 +82,8 @@ def _argsort(array, kind):
 
 
 _AS_IN_NUMPY = (
-    *("arange", "ascontiguousarray", "bincount", "cumsum", "flatnonzero", "full", "minimum"),
+    *("arange", "ascontiguousarray", "bincount", "concatenate", "cumsum", "flatnonzero", "full"),
+    "minimum",
     *("may_share_memory", "searchsorted", "shares_memory", "stack", "zeros"),
 )
 FUNCTIONS = {name: _on_device(getattr(np, name)) for name in _AS_IN_NUMPY} | {

@@ -33,6 +33,10 @@ template <class T> static T __shfl_xor_sync(unsigned mask, T own, int apart) {
     return same_bits<T>(exchange(mask, same_bits<unsigned long long>(own), apart));
 }
 
+template <class T> static T __shfl_sync(unsigned mask, T own, int lane, int width) {
+    return __shfl_xor_sync(mask, own, (threadIdx.x % width) ^ (lane % width));
+}
+
 // A thread runs alone until it waits, so these need no lock.
 template <class T> static T atomicAdd(T *place, T term) { T old = *place; *place += term; return old; }
 static int atomicCAS(int *place, int expected, int wanted) {

@@ -19,6 +19,7 @@ _HERE = Path(__file__).parent
 _KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)\)")
 _NUMBERS = {"int": np.int32, "int64": np.int64, "double": np.float64}
 _FLAGS = "-std=c++17 -shared -fPIC -w -fno-strict-aliasing -fsanitize=alignment"
+contracts = False  # as NVRTC does, unless told not to; it is slower to compile
 
 
 @functools.cache
@@ -28,7 +29,7 @@ def _folder():
     return folder
 
 
-def _library(source, *flags):
+def library(source, *flags):
     handle, path = tempfile.mkstemp(".so", dir=_folder())
     os.close(handle)
     command = [*shlex.split(os.environ.get("CXX", "c++")), *_FLAGS.split(), *flags]
@@ -40,10 +41,10 @@ def _library(source, *flags):
 
 @functools.cache
 def _threads():
-    path = _library((_HERE / "threads.cpp").read_text(encoding="utf-8"), "-O2", f"-I{_HERE}")
-    library = ctypes.PyDLL(path, ctypes.RTLD_GLOBAL)  # keeps the GIL: there is one set of threads
-    library.run_grid.restype = ctypes.c_char_p
-    return library
+    path = library((_HERE / "threads.cpp").read_text(encoding="utf-8"), "-O2", f"-I{_HERE}")
+    loaded = ctypes.PyDLL(path, ctypes.RTLD_GLOBAL)  # keeps the GIL: there is one set of threads
+    loaded.run_grid.restype = ctypes.c_char_p
+    return loaded
 
 
 def _type_of(parameter):
@@ -76,7 +77,9 @@ class Module:
         for name, c_types in self.parameters.items():
             arguments = ", ".join(f"*({c_type} *)a[{k}]" for k, c_type in enumerate(c_types))
             entries += f'extern "C" void enter_{name}(void **a) {{ {name}({arguments}); }}\n'
-        self.library = _compiled(f'#include "cuda.h"\n{code}\n{entries}')
+        self.library = _compiled(
+            f'#include "cuda.h"\n{code}\n{entries}', contracts and "--fmad=false" not in options
+        )
 
     def get_function(self, name):
         def launch(grid, block, given):
@@ -94,6 +97,7 @@ class Module:
 
 
 @functools.cache
-def _compiled(source):
+def _compiled(source, is_contracted):
     _threads()
-    return ctypes.CDLL(_library(source, "-O0", f"-I{_HERE}"))
+    flags = ("-O2", "-march=native", "-ffp-contract=fast") if is_contracted else ("-O0",)
+    return ctypes.CDLL(library(source, *flags, f"-I{_HERE}"))

@@ -4,6 +4,8 @@ import time
 
 _devices, _streams = [0], []
 launches = []  # each one's kernel, device and stream
+waits = []  # who waited, and for which stream
+downloads = []  # each one's count of elements
 
 
 def current_device():
@@ -47,7 +49,13 @@ class Stream:
         _streams.pop()
 
     def synchronize(self):
-        pass
+        waits.append(("host", self.ptr))
+
+    def record(self):
+        return self.ptr
+
+    def wait_event(self, stream):
+        waits.append((self.ptr, stream))
 
 
 class Event:
