@@ -1,11 +1,13 @@
 """Times the CUDA back end beside cuSPARSE, PyTorch and PyG, and writes JSON. scripts/gpu runs it.
 
-Times are the device's, from CUDA events, with the launches queued beforehand.
+Times are the device's, from CUDA events, with the launches queued beforehand. Beside each is
+the wall time of a call, which includes the host's work.
 """
 
 import argparse
 import functools
 import importlib
+import itertools
 import json
 import os
 import statistics
@@ -23,9 +25,10 @@ from plans import forced
 
 import fusedmm as fm
 from fusedmm._backends.cuda import candidates, cusparse, matrices
-from fusedmm._backends.cuda.device import Caller, cupy
+from fusedmm._backends.cuda.device import Caller, cupy, wait
 from fusedmm._backends.cuda.timing import EventTimer
 from fusedmm._bench.inputs import random_inputs
+from fusedmm._graphs.files.writing import replacing
 from fusedmm._planning.strategies import Mapping
 
 Case = dict[str, Any]
@@ -40,13 +43,25 @@ _STAND_INS = {
 }
 
 
-def race(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+def wall_seconds(call: Callable[[], object]) -> float:
+    wait()
+    start = time.perf_counter()
+    for _ in range(_TURNS):
+        call()
+    wait()
+    return (time.perf_counter() - start) / _TURNS
+
+
+def race(calls: dict[str, Callable[[], object]]) -> Case:
     caller = Caller([cupy.zeros(1)])  # the default stream, which is PyTorch's too
     timers = {name: EventTimer(caller, call) for name, call in calls.items()}
     for _ in range(_TURNS):
         for timer in timers.values():
             timer.take_turn()
-    return {name: timer.median for name, timer in timers.items()}
+    return {
+        "seconds": {name: timer.median for name, timer in timers.items()},
+        "wall_seconds": {name: wall_seconds(call) for name, call in calls.items()},
+    }
 
 
 def check(found: Any, wanted: Any) -> None:
@@ -74,7 +89,7 @@ def product(A: Any, X: np.ndarray) -> Case:
         if (wanted := by_cusparse(algorithm)) is not None:
             calls[f"cuSPARSE {algorithm}"] = functools.partial(by_cusparse, algorithm)
             check(calls["own"](), wanted)
-    return {"seconds": race(calls), "choice": str(record.choice), "tuning_seconds": tuning_seconds}
+    return {**race(calls), "choice": str(record.choice), "tuning_seconds": tuning_seconds}
 
 
 def sparse_product(A: Any) -> Case:
@@ -89,7 +104,7 @@ def sparse_product(A: Any) -> Case:
         name: functools.partial(fm.spgemm, P, b, sort_indices=True) for name, P in plans.items()
     }
     check(calls["own"]().data, (a @ b).data)
-    return {"seconds": race({**calls, "cuSPARSE": lambda: a @ b})}
+    return race({**calls, "cuSPARSE": lambda: a @ b})
 
 
 def fused(A: Any, X: np.ndarray, work: str) -> Case:
@@ -114,7 +129,7 @@ def fused(A: Any, X: np.ndarray, work: str) -> Case:
     fn, operands = (fm.fusedmm, (x, x, work)) if work == "sigmoid" else (fm.attention, (x, x, x))
     own = functools.partial(fn, fm.tune(fn, A, *operands, budget=1), *operands)
     check(own(), unfused())
-    return {"seconds": race({"own": own, "PyTorch": unfused})}
+    return race({"own": own, "PyTorch": unfused})
 
 
 def _extra_bytes(call: Callable[[], object]) -> int:
@@ -136,30 +151,48 @@ def gat_step(A: Any) -> Case:
     torch.ones(8, 8, device=DEVICE).matrix_power(2)  # cuBLAS's workspace is nobody's
     memory = {name: _extra_bytes(call) for name, call in calls.items()}
     check(calls["own"]()[1], calls["PyG"]()[1])
-    return {"seconds": race(calls), "extra_bytes": memory}
+    return {**race(calls), "extra_bytes": memory}
 
 
-def cases() -> Iterator[tuple[str, str, int, Callable[[], Case]]]:
-    """The work, the matrix, the width, and how to measure it."""
+Cases = Iterator[tuple[str, str, int, Callable[[], Case]]]  # work, matrix, width, how to measure
+
+
+def loaders(names: tuple[str, ...]) -> dict[str, Callable[[], Any]]:
     has_data = bool(os.environ.get("FUSEDMM_DATA"))
     stand_ins = {} if has_data else {name: functools.cache(f) for name, f in _STAND_INS.items()}
+    present = (name for name in names if has_data or name in suite.GENERATED)
+    return stand_ins | {name: functools.partial(suite.graph, name) for name in present}
 
-    def each(names: tuple[str, ...]) -> dict[str, Callable[[], Any]]:
-        present = (name for name in names if has_data or name in suite.GENERATED)
-        return stand_ins | {name: functools.partial(suite.graph, name) for name in present}
 
-    graphs, social = each(suite.GRAPHS), "blogcatalog" if has_data else "power law"
+def headline_cases() -> Cases:
+    """SpMM, SpMV and SpGEMM beside cuSPARSE, in turns, so that a short run has some of each."""
+
+    def spmm() -> Cases:
+        for name, load in loaders(suite.GRAPHS).items():
+            for width in sorted({*WIDTHS} & {*suite.WIDTHS}):
+                inputs = random_inputs(load(), width)
+                yield "spmm", name, width, functools.partial(product, inputs.A, inputs.Y)
+
+    def others() -> Cases:
+        for name, load in loaders(suite.MATRICES).items():
+            A = random_inputs(load(), 1).A.astype(np.float64)
+            A.data += 0.5
+            yield "spmv", name, 1, functools.partial(product, A, np.ones(A.shape[1]))
+            if name != "cnr-2000":
+                yield "spgemm", name, 0, functools.partial(sparse_product, A)
+
+    yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(spmm(), others())))
+
+
+def other_cases() -> Cases:
+    graphs = loaders(suite.GRAPHS)
+    social = "blogcatalog" if "blogcatalog" in graphs else "power law"
     yield "GAT step", social, layers.FEATURES, lambda: gat_step(graphs[social]())
-    for name, load in each(suite.MATRICES).items():
-        A = random_inputs(load(), 1).A.astype(np.float64)
-        A.data += 0.5
-        yield "spmv", name, 1, functools.partial(product, A, np.ones(A.shape[1]))
-        if name != "cnr-2000":
-            yield "spgemm", name, 0, functools.partial(sparse_product, A)
     for name, load in graphs.items():
         for width in WIDTHS:
             inputs = random_inputs(load(), width)
-            yield "spmm", name, width, functools.partial(product, inputs.A, inputs.Y)
+            if width not in suite.WIDTHS:
+                yield "spmm", name, width, functools.partial(product, inputs.A, inputs.Y)
             for work in ("sigmoid", "attention") if width in suite.WIDTHS else ():
                 yield work, name, width, functools.partial(fused, inputs.A, inputs.Y, work)
 
@@ -182,20 +215,23 @@ def summary(measured: list[Case]) -> dict[str, dict[str, float]]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("statuses", nargs="*", metavar="CHECK=STATUS", help="to record as well")
+    parser.add_argument("part", nargs="?", choices=["headline", "rest"], help="by default, both")
     options = parser.parse_args(arguments)
     report = {
         "gpu": candidates.hardware(0),
-        "exit_statuses": dict(each.split("=") for each in options.statuses),
         "has_real_matrices": bool(os.environ.get("FUSEDMM_DATA")),
     }
     measured: list[Case] = []
 
     def write(is_complete: bool) -> None:
         found = {"is_complete": is_complete, "summary": summary(measured), "cases": measured}
-        options.output.write_text(json.dumps(report | found, indent=1), encoding="utf-8")
+        with replacing(options.output) as file:  # a time-out may come at any moment
+            file.write(json.dumps(report | found, indent=1).encode())
 
-    for work, name, width, measure in cases():
+    parts = {"headline": [headline_cases], "rest": [other_cases]}.get(
+        options.part, [headline_cases, other_cases]
+    )
+    for work, name, width, measure in (case for part in parts for case in part()):
         write(is_complete=False)  # in case time runs out
         try:
             outcome = measure()
