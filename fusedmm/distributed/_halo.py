@@ -1,7 +1,6 @@
 """The exchange of the remote rows that a rank reads, and its transpose."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,6 +27,7 @@ class Halo:
         self.group, self.own = group, len(shard.vertices)
         self.sent, self.received = shard.sent_counts.tolist(), shard.received_counts.tolist()
         self._sent_rows = {torch.device("cpu"): torch.from_numpy(shard.sent_rows).long()}
+        self._peers = dist.get_process_group_ranks(group or dist.group.WORLD)
         self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
 
     def sent_rows(self, device: torch.device) -> Tensor:
@@ -49,20 +49,23 @@ class Halo:
             if is_direct and into is not None
             else rows.new_empty((sum(received), *rows.shape[1:]))
         )
-        size = math.prod(rows.shape[1:]) * rows.element_size()
-        with naming_lost_ranks():
-            work = dist.all_to_all_single(
-                _as_bytes(arrived),
-                _as_bytes(rows.contiguous()),
-                [count * size for count in received],
-                [count * size for count in sent],
-                self.group,
-                async_op=True,
+        # The receives come first: gloo announces each on the link, where it would queue behind a send.
+        transfers = [
+            dist.P2POp(transfer, _as_bytes(part), peer, self.group)
+            for transfer, parts in (
+                (dist.irecv, arrived.split(received)),
+                (dist.isend, rows.contiguous().split(sent)),
             )
+            for peer, part in zip(self._peers, parts, strict=True)
+            if part.numel()
+        ]
+        with naming_lost_ranks():
+            works = dist.batch_isend_irecv(transfers) if transfers else []
 
         def wait() -> Tensor:
             with naming_lost_ranks():
-                work.wait()
+                for work in works:
+                    work.wait()
             return arrived if into is None or is_direct else into.copy_(arrived)
 
         return wait
@@ -70,8 +73,7 @@ class Halo:
 
 def _as_bytes(contiguous: Tensor) -> Tensor:
     """Not every backend takes every dtype."""
-    flat = contiguous.detach().reshape(-1)
-    return flat.view(torch.uint8) if len(flat) else flat.new_empty(0, dtype=torch.uint8)
+    return contiguous.detach().view(-1).view(torch.uint8)
 
 
 class Exchange(torch.autograd.Function):
