@@ -32,8 +32,6 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
         if (state := state_in(A)) is None:
             return None
         found = state.repeats(key, values is not None)(y, limit, x, values, out)
-        if found is None and state.replays is not None and out is None and not op.is_sparse:
-            return state.replays((type(op), key), operands)
         if found is None or not op.is_sparse:
             return found
         return state.csr_like(found, state.indices.copy())
@@ -58,6 +56,9 @@ def execute(
     """A row with no edges gives `empty`."""
     number = empty if type(empty) is float else as_number(empty, "empty")
     if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
+        return found
+    replays = state.replays if (state := state_in(A)) and out is None and not number else None
+    if replays and (found := replays(op.replay_key(), operands)) is not None:
         return found
     if is_row_blocks(A):
         from . import row_blocks  # here, as it needs Dask

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,9 @@ class Attention(Operation):
     is_additive: bool
     constant: float | None  # the slope, or the scale
     dropout: float = 0.0
+
+    def replay_key(self) -> Hashable:
+        return None if self.dropout else (Attention, *vars(self).values())
 
     def checked(
         self, A: Any, Q: Any, K: Any, V: Any, att: Any, bias: Any, seed: Any = None,

@@ -97,6 +97,11 @@ class Operation:
         """If not None, a plan may remember the kernel's job under this, and skip the checks."""
         return None
 
+    def replay_key(self) -> Hashable:
+        """Likewise for a GPU's launches."""
+        key = self.repeat_key()
+        return None if key is None or self.is_sparse else (type(self), key)
+
     def reads(self, name: str) -> bool:
         return True
 

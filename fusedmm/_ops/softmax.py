@@ -1,7 +1,7 @@
 """The softmax over each row's edges."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,9 @@ def _share(s: Any, top: Any, total: Any) -> Any:
 @dataclasses.dataclass
 class EdgeSoftmax(Operation):
     name, names, is_per_edge, saves_result = "edge_softmax", ("scores",), True, True
+
+    def replay_key(self) -> Hashable:
+        return EdgeSoftmax
 
     def checked(self, A: Any, given: Any) -> Sequence[Any]:
         scores = as_dense(given, "scores")

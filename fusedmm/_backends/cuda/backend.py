@@ -111,16 +111,18 @@ class Cuda(Backend):
         return (target or written).owner
 
     def _note(self, job: Job, result: DeviceArray, launches: list[Launch]) -> None:
-        state, key = state_in(job.given[0]), job.op.repeat_key()
+        state, key = state_in(job.given[0]), job.op.replay_key()
         if state is None or key is None or state.may_be_written or self.caller.tensor_device:
             return
         own = job.A.data
+        if not all(a is None or isinstance(a, DeviceArray) for a in job.operands):
+            return  # a number would be noted as a constant
         operands = [
             a.owner if isinstance(a, DeviceArray) and a is not own else None for a in job.operands
         ]
         state.replays = state.replays or Replays()
         values = _by_row(job).A.data.array
-        state.replays.note((type(job.op), key), operands, result.owner, launches, values)
+        state.replays.note(key, operands, result.owner, launches, values)
 
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
         rows = cupy.flatnonzero(job.A.lengths == 0)

@@ -32,7 +32,7 @@ def _library() -> ctypes.CDLL:
 
 
 class _Product:
-    """Descriptors and a preprocessed buffer, for one handle, which is a thread's, and one stream."""
+    """Descriptors and a preprocessed buffer, for one thread's handle and one stream."""
 
     def __init__(self, A: GpuMatrix, x: Any, out: Any, width: int, algorithm: int) -> None:
         binding, kind = _binding(), _DATA_TYPES[out.dtype.itemsize]

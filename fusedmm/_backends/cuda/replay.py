@@ -19,16 +19,17 @@ class _Step(NamedTuple):
     slots: list[tuple[int, int]]  # an argument's place, and its array's among the call's
 
 
-def _layout(key: Hashable, operands: Sequence[Any]) -> Hashable:
+def _layout(key: Hashable, arrays: list[Any], given: Sequence[Any]) -> Hashable:
+    """Put the operands that are there into `arrays`. None if one is no CuPy array."""
     found: list[Hashable] = [key, cupy.cuda.runtime.getDevice()]
-    for array in operands:
+    pointers = []
+    for place, array in enumerate(given):
         if type(array) is cupy.ndarray:
-            pointer = array.data.ptr
-            shares = pointer == operands[0].data.ptr if type(operands[0]) is cupy.ndarray else None
-            found += array.shape, array.strides, array.dtype, pointer % 16, array.device.id, shares
-        elif array is None:
-            found.append(None)
-        else:
+            arrays.append(array)
+            pointers.append(pointer := array.data.ptr)
+            found += place, array.shape, array.strides, array.dtype, array.device.id
+            found += pointer % 16, pointers.index(pointer)
+        elif array is not None:
             return None
     return tuple(found)
 
@@ -39,27 +40,29 @@ class Replays:
 
     def __call__(self, key: Hashable, operands: Sequence[Any]) -> Any:
         """The result; or None if no such call has been noted."""
-        if (found := self._calls.get(_layout(key, operands))) is None:
+        arrays: list[Any] = []
+        if (found := self._calls.get(_layout(key, arrays, operands))) is None:
             return None
-        arrays = [*operands, *(cupy.empty(shape, dtype) for shape, dtype in found[0])]
+        first_new = len(arrays)
+        arrays += [cupy.empty(shape, dtype) for shape, dtype in found[0]]
         for kernel, grid, block, arguments, slots in found[1]:
             given = arguments.copy()
             for place, slot in slots:
                 given[place] = arrays[slot]
             kernel(grid, block, tuple(given))
-        return arrays[len(operands)]
+        return arrays[first_new]
 
     def note(
         self, key: Hashable, operands: Sequence[Any], result: Any, launches: list[Launch],
         own_values: Any,
     ) -> None:  # fmt: skip
         """Nothing is noted if a kernel read an array that the call made in another way."""
-        arrays, steps = [*operands, result], []
-        if (layout := _layout(key, operands)) is None or len(self._calls) >= _MOST_CALLS:
+        arrays: list[Any] = []
+        layout, first_new, steps = _layout(key, arrays, operands), len(arrays), []
+        if not (layout and launches) or result.dtype.kind == "V" or len(self._calls) >= _MOST_CALLS:
             return
-        pointers = [None if array is None else array.data.ptr for array in arrays]
-        if not launches or result.dtype.kind == "V" or pointers[1:].count(pointers[-2] or 0) > 1:
-            return
+        arrays.append(result)
+        pointers = [array.data.ptr for array in arrays]
         for kernel, grid, block, named in launches:
             arguments, slots = list(named.values()), []
             for place, (name, array) in enumerate(named.items()):
@@ -74,4 +77,4 @@ class Replays:
                 slots.append((place, pointers.index(array.data.ptr)))
                 arguments[place] = None
             steps.append(_Step(kernel, grid, block, arguments, slots))
-        self._calls[layout] = [(a.shape, a.dtype) for a in arrays[len(operands) :]], steps
+        self._calls[layout] = [(a.shape, a.dtype) for a in arrays[first_new:]], steps

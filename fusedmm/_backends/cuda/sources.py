@@ -148,7 +148,9 @@ class _WalkWriter:
         """Define `edge` and its `index`."""
         code, team, lanes = self.code, self.form.team, self.form.lanes
         # In the header, or the declarations that are hoisted out would part it from its loop.
-        unroll, self.shuffled = f'_Pragma("unroll {2 if self.early else 4}")', dict[int, str]()
+        is_staged = any(node.size > 1 for node in self.early)  # which has no registers to spare
+        unroll = f'_Pragma("unroll {1 if is_staged else 2 if self.early else 4}")'
+        self.shuffled: dict[int, str] = {}
         if self.form.shuffles_edges and team <= WARP:
             yield from self._by_shuffles(unroll)
             return

@@ -29,7 +29,7 @@ import fusedmm as fm
 from fusedmm._backends.cuda import candidates, execution
 from fusedmm._planning.strategies import Work
 
-MAPPINGS = candidates.mappings_for(Work("sum", 8, "float32", is_product=True))
+MAPPINGS = candidates.mappings_for(Work("sum", 128, "float32", is_product=True))
 
 
 def skewed(dtype=np.float32):
@@ -67,7 +67,8 @@ def test_widths_and_dtypes(kernel):
 def test_every_mapping(kernel, chosen, monkeypatch):
     monkeypatch.setattr(execution, "_RESIDENT_BLOCKS", 2)  # each takes many tasks
     A = matrix(np.diff(skewed().indptr), 1500)  # more columns than fit among the hubs
-    for width in (1, 8) if kernel == "spmm" else (8,):
+    widths = (1, 8) if kernel == "spmm" else (8,)
+    for width in (*widths, 76) if chosen.tile_bytes and kernel == "spmm" else widths:
         check(kernel, A, *operands(A, width), forced(A, chosen))
 
 

@@ -24,7 +24,8 @@ def test_a_repeated_call_is_not_traced_again(monkeypatch):
         calls.append([
             (fm.spmm, (Y,), {}), (fm.spmm, (Y,), {"values": w}), (fm.spmv, (Y[:, 0].copy(),), {}),
             (fm.spmm, (Y,), {"weighted": False}), (fm.edge_dot, (X, Y), {}),
-            (fm.fusedmm, (X, Y, "sigmoid"), {}),
+            (fm.fusedmm, (X, Y, "sigmoid"), {}), (fm.edge_softmax, (w,), {}),
+            (fm.attention, (X, Y, Y), {"bias": w}), (fm.attention, (X, Y, Y), {"scale": 2.0}),
         ])  # fmt: skip
     for listed in calls:
         for function, operands, options in listed:

@@ -64,9 +64,8 @@ class ndarray:
 
 for _name in ("all", "astype", "copy", "fill", "max", "min", "reshape", "sum", "view"):
     setattr(ndarray, _name, _method(_name))
-for _name in (
-    ["add", "iadd", "sub", "mul", "truediv", "floordiv", "lshift", "neg", "invert", "and", "or", "eq", "gt", "ge", "le", "getitem", "setitem"]
-):
+_ARITHMETIC = "add iadd sub mul truediv floordiv lshift neg invert and or"
+for _name in f"{_ARITHMETIC} eq gt ge le getitem setitem".split():
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, f"__{_name}__")))
 
 

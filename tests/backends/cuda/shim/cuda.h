@@ -9,7 +9,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("shared")))
 
-__shared__ char keeps_the_section;
+__shared__ volatile char keeps_the_section;
 extern char __start_shared[] __attribute__((visibility("hidden")));
 extern char __stop_shared[] __attribute__((visibility("hidden")));
 extern "C" void poison_shared() {
