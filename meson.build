@@ -12,8 +12,4 @@ if cc.get_argument_syntax() != 'gcc'
   error('fusedmm needs GCC or Clang: its kernels use their vector extension')
 endif
 
-if host_machine.system() == 'windows'
-  add_project_arguments('-DMS_WIN64=', language: 'c')  # which pyconfig.h defines only for MSVC
-endif
-
 subdir('fusedmm')
