@@ -3,6 +3,7 @@
 Wine can start a Linux program but not wait for it, so a file tells when it has ended.
 """
 
+import os
 import re
 import shlex
 import subprocess
@@ -13,8 +14,10 @@ from pathlib import Path
 
 
 def on_linux(argument: object) -> str:
-    """scripts/windows keeps every file on drive Z, which is Linux's root."""
-    return shlex.quote(re.sub(r"^(-I)?[Zz]:", r"\1", str(argument)).replace("\\", "/"))
+    def drive(found: re.Match[str]) -> str:
+        return f"{found[1]}{os.environ['DRIVES']}/{found[2].lower()}"
+
+    return shlex.quote(re.sub(r"^(-I|)(\w:)", drive, str(argument)).replace("\\", "/"))
 
 
 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
