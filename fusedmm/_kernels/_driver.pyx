@@ -40,6 +40,7 @@ cdef extern from "driver/cpu.h" nogil:
     int current_core "fm_current_core" ()
     void keep_off "fm_keep_off" (int64_t thread_id, int core)
     void nap "fm_nap" ()
+    const bint FREED_PAGES_ARE_LOST "FM_FREED_PAGES_ARE_LOST"
     void pause "fm_pause" ()
 
 cdef enum:  # in nanoseconds

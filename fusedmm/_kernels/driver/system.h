@@ -27,6 +27,10 @@ static inline int fm_allowed_cores(void) {
 /* The shortest sleep would last a whole tick of 15 ms. */
 static inline void fm_nap(void) { SwitchToThread(); }
 
+/* The heap hands a large freed block straight back, and faulting it in again, 4 KB at a time, takes
+ * longer than the product that fills it. */
+#define FM_FREED_PAGES_ARE_LOST 1
+
 #else
 #include <sched.h>
 #include <time.h>
@@ -47,6 +51,8 @@ static inline int fm_allowed_cores(void) {
 }
 
 static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL); }
+
+#define FM_FREED_PAGES_ARE_LOST 0
 #endif
 
 /* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
