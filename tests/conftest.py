@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -7,6 +8,11 @@ import pytest
 from fusedmm import _kernels
 from fusedmm._backends.cpu.codegen import requests
 from fusedmm._core import threads
+
+# Guarded memory, the search and the stand-in for a GPU all need Linux.
+collect_ignore = (
+    [] if sys.platform == "linux" else ["kernels/test_bounds.py", "tuning/search", "backends/cuda"]
+)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

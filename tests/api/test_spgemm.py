@@ -10,6 +10,7 @@ from support import (
     assert_close,
     assert_same_bits,
     awkward_matrix,
+    linux_only,
     matrix,
     needs_openmp,
     printed_by,
@@ -224,6 +225,7 @@ def test_a_product_too_large_for_memory_is_refused_but_a_part_of_it_is_not(dtype
     assert fm.spgemm(column[:3], row, top_k=2).indices.tolist() == [0, 1] * 3
 
 
+@linux_only
 def test_the_limit_on_the_address_space_counts():
     code = """
         import resource, numpy as np, scipy.sparse as sp, fusedmm as fm

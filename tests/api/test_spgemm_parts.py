@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same_bits, matrix, needs_openmp, printed_by, whole_numbers
+from support import assert_same_bits, linux_only, matrix, needs_openmp, printed_by, whole_numbers
 
 import fusedmm as fm
 from fusedmm._api.plan import state_of
@@ -121,6 +121,7 @@ def test_the_threshold_is_strict_and_keeps_nan():
             assert sorted(C.indices) == kept
 
 
+@linux_only
 def test_memory_under_a_threshold_follows_the_result():
     code = """
         import resource, numpy as np, scipy.sparse as sp, fusedmm as fm

@@ -6,7 +6,6 @@ import ctypes.util
 import importlib.util
 import os
 import platform
-import sys
 import threading
 
 import numpy as np
@@ -16,6 +15,7 @@ import threadpoolctl
 from support import (
     assert_same_bits,
     each_kernel,
+    linux_only,
     matrix,
     needs_openmp,
     operands,
@@ -28,7 +28,6 @@ from fusedmm._core import system, threads
 from fusedmm._core.conversion import as_sparse
 
 needs_two_cores = pytest.mark.skipif(threads.usable_cores() < 2, reason="needs two cores")
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 BIG_CALL = """
 import os, numpy as np, scipy.sparse as sp

@@ -12,7 +12,7 @@ import pytest
 import reference
 import scipy.sparse as sp
 from pictures import agreement_with_nearest, communities, weighted_clique
-from support import assert_same_bits, matrix
+from support import assert_same_bits, matrix, posix_only
 
 import fusedmm as fm
 from fusedmm._graphs.embedding.classes import f1_scores
@@ -219,6 +219,7 @@ def test_memory_is_the_embedding_and_little_else():
     assert peak < 1.25 * Z.nbytes
 
 
+@posix_only
 def test_ctrl_c_stops_endless_training():
     code = """if True:
         import signal, scipy.sparse as sp, fusedmm as fm

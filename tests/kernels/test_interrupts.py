@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -18,13 +19,22 @@ pytestmark = pytest.mark.usefixtures("many_cores")
 @contextlib.contextmanager
 def alarm(handler):
     """It rings once the process has worked for a while, however busy the machine is."""
-    before = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+    due, cancelled = time.process_time() + 0.2, threading.Event()
+
+    def ring():
+        while not cancelled.wait(0.01):
+            if time.process_time() > due:
+                signal.raise_signal(signal.SIGINT)
+                return
+
+    before, clock = signal.signal(signal.SIGINT, handler), threading.Thread(target=ring)
+    clock.start()
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
+        cancelled.set()
+        clock.join()
+        signal.signal(signal.SIGINT, before)
 
 
 @contextlib.contextmanager

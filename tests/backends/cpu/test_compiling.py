@@ -1,17 +1,18 @@
 """The generated source, the compiler and its cache."""
 
-import os
 import stat
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from per_edge import check, gallery
-from support import features, matrix, printed_by, small_matrix
+from support import features, matrix, posix_only, printed_by, small_matrix
 
 import fusedmm as fm
 from fusedmm._backends.cpu.codegen import compiler, requests
+from fusedmm._core import system
 
 A, Y = small_matrix(), features(13, 64)
 SUM_OF_SQUARES = """
@@ -19,16 +20,21 @@ SUM_OF_SQUARES = """
     warnings.simplefilter("error")
     print(fm.aggregate(sp.csr_array([[1, 1]]), np.square, fm.cols([3.0, 4.0])))
 """
+COUNTING_COMPILER = """
+import subprocess, sys
+with open(__file__ + ".runs", "a") as runs:
+    runs.write(".")
+sys.exit(subprocess.call({} + sys.argv[1:]))
+"""
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty cache, and a compiler that counts its runs."""
     counting = tmp_path / "cc"
-    counting.write_text(f'#!/bin/sh\necho >> "$0.runs"\nexec {os.environ.get("CC", "cc")} "$@"\n')
-    counting.chmod(0o755)
+    counting.write_text(COUNTING_COMPILER.format(compiler.command()), encoding="utf-8")
     (tmp_path / "cc.runs").touch()
-    monkeypatch.setenv("CC", str(counting))
+    monkeypatch.setenv("CC", f'"{sys.executable}" "{counting}"')
     monkeypatch.setenv("FUSEDMM_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache" / "edge-functions-1"
 
@@ -49,10 +55,16 @@ def test_processes_share_the_cache_even_at_once(cache):
     before = compilations(cache)
     assert printed_by(SUM_OF_SQUARES) == "[25.]"
     assert compilations(cache) == before
-    assert sorted(path.suffix for path in cache.iterdir()) == [".c", ".so"]
+    assert sorted(path.suffix for path in cache.iterdir()) == [".c", system.LIBRARY_SUFFIX]
+
+
+@posix_only
+def test_the_cache_is_private(cache):
+    as_a_new_process()
     assert stat.S_IMODE(cache.stat().st_mode) == 0o700
 
 
+@posix_only
 @pytest.mark.parametrize("kept", [0, 5000, -1])
 def test_a_truncated_entry_is_replaced(cache, kept):
     as_a_new_process()
@@ -65,6 +77,7 @@ def test_a_truncated_entry_is_replaced(cache, kept):
     assert compilations(cache) == 2
 
 
+@posix_only
 def test_a_folder_that_others_can_write_to_is_not_used(cache):
     as_a_new_process()
     cache.chmod(0o777)
@@ -72,6 +85,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(cache):
     assert compilations(cache) == 2
 
 
+@posix_only
 def test_a_home_that_cannot_be_written(cache, tmp_path, monkeypatch):
     monkeypatch.delenv("FUSEDMM_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
@@ -89,7 +103,12 @@ def test_other_numbers_and_arrays_need_no_new_compilation(cache):
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("no-such-compiler", "not found"), ("false", "false failed")]
+    ("name", "reason"),
+    [
+        ("no-such-compiler", "not found"),
+        (f'"{sys.executable}" -c exit(3)', "exit status 3"),
+    ],
+    ids=["absent", "failing"],
 )
 def test_without_a_compiler_numpy_runs_it_and_warns_once(monkeypatch, name, reason):
     monkeypatch.setenv("CC", name)
