@@ -61,7 +61,19 @@ FM_INLINE fm_vec fm_power(fm_vec a, fm_vec b) {
     return fm_likely(!fm_any(rare)) ? result : fm_by_lane(FM_LIBM(pow), rare, a, b, result);
 }
 
+#ifdef _WIN32
+/* MinGW's own are the x87's, which lose every digit of a large angle. Python has loaded Microsoft's. */
+__declspec(dllimport) void *GetModuleHandleA(const char *), *GetProcAddress(void *, const char *);
+
+static inline fm_real fm_turned_sine(fm_real a, fm_real quarters) {
+    static double (*volatile found[2])(double);
+    int turned = quarters != 0;
+    if (!found[turned]) found[turned] = GetProcAddress(GetModuleHandleA("ucrtbase"), turned ? "cos" : "sin");
+    return found[turned](a);
+}
+#else
 static inline fm_real fm_turned_sine(fm_real a, fm_real quarters) { return quarters ? FM_LIBM(cos)(a) : FM_LIBM(sin)(a); }
+#endif
 
 /* sin(a + quarters pi / 2). pi / 2 comes in parts so short that their products with n are exact. */
 FM_INLINE fm_vec fm_sine(fm_vec a, int quarters) {
