@@ -17,11 +17,20 @@ static inline int64_t fm_nanoseconds(void) {
 }
 
 /* The masks describe one group of up to 64 cores, and are equal unless the process is confined. */
-static inline int fm_allowed_cores(void) {
+static inline int fm_count_allowed_cores(void) {
     DWORD_PTR own, all;
     if (GetProcessAffinityMask(GetCurrentProcess(), &own, &all) && own != all)
         return __builtin_popcountll(own);
     return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
+/* Asking can take longer than a small product, so the answer serves until the clock's next tick. */
+static inline int fm_allowed_cores(void) {
+    static volatile int cores;
+    static volatile DWORD asked;
+    DWORD now = GetTickCount();
+    if (!cores || now != asked) cores = fm_count_allowed_cores(), asked = now;
+    return cores;
 }
 
 /* The shortest sleep would last a whole tick of 15 ms. */
