@@ -26,6 +26,7 @@ REDUCTIONS = list(reference.AOPS)
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: dtype.__name__)
 each_reduction = pytest.mark.parametrize("reduce", REDUCTIONS)
 needs_openmp = pytest.mark.skipif(not fm._kernels.driver.HAS_OPENMP, reason="built without OpenMP")
+has_long_double = pytest.mark.skipif(np.longdouble().itemsize == 8, reason="it is float64 here")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signals or files")
 

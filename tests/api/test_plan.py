@@ -12,6 +12,7 @@ from support import (
     assert_close,
     assert_same_bits,
     features,
+    linux_only,
     operands,
     printed_by,
     small_matrix,
@@ -74,6 +75,7 @@ def test_a_transpose_does_not_keep_its_original_alive(A):
     np.testing.assert_equal(reference.edges(transposed.T.tocoo()), reference.edges(A))
 
 
+@linux_only
 def test_a_very_wide_plan_is_transposed_without_its_rows():
     code = """
         import pickle, resource, numpy as np, scipy.sparse as sp, fusedmm as fm

@@ -10,6 +10,7 @@ from support import (
     assert_close,
     assert_same_bits,
     awkward_matrix,
+    has_long_double,
     linux_only,
     matrix,
     needs_openmp,
@@ -176,7 +177,7 @@ def test_columns_beyond_int32():
         (np.int32, np.int64, np.int64, np.float64),
         (bool, bool, bool, np.float64),
         (np.complex64, np.float32, np.complex64, None),
-        (np.longdouble, np.float32, np.longdouble, None),
+        pytest.param(np.longdouble, np.float32, np.longdouble, None, marks=has_long_double),
     ],
 )
 def test_dtypes(left, right, plain, filtered):

@@ -1,6 +1,7 @@
 """The fusedmm command, and the choice of instruction set at import."""
 
 import importlib.metadata
+import os
 import re
 
 import numpy as np
@@ -114,7 +115,11 @@ def write_broken_npz(path):
     ("name", "write", "cause"),
     [
         ("absent.npz", lambda path: None, "No such file"),
-        ("folder.mtx", lambda path: path.mkdir(), "Is a directory"),
+        (
+            "folder.mtx",
+            lambda path: path.mkdir(),
+            "Is a directory" if os.name == "posix" else "denied",
+        ),
         ("edges.txt", lambda path: path.write_text("1 2\n3"), "line 2"),
         ("blank.npz", lambda path: path.touch(), "cannot be read as a sparse matrix"),
         ("text.npz", lambda path: path.write_text("1 2"), "cannot be read as a sparse matrix"),

@@ -193,7 +193,7 @@ def test_weights_are_used_or_said_not_to_be(capsys, line, options, is_noted):
     ("line", "cause"),
     [
         ("embed absent.txt -o z.csv", "No such file"),
-        ("embed graph.txt -o absent/z.csv", "absent/z.csv cannot be written"),
+        ("embed graph.txt -o absent/z.csv", f"absent{os.sep}z.csv cannot be written"),
         ("embed graph.txt -o .", "no regular file"),
         ("embed graph.txt -o graph.txt", "also an input"),
         ("embed graph.txt -o z.png", "extension '.png'"),

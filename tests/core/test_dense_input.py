@@ -15,6 +15,7 @@ from support import (
     each_kernel_with_out,
     expected,
     features,
+    has_long_double,
     matrix,
     operands,
     run,
@@ -194,7 +195,8 @@ def test_only_operands_that_are_read_count():
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3), (0,)], ids=str)
 @pytest.mark.parametrize(
     ("values", "feature"),
-    [("i8", "i8"), ("i1", "u1"), ("?", "?"), ("c8", "f4"), ("f8", "c8"), ("c8", "f2"), ("g", "f8")],
+    [("i8", "i8"), ("i1", "u1"), ("?", "?"), ("c8", "f4"), ("f8", "c8"), ("c8", "f2")]
+    + [pytest.param("g", "f8", marks=has_long_double)],
 )
 def test_plain_products_without_a_kernel_are_scipys(values, feature, shape):
     A = small_matrix()
@@ -216,7 +218,7 @@ def test_other_integer_products_are_float64(options):
 
 
 @pytest.mark.parametrize("kernel", ["spmm_max", "edge_dot", "sddmm", "sigmoid"])
-@pytest.mark.parametrize("dtype", [complex, np.longdouble])
+@pytest.mark.parametrize("dtype", [complex, pytest.param(np.longdouble, marks=has_long_double)])
 def test_other_dtypes_without_a_kernel_raise(kernel, dtype):
     A = small_matrix()
     X, Y = operands(A, 3)

@@ -114,6 +114,7 @@ def test_bad_workers(kernel, workers, error):
         run(kernel, A, *operands(A, 1), workers=workers)
 
 
+@linux_only
 @pytest.mark.parametrize(
     ("mount", "group", "files", "quota"),
     [

@@ -9,7 +9,15 @@ import reference
 import scipy.sparse as sp
 from per_edge import gallery
 from scipy.sparse import linalg
-from support import assert_close, assert_same_bits, awkward_matrix, chosen, features, matrix
+from support import (
+    assert_close,
+    assert_same_bits,
+    awkward_matrix,
+    chosen,
+    features,
+    linux_only,
+    matrix,
+)
 
 import fusedmm as fm
 from fusedmm._backends.cpu.candidates import CPU
@@ -151,6 +159,7 @@ def test_solvers_on_a_plan_with_a_layout():
     assert chosen(P)[0] != PLAIN
 
 
+@linux_only
 def test_cache_sizes_are_read_from_the_system(tmp_path):
     assert system.cache_bytes(tmp_path) == {}
     caches = ("1", "Data", "48K"), ("1", "Instruction", "32K"), ("2", "Unified", "1024K")
