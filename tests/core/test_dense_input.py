@@ -195,8 +195,15 @@ def test_only_operands_that_are_read_count():
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3), (0,)], ids=str)
 @pytest.mark.parametrize(
     ("values", "feature"),
-    [("i8", "i8"), ("i1", "u1"), ("?", "?"), ("c8", "f4"), ("f8", "c8"), ("c8", "f2")]
-    + [pytest.param("g", "f8", marks=has_long_double)],
+    [
+        ("i8", "i8"),
+        ("i1", "u1"),
+        ("?", "?"),
+        ("c8", "f4"),
+        ("f8", "c8"),
+        ("c8", "f2"),
+        pytest.param("g", "f8", marks=has_long_double),
+    ],
 )
 def test_plain_products_without_a_kernel_are_scipys(values, feature, shape):
     A = small_matrix()
