@@ -100,7 +100,9 @@ class Operation:
     def replay_key(self) -> Hashable:
         """Likewise for a GPU's launches."""
         key = self.repeat_key()
-        return None if key is None or self.is_sparse else (type(self), key)
+        if key is None or self.is_sparse:
+            return None
+        return type(self), key
 
     def reads(self, name: str) -> bool:
         return True

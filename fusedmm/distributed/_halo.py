@@ -49,12 +49,12 @@ class Halo:
             if is_direct and into is not None
             else rows.new_empty((sum(received), *rows.shape[1:]))
         )
-        # The receives come first: gloo announces each on the link, where it would queue behind a send.
+        # Receives come first: gloo announces each on the link, where it would wait behind a send.
         transfers = [
             dist.P2POp(transfer, _as_bytes(part), peer, self.group)
             for transfer, parts in (
-                (dist.irecv, arrived.split(received)),
-                (dist.isend, rows.contiguous().split(sent)),
+                (dist.irecv, torch.split(arrived, received)),
+                (dist.isend, torch.split(rows.contiguous(), sent)),
             )
             for peer, part in zip(self._peers, parts, strict=True)
             if part.numel()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from fusedmm._core.sparse import from_coordinates
 from fusedmm._core.tensors import shared_array
@@ -112,7 +113,7 @@ def normalised(handle: Handle, values: Tensor, nodes: int) -> Tensor:
 def normalised_graph(graph: PlanState | Distributed, dtype: torch.dtype) -> PlanState:
     A: Any = state_behind(graph)
     if A.is_on_device:
-        given = torch.from_dlpack(A.matrix.data.array).to(dtype)
+        given = from_dlpack(A.matrix.data.array).to(dtype)
         return A.with_device_values(lambda: normalised(A, given, A.shape[0]))  # type: ignore[no-any-return]
     own = handle_of(A)
     handle = graph if isinstance(graph, Distributed) else own

@@ -48,7 +48,7 @@ class DevicePlan(PlanState):
             setattr(self, each, value)
         return getattr(self, name)
 
-    def choice_for(self, device: Any, *work: Any) -> Choice:  # type: ignore[override]
+    def choice_for(self, device: Any, *work: Any) -> Choice:
         return super().choice_for(device, *work) if device.gpu is None else Mapping()
 
     def transposed(self, limit: Limit = default_threads) -> "DevicePlan":
