@@ -99,10 +99,9 @@ class Operation:
 
     def replay_key(self) -> Hashable:
         """Likewise for a GPU's launches."""
+        kind: type = type(self)
         key = self.repeat_key()
-        if key is None or self.is_sparse:
-            return None
-        return type(self), key
+        return None if key is None or self.is_sparse else (kind, key)
 
     def reads(self, name: str) -> bool:
         return True
