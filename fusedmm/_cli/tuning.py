@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -46,7 +47,7 @@ def _inputs(given: argparse.Namespace) -> Inputs:
         raise ValueError(f"--width is {given.width}; expected 1 for spmv, or --op spmm")
     if given.op == "spgemm" and given.width is not None:
         raise ValueError("--width was given with spgemm, which has no features; expected none")
-    A = read(given.file, given, is_graph=False)[0]
+    A = read(given.file, given, is_graph=False, report=sys.stderr)[0]
     if A.nnz == 0:
         raise ValueError(f"{given.file} has no entries, so there is nothing to tune")
     # The structure stays as it was read, or the cached result would not be found again.
