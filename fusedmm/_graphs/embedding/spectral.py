@@ -100,6 +100,8 @@ def _on_principal_axes(Y: Array, spread: float, count: int, out: Array | None = 
     floor = 1e-7 * squares[-1] or 1  # below this, float32 has only noise, which must not grow
     squares, axes = np.maximum(squares[::-1][:count], floor), axes[:, ::-1][:, :count]
     scales = squares ** ((spread - 1) / 2) / squares[0] ** (spread / 2)
+    if out is None:
+        out = driver.empty((len(Y), len(scales)), FLOAT32)  # where blocks are kept, an idle one
     result: Array = np.matmul(Y, (axes * scales).astype(np.float32), out=out)
     return result
 

@@ -14,11 +14,22 @@ cdef enum:
     MOST_AXES = 8
     HUGE_PAGE = 2 * 1024 * 1024
     HUGE_ARRAY = 4 * 1024 * 1024  # from this size NumPy asks for huge pages
+    RECENT_SIZES = 32
     KEPT_BLOCKS = 8
     KEPT_BYTES = 256 * 1024 * 1024  # in all
     SMALLEST_KEPT = 64 * 1024
 
 cdef list kept_blocks = []  # the last used is last
+cdef list recent_sizes = []
+
+
+cdef bint recurs(cnp.npy_intp size) except -1:
+    """Only a loop gains from a kept block. One of a passing size would just hold memory."""
+    if size in recent_sizes:
+        return True
+    recent_sizes.append(size)
+    del recent_sizes[:-RECENT_SIZES]
+    return False
 
 
 cdef cnp.ndarray recycled_block(cnp.npy_intp size):
@@ -41,7 +52,7 @@ cdef cnp.ndarray aligned_bytes(size_t size, char** memory):
     cdef size_t alignment = HUGE_PAGE if size >= HUGE_ARRAY else CACHE_LINE
     cdef cnp.npy_intp padded = (size + 2 * alignment - 1) // alignment * alignment
     cdef cnp.ndarray owner
-    if FREED_PAGES_ARE_LOST and SMALLEST_KEPT <= padded <= KEPT_BYTES:
+    if FREED_PAGES_ARE_LOST and SMALLEST_KEPT <= padded <= KEPT_BYTES and recurs(padded):
         owner = recycled_block(padded)
     else:
         owner = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
