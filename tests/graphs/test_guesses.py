@@ -205,3 +205,17 @@ def test_repeats_merge_alike_while_a_file_is_read(read, monkeypatch, seed, how, 
             wanted[ends] = merge(wanted.get(ends, 0.0), float(w) if weighs else 1.0)
     content = "".join(" ".join(row[: 2 + weighs]) + "\n" for row in rows.tolist())
     assert edges_of(*read(content, duplicates=how, directed=directed)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal", "weight"),
+    [("1,5", None, 1.5), ("1,250", ",", 1.25), ("1,250", ".", 1250), ("1.250", ",", 1250)],
+)
+def test_a_tables_commas_follow_the_rule_for_weights(read, cell, decimal, weight):
+    table = lines(f";x;y;z / x;0;{cell};0 / y;0;0;2 / z;0;0;0")
+    assert edges_of(*read(table, decimal=decimal)) == arcs(f"x y {weight}, y z 2")
+
+
+def test_a_tables_comma_that_could_mark_thousands_is_refused(read):
+    with pytest.raises(ValueError, match=r"line 2 has the weight '1,250'.*set decimal"):
+        read(lines(";x;y;z / x;0;1,250;0 / y;0;0;2 / z;0;0;0"))

@@ -33,7 +33,7 @@ def collect(pieces: Iterable[Piece], parser: Parser, options: Options) -> Edges:
                 parts = _without_repeats(_joined(parts, range(names.count)), options)
             rows = sum(len(part.ends) for part in parts)
             look = max(2 * rows, _FIRST_LOOK)
-    parser.check_commas()
+    parser.commas.check()
     return _joined(parts, names.all())
 
 

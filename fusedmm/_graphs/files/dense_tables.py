@@ -1,5 +1,6 @@
 """A matrix written out cell by cell, perhaps with the nodes' names above and beside it."""
 
+import contextlib
 import io
 import re
 from collections.abc import Iterable
@@ -8,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from fusedmm._core.aliases import Array
+
 from . import vocabulary
+from .commas import Commas
 from .dialect import SAMPLE_LINES, is_number, records
 from .heading import Table
 from .matrices import Matrix
@@ -65,6 +69,17 @@ def is_dense_table(table: Table, is_whole: bool, account: Account) -> bool:
     return is_table
 
 
+def _cells(words: list[str], line: int, commas: Commas) -> Array:
+    if commas.decimal != ",":  # or else a point could mark thousands
+        with contextlib.suppress(ValueError):
+            return np.array(words, np.float64)
+    numbers = commas.numbers(words, lambda _: line)
+    if np.isnan(numbers).any():
+        word = words[np.isnan(numbers).argmax()]
+        raise ValueError(f"line {line} of the matrix has {word!r:.60}; expected a number")
+    return numbers
+
+
 def read_dense_table(
     pieces: Iterable[Piece], delimiter: str, margins: Margins, options: Options
 ) -> Matrix:
@@ -73,14 +88,10 @@ def read_dense_table(
     if names:
         next(rows)
     sides, indices, data, width = [], [], [], len(names)
+    commas = Commas(options.decimal)
     for line, fields in rows:
         sides.append(fields[0])
-        try:
-            cells = np.array(
-                [cell.replace(",", ".") or 0 for cell in fields[has_row_names:]], np.float64
-            )
-        except ValueError as error:
-            raise ValueError(f"line {line} of the matrix has no number: {error}") from None
+        cells = _cells([cell or "0" for cell in fields[has_row_names:]], line, commas)
         if not (np.abs(cells) <= np.finfo(np.float32).max).all() or len(cells) > (
             len(names) or len(cells)
         ):
@@ -88,6 +99,7 @@ def read_dense_table(
         indices.append(cells.nonzero()[0])
         data.append(cells[indices[-1]].astype(np.float32))
         width = max(width, len(cells))
+    commas.check()
     if (
         not (names and has_row_names)
         and len(sides) != width

@@ -91,7 +91,10 @@ def opened(source: Any, member: str | None, account: Account) -> Iterator[Conten
 
 
 def spooled(chunks: Iterable[bytes]) -> IO[bytes]:
-    """For the readers that seek. It is in memory only while it is small."""
+    """For the readers that seek. It is in memory only while it is small.
+
+    Before Python 3.11, zipfile cannot read a SpooledTemporaryFile.
+    """
     file: IO[bytes] = io.BytesIO()
     try:
         for chunk in chunks:

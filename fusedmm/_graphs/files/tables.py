@@ -15,6 +15,7 @@ import pandas as pd
 from fusedmm._core.aliases import Array
 
 from .columns import Columns
+from .commas import Commas
 from .dialect import SPACES, records
 from .edges import weight_fault
 from .options import setting
@@ -40,12 +41,10 @@ class Parser:
     """Its pieces may be parsed on several threads at once."""
 
     def __init__(self, delimiter: str, columns: Columns, decimal: str | None) -> None:
-        self.delimiter, self.columns, self.decimal = delimiter, columns, decimal
+        self.delimiter, self.columns, self.commas = delimiter, columns, Commas(decimal)
         places = columns.source, columns.target, columns.weight or 0, columns.direction or 0
         self.count = columns.width or max(places) + 1
         self.widest = 0  # among _ID_DTYPES, so far
-        self.has_decimal_comma = False
-        self.unclear_commas: dict[int, str] = {}  # by line; any decimal comma settles them
 
     def parse(self, piece: Piece) -> Rows:
         try:
@@ -55,14 +54,6 @@ class Parser:
             raise ValueError(f"line {self._line_of(piece, row)} {fault}") from None
         except pd.errors.ParserError as error:
             raise ValueError(self._unparsable_line(piece) or str(error).strip()) from None
-
-    def check_commas(self) -> None:
-        if self.unclear_commas and not self.has_decimal_comma:
-            line, weight = min(self.unclear_commas.items())
-            raise ValueError(
-                f"line {line} has the weight {weight!r}, whose comma could mark decimals or "
-                f"thousands; {setting('decimal')} to ',' or '.'"
-            )
 
     def _checked(self, piece: Piece) -> Rows:
         columns, lines = self.columns, piece.text.encode()
@@ -130,7 +121,7 @@ class Parser:
             return [frame[place].to_numpy()[1:] for place in range(count)]
 
         try:
-            return read(object if self.decimal == "," else np.float64)
+            return read(object if self.commas.decimal == "," else np.float64)
         except ValueError:
             return read(object)
 
@@ -143,7 +134,9 @@ class Parser:
         return spare
 
     def _weights(self, piece: Piece, given: Array, is_edge: Array) -> Array:
-        numbers = self._from_words(piece, given) if given.dtype == object else given
+        numbers = given
+        if given.dtype == object:
+            numbers = self.commas.numbers(given, lambda row: self._line_of(piece, row))
         with np.errstate(over="ignore"):
             weights: Array = numbers.astype(np.float32)
         is_bad = ~np.isfinite(weights) & is_edge
@@ -151,23 +144,6 @@ class Parser:
             row = int(is_bad.argmax())
             raise _BadRow(row, f"has {weight_fault(given[row])}")
         return weights
-
-    def _from_words(self, piece: Piece, given: Array) -> Array:
-        words = pd.Series(given, dtype=object).fillna("").astype(str).str.strip()
-        has_comma = words.str.contains(",", regex=False).to_numpy()
-        if self.decimal is None and has_comma.any():
-            if words[has_comma].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
-                row = int(has_comma.argmax())
-                self.unclear_commas[self._line_of(piece, row)] = words[row]
-                if words[has_comma].str.contains(r"[.,].*[.,]").any():
-                    self.check_commas()
-            else:
-                self.has_decimal_comma = True
-        if self.decimal == ",":
-            words = words.str.replace(r"(?<=\d)\.(?=\d{3}(?:[.,]|$))", "", regex=True)  # thousands
-        words = words.str.replace(",", "" if self.decimal == "." else ".", regex=False)
-        numbers: Array = pd.to_numeric(words, errors="coerce").to_numpy(np.float64)
-        return numbers
 
     def _too_long(self) -> str:
         return (
