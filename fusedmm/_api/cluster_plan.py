@@ -48,6 +48,8 @@ class ClusterPlan(LinearOperator):
     def dot(self, x: Any) -> Any:
         if scipy.sparse.issparse(x._meta if isinstance(x, da.Array) else x):  # noqa: SLF001
             return spgemm(self, x)  # type: ignore[arg-type]
+        if isinstance(x, np.ndarray) and x.ndim > 2 and len(x) == self.shape[1]:
+            return self._matmat(x)
         return spmm(self, x) if isinstance(x, da.Array) else super().dot(x)  # type: ignore[arg-type]
 
     def _matmat(self, X: Any) -> Array:

@@ -126,6 +126,8 @@ class _Operand:
     """As chunks of whole rows, which stay where they are until a block asks for some."""
 
     def __init__(self, given: Any, name: str, is_sparse: bool, rows: int, usual: int) -> None:
+        if hasattr(given, "_row_blocks"):
+            raise TypeError(f"{name} is the plan of a Dask array; expected the array itself")
         if not isinstance(given, da.Array):
             given = (
                 (B := as_sparse(given)).tocsr(B.data.dtype) if is_sparse else as_dense(given, name)
@@ -135,7 +137,8 @@ class _Operand:
         self.shape, self.dtype = given.shape, given.dtype
         if not isinstance(given, da.Array):
             self.starts = [*range(0, max(rows, 1), usual), rows]
-            parts = (given[first:end] for first, end in itertools.pairwise(self.starts))
+            # Copies, since the caller may change the array before the tasks run.
+            parts = (given[first:end].copy() for first, end in itertools.pairwise(self.starts))
             self.chunks = [dask.delayed(part, pure=False, traverse=False) for part in parts]
         elif is_sparse:
             self.chunks, self.starts = _sparse_rows(given, name), _starts(given, name)

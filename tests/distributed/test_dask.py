@@ -46,11 +46,19 @@ def test_spgemm(other):
     np.testing.assert_allclose(found.toarray(), fm.spgemm(A, A.T, exclude=seen, top_k=3).toarray())
 
 
+def test_a_lazy_product_is_of_the_operand_as_it_was():
+    reused = Y.copy()
+    product = fm.spmm(blocks(A), reused)
+    reused[...] = 0
+    np.testing.assert_allclose(product.compute(), A @ Y)
+
+
 def test_errors():
     for call, error, message in [
         (lambda: fm.spmm(blocks(A), X), ValueError, r"X has shape \(60, 4\); expected 50 rows"),
         (lambda: fm.spmm(blocks(A), Y, out=X), ValueError, "out is given"),
         (lambda: fm.spmm(blocks(A), Y, values=A.data), ValueError, "values is given"),
+        (lambda: fm.spgemm(blocks(A), fm.plan(blocks(A.T, 25))), TypeError, "B is the plan"),
         (lambda: fm.edge_dot(blocks(A), X, Y), TypeError, "only spmm"),
         (lambda: fm.spmm(da.ones((60, 50)), Y).compute(), TypeError, "chunk of type ndarray"),
     ]:
@@ -62,6 +70,7 @@ def test_a_plan_without_a_cluster():
     P = fm.plan(blocks(A))
     np.testing.assert_allclose(P @ Y, A @ Y)
     np.testing.assert_allclose(P.T @ X, A.T @ X)
+    np.testing.assert_allclose(P @ Y.reshape(50, 2, 2), (A @ Y).reshape(60, 2, 2))
     np.testing.assert_allclose((P @ sp.csr_array(Y)).compute().toarray(), A @ Y)
 
 
