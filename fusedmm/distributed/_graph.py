@@ -1,7 +1,7 @@
 """A rank's part of a graph, which runs each operation on its own rows and the remote ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import torch
@@ -20,8 +20,8 @@ from fusedmm.torch._loops import normalised_graph
 from fusedmm.torch._operators import apply
 from fusedmm.torch._whole_batches import WholeBatches
 
-from ._halo import Exchange, Halo, Sum, naming_lost_ranks
-from ._product import Blocks, Product, blocks_of
+from ._halo import Halo, Sum, exchanged, naming_lost_ranks
+from ._product import Blocks, blocks_of, product
 from ._shards import Shard
 
 
@@ -63,12 +63,21 @@ class DistributedGraph(Distributed):
         return "\n".join(lines)
 
     def whole_batches(self) -> WholeBatches:
-        """A context in which a batch norm takes its statistics over the vertices of all ranks.
+        """A context in which a norm takes its statistics over the vertices of all ranks.
 
-        A layer's own batch norms do so by themselves. Put a model's call within this for those
-        between its layers.
+        That is a batch norm, or one of PyG's norms over a graph, such as its ``LayerNorm``. A
+        layer's own norms do so by themselves. Put a model's call within this for those between its
+        layers.
         """
         return WholeBatches(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"a DistributedGraph has no {name!r}; it is no tensor, and only fusedmm.torch and "
+                "the layers of a fused model can read it"
+            )
 
     def __deepcopy__(self, memo: Any) -> "DistributedGraph":
         return self  # it never changes, and a layer may have cached it
@@ -83,7 +92,7 @@ class DistributedGraph(Distributed):
         if isinstance(op, SpMM) and self._overlaps(op, *operands):
             X = self._checked(operands[0], "X")
             blocks = self.state.kept((op.weighted, op.reduce, X.dtype), lambda: self._blocks(op, X))
-            return Product.apply(self._halo, blocks, False, X)  # type: ignore[no-any-return, no-untyped-call]
+            return product(self._halo, blocks, False, X)
         extended: dict[int, Tensor] = {}  # GATv2's keys are its values, and travel once
         given = list(operands)
         for k, (name, operand) in enumerate(zip(op.names, operands, strict=False)):
@@ -135,12 +144,11 @@ class DistributedGraph(Distributed):
         own = self._checked(
             _plain.as_tensor(own) if isinstance(own, np.ndarray) else own, name, dim
         )
-        found: Tensor = Exchange.apply(self._halo, False, own.movedim(dim, 0))  # type: ignore[no-untyped-call]
+        found = exchanged(self._halo, False, own.movedim(dim, 0))
         return found.movedim(0, dim) if dim % own.ndim else found
 
     def returned(self, extended: Tensor) -> Tensor:
-        own: Tensor = Exchange.apply(self._halo, True, extended)  # type: ignore[no-untyped-call]
-        return own
+        return exchanged(self._halo, True, extended)
 
     def summed(self, own: Tensor) -> Tensor:
         total: Tensor = Sum.apply(self._halo, own)  # type: ignore[no-untyped-call]

@@ -1,7 +1,7 @@
 """The exchange of the remote rows that a rank reads, and its transpose."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ._shards import Shard
+
+_HEADER_BYTES, _HEADER_TAG = 160, 1
 
 
 @contextlib.contextmanager
@@ -29,6 +31,25 @@ class Halo:
         self._sent_rows = {torch.device("cpu"): torch.from_numpy(shard.sent_rows).long()}
         self._peers = dist.get_process_group_ranks(group or dist.group.WORLD)
         self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        counts = zip(self._peers, self.sent, self.received, strict=True)
+        self._neighbours = [peer for peer, sent, received in counts if sent or received]
+        self.exchanges = 0
+
+    def agree(self, own: str) -> None:
+        """On an exchange's `description`. A backend pairs any send with any receive."""
+        self.exchanges += 1
+        if not self._neighbours:
+            return
+        header = bytearray(own.encode().ljust(_HEADER_BYTES)[:_HEADER_BYTES])
+        sent = torch.frombuffer(header, dtype=torch.uint8).to(self.device)
+        arrived = sent.new_empty((len(self._neighbours), _HEADER_BYTES))
+        self._transfer(self._neighbours, arrived, [sent] * len(arrived), _HEADER_TAG)()
+        for peer, other in zip(self._neighbours, map(bytes, arrived.tolist()), strict=True):
+            if other != header:
+                raise ValueError(
+                    f"rank {dist.get_rank()} exchanges {own}, but rank {peer} exchanges "
+                    f"{other.decode(errors='replace').strip()}; expected the same on every rank"
+                )
 
     def sent_rows(self, device: torch.device) -> Tensor:
         if device not in self._sent_rows:
@@ -49,26 +70,33 @@ class Halo:
             if is_direct and into is not None
             else rows.new_empty((sum(received), *rows.shape[1:]))
         )
+        finish = self._transfer(self._peers, arrived.split(received), rows.contiguous().split(sent))
+
+        def wait() -> Tensor:
+            finish()
+            return arrived if into is None or is_direct else into.copy_(arrived)
+
+        return wait
+
+    def _transfer(
+        self, peers: list[int], arriving: Iterable[Tensor], leaving: Iterable[Tensor], tag: int = 0
+    ) -> Callable[[], None]:
         # Receives come first: gloo announces each on the link, where it would wait behind a send.
         transfers = [
-            dist.P2POp(transfer, _as_bytes(part), peer, self.group)
-            for transfer, parts in (
-                (dist.irecv, torch.split(arrived, received)),
-                (dist.isend, torch.split(rows.contiguous(), sent)),
-            )
-            for peer, part in zip(self._peers, parts, strict=True)
+            dist.P2POp(transfer, _as_bytes(part), peer, self.group, tag)
+            for transfer, parts in ((dist.irecv, arriving), (dist.isend, leaving))
+            for peer, part in zip(peers, parts, strict=True)
             if part.numel()
         ]
         with naming_lost_ranks():
             works = dist.batch_isend_irecv(transfers) if transfers else []
 
-        def wait() -> Tensor:
+        def finish() -> None:
             with naming_lost_ranks():
                 for work in works:
                     work.wait()
-            return arrived if into is None or is_direct else into.copy_(arrived)
 
-        return wait
+        return finish
 
 
 def _as_bytes(contiguous: Tensor) -> Tensor:
@@ -76,12 +104,25 @@ def _as_bytes(contiguous: Tensor) -> Tensor:
     return contiguous.detach().view(-1).view(torch.uint8)
 
 
-class Exchange(torch.autograd.Function):
-    """From the own rows to those and the remote ones; or, transposed, the sum the other way."""
+def description(rows: Tensor, undone: int | None) -> str:
+    """`undone` is the number of the exchange whose gradient these rows are."""
+    return (
+        ("rows" if undone is None else f"the gradient of exchange {undone}, in rows")
+        + f" of shape {tuple(rows.shape[1:])} and {rows.dtype}"
+        + " that need a gradient" * (rows.requires_grad and torch.is_grad_enabled())
+    )
 
+
+def exchanged(halo: Halo, is_transposed: bool, X: Tensor, undone: int | None = None) -> Tensor:
+    """From the own rows to those and the remote ones; or, transposed, the sum the other way."""
+    return _Exchange.apply(halo, is_transposed, description(X, undone), X)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _Exchange(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, halo: Halo, is_transposed: bool, X: Tensor) -> Tensor:
-        ctx.halo, ctx.is_transposed, sent_rows = halo, is_transposed, halo.sent_rows(X.device)
+    def forward(halo: Halo, is_transposed: bool, described: str, X: Tensor) -> Tensor:
+        halo.agree(described)
+        sent_rows = halo.sent_rows(X.device)
         if is_transposed:
             wait = halo.start(X[halo.own :], True)
             own = X[: halo.own].clone(memory_format=torch.contiguous_format)
@@ -93,23 +134,32 @@ class Exchange(torch.autograd.Function):
         return extended
 
     @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.halo, ctx.is_transposed, *_ = inputs
+        ctx.number = ctx.halo.exchanges
+
+    @staticmethod
     def backward(ctx: Any, G: Tensor) -> Any:
-        return None, None, Exchange.apply(ctx.halo, not ctx.is_transposed, G)  # type: ignore[no-untyped-call]
+        return None, None, None, exchanged(ctx.halo, not ctx.is_transposed, G, ctx.number)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return Exchange.apply(ctx.halo, ctx.is_transposed, tangents[-1])  # type: ignore[no-untyped-call]
+        return exchanged(ctx.halo, ctx.is_transposed, tangents[-1])
 
 
 class Sum(torch.autograd.Function):
     """Over the ranks. Each uses the sum, so its gradient is the sum of theirs."""
 
     @staticmethod
-    def forward(ctx: Any, halo: Halo, own: Tensor) -> Tensor:
-        ctx.halo, total = halo, own.clone(memory_format=torch.contiguous_format)
+    def forward(halo: Halo, own: Tensor) -> Tensor:
+        total = own.clone(memory_format=torch.contiguous_format)
         with naming_lost_ranks():
             dist.all_reduce(total, group=halo.group)
         return total
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.halo = inputs[0]
 
     @staticmethod
     def backward(ctx: Any, G: Tensor) -> Any:

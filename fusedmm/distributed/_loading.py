@@ -25,18 +25,22 @@ _Result = TypeVar("_Result")
 _KINDS = (FileNotFoundError, OSError, TypeError, ValueError, MemoryError, RuntimeError)
 
 
-def distribute(A: Any, owners: Any = None, group: Any = None) -> DistributedGraph:
+def distribute(
+    A: Any, owners: Any = None, group: Any = None, *, num_nodes: int | None = None
+) -> DistributedGraph:
     """This rank's part of a graph that every rank has. Every rank of the group calls this.
 
     Parameters
     ----------
     A : sparse array, sparse matrix, Plan, sparse tensor or edge_index, shape (n, n)
-        The same on every rank. An ``edge_index`` has as many vertices as `owners`, or else as its
-        largest index needs; ``fusedmm.torch.from_edge_index`` takes another size.
+        The same on every rank.
     owners : array_like of integers, shape (n,), optional
         Each vertex's rank in the group. By default, the first rank runs `fusedmm.partition`.
     group : torch.distributed.ProcessGroup, optional
         By default, all ranks.
+    num_nodes : int, optional
+        The number of vertices. Without it or `owners`, an ``edge_index`` ends at its largest index,
+        so any isolated vertices after that belong to no rank.
 
     Returns
     -------
@@ -45,7 +49,7 @@ def distribute(A: Any, owners: Any = None, group: Any = None) -> DistributedGrap
     rank, ranks = _place_in(group)
 
     def read() -> tuple[tuple[Any, _shards.Edges, Array | None], object]:
-        matrix, graph, given = _read(A, owners, ranks)
+        matrix, graph, given = _read(A, owners, ranks, num_nodes)
         return (matrix, graph, given), (
             graph.digest,
             None if given is None else _shards.digest(given),
@@ -63,7 +67,10 @@ def distribute(A: Any, owners: Any = None, group: Any = None) -> DistributedGrap
     return DistributedGraph(cut.shard(rank), graph.has_values, group)
 
 
-def save_shards(A: Any, folder: str | os.PathLike[str], parts: int, owners: Any = None) -> None:
+def save_shards(
+    A: Any, folder: str | os.PathLike[str], parts: int, owners: Any = None, *,
+    num_nodes: int | None = None,
+) -> None:  # fmt: skip
     """Store a graph as one file for each rank, for `load_shard`.
 
     One process is enough, and it needs no process group. The folder's earlier shards hold until the
@@ -71,7 +78,7 @@ def save_shards(A: Any, folder: str | os.PathLike[str], parts: int, owners: Any 
 
     Parameters
     ----------
-    A, owners
+    A, owners, num_nodes
         As for `distribute`.
     folder : str or path
         It is made if need be.
@@ -79,7 +86,7 @@ def save_shards(A: Any, folder: str | os.PathLike[str], parts: int, owners: Any 
         The number of ranks that will load it.
     """
     count = as_count(parts, "parts", 1)
-    matrix, graph, given = _read(A, owners, count)
+    matrix, graph, given = _read(A, owners, count, num_nodes)
     cut = _shards.Cut(graph, partition(matrix, count) if given is None else given, count)
     _shards.save(cut, Path(folder))
 
@@ -110,15 +117,20 @@ def _place_in(group: Any) -> tuple[int, int]:
     return dist.get_rank(group), dist.get_world_size(group)
 
 
-def _read(A: Any, owners: Any, parts: int) -> tuple[Any, _shards.Edges, Array | None]:
+def _read(
+    A: Any, owners: Any, parts: int, num_nodes: int | None
+) -> tuple[Any, _shards.Edges, Array | None]:
     given = (
         None if owners is None else np.asarray(owners.cpu() if torch.is_tensor(owners) else owners)
     )
     if isinstance(A, np.ndarray) or (torch.is_tensor(A) and A.layout == torch.strided):
-        A = from_edge_index(torch.as_tensor(A), None if given is None else given.size)
+        size = given.size if num_nodes is None and given is not None else num_nodes
+        A = from_edge_index(torch.as_tensor(A), size)
     elif torch.is_tensor(A):
         A = plan(A)  # type: ignore[arg-type]
     graph = _shards.Edges(checked_sparse(A, "A", default_threads))
+    if num_nodes is not None and as_count(num_nodes, "num_nodes", 0) != graph.count:
+        raise ValueError(f"num_nodes is {num_nodes}; expected A's {graph.count}")
     if given is None:
         return A, graph, None
     if given.size and given.dtype.kind not in "iu":

@@ -12,7 +12,7 @@ from fusedmm._ops.products import SpMM
 from fusedmm._planning.state import PlanState
 from fusedmm.torch._operators import apply
 
-from ._halo import Halo
+from ._halo import Halo, description
 
 
 class Blocks(NamedTuple):
@@ -37,10 +37,17 @@ def _times(A: PlanState, X: Tensor) -> Tensor:
     return apply(SpMM(), A, A.shape[0], X, None)
 
 
-class Product(torch.autograd.Function):
+def product(
+    halo: Halo, blocks: Blocks, is_transposed: bool, X: Tensor, undone: int | None = None
+) -> Tensor:
+    halo.agree(description(X, undone))
+    return _Product.apply(halo, blocks, is_transposed, X)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, halo: Halo, blocks: Blocks, is_transposed: bool, X: Tensor) -> Tensor:
-        ctx.given, X = (halo, blocks, is_transposed), X.detach()
+        ctx.given, X = (halo, blocks, is_transposed, halo.exchanges), X.detach()
         sent_rows, border = halo.sent_rows(X.device), blocks.border.to(X.device)
         if is_transposed:
             wait = halo.start(_times(blocks.remote.transposed(), X.index_select(0, border)), True)
@@ -52,5 +59,5 @@ class Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, G: Tensor) -> Any:
-        halo, blocks, is_transposed = ctx.given
-        return None, None, None, Product.apply(halo, blocks, not is_transposed, G)  # type: ignore[no-untyped-call]
+        halo, blocks, is_transposed, number = ctx.given
+        return None, None, None, product(halo, blocks, not is_transposed, G, number)

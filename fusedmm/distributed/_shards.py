@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from fusedmm._graphs.files.writing import replacing
 VERSION = 1
 MANIFEST = "shards.json"
 _SHARD_NAME = re.compile(r"shard-\d+-[0-9a-f]{16}\.npz")
+_DAMAGE = (ValueError, KeyError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,11 +126,13 @@ def load(folder: Path, part: int, parts: int) -> tuple[Shard, bool, str]:
     with path.open("rb") as file:
         try:
             with np.load(file) as stored:
+                if member := stored.zip.testzip():  # NumPy stops short of a checksum if misled
+                    raise ValueError(f"{member} fails its checksum")
                 if (name := str(stored["name"])) != path.name:
                     raise ValueError(f"it holds {name}")
                 shard = Shard(
                     **{field.name: stored[field.name] for field in dataclasses.fields(Shard)}
                 )
-        except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{path} is truncated or damaged: {error}") from None
     return shard, bool(has_values), names[0]

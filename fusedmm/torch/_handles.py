@@ -22,6 +22,7 @@ from ._plain import is_transforming
 class Distributed:
     """One rank's rows of a graph. It is its own handle; `fusedmm.distributed` fills it in."""
 
+    vertices: Tensor
     vertex_count: int
     state: PlanState  # its columns are the rank's own vertices, and then the remote ones
     has_values: bool  # on any rank, other than ones
