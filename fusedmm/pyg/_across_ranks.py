@@ -3,34 +3,28 @@
 The layer gets an ``edge_index`` whose targets are the rank's vertices, and whose sources may also
 be numbered past them, as the remote ones are. Its tensors keep a row for each of the rank's own,
 so its self-loops and its sums by target are right as they stand. The remote rows are fetched for
-each step, and for each gather by source outside the steps. A gather that is not followed here
-meets an index out of range, and so cannot go wrong silently.
+each step, and for each gather by source outside the steps.
 """
 
-import math
+import contextlib
+import functools
+import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, aggr
 
 from fusedmm.torch._handles import Distributed
-from fusedmm.torch._whole_batches import WholeBatches, trained_batch_norm
+from fusedmm.torch._whole_batches import WholeBatches
 
 from ._deferred import mapped
 from ._memory import Memory, remembering
+from ._sources import Sources, is_edge_index
 
-_SAME_IDS = {
-    "__getitem__", "clone", "contiguous", "expand", "expand_as", "long", "reshape", "to",
-    "unsqueeze", "view", "view_as",
-}  # fmt: skip
-_SUMS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
-# These would take a remote source's number for a vertex's, as sorting the edges does.
-_MISREADING = {"__setitem__", "add", "add_", "mul", "mul_", "bincount", "embedding"}
 _STEP_PARTS = {"propagate": ["message", "aggregate", "update"], "edge_updater": ["edge_update"]}
 
 
@@ -85,7 +79,7 @@ def run(
     outer, _running.ranks = _running.ranks, _AcrossRanks(graph, edge_index)
     try:
         with _running.ranks:
-            return remembering(forward, _current_memory)(layer, *arguments, **options)
+            result = remembering(forward, _current_memory)(layer, *arguments, **options)
     except (IndexError, RuntimeError) as error:
         if "out of" not in str(error):
             raise
@@ -96,9 +90,13 @@ def run(
     finally:
         _running.ranks = outer
 
+    def by_ids(each: Tensor) -> Tensor:
+        """As the edges that come with attention's weights."""
+        if not is_edge_index(each):
+            return each
+        return graph.extended(graph.vertices.to(each.device), "vertices")[each]
 
-def _is_edge_index(given: object) -> bool:
-    return isinstance(given, Tensor) and given.dtype == torch.int64 and given.shape[:-1] == (2,)
+    return mapped(by_ids, Tensor, result) if type(result) is tuple else result
 
 
 class _AcrossRanks(WholeBatches):
@@ -106,94 +104,103 @@ class _AcrossRanks(WholeBatches):
         super().__init__(graph)
         self.edge_index = edge_index
         self.memory = _StructureMemory(edge_index)
-        self._sources: Any = WeakIdKeyDictionary()
+        self._sources = Sources(graph)
+        self._is_watching = False  # a part of a step that was handed the sources
 
-    def _are_sources(self, given: object) -> bool:
-        return isinstance(given, Tensor) and given in self._sources
+    def check_norm(self) -> None:
+        if _running.ranks is not self:
+            raise ValueError("a norm within a step cannot be followed across ranks")
+        super().check_norm()
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         name, options = getattr(function, "__name__", ""), options or {}
-        if trained_batch_norm(function, arguments, options):
-            if _running.ranks is not self:
-                raise ValueError("a batch norm within a step cannot be followed across ranks")
+        is_outside = _running.ranks is self
+        if not (arguments and (is_outside or self._is_watching)):
             return super().__torch_function__(function, types, arguments, options)
-        if _running.ranks is not self or len(arguments) == 0:
-            return function(*arguments, **options)
-        first, *rest = arguments
-        if name == "__getitem__" and self._are_sources(rest[0]):
-            return self.graph.extended(first, "a tensor that is indexed by source")[rest[0]]
-        if len(rest) > 1 and self._are_sources(rest[1]):
-            if name == "index_select":
-                return function(
-                    self.graph.extended(first, "a tensor that is indexed by source", rest[0]), *rest
-                )
-            if name in _SUMS:
-                return self._sum_by_source(name, first, *rest, **options)
-        if (
-            name == "max"
-            and not rest
-            and not options
-            and first.ndim == 1
-            and first.is_floating_point()
-        ):
-            return self._maximum(first)
-        if name in _MISREADING and any(map(self._are_sources, arguments)):
-            raise ValueError(f"{name} on the edges' sources cannot be followed across ranks")
-        result = function(*arguments, **options)
-        if self._are_sources(first) and name in _SAME_IDS:
-            self._sources[result] = True
-        elif _is_edge_index(first) and not self._are_sources(first):
-            if name == "unbind" and rest in ([], [0]):
-                self._sources[result[0]] = True
-            elif name == "__getitem__" and _picks_first_row(rest[0]):
-                self._sources[result] = True
+        if self._sources.are_in([*arguments, *options.values()]):
+            return self._sources.call(function, arguments, options, is_outside)
+        first, is_alone = arguments[0], len(arguments) == 1 and not options
+        is_extreme = is_outside and is_alone and name in ("max", "min")
+        if is_extreme and first.ndim == 1 and first.is_floating_point():  # as ChebConv takes one
+            return self.maximum(first) if name == "max" else -self.maximum(-first)
+        result = super().__torch_function__(function, types, arguments, options)
+        self._sources.notice(name, arguments, result)
         return result
-
-    def _sum_by_source(
-        self, name: str, total: Tensor, dim: int, *rest: Any, **options: Any
-    ) -> Tensor:
-        if total.shape[dim] != self.graph.vertex_count:
-            raise ValueError(
-                f"a sum by source has {total.shape[dim]} rows; expected one for each of this "
-                f"rank's {self.graph.vertex_count} vertices"
-            )
-        shape = list(total.shape)
-        shape[dim] = self.graph.state.shape[1]
-        own = getattr(total.new_zeros(shape), name)(dim, *rest, **options)
-        sums = self.graph.returned(own.movedim(dim, 0)).movedim(0, dim)
-        return total.add_(sums) if name.endswith("_") else total + sums
-
-    def _maximum(self, values: Tensor) -> Tensor:
-        """Of all the edges or vertices, as ChebConv takes it."""
-        if values.requires_grad:
-            raise ValueError("the maximum of trained values cannot be followed across ranks")
-        return values.new_tensor(
-            self.graph.highest(float(values.max()) if len(values) else -math.inf)
-        )
 
     def step(self, step: Any, edge_index: Any, size: Any = None, **options: Any) -> Any:
         """As on a bipartite graph, from all the vertices that are read to the rank's own."""
-        layer, graph = step.__self__, self.graph
+        layer, graph, parts = step.__self__, self.graph, _STEP_PARTS[step.__name__]
         _running.ranks = None
         try:
             self._check(layer, edge_index)
-            names = layer.inspector.get_flat_param_names(_STEP_PARTS[step.__name__])
+            names, paired = layer.inspector.get_flat_param_names(parts), {}
             for name, given in options.items():
                 sources, targets = (
                     given if type(given) in (tuple, list) and len(given) == 2 else (given, given)
                 )
                 if f"{name}_j" in names and isinstance(sources, Tensor):
-                    options[name] = graph.extended(sources, name, layer.node_dim), targets
+                    paired[name] = graph.extended(sources, name, layer.node_dim), targets
                 elif f"{name}_i" in names and isinstance(targets, Tensor):
-                    options[name] = None, targets
-            return step(edge_index, size=graph.state.shape[::-1], **options)
+                    paired[name] = None, targets
+            bare = {name: options[name] for name in paired if name in names}
+            has_sources = self._sources.are_in(list(options.values())) or bool(
+                {"edge_index", "edge_index_j"} & set(names)
+                or any(map(is_edge_index, options.values()))
+            )
+            with contextlib.ExitStack() as exits:
+                for part in parts * bool(bare or has_sources):
+                    exits.enter_context(self._standing_in(layer, part, bare, has_sources))
+                if step.__name__ == "propagate":
+                    self._pad_alike(layer, edge_index, exits)
+                # Fused, the step would hold the sources as deferred tensors, which are not watched.
+                running = step.__wrapped__ if has_sources else step
+                return running(edge_index, size=graph.state.shape[::-1], **options | paired)
         finally:
             _running.ranks = self
 
+    @contextlib.contextmanager
+    def _standing_in(
+        self, layer: MessagePassing, part: str, bare: dict[str, Any], has_sources: bool
+    ) -> Iterator[None]:
+        """The part gets `x` as it was passed, and not as the pair that `x_j` comes from."""
+        own, earlier = getattr(layer, part), vars(layer).get(part)
+
+        @functools.wraps(own)
+        def watched(*arguments: Any, **options: Any) -> Any:
+            if "edge_index_j" in options:
+                self._sources.add(options["edge_index_j"])
+            self._is_watching = has_sources
+            try:
+                return own(*arguments, **{k: bare.get(k, each) for k, each in options.items()})
+            finally:
+                self._is_watching = False
+
+        vars(layer)[part] = watched
+        try:
+            yield
+        finally:
+            del vars(layer)[part]
+            vars(layer).update({part: earlier} if earlier else {})
+
+    def _pad_alike(
+        self, layer: MessagePassing, edge_index: Tensor, exits: contextlib.ExitStack
+    ) -> None:
+        """An LSTM and its like pad each row to the longest, which may be another rank's."""
+        for module in layer.modules():
+            if isinstance(module, aggr.Aggregation) and _pads(type(module)):
+                own = torch.bincount(edge_index[1], minlength=1).max()
+                longest = {"max_num_elements": int(self.graph.highest(float(own)))}
+                exits.enter_context(
+                    module.register_forward_pre_hook(
+                        lambda _, given, options, longest=longest: (given, longest | options),
+                        with_kwargs=True,
+                    )
+                )
+
     def _check(self, layer: MessagePassing, edge_index: Any) -> None:
-        is_wrong = layer.flow != "source_to_target" or not _is_edge_index(edge_index)
+        is_wrong = layer.flow != "source_to_target" or not is_edge_index(edge_index)
         if not is_wrong and edge_index is not self.edge_index:
             is_wrong = (
                 self.graph.highest(bool((edge_index[1] >= self.graph.vertex_count).any())) > 0
@@ -205,6 +212,6 @@ class _AcrossRanks(WholeBatches):
             )
 
 
-def _picks_first_row(index: object) -> bool:
-    row = index[0] if type(index) is tuple and index else index
-    return type(row) is int and row in (0, -2)
+@functools.cache
+def _pads(kind: Any) -> bool:
+    return "max_num_elements" in inspect.signature(kind.forward).parameters

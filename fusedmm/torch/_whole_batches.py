@@ -1,53 +1,167 @@
-"""Batch norm over the vertices of all ranks. PyTorch's SyncBatchNorm runs only on GPUs."""
+"""Norms over the vertices of all ranks. PyTorch's SyncBatchNorm runs only on GPUs."""
 
+import contextlib
 import inspect
+import math
+import threading
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.modules import module as modules
 from torch.overrides import TorchFunctionMode
 
 from ._handles import Distributed
 
-_SIGNATURE = inspect.signature(torch.nn.functional.batch_norm)
+_SIGNATURES = {norm: inspect.signature(norm) for norm in (F.batch_norm, F.instance_norm)}
+# Classes of PyG's. Each mean, deviation and sum within the first ones is over the vertices.
+_GRAPH_NORMS = {
+    "GraphNorm", "GraphSizeNorm", "InstanceNorm", "LayerNorm", "MeanSubtractionNorm", "PairNorm",
+}  # fmt: skip
+_UNFOLLOWED = {"GPSConv", "HeteroBatchNorm"}
 
 
-def trained_batch_norm(function: Any, arguments: Any, options: Any) -> dict[str, Any] | None:
-    """Its arguments by name, if the call is one that takes its statistics from the batch."""
-    if function is not torch.nn.functional.batch_norm:
-        return None
-    bound = _SIGNATURE.bind(*arguments, **options)
-    bound.apply_defaults()
-    return bound.arguments if bound.arguments["training"] else None
+class _Outermost(threading.local):
+    context: "WholeBatches | None" = None
+    graph_norm: torch.nn.Module | None = None  # that is running
+
+
+_outermost = _Outermost()
+
+
+def _pyg_classes(module: torch.nn.Module) -> set[str]:
+    kinds = type(module).__mro__
+    return {kind.__name__ for kind in kinds if kind.__module__.startswith("torch_geometric.")}
+
+
+def _trained_norm(function: Any, arguments: Any, options: Any) -> dict[str, Any] | None:
+    """Its arguments by name, if the call is one that takes its statistics from the vertices."""
+    if function is F.batch_norm or (function is F.instance_norm and _outermost.graph_norm):
+        bound = _SIGNATURES[function].bind(*arguments, **options)
+        bound.apply_defaults()
+        flag = "training" if function is F.batch_norm else "use_input_stats"
+        return bound.arguments if bound.arguments.pop(flag) else None
+    return None
 
 
 class WholeBatches(TorchFunctionMode):
     def __init__(self, graph: Distributed) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph, self._exits = graph, contextlib.ExitStack()
+
+    def __enter__(self) -> "WholeBatches":
+        self._is_repeated_too = _is_within_function()
+        if _outermost.context is None:
+            _outermost.context = self
+            self._exits.callback(setattr, _outermost, "context", None)
+            self._exits.enter_context(modules.register_module_forward_pre_hook(self._entering))
+            self._exits.enter_context(
+                modules.register_module_forward_hook(self._leaving, always_call=True)
+            )
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *fault: Any) -> None:
+        self._exits.close()
+        super().__exit__(*fault)  # type: ignore[no-untyped-call]
+
+    def _entering(self, module: Any, arguments: Any) -> None:
+        if _outermost.context is not self:  # PyTorch's hooks see every thread
+            return
+        kinds = _pyg_classes(module)
+        if kinds & _UNFOLLOWED:
+            raise ValueError(f"{type(module).__name__} cannot be followed across ranks")
+        if kinds & _GRAPH_NORMS:
+            _outermost.graph_norm = module
+        if "BatchNorm" in kinds and module.allow_single_element:  # which is only this rank's count
+            module.allow_single_element = False
+            self._exits.callback(setattr, module, "allow_single_element", True)
+
+    def _leaving(self, module: Any, arguments: Any, result: Any) -> None:
+        if _outermost.graph_norm is module:
+            _outermost.graph_norm = None
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
-        if given := trained_batch_norm(function, arguments, options or {}):
-            return self._batch_norm(**given)
-        return function(*arguments, **(options or {}))
+        options = options or {}
+        if given := _trained_norm(function, arguments, options):
+            return self._apart(self._batch_norm, **given)
+        if _outermost.graph_norm is not None:
+            reductions: dict[str, Any] = {
+                "mean": self._mean, "std": self._deviation, "scatter_add_": self._add_by_graph,
+                "max": self.maximum, "numel": self._most_elements,
+            }  # fmt: skip
+            if reduction := reductions.get(getattr(function, "__name__", "")):
+                return self._apart(reduction, *arguments, **options)
+        return function(*arguments, **options)
+
+    def _apart(self, reduction: Any, *arguments: Any, **options: Any) -> Any:
+        """An enclosing context must not take this rank's part of the work for another norm's."""
+        self.check_norm()
+        norm, _outermost.graph_norm = _outermost.graph_norm, None
+        try:
+            return reduction(*arguments, **options)
+        finally:
+            _outermost.graph_norm = norm
+
+    def check_norm(self) -> None:
+        if _is_within_function() and not self._is_repeated_too:
+            raise ValueError(
+                "a checkpoint would repeat this norm outside whole_batches; expected "
+                "whole_batches within the checkpointed function"
+            )
+
+    def _moment(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean of all ranks' rows, and their count."""
+        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+        sums = self.graph.summed(torch.cat([rows.sum(0), rows.new_tensor([len(rows)])]))
+        return sums[:-1] / sums[-1].detach(), sums[-1].detach()
+
+    def _mean(self, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        if dim not in (None, 0):
+            return x.mean(dim, keepdim)
+        rows = x.reshape(-1, 1) if dim is None else x.unsqueeze(-1).flatten(1)
+        shape = () if dim is None else (1,) * keepdim + x.shape[1:]
+        return self._moment(rows)[0].view(shape).to(x.dtype)
+
+    def _deviation(self, x: Tensor, unbiased: bool) -> Tensor:
+        variance, count = self._moment((x - self._mean(x)).square().reshape(-1, 1))
+        return (variance[0] * count / (count - int(unbiased))).sqrt().to(x.dtype)
+
+    def _add_by_graph(self, total: Tensor, *given: Any) -> Tensor:
+        return total.add_(self.graph.summed(torch.zeros_like(total).scatter_add_(*given)))
+
+    def _most_elements(self, batch: Tensor) -> int:
+        """Or PyG would take a rank without vertices for a batch of no graphs."""
+        return int(self.graph.highest(batch.numel()))
+
+    def maximum(self, values: Tensor) -> Tensor:
+        if values.requires_grad:
+            raise ValueError("an extreme of trained values cannot be followed across ranks")
+        return values.new_tensor(
+            self.graph.highest(float(values.max()) if len(values) else -math.inf)
+        )
 
     def _batch_norm(
         self, input: Tensor, running_mean: Tensor | None, running_var: Tensor | None,
-        weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float,
+        weight: Tensor | None, bias: Tensor | None, momentum: float, eps: float,
     ) -> Tensor:  # fmt: skip
         x = input.movedim(1, -1).to(torch.promote_types(input.dtype, torch.float32))
-        rows = x.flatten(0, -2)
-        sums = self.graph.summed(torch.cat([rows.sum(0), rows.new_tensor([len(rows)])]))
-        count = sums[-1].detach()
-        mean = sums[:-1] / count
-        variance = self.graph.summed((rows - mean).square().sum(0)) / count
+        mean, count = self._moment(x.flatten(0, -2))
+        centred = x - mean
+        variance, _ = self._moment(centred.flatten(0, -2).square())
         if running_mean is not None and running_var is not None:
             running_mean.data.lerp_(mean.detach().to(running_mean.dtype), momentum)
             running_var.data.lerp_(
                 (variance.detach() * count / (count - 1)).to(running_var.dtype), momentum
             )
         scales = (variance + eps).rsqrt() * (1 if weight is None else weight)
-        normal = (x - mean) * scales + (0 if bias is None else bias)
+        normal = centred * scales + (0 if bias is None else bias)
         return normal.to(input.dtype).movedim(-1, 1)
+
+
+def _is_within_function() -> bool:
+    """The forward of an autograd.Function, where a reentrant checkpoint runs its code first."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

@@ -3,6 +3,7 @@
 The ranks are forked once PyTorch is imported, which is most of what starting one costs.
 """
 
+import contextlib
 import datetime
 import multiprocessing
 import os
@@ -18,7 +19,8 @@ import torch
 import torch.distributed as dist
 import torch_geometric.nn as pyg_nn
 from torch.testing import assert_close
-from torch_geometric.utils import add_self_loops, degree, sort_edge_index
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.utils import add_self_loops, degree, softmax, sort_edge_index
 
 import fusedmm as fm
 import fusedmm.distributed as fd
@@ -29,7 +31,7 @@ from fusedmm.pyg import _costs
 NODES = 41
 FUSED = (
     "APPNP", "ARMAConv", "ChebConv", "EdgeConv", "GATConv", "GCNConv", "GENConv", "GraphConv",
-    "RGCNConv", "SAGEConv", "SGConv", "TransformerConv",
+    "FastRGCNConv", "PDNConv", "RGCNConv", "SAGEConv", "SGConv", "TransformerConv",
 )  # fmt: skip
 
 
@@ -105,6 +107,13 @@ def kernels(folder):
         assert f"{len(G.vertices)} vertices and {len(G.edges)} edges" in G.explain()
         for name, call in calls.items():
             compare(name, G, P, *call)
+    found, wanted = (
+        torch.func.grad(lambda X, A=A: ft.spmm(A, X).square().sum())(X)
+        for A, X in ((G, x.detach()[G.vertices]), (P, x.detach()))
+    )
+    assert_close(found, wanted[G.vertices])
+    dist.all_reduce(owned := torch.tensor(len(fd.distribute(ends, num_nodes=50).vertices)))
+    assert owned == 50
     half = x.detach().bfloat16()
     assert torch.equal(ft.spmm(G, half[G.vertices]), ft.spmm(P, half)[G.vertices])
     with pytest.raises(ValueError, match=r"X has shape \(50, 5\); expected a row for each"):
@@ -129,6 +138,49 @@ class Sorting(Tutorial):
         return super().forward(x, sort_edge_index(edge_index, num_nodes=len(x)))
 
 
+class Updating(pyg_nn.MessagePassing):
+    def forward(self, x, edge_index, weights):
+        weights = weights.detach()
+        return self.propagate(edge_index, x=x, weights=(weights - weights.min()) / weights.max())
+
+    def message(self, x_j, weights):
+        return weights.view(-1, 1) * x_j
+
+    def update(self, sums, x):
+        return sums * x
+
+
+class DegreeInMessage(pyg_nn.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_j, edge_index, size):
+        row, _ = edge_index
+        return x_j / degree(row, size[0])[row].view(-1, 1)
+
+
+class SoftmaxBySource(pyg_nn.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_j, edge_index_j, size_j):
+        return softmax(x_j, edge_index_j, num_nodes=size_j)
+
+
+class PassingSources(pyg_nn.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x, row=edge_index[0])
+
+    def message(self, x_j, row):
+        return x_j * row.view(-1, 1)
+
+
+class Counting(Tutorial):
+    def forward(self, x, edge_index):
+        _, places, counts = edge_index[0].unique(return_inverse=True, return_counts=True)
+        return self.propagate(edge_index, x=x, norm=1 / counts[places])
+
+
 def layers(folder):
     _costs.LEAST_EDGES, _costs.LEAST_VALUES = 2, dict.fromkeys(_costs.LEAST_VALUES, 0)
     ends, nn = edge_index(), fusedmm.pyg
@@ -144,6 +196,8 @@ def layers(folder):
         "GATv2": (nn.GATv2Conv(8, 3, heads=2), "x edges"),
         "Transformer": (nn.TransformerConv(8, 3, heads=2), "x edges"),
         "a layer of one's own": (nn.fuse(Tutorial()), "x edges"),
+        "an update that reads x": (nn.fuse(Updating()), "x edges weights"),
+        "PyG's GCN, weighted": (nn.fuse(pyg_nn.GCNConv(8, 4)), "x edges weights"),
     }
     for name in FUSED:
         build, names = pyg_layers.LAYERS[name]
@@ -159,14 +213,52 @@ def layers(folder):
                 return layer(*tensors[:place], graph, *tensors[place:])
 
             compare(name, G, ends, call, operands, list(layer.double().parameters()))
-    for layer in (Sorting(), pyg_nn.GraphConv(8, 4, flow="target_to_source").double()):
+    G = fd.distribute(ends, owner_choices()[0])
+    against = pyg_nn.GraphConv(8, 4, flow="target_to_source").double()
+    for layer in (
+        Sorting(), Counting(), DegreeInMessage(), SoftmaxBySource(), PassingSources(), against
+    ):  # fmt: skip
         with pytest.raises(ValueError, match=r"across ranks|source to target"):
             nn.fuse(layer)(given.x[G.vertices], G)
+    layer = nn.GATConv(8, 3, add_self_loops=False).double()
+    _, (returned, _) = layer(given.x[G.vertices], G, return_attention_weights=True)
+    assert torch.equal(returned, ends[:, G.edges])
+
+    by_target = sort_edge_index(ends, sort_by_row=False)
+    layer, G = nn.SAGEConv(8, 4, "lstm").double(), fd.distribute(by_target, owner_choices()[0])
+    compare("LSTM", G, by_target, lambda A, x: layer(x, A), [given.x], list(layer.parameters()))
 
     # Only one rank's edges have a weight other than 1.
     P = ft.from_edge_index(ends).with_values(np.append(3.0, np.ones(ends.shape[1] - 1)))
     layer = nn.GCNConv(8, 4, improved=True).double()
     compare("values", fd.distribute(P, owner_choices()[0]), P, lambda A, x: layer(x, A), [given.x])
+
+
+def norms(folder):
+    def call(graph, x, *batch):
+        with contextlib.nullcontext() if graph is ends else graph.whole_batches():
+            return norm(x, *batch)
+
+    ends, x, batch = edge_index(), random(NODES, 4), torch.arange(NODES) * 3 // NODES
+    one_alone = np.where(np.arange(NODES) == 3, 0, dist.get_world_size() - 1)
+    for owners in (*owner_choices(), one_alone):
+        G = fd.distribute(ends, owners)
+        by_graph = [
+            pyg_nn.LayerNorm(4), pyg_nn.LayerNorm(4, mode="node"), pyg_nn.GraphNorm(4),
+            pyg_nn.InstanceNorm(4, affine=True), pyg_nn.PairNorm(), pyg_nn.GraphSizeNorm(),
+            pyg_nn.MeanSubtractionNorm(),
+        ]  # fmt: skip
+        for norm in (*by_graph, pyg_nn.BatchNorm(4, allow_single_element=True)):
+            compare(norm, G, ends, call, [x], list(norm.double().parameters()))
+        assert norm.allow_single_element
+        for norm in by_graph[:-1]:
+            compare(f"{norm}, by graph", G, ends, call, [x, batch], list(norm.parameters()))
+
+    norm, own = torch.nn.BatchNorm1d(4).double(), x.detach()[G.vertices].requires_grad_()
+    with G.whole_batches(), pytest.raises(ValueError, match="within the checkpointed function"):
+        checkpoint(norm, own, use_reentrant=True)
+    checkpoint(call, G, own, use_reentrant=True).pow(3).sum().backward()
+    assert_close(own.grad, torch.autograd.grad(norm(x).pow(3).sum(), x)[0][G.vertices])
 
 
 def training(folder):
@@ -236,6 +328,17 @@ def faults(folder):
     with pytest.raises(ValueError, match="on rank 1: owners holds 9"):
         fd.distribute(ends, np.full(NODES, 9 * rank))
     G = fd.distribute(ends, owner_choices()[0])
+    with pytest.raises(ValueError, match=r"shape \(3,\).*expected the same on every rank"):
+        ft.spmm(G, random(len(G.vertices), 2 + rank))
+    with pytest.raises(ValueError, match="float32"):
+        ft.spmm(
+            G, random(len(G.vertices)).to(torch.float32 if rank else torch.float64), reduce="max"
+        )
+    with pytest.raises(ValueError, match="need a gradient"):
+        ft.spmm(G, torch.ones(len(G.vertices), requires_grad=rank == 0))
+    results = [ft.spmm(G, random(len(G.vertices))) for _ in range(2)]
+    with pytest.raises(ValueError, match="the gradient of exchange 4"):
+        results[rank].sum().backward()
     dist.barrier()
     if rank == 1:
         os._exit(0)

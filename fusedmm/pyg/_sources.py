@@ -1,0 +1,93 @@
+"""Follows what a layer does with its edges' sources, on one rank's part of a graph.
+
+A rank has only some of a source's edges, and numbers the remote sources past its own vertices. So
+a gather or a sum by source needs an exchange, and any other use is refused unless it is harmless.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from fusedmm.torch._handles import Distributed
+
+_SAME_IDS = {
+    "__getitem__", "broadcast_to", "cat", "clone", "contiguous", "detach", "expand", "expand_as",
+    "flatten", "index_select", "long", "masked_select", "repeat", "reshape", "squeeze", "to",
+    "unsqueeze", "view", "view_as",
+}  # fmt: skip
+# These ask about the tensor, check its range, find the loops, or make an edge_index again.
+_HARMLESS = {
+    "__get__", "__len__", "__repr__", "dim", "is_contiguous", "is_floating_point", "numel", "size",
+    "full_like", "new_empty", "new_full", "new_ones", "new_zeros", "ones_like", "zeros_like",
+    "max", "min", "__eq__", "__ne__", "eq", "ne", "stack",
+}  # fmt: skip
+_SUMS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
+_GATHERED = "a tensor that is indexed by source"
+
+
+def is_edge_index(given: object) -> bool:
+    return isinstance(given, Tensor) and given.dtype == torch.int64 and given.shape[:-1] == (2,)
+
+
+def _first_of(index: Any) -> Any:
+    return index[0] if type(index) is tuple and index else index
+
+
+class Sources:
+    def __init__(self, graph: Distributed) -> None:
+        self.graph = graph
+        self._known: Any = WeakIdKeyDictionary()
+
+    def add(self, sources: Tensor) -> None:
+        self._known[sources] = True
+
+    def are_in(self, given: Any) -> bool:
+        if type(given) in (list, tuple):
+            return any(map(self.are_in, given))
+        return isinstance(given, Tensor) and given in self._known
+
+    def notice(self, name: str, arguments: Any, result: Any) -> None:
+        """A call that may have taken the first row of an edge_index."""
+        first, *rest = arguments
+        if name == "unbind" and rest in ([], [0]) and is_edge_index(first):
+            self.add(result[0])
+        elif name == "__getitem__" and is_edge_index(first):
+            row = _first_of(rest[0])
+            if type(row) is int and row in (0, -2):
+                self.add(result)
+
+    def call(self, function: Any, arguments: Any, options: Any, can_exchange: bool) -> Any:
+        """One with sources among its arguments."""
+        name, (first, *rest) = getattr(function, "__name__", ""), arguments
+        is_indexed = name in ("__getitem__", "index_select") and self.are_in(rest)
+        if name in _SAME_IDS and self.are_in(first) and not is_indexed:
+            self.add(result := function(*arguments, **options))
+            return result
+        if name in _HARMLESS:
+            return function(*arguments, **options)
+        if can_exchange and rest and not self.are_in(first):
+            by_rows = self.are_in(_first_of(rest[0]))
+            if name == "__getitem__" and by_rows:
+                return self.graph.extended(first, _GATHERED)[rest[0]]
+            # As the loops' weights are set. A remote source would be out of range.
+            if name == "__setitem__" and by_rows and len(first) == self.graph.vertex_count:
+                return function(*arguments)
+            if name == "index_select" and self.are_in(rest[1:2]):
+                return function(self.graph.extended(first, _GATHERED, rest[0]), *rest)
+            if name in _SUMS and self.are_in(rest[1:2]):
+                return self._sum(name, *arguments, **options)
+        raise ValueError(f"{name} on the edges' sources cannot be followed across ranks")
+
+    def _sum(self, name: str, total: Tensor, dim: int, *rest: Any, **options: Any) -> Tensor:
+        if total.shape[dim] != self.graph.vertex_count:
+            raise ValueError(
+                f"a sum by source has {total.shape[dim]} rows; expected one for each of this "
+                f"rank's {self.graph.vertex_count} vertices"
+            )
+        shape = list(total.shape)
+        shape[dim] = self.graph.state.shape[1]
+        own = getattr(total.new_zeros(shape), name)(dim, *rest, **options)
+        sums = self.graph.returned(own.movedim(dim, 0)).movedim(0, dim)
+        return total.add_(sums) if name.endswith("_") else total + sums
