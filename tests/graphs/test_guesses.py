@@ -219,3 +219,22 @@ def test_a_tables_commas_follow_the_rule_for_weights(read, cell, decimal, weight
 def test_a_tables_comma_that_could_mark_thousands_is_refused(read):
     with pytest.raises(ValueError, match=r"line 2 has the weight '1,250'.*set decimal"):
         read(lines(";x;y;z / x;0;1,250;0 / y;0;0;2 / z;0;0;0"))
+
+
+def test_a_tables_bad_cell_is_named(read):
+    with pytest.raises(ValueError, match="line 3 of the matrix has 'n/a'"):
+        read(lines(",x,y,z / x,0,1,0 / y,1,0,n/a / z,0,1,0"))
+
+
+def test_a_name_on_one_side_of_a_table_gives_a_warning(read):
+    table = lines(",x,y / x,0,1 / y,2,0 / Total,2,1")
+    with pytest.warns(fm.GraphFileWarning, match="'Total' was read as a node.*bipartite"):
+        read(table)
+    assert read(table, bipartite=False)[1] == ["x", "y", "Total"]
+
+
+def test_ids_that_a_spreadsheet_has_rounded_give_a_warning(read):
+    edges = lines("from,to / 1.23457E+11,2.5E+11 / 1.23457E+11,9.87654E+11")
+    with pytest.warns(fm.GraphFileWarning, match=r"'1.23457E\+11'.*rounded"):
+        read(edges)
+    assert len(read(edges, merge_ids=False)[1]) == 3

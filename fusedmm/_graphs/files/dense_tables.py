@@ -46,8 +46,10 @@ def is_dense_table(table: Table, is_whole: bool, account: Account) -> bool:
     body = table[bool(names) :]
     cells = [fields[has_row_names:] for fields in body]
     width, sides = len(names) or max(map(len, cells)), [fields[0] for fields in body]
-    if width < 2 or not body or vocabulary.named_ends(names) or not _are_cells(cells):
+    if width < 2 or not body or vocabulary.named_ends(names):
         return False
+    if not _are_cells(cells):  # a table with a bad cell is known by its margins
+        return has_row_names and len(set(names) & set(sides)) > max(width / 2, 2)
     if names and has_row_names and not _are_cells([sides]):
         has_gaps = any(len(row) < width or not {"", "0", "0.0"}.isdisjoint(row) for row in cells)
         is_wide = width > _WIDEST_EDGE or (has_gaps and names[0] != "V1")

@@ -42,6 +42,10 @@ def matrix_graph(matrix: Matrix, is_graph: bool, options: Options, account: Acco
     A = _as_csr(matrix.entries, options, account)
     rows, columns = _labels(matrix)
     if matrix.row_names and matrix.column_names and rows != columns and not options.bipartite:
+        lone = sorted(set(rows) ^ set(columns))
+        if 0 < len(lone) < len(rows + columns) and options.bipartite is None:
+            guess = f"{lone[0]!r:.60} was read as a node, but stands on only one side of the matrix"
+            account.doubt(guess, "bipartite")
         A, rows = _on_all_names(A, rows, columns)
         if set(matrix.row_names).isdisjoint(columns) and not options.directed:
             A = _with_mirrors(A)

@@ -13,6 +13,7 @@ MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "No
 _UNSEEN = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _SIGNS = (".0\n", ".00\n", "  ", ":\n", ";\n", ",\n", ".\n", "+")  # of two spellings in ASCII
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0+|\d(?:\.\d+)?e\+[01]\d")  # R writes 1e+05
+_ROUNDED = re.compile(r"^\d(?:[.,]\d{1,8})?E\+\d\d$", re.MULTILINE)  # as spreadsheets save long ids
 _NO_INTEGER = re.compile(r"^(?!-?\d+(?:\.0+)?$).+", re.MULTILINE)
 
 
@@ -30,6 +31,9 @@ def tidied(edges: Edges, options: Options, account: Account, may_repeat: bool = 
         is_kept = np.asarray(~np.isin(edges.ends, marks).any(1))
         account.count(int((~is_kept).sum()), "edge", "with a missing node left out")
         edges = edges.only(is_kept)
+    if options.merge_ids is None and "E+" in joined and (rounded := _ROUNDED.search(joined)):
+        guess = f"{rounded[0]!r} was read as one node, but could be several ids, rounded alike"
+        account.doubt(guess, "merge_ids")
     could_differ = not joined.isascii() or any(
         sign[0] in joined and sign in joined for sign in _SIGNS
     )
