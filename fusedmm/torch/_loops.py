@@ -21,7 +21,6 @@ from ._handles import (
     RECIPES,
     Distributed,
     Handle,
-    as_handle,
     handle_of,
     state_behind,
     stored_values,
@@ -64,18 +63,25 @@ for _replaces in (False, True):
         )
 
 
+def _loops_in(A: Any, device: torch.device) -> list[Tensor]:
+    """The edges that are no loops; those that are; their nodes; and those nodes' last loops."""
+    with torch.inference_mode(False):  # so that training can use them too
+        if A.is_on_device:
+            with A.caller.working():
+                rows, columns = map(from_dlpack, A.matrix.coordinates())
+        else:
+            rows, columns = map(torch.tensor, A.coordinates())
+        others, loops = (torch.nonzero(each)[:, 0] for each in (rows != columns, rows == columns))
+        nodes = rows[loops].long()
+        last = loops.new_zeros(A.shape[0]).scatter_reduce_(0, nodes, loops, "amax")
+        return [numbers.to(device) for numbers in (others, loops, nodes, last[nodes])]
+
+
 @torch.library.custom_op(
     "fusedmm::find_loops", mutates_args=(), schema="(Tensor handle) -> Tensor[]"
 )
 def _find_loops(handle: Tensor) -> list[Tensor]:
-    """The edges that are no loops; those that are; their nodes; and those nodes' last loops."""
-    A = state_behind(handle)
-    rows, columns = A.coordinates()
-    loops = np.flatnonzero(rows == columns)
-    nodes, last = rows[loops].astype(np.int64), np.zeros(A.shape[0], np.int64)
-    np.maximum.at(last, nodes, loops)
-    found = np.flatnonzero(rows != columns), loops, nodes, last[nodes]
-    return [torch.from_numpy(numbers) for numbers in found]
+    return _loops_in(state_behind(handle), handle.device)
 
 
 @_find_loops.register_fake
@@ -92,9 +98,12 @@ def values_with_loops(
     filled = values.new_full((nodes,), 2 if improved else 1)
     if not replaces:
         return torch.cat([values, filled])
-    others, loops, looped_nodes, last_loops = [
-        numbers.to(values.device) for numbers in _find_loops(as_handle(handle))
-    ]
+    if isinstance(handle, Tensor):
+        found = [numbers.to(values.device) for numbers in _find_loops(handle)]
+    else:
+        A = state_behind(handle)
+        found = A.kept(("loops", values.device), lambda: _loops_in(A, values.device))
+    others, loops, looped_nodes, last_loops = found
     # index_put takes duplicates in no set order, so each brings the value of its node's last loop.
     # As in PyG, all of them get the gradient.
     own = values.index_select(0, loops)

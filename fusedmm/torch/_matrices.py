@@ -39,7 +39,7 @@ _remembered: Any = WeakIdKeyDictionary()
 
 
 class _DeviceMark:
-    """A copy of a tensor on a GPU. Comparing with it must not wait for the device."""
+    """A copy of a tensor on a GPU. Comparing with it waits for the device only if it must."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.copy, self.state = tensor.clone(), self._state_of(tensor)
@@ -49,19 +49,22 @@ class _DeviceMark:
         version = None if tensor.is_inference() else tensor._version
         return version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
-    def matches(self, tensor: Tensor) -> bool:
-        if self.state != self._state_of(tensor):
+    def matches(self, tensor: Tensor, has_own_version: bool) -> bool:
+        """The parts of a sparse tensor share their memory with others, but not their version."""
+        if has_own_version and not tensor.is_inference() and self.state == self._state_of(tensor):
+            fault = "an edge_index on the GPU was changed without PyTorch's knowledge"
+            torch._assert_async((self.copy == tensor).all(), fault)
+            return True
+        is_alike = (tensor.dtype, tensor.device) == (self.copy.dtype, self.copy.device)
+        if not (is_alike and torch.equal(self.copy, tensor)):
             return False
-        if tensor.is_inference():  # which has no version
-            return torch.equal(self.copy, tensor)
-        is_same = ((self.copy == tensor) | (tensor != tensor)).all()
-        torch._assert_async(is_same, "a graph on the GPU was changed without PyTorch's knowledge")
+        self.state = self._state_of(tensor)
         return True
 
 
-def _is_same(earlier: Any, mark: Any) -> bool:
+def _is_same(owner: object, earlier: Any, mark: Any) -> bool:
     if isinstance(earlier, _DeviceMark):
-        return isinstance(mark, Tensor) and earlier.matches(mark)
+        return isinstance(mark, Tensor) and earlier.matches(mark, mark is owner)
     return not isinstance(mark, Tensor) and bool(earlier == mark)
 
 
@@ -75,7 +78,8 @@ def _recall(
     """
     marks = [a if isinstance(a, Tensor) else driver.fingerprint(a, threads()) for a in arrays]
     earlier, graphs = _remembered.get(owner, ([], {}))
-    if len(earlier) != len(marks) or not all(map(_is_same, earlier, marks)):
+    is_same = functools.partial(_is_same, owner)
+    if len(earlier) != len(marks) or not all(map(is_same, earlier, marks)):
         earlier, graphs = [_DeviceMark(m) if isinstance(m, Tensor) else m for m in marks], {}
     graph: PlanState = graphs.get(key) or build()
     others = list(graphs.items())[1 - _MOST_SIZES :]
