@@ -74,24 +74,35 @@ class Caller:
         dense = [operand for operand in operands if not is_sparse(operand)]
         self.number, first = numbers[0], (dense or operands)[0]
         self.tensor_device = first.device if library_of(first) == "torch" else None
-        self._has_cupy_operands = any(library_of(operand) == "cupy" for operand in operands)
+        self._libraries = set(map(library_of, operands))
+        self._cupys_stream: Any = None  # while the call works on PyTorch's
+
+    def _torchs_stream(self) -> Any:
+        return cupy.cuda.Stream.from_external(_TorchStream(self.number))
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        with cupy.cuda.Device(self.number):
-            if self.tensor_device is None:
+        """The other library's operands may be in the making on its stream, and be reused there."""
+        with cupy.cuda.Device(self.number), contextlib.ExitStack() as exits:
+            if self.tensor_device is not None:
+                outer, self._cupys_stream = self._cupys_stream, cupy.cuda.get_current_stream()
+                exits.callback(setattr, self, "_cupys_stream", outer)
+                exits.enter_context(self._torchs_stream())
+            self._wait_for_other()
+            try:
                 yield
-                return
-            # A CuPy operand may still be in the making on CuPy's stream, and be reused there next.
-            theirs = cupy.cuda.get_current_stream() if self._has_cupy_operands else None
-            with cupy.cuda.Stream.from_external(_TorchStream(self.number)) as ours:
-                if theirs is not None:
-                    ours.wait_event(theirs.record())
-                try:
-                    yield
-                finally:
-                    if theirs is not None:
-                        theirs.wait_event(ours.record())
+            finally:
+                if (other := self._other_stream()) is not None:
+                    other.wait_event(cupy.cuda.get_current_stream().record())
+
+    def _other_stream(self) -> Any:
+        if self.tensor_device is None:
+            return self._torchs_stream() if "torch" in self._libraries else None
+        return self._cupys_stream if "cupy" in self._libraries else None
+
+    def _wait_for_other(self) -> None:
+        if (other := self._other_stream()) is not None:
+            cupy.cuda.get_current_stream().wait_event(other.record())
 
     def view(self, given: Any) -> DeviceArray:
         """Without a copy, and whether or not it requires grad."""
@@ -123,6 +134,9 @@ class Caller:
             raise ValueError(
                 f"{name} is on GPU {_device_number(given)}; expected GPU {self.number}"
             )
+        if (library := library_of(given)) not in self._libraries:  # one that fn has captured
+            self._libraries.add(library)
+            self._wait_for_other()
         found = self.view(given)
         check_dtype(found.dtype, name)
         return found
