@@ -232,12 +232,12 @@ def main(arguments: list[str] | None = None) -> int:
         options.part, [headline_cases, other_cases]
     )
     for work, name, width, measure in (case for part in parts for case in part()):
-        write(is_complete=False)  # in case time runs out
         try:
             outcome = measure()
         except Exception as error:  # a peer may run out of memory; the other cases still count
             outcome = {"error": repr(error)[:500]}
         measured.append({"work": work, "matrix": name, "width": width, **outcome})
+        write(is_complete=False)  # in case time runs out
         print(measured[-1], flush=True)
     write(is_complete=True)
     print(json.dumps(summary(measured), indent=1))

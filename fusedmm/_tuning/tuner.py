@@ -27,13 +27,16 @@ _TURNS = 3, 7  # for a challenge, and for the second timing
 _FEWER_TURNS = 2, 3  # where the usual ones would leave no time for a second candidate
 
 
-def agrees(found: Array, wanted: Array, scale: float) -> bool:
-    """To within rounding, at the scale of the result or of the terms that cancelled in it."""
+def agrees(found: Array, wanted: Array, scale: float, is_half: bool = False) -> bool:
+    """To within rounding, at the scale of the result or of the terms that cancelled in it.
+
+    `is_half` says that the results were in half precision, although these may be wider.
+    """
     if found.shape != wanted.shape:  # a sparse product, whose sums cancel in another order
         return False
     if wanted.dtype.kind in "biu":
         return bool((found == wanted).all())
-    precision = {8: 1e-10, 4: 1e-4}.get(wanted.itemsize, 1e-2)
+    precision = 1e-2 if is_half else {8: 1e-10, 4: 1e-4}.get(wanted.itemsize, 1e-2)
     with np.errstate(all="ignore"):  # only operators, so that a GPU's arrays stay there
         finite = abs(wanted[wanted - wanted == 0])
         scale = max(scale, float(finite.max()) if finite.size else 0)
@@ -105,7 +108,7 @@ class _Search:
         call = self.bind(state)
         found = self.backend.kept_numbers(call())
         with self.backend.working():
-            is_right = agrees(found, self.wanted, self.scale)
+            is_right = agrees(found, self.wanted, self.scale, self.work.dtype == "bfloat16")
         if not is_right:
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return

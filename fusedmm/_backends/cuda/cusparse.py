@@ -31,6 +31,15 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cusparse").abs_path)
 
 
+@functools.cache
+def is_installed() -> bool:
+    try:
+        _binding()
+    except ImportError:
+        return False
+    return True
+
+
 class _Product:
     """Descriptors and a preprocessed buffer, for one thread's handle and one stream."""
 
@@ -85,7 +94,7 @@ class _Product:
 
 def multiply(A: GpuMatrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> bool:
     """Return False if cuSPARSE does not take these operands."""
-    if A.edge_ids is not None or X.dtype != out.dtype or A.data.dtype != out.dtype:
+    if A.edge_ids is not None or not X.dtype == A.data.dtype == out.dtype or not is_installed():
         return False
     width = X.size // A.shape[1]
     algorithms = _SPMV_ALGORITHMS if width == 1 else _SPMM_ALGORITHMS
@@ -111,6 +120,8 @@ def multiply(A: GpuMatrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> 
 
 def sparse_product(*operands: tuple[GpuMatrix, Any]) -> tuple[Any, Any, Any] | None:
     """Of two matrices with their values by row: as ours, but sorted. None if cuSPARSE gives up."""
+    if not is_installed():
+        return None
     csr_matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix
     # Copies, since CuPy sums the duplicates in place.
     a, b = (

@@ -1,6 +1,7 @@
 """Runs a traced function's steps on a GPU, forward or backward."""
 
 import functools
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -189,7 +190,8 @@ class Run:
             if cusparse.multiply(A, X, outputs[0], chosen.cusparse):
                 return
         fault = cupy.zeros(1, np.int32) if work.checks else None
-        lanes = min(ready.lanes, chosen.tile_bytes // 16 or WARP)
+        load_bytes = math.gcd(ready.work.row_bytes, 16)
+        lanes = min(ready.lanes, chosen.tile_bytes // load_bytes or WARP)
         for tasks in mapping.tasks_for(A, chosen, lanes):
             form = Form(
                 tasks.team, A.edge_ids is not None, chosen.stages_indices, chosen.keeps_hubs,

@@ -29,9 +29,18 @@ def test_every_case_runs_and_agrees_with_its_peer(device, monkeypatch, tmp_path)
     for name in ("reset_peak_memory_stats", "memory_allocated", "max_memory_allocated"):
         monkeypatch.setattr(benchmark.torch.cuda, name, int)
 
+    headline_cases, saved = benchmark.headline_cases, []
+
+    def watched():
+        for case in headline_cases():
+            yield case
+            saved.append(len(json.loads((tmp_path / "gpu.json").read_bytes())["cases"]))
+
+    monkeypatch.setattr(benchmark, "headline_cases", watched)
     status = benchmark.main([str(tmp_path / "gpu.json")])
     report = json.loads((tmp_path / "gpu.json").read_text(encoding="utf-8"))
     assert [case for case in report["cases"] if "error" in case] == []
+    assert saved == [1, 2, 3]
     assert (status, report["is_complete"]) == (0, True)
     assert [case["work"] for case in report["cases"][:3]] == ["spmm", "spmv", "spgemm"]
     assert all(case["wall_seconds"].keys() == case["seconds"].keys() for case in report["cases"])

@@ -9,7 +9,9 @@ from shim import cusparse, kernels, runtime
 from support import features, forced, matrix
 
 import fusedmm as fm
-from fusedmm._backends.cuda import backend, candidates
+from fusedmm._backends.cpu.codegen import compiler
+from fusedmm._backends.cuda import backend, candidates, execution, mapping, matrices, timing
+from fusedmm._backends.cuda.device import Caller
 from fusedmm._planning.strategies import Mapping, Work
 
 pytestmark = needs_shim
@@ -61,30 +63,98 @@ def test_tune_tries_cusparse_early_and_downloads_no_result(monkeypatch):
     assert 50 * 7 not in runtime.downloads
 
 
-def test_streams_wait_for_a_cupy_operand_beside_a_tensor(device):
-    import torch
-
-    P = fm.plan(A)
-    X, Y = torch.ones(5, 4), up(np.ones((13, 4), np.float32))
-    fm.edge_dot(P, X, Y)
+@pytest.mark.parametrize("case", ["tensor first", "captured", "CuPy first", "out"])
+def test_each_librarys_stream_waits_for_the_other(device, case):
+    torch = pytest.importorskip("torch")
+    P, X, Y = fm.plan(A), np.ones((5, 4), np.float32), np.ones((13, 4), np.float32)
+    captured = up(X[0])
+    call, own, other = {
+        "tensor first": (lambda: fm.edge_dot(P, torch.tensor(X), up(Y)), 77, 0),
+        "captured": (lambda: fm.aggregate(P, lambda y: y * captured, fm.cols(torch.tensor(Y))), 77, 0),
+        "CuPy first": (lambda: fm.edge_dot(P, up(X), torch.tensor(Y)), 0, 77),
+        "out": (lambda: fm.spmm(P, up(Y), out=torch.tensor(X)), 0, 77),
+    }[case]  # fmt: skip
+    call()
     runtime.waits.clear()
-    fm.edge_dot(P, X, Y)
-    assert runtime.waits == [(77, 0), (0, 77)]
+    call()
+    assert runtime.waits == [(own, other), (other, own)]
 
 
-@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+def test_a_sparse_tensor_follows_the_memory_that_it_shares(device, layout):
+    torch = pytest.importorskip("torch")
+    import fusedmm.torch as ft
+
+    values, places = torch.ones(2), torch.tensor([[0, 1], [1, 0]])
+    if layout == "csr":
+        S = torch.sparse_csr_tensor(torch.arange(3), places[1], values, check_invariants=True)
+    else:
+        S = torch.sparse_coo_tensor(places, values, check_invariants=True)
+    x = torch.tensor([1.0, 2.0])
+    assert ft.spmm(S, x).tolist() == [2, 1]
+    values.mul_(2)
+    assert ft.spmm(S, x).tolist() == [4, 2]
+
+
+def test_a_trained_sparse_tensor_is_planned_once(device, monkeypatch):
+    torch = pytest.importorskip("torch")
+    import fusedmm.torch as ft
+
+    S, x = torch.eye(3).to_sparse().requires_grad_(), torch.ones(3)
+    ft.spmm(S, x)
+    with torch.no_grad():
+        S.mul_(2)
+    monkeypatch.setattr(ft._matrices, "from_tensor", None)
+    assert ft.spmm(S, x).tolist() == [2, 2, 2]
+
+
+def test_tune_allows_for_the_rounding_of_bfloat16(monkeypatch):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    X, Y = (up(features(n, 64).astype(bfloat16)) for n in (300, 50))
+    monkeypatch.setattr(candidates, "mappings_for", lambda work: [Mapping(), Mapping(8)])
+    monkeypatch.setattr(timing, "_CALLS_PER_TURN", 1)
+    P = fm.tune(fm.attention, matrix([30] * 300, 50), X, Y, Y, budget=0.01)
+    (record,) = P._state.choices.records.values()
+    assert [trial.seconds is not None for trial in record.trials] == [True, True]
+
+
+@pytest.mark.parametrize(("width", "tiles"), [(128, 4), (602, 19), (65, 3)])
+def test_a_tile_has_the_bytes_asked_for_and_edges_come_by_shuffle(monkeypatch, width, tiles):
+    launched = []
+    monkeypatch.setattr(execution, "launch", lambda *given, **named: launched.append(given))
+    for shuffles in (True, False):
+        chosen = Mapping(32, shuffles_edges=shuffles, tile_bytes=128)
+        fm.spmm(forced(A, chosen), up(features(13, width).astype(np.float32)))
+    shuffling, plain = (given for given in launched if given[1] == "walk")
+    assert shuffling[2][1] == tiles
+    assert shuffling[0].count("shfl") > plain[0].count("shfl")
+
+
+def test_pieces_follow_the_count_of_edges(monkeypatch):
+    monkeypatch.setattr(mapping, "_resident_threads", lambda device: 64)
+
+    def longest(rows):
+        M = matrices.as_matrix(Caller([up(np.ones(1))]), matrix([700] * rows, 800))
+        return mapping.tasks_for(M, Mapping(1, scales_pieces=True), 1)[0].longest
+
+    assert [longest(rows) for rows in (5, 20, 80)] == [16, 64, 256]
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "GCNConv weighted", "SAGEConv", "GATConv"])
 def test_an_edge_index_is_planned_on_the_device_and_then_known(device, monkeypatch, name):
     import torch
 
     pyg = pytest.importorskip("torch_geometric.nn")
     import fusedmm.pyg
 
+    name, *weighted = name.split()
+    weights = [torch.rand(60) for _ in weighted]
     edge_index, x = torch.randint(9, (2, 60)), torch.randn(9, 4, requires_grad=True)
     layer, theirs = getattr(fusedmm.pyg, name)(4, 4), getattr(pyg, name)(4, 4)
     theirs.load_state_dict(layer.state_dict())
 
     def step(conv):
-        out = conv(x, edge_index)
+        out = conv(x, edge_index, *weights)
         return out, torch.autograd.grad(out.square().sum(), x)
 
     runtime.downloads.clear()
@@ -110,6 +180,8 @@ def test_the_gradient_of_a_maximum_is_independent_of_contraction(request, monkey
     if is_on_gpu:
         request.getfixturevalue("device")
         monkeypatch.setattr(kernels, "contracts", True)
+    else:
+        monkeypatch.setattr(compiler, "_FLAGS", (*compiler._FLAGS, "-ffp-contract=fast"))
 
     def fn(x, y, z, u, w):
         return (y * z + u * w).max() * x + np.sqrt(y * z) * x

@@ -84,6 +84,7 @@ def sources(monkeypatch):
 def test_the_usual_widths(kernel, sources):
     for width, dtype in ((8, "f4"), (32, "f8"), (128, "f2"), (256, "f4")):
         run(kernel, A, *map(up, operands(A, width, dtype)))
+    assert all(re.search(r'_Pragma\("unroll \d"\) for \(int edge', each) for each in sources)
     check(sources)
 
 
