@@ -1,6 +1,7 @@
 """The ``fusedmm`` command."""
 
 import argparse
+import io
 import os
 import platform
 import sys
@@ -118,6 +119,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's encoding lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments.run(arguments)
     except BrokenPipeError:  # as under `| head`; Python's last flush would complain again

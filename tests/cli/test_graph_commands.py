@@ -254,3 +254,24 @@ def test_published_files(real_graphs, capsys):
             status = _cli.main([name, str(path), "-o", "z.csv", "--epochs", "2", "--no-weighted"])
             assert status == (path.name in refused)
             assert re.search(refused.get(path.name, "^$"), capsys.readouterr().err)
+
+
+def test_a_pipe_in_a_windows_code_page_takes_any_name(monkeypatch):
+    Path("图.csv").write_text("起点,终点,weight\na,b,1\nb,c,1\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command("embed 图.csv -o z.txt --dim 2 --epochs 1") == 0
+    assert pipe.buffer.getvalue().startswith(rb"read \u56fe.csv")
+
+
+def test_a_result_is_kept_if_the_output_was_opened_meanwhile(monkeypatch, capsys):
+    def refuse(*paths):
+        raise PermissionError(13, "Access is denied")
+
+    Path("z.txt").write_text("earlier")
+    with open("z.txt"):
+        if sys.platform != "win32":
+            monkeypatch.setattr(Path, "replace", refuse)
+        assert command("embed graph.txt -o z.txt --dim 2 --epochs 1") == 1
+    (kept,) = Path().glob("z-*.txt")
+    assert kept.name in capsys.readouterr().err
+    assert (kept.read_text()[:5], Path("z.txt").read_text()) == ("20 2\n", "earlier")

@@ -40,6 +40,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        try:
+            partial.replace(target)
+        except PermissionError as error:  # on Windows, while another program has it open
+            kept = partial.rename(target.with_stem(f"{target.stem}-{secrets.token_hex(4)}"))
+            raise PermissionError(
+                f"{path} cannot be replaced: {error.strerror}; the new file is {kept}"
+            ) from error
     finally:
         partial.unlink(missing_ok=True)

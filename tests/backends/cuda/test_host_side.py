@@ -67,10 +67,10 @@ def test_tune_tries_cusparse_early_and_downloads_no_result(monkeypatch):
 def test_each_librarys_stream_waits_for_the_other(device, case):
     torch = pytest.importorskip("torch")
     P, X, Y = fm.plan(A), np.ones((5, 4), np.float32), np.ones((13, 4), np.float32)
-    captured = up(X[0])
+    captured, tensor = up(X[0]), torch.tensor(Y)
     call, own, other = {
         "tensor first": (lambda: fm.edge_dot(P, torch.tensor(X), up(Y)), 77, 0),
-        "captured": (lambda: fm.aggregate(P, lambda y: y * captured, fm.cols(torch.tensor(Y))), 77, 0),
+        "captured": (lambda: fm.aggregate(P, lambda y: y * captured, fm.cols(tensor)), 77, 0),
         "CuPy first": (lambda: fm.edge_dot(P, up(X), torch.tensor(Y)), 0, 77),
         "out": (lambda: fm.spmm(P, up(Y), out=torch.tensor(X)), 0, 77),
     }[case]  # fmt: skip
