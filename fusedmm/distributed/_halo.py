@@ -70,7 +70,9 @@ class Halo:
             if is_direct and into is not None
             else rows.new_empty((sum(received), *rows.shape[1:]))
         )
-        finish = self._transfer(self._peers, arrived.split(received), rows.contiguous().split(sent))
+        finish = self._transfer(
+            self._peers, torch.split(arrived, received), torch.split(rows.contiguous(), sent)
+        )
 
         def wait() -> Tensor:
             finish()

@@ -135,7 +135,7 @@ class _AcrossRanks(WholeBatches):
         _running.ranks = None
         try:
             self._check(layer, edge_index)
-            names, paired = layer.inspector.get_flat_param_names(parts), {}
+            names, paired = layer.inspector.get_flat_param_names(parts), dict[str, Any]()
             for name, given in options.items():
                 sources, targets = (
                     given if type(given) in (tuple, list) and len(given) == 2 else (given, given)
@@ -189,7 +189,7 @@ class _AcrossRanks(WholeBatches):
     ) -> None:
         """An LSTM and its like pad each row to the longest, which may be another rank's."""
         for module in layer.modules():
-            if isinstance(module, aggr.Aggregation) and _pads(type(module)):
+            if isinstance(module, aggr.Aggregation) and _pads(type(module).forward):
                 own = torch.bincount(edge_index[1], minlength=1).max()
                 longest = {"max_num_elements": int(self.graph.highest(float(own)))}
                 exits.enter_context(
@@ -213,5 +213,5 @@ class _AcrossRanks(WholeBatches):
 
 
 @functools.cache
-def _pads(kind: Any) -> bool:
-    return "max_num_elements" in inspect.signature(kind.forward).parameters
+def _pads(forward: Any) -> bool:
+    return "max_num_elements" in inspect.signature(forward).parameters
