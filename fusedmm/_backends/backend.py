@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from fusedmm._core.aliases import Array, DType
@@ -66,6 +66,12 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def numbers(self, result: Any) -> Array:
         """Those of any call's result, on the host."""
+
+    def repeatable(
+        self, job: Job, kind: Hashable, operands: Sequence[Any], work: Callable[[], Sequence[Any]]
+    ) -> Sequence[Any]:
+        """The work's results. A back end may note its steps in the plan's `replays`."""
+        return work()
 
     def kept_numbers(self, result: Any) -> Any:
         """A copy of them, on the device."""

@@ -57,9 +57,10 @@ def execute(
     number = empty if type(empty) is float else as_number(empty, "empty")
     if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
         return found
-    replays = state.replays if (state := state_in(A)) and out is None and not number else None
-    if replays and (found := replays(op.replay_key(), operands)) is not None:
-        return found
+    is_plain = out is None and not number
+    replays = state.replays if is_plain and (state := state_in(A)) else None
+    if replays and (found := replays((op.replay_key(), "result"), operands)):
+        return found[0]
     if is_row_blocks(A):
         from . import row_blocks  # here, as it needs Dask
 
@@ -69,6 +70,10 @@ def execute(
         job = op.bind(backend, A, operands)
         if op.is_sparse:
             return backend.sparse_result(job)
+        if is_plain:
+            return backend.repeatable(job, "result", operands, lambda: [backend.result(job, None)])[
+                0
+            ]
         filler = _filler(number, job.element) if number else None
         result = backend.result(job, out)
         if filler is not None:
@@ -101,18 +106,26 @@ def forward(
     op: Operation, A: PlanState, tensors: Sequence[Any], limit: Limit, keeps_residual: bool
 ) -> tuple[Any, Any]:
     """`execute` by PyTorch's rules. It returns the result, and the residual or None."""
+    kind = "result and residual" if keeps_residual else "result alone"
+    if A.replays and (found := A.replays((op.replay_key(), kind), tensors)):
+        return found[0], found[1]
     backend = backend_for(tensors, limit, Policy.TORCH)
     if backend.device.gpu is None and not keeps_residual:
         tensors = [t if t is None else backend.dense(t, "an operand") for t in tensors]
         if (found := _short_way(op, A, tensors, limit, None)) is not None:
             return backend.handed(found), None
-    with backend.working():
-        job = op.bind(backend, A, tensors)
+
+    def work() -> list[Any]:
         out, residual = backend.empty(job.shape, job.element), None
         if keeps_residual and (shape := op.residual_shape(*job.operands)) is not None:
             residual = backend.empty((A.shape[0], *shape), real_dtype(job.element))
         backend.forward(job, out, residual)
-        return backend.handed(out), None if residual is None else backend.handed(residual)
+        return [backend.handed(out), None if residual is None else backend.handed(residual)]
+
+    with backend.working():
+        job = op.bind(backend, A, tensors)
+        result, residual = backend.repeatable(job, kind, tensors, work)
+    return result, residual
 
 
 def backward(
@@ -122,9 +135,13 @@ def backward(
     """The gradients of an operation that has no derivative rule."""
     if residual is None and op.residual_shape(*tensors) is not None:  # as in a traced module
         result, residual = forward(op, A, tensors, limit, True)
+    kind, given = ("gradients", *wanted), (*tensors, G, result, residual)
+    if A.replays and (found := A.replays((op.replay_key(), kind), given)):
+        return found  # type: ignore[no-any-return]
     backend = backend_for(tensors, limit, Policy.TORCH)
     with backend.working():
-        G, result, residual = (
-            t if t is None else backend.dense(t, "G") for t in (G, result, residual)
+        G, result, residual = (t if t is None else backend.dense(t, "G") for t in given[-3:])
+        job = op.bind(backend, A, tensors)
+        return backend.repeatable(
+            job, kind, given, lambda: backend.backward(job, G, result, residual, wanted)
         )
-        return backend.backward(op.bind(backend, A, tensors), G, result, residual, wanted)

@@ -69,6 +69,9 @@ class SoftmaxGradient(Operation):
     name, names, features, is_per_edge = "softmax_gradient", ("G", "weights"), 2, True
     has_fused_gradient = False
 
+    def replay_key(self) -> Hashable:
+        return SoftmaxGradient
+
     def checked(self, A: Any, G: Any, weights: Any) -> Sequence[Any]:
         return G, weights
 

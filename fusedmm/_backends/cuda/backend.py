@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,17 @@ from . import products
 from .candidates import Gpu
 from .device import (
     Caller,
-    Launch,
     check_dtype,
     cupy,
     in_rows,
     is_sparse,
-    noting_launches,
     uploaded,
     widened,
 )
 from .execution import Run
 from .matrices import GpuMatrix, as_matrix, lines_of, sparse_result
 from .replay import Replays
+from .tape import taping
 from .timing import EventTimer
 
 
@@ -102,27 +101,23 @@ class Cuda(Backend):
         target = None if out is None else self._checked_out(job, out)
         is_plain = target and target.array.flags.c_contiguous and in_rows(target, pack=16) is target
         written = target if target and is_plain else self.empty(job.shape, job.element)
-        with noting_launches() as launches:
-            self.forward(job, written)
-        if out is None:
-            self._note(job, written, launches)
+        self.forward(job, written)
         if target and written is not target:
             target.array[...] = written.array
         return (target or written).owner
 
-    def _note(self, job: Job, result: DeviceArray, launches: list[Launch]) -> None:
+    def repeatable(
+        self, job: Job, kind: Hashable, operands: Sequence[Any], work: Callable[[], Sequence[Any]]
+    ) -> Sequence[Any]:
         state, key = state_in(job.given[0]), job.op.replay_key()
-        if state is None or key is None or state.may_be_written or self.caller.tensor_device:
-            return
-        own = job.A.data
-        if not all(a is None or isinstance(a, DeviceArray) for a in job.operands):
-            return  # a number would be noted as a constant
-        operands = [
-            a.owner if isinstance(a, DeviceArray) and a is not own else None for a in job.operands
-        ]
+        if state is None or key is None or state.may_be_written:
+            return work()
+        with taping() as tape:
+            results = work()
         state.replays = state.replays or Replays()
-        values = _by_row(job).A.data.array
-        state.replays.note(key, operands, result.owner, launches, values)
+        constants = job.A.data.array, _by_row(job).A.data.array
+        state.replays.note((key, kind), operands, tape, results, constants)
+        return results
 
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
         rows = cupy.flatnonzero(job.A.lengths == 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusedmm._core.devices import DeviceArray
 
+from . import tape
 from .device import cupy
 from .matrices import GpuMatrix, without_zeros
 
@@ -100,22 +101,21 @@ def multiply(A: GpuMatrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> 
     algorithms = _SPMV_ALGORITHMS if width == 1 else _SPMM_ALGORITHMS
     if algorithm not in algorithms:
         return False
-    x = cupy.ascontiguousarray(X.array)
-    key = (
-        "cuSPARSE",
-        width,
-        algorithm,
-        cupy.cuda.device.get_cusparse_handle(),
-        cupy.cuda.get_current_stream().ptr,
-    )
+    product = functools.partial(_multiply, A, width, algorithms[algorithm])
     try:
-        product = A.kept(key, lambda: _Product(A, x, out.array, width, algorithms[algorithm]))
-        product.point(product.x, x.data.ptr)
-        product.point(product.out, out.array.data.ptr)
-        product.run()
+        tape.perform(product, X.array, out.array)
     except _binding().CuSparseError:
         return False
     return True
+
+
+def _multiply(A: GpuMatrix, width: int, algorithm: int, X: Any, out: Any) -> None:
+    x, handle = cupy.ascontiguousarray(X), cupy.cuda.device.get_cusparse_handle()
+    key = "cuSPARSE", width, algorithm, handle, cupy.cuda.get_current_stream().ptr
+    product = A.kept(key, lambda: _Product(A, x, out, width, algorithm))
+    product.point(product.x, x.data.ptr)
+    product.point(product.out, out.data.ptr)
+    product.run()
 
 
 def sparse_product(*operands: tuple[GpuMatrix, Any]) -> tuple[Any, Any, Any] | None:

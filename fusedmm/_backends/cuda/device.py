@@ -4,7 +4,6 @@ import contextlib
 import functools
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from fusedmm._core.extras import require
 from fusedmm._core.tensors import is_sparse_tensor, refuse_gradient
 from fusedmm._ir.tracing import CONSTANT_IN_FN
 
+from . import tape
 from .sources import UNCONTRACTED
 
 cupy: Any = require("cupy", "an operand on a GPU", extra="cuda13")
@@ -57,11 +57,21 @@ def _device_number(operand: Any) -> int:
 
 
 class _TorchStream:
-    def __init__(self, number: int) -> None:
-        self._pointer = sys.modules["torch"].cuda.current_stream(number).cuda_stream
+    def __init__(self, pointer: int) -> None:
+        self._pointer = pointer
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self._pointer
+
+
+@functools.lru_cache(maxsize=64)
+def _external_stream(number: int, pointer: int) -> Any:
+    return cupy.cuda.Stream.from_external(_TorchStream(pointer))
+
+
+def torchs_stream(number: int) -> Any:
+    """Its current one on that device."""
+    return _external_stream(number, sys.modules["torch"].cuda.current_stream(number).cuda_stream)
 
 
 class Caller:
@@ -77,9 +87,6 @@ class Caller:
         self._libraries = set(map(library_of, operands))
         self._cupys_stream: Any = None  # while the call works on PyTorch's
 
-    def _torchs_stream(self) -> Any:
-        return cupy.cuda.Stream.from_external(_TorchStream(self.number))
-
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """The other library's operands may be in the making on its stream, and be reused there."""
@@ -87,7 +94,7 @@ class Caller:
             if self.tensor_device is not None:
                 outer, self._cupys_stream = self._cupys_stream, cupy.cuda.get_current_stream()
                 exits.callback(setattr, self, "_cupys_stream", outer)
-                exits.enter_context(self._torchs_stream())
+                exits.enter_context(torchs_stream(self.number))
             self._wait_for_other()
             try:
                 yield
@@ -97,7 +104,7 @@ class Caller:
 
     def _other_stream(self) -> Any:
         if self.tensor_device is None:
-            return self._torchs_stream() if "torch" in self._libraries else None
+            return torchs_stream(self.number) if "torch" in self._libraries else None
         return self._cupys_stream if "cupy" in self._libraries else None
 
     def _wait_for_other(self) -> None:
@@ -144,15 +151,23 @@ class Caller:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         if self.tensor_device is None:
             array = cupy.empty(shape, _carrier(dtype))
-            return DeviceArray(array, dtype, array.view(dtype) if dtype.kind == "V" else array)
-        torch = sys.modules["torch"]
-        tensor = torch.empty(shape, dtype=getattr(torch, name_of(dtype)), device=self.tensor_device)
-        return self.view(tensor)
+            made = DeviceArray(array, dtype, array.view(dtype) if dtype.kind == "V" else array)
+        else:
+            torch = sys.modules["torch"]
+            kind = getattr(torch, name_of(dtype))
+            made = self.view(torch.empty(shape, dtype=kind, device=self.tensor_device))
+        if tape.current.tape is not None:
+            tape.current.tape.made.append(made)
+        return made
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         result = self.empty(shape, dtype)
-        result.array.fill(0)
+        tape.perform(_clear, result.array)
         return result
+
+
+def _clear(array: Any) -> None:
+    array.fill(0)
 
 
 def uploaded(array: Array) -> DeviceArray:
@@ -201,25 +216,6 @@ def options_for(source: str) -> tuple[str, ...]:
     return "--std=c++17", *["--fmad=false"] * (UNCONTRACTED in source)
 
 
-Launch = tuple[Any, tuple[int, ...], tuple[int], dict[str, Any]]
-
-
-class _Noted(threading.local):
-    launches: list[Launch] | None = None
-
-
-_noted = _Noted()
-
-
-@contextlib.contextmanager
-def noting_launches() -> Iterator[list[Launch]]:
-    outer, _noted.launches = _noted.launches, []
-    try:
-        yield _noted.launches
-    finally:
-        _noted.launches = outer
-
-
 def launch(source: str, name: str, grid: tuple[int, ...], threads: int, /, **given: Any) -> None:
     """Pass each argument by its name in the source, and run on the current device and stream.
 
@@ -229,5 +225,6 @@ def launch(source: str, name: str, grid: tuple[int, ...], threads: int, /, **giv
     assert given.keys() == parameters.keys()
     arguments = {key: convert(given[key]) for key, convert in parameters.items()}
     kernel(grid, (threads,), tuple(arguments.values()))
-    if _noted.launches is not None:
-        _noted.launches.append((kernel, grid, (threads,), arguments))
+    if tape.current.tape is not None:
+        again = functools.partial(kernel, grid, (threads,))
+        tape.current.tape.steps.append(tape.Step(again, arguments, True))

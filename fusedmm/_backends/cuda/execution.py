@@ -19,7 +19,7 @@ from fusedmm._ir.views import View
 from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import Mapping, Work
 
-from . import cusparse, mapping
+from . import cusparse, mapping, tape
 from .candidates import Gpu
 from .device import Caller, cupy, in_rows, launch, uploaded, with_stride
 from .mapping import Tasks
@@ -61,6 +61,10 @@ def _as_read(given: Any) -> Any:
     if given.size > 1:
         return uploaded(given)
     return given.item()
+
+
+def _add_rows(total: Any, rows: Any) -> None:
+    total += rows.sum(0).reshape(total.shape)
 
 
 def _stored(inputs: list[Any]) -> Stored:
@@ -177,7 +181,7 @@ class Run:
             common |= {"splits": tasks.splits, "tasks": count}
             launch(walk.source, "combine", grid, form.threads, **common)
         for k in totals:
-            outputs[k].array[...] += written[k].array.sum(0).reshape(outputs[k].shape)
+            tape.perform(_add_rows, outputs[k].array, written[k].array)
 
     def _launch(
         self, ready: ReadyStep, A: GpuMatrix, inputs: list[Any], outputs: list[DeviceArray]

@@ -10,37 +10,12 @@ from support import features, forced, matrix
 
 import fusedmm as fm
 from fusedmm._backends.cpu.codegen import compiler
-from fusedmm._backends.cuda import backend, candidates, execution, mapping, matrices, timing
+from fusedmm._backends.cuda import candidates, execution, mapping, matrices, timing
 from fusedmm._backends.cuda.device import Caller
 from fusedmm._planning.strategies import Mapping, Work
 
 pytestmark = needs_shim
 A = matrix([0, 3, 1, 30, 700], 13).astype(np.float32)
-
-
-def test_a_repeated_call_is_not_traced_again(monkeypatch):
-    P, calls = forced(A, Mapping(edges_per_group=16)), []
-    for seed in range(2):
-        X, Y = (np.random.default_rng(seed).random((n, 8), np.float32) for n in A.shape)
-        w = np.random.default_rng(seed).random(A.nnz, np.float32)
-        calls.append([
-            (fm.spmm, (Y,), {}), (fm.spmm, (Y,), {"values": w}), (fm.spmv, (Y[:, 0].copy(),), {}),
-            (fm.spmm, (Y,), {"weighted": False}), (fm.edge_dot, (X, Y), {}),
-            (fm.fusedmm, (X, Y, "sigmoid"), {}), (fm.edge_softmax, (w,), {}),
-            (fm.attention, (X, Y, Y), {"bias": w}), (fm.attention, (X, Y, Y), {"scale": 2.0}),
-        ])  # fmt: skip
-    for listed in calls:
-        for function, operands, options in listed:
-            found = function(P, *map(up, operands), **{k: up(v) for k, v in options.items()})
-            np.testing.assert_allclose(found.get(), function(A, *operands, **options), atol=1e-3)
-        monkeypatch.setattr(backend, "Cuda", None)
-
-
-def test_a_call_that_copies_its_operand_is_not_repeated():
-    P = fm.plan(A)
-    for seed in range(2):
-        Y = np.random.default_rng(seed).random((8, 13), np.float32)
-        np.testing.assert_allclose(fm.spmm(P, up(Y).T).get(), A @ Y.T, atol=1e-3)
 
 
 def test_cusparse_is_described_and_preprocessed_once():

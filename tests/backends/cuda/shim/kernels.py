@@ -56,7 +56,7 @@ def _packed(c_type, given, real):
     if not c_type.endswith("*"):
         assert type(given) is _NUMBERS[c_type], (c_type, given)
         return np.array(given)
-    if type(given) is np.int64 and given == 0:
+    if type(given) is np.uint64 or (type(given) is np.int64 and given == 0):  # an address
         return np.array(given)
     assert type(given) is arrays.ndarray, (c_type, given)
     assert given.device.id == runtime.current_device(), "an array on another device"
