@@ -19,13 +19,11 @@ import numpy as np
 
 cnp.import_array()
 
-cdef extern from "<fenv.h>" nogil:
-    ctypedef struct fenv_t:
-        pass
-    int fegetenv(fenv_t*)
-    int fesetenv(const fenv_t*)
-
 cdef extern from "driver/cpu.h" nogil:
+    ctypedef struct FloatMode "fm_float_mode":
+        pass
+    void get_float_mode "fm_get_float_mode" (FloatMode*)
+    void set_float_mode "fm_set_float_mode" (const FloatMode*)
     bint FM_OPENMP
     const char* FM_BUILT_SETS
     bint fm_has_avx2()

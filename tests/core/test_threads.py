@@ -56,10 +56,15 @@ def test_the_bits_do_not_depend_on_threads(kernel, width):
         assert_same_bits(run(kernel, A, X, Y, workers=workers), alone)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="FE_UPWARD's value is x86's")
+@pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64"), reason="FE_UPWARD's value is x86's"
+)
 @pytest.mark.usefixtures("many_cores")
 def test_every_thread_rounds_as_the_caller_does():
-    libm, upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
+    name, upward = (
+        ("ucrtbase", 0x200) if system.IS_WINDOWS else (ctypes.util.find_library("m"), 0x800)
+    )
+    libm = ctypes.CDLL(name)
     A = hub_matrix()
     _, Y = operands(A, 33)
     to_nearest = fm.spmm(A, Y, workers=4)

@@ -19,7 +19,7 @@ cdef struct Board:
     Share* shares
     Work work
     void* context
-    fenv_t callers_mode
+    FloatMode callers_mode
     char padding[2 * CACHE_LINE]
     int64_t unfinished, has_failed, is_stopped
     int64_t usual_time, usual_items  # each thread's but for its longest, which may be a wait
@@ -38,7 +38,7 @@ cdef int64_t post(
     board.work, board.context = work, context
     board.unfinished, board.has_failed, board.is_stopped = end - first, False, False
     board.usual_time = board.usual_items = 0
-    fegetenv(&board.callers_mode)
+    get_float_mode(&board.callers_mode)
     for thread in range(threads):
         share = board.shares + thread
         share.end = first + (end - first) * (thread + 1) // threads
@@ -63,7 +63,7 @@ cdef bint take_part(Board* board, int64_t posted, Py_ssize_t thread, Watch* watc
     cdef Py_ssize_t turn, item, threads = lower_half(posted)
     cdef int64_t began = nanoseconds(), now = began, before, longest = 0, done = 0
     cdef void* outer = start_watching(watch)
-    cdef fenv_t own_mode
+    cdef FloatMode own_mode
     for turn in range(threads):
         while True:
             item = claim(board.shares + (thread + turn) % threads, posted)
@@ -71,8 +71,8 @@ cdef bint take_part(Board* board, int64_t posted, Py_ssize_t thread, Watch* watc
                 break
             if thread and not done:
                 # Rounding and flush-to-zero are per thread; the bits must not depend on that.
-                fegetenv(&own_mode)
-                fesetenv(&board.callers_mode)
+                get_float_mode(&own_mode)
+                set_float_mode(&board.callers_mode)
             done += 1
             if goes_on(watch, now):
                 if not board.work(board.context, item, thread):
@@ -83,7 +83,7 @@ cdef bint take_part(Board* board, int64_t posted, Py_ssize_t thread, Watch* watc
     if not done:
         return False
     if thread:
-        fesetenv(&own_mode)
+        set_float_mode(&own_mode)
     atomic_add(&board.usual_time, now - began - longest)
     atomic_add(&board.usual_items, done - 1)
     return atomic_add(&board.unfinished, -done) == done

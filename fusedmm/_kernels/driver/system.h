@@ -64,6 +64,19 @@ static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL);
 #define FM_FREED_PAGES_ARE_LOST 0
 #endif
 
+/* A thread's rounding and flush-to-zero. MinGW's fenv runs cpuid, which takes microseconds in a VM. */
+#if defined(_WIN32) && defined(__x86_64__)
+typedef unsigned fm_float_mode;
+#define fm_get_float_mode(mode) (*(mode) = __builtin_ia32_stmxcsr())
+#define fm_set_float_mode(mode) __builtin_ia32_ldmxcsr(*(mode))
+#else
+#include <fenv.h>
+
+typedef fenv_t fm_float_mode;
+#define fm_get_float_mode fegetenv
+#define fm_set_float_mode fesetenv
+#endif
+
 /* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
  * and OpenMP knows the rest. */
 static inline int fm_processors(void) {
@@ -82,6 +95,21 @@ static inline void fm_keep_off(int64_t thread_id, int core) {
     if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
     if (core >= 0 && CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
     sched_setaffinity(thread_id, sizeof cores, &cores);
+}
+#elif defined(_WIN32)
+#define fm_thread_id() GetCurrentThreadId()
+#define fm_current_core() (int)GetCurrentProcessorNumber()
+
+/* A mask would confine the thread to one group of cores, so a machine with several is left alone. */
+static inline void fm_keep_off(int64_t thread_id, int core) {
+    DWORD_PTR cores, all;
+    if (GetActiveProcessorGroupCount() > 1 || !GetProcessAffinityMask(GetCurrentProcess(), &cores, &all))
+        return;
+    if (core >= 0 && __builtin_popcountll(cores) > 1) cores &= ~((DWORD_PTR)1 << core);
+    HANDLE thread = OpenThread(THREAD_SET_INFORMATION | THREAD_QUERY_INFORMATION, FALSE, (DWORD)thread_id);
+    if (!thread) return;
+    SetThreadAffinityMask(thread, cores);
+    CloseHandle(thread);
 }
 #else
 #define fm_thread_id() 1 /* only tells that a helper has started */
