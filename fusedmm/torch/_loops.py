@@ -70,7 +70,7 @@ def _loops_in(A: Any, device: torch.device) -> list[Tensor]:
             with A.caller.working():
                 rows, columns = map(from_dlpack, A.matrix.coordinates())
         else:
-            rows, columns = map(torch.tensor, A.coordinates())
+            rows, columns = (torch.tensor(each, device="cpu") for each in A.coordinates())
         others, loops = (torch.nonzero(each)[:, 0] for each in (rows != columns, rows == columns))
         nodes = rows[loops].long()
         last = loops.new_zeros(A.shape[0]).scatter_reduce_(0, nodes, loops, "amax")

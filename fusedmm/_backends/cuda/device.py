@@ -118,6 +118,8 @@ class Caller:
                 given.view(np.int16) if given.dtype.kind == "V" else given, given.dtype, given
             )
         torch, tensor = sys.modules["torch"], given.detach().resolve_neg()
+        if not tensor.data_ptr():  # autograd's zeros, as in the gradient of sgn, have no memory
+            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         if tensor.dtype == torch.bfloat16:
             return DeviceArray(cupy.from_dlpack(tensor.view(torch.int16)), BFLOAT16_BITS, given)
         return DeviceArray(cupy.from_dlpack(tensor), None, given)

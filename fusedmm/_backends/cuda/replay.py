@@ -42,8 +42,7 @@ def _layout(key: Hashable, operands: Sequence[Any], arrays: list[Any]) -> Hashab
         if type(array) is cupy.ndarray:
             pointer = array.data.ptr
             found += array.strides, array.device.id
-        elif _is_plain_tensor(array):
-            pointer = array.data_ptr()
+        elif _is_plain_tensor(array) and (pointer := array.data_ptr()):
             found += array.stride(), array.device, array.requires_grad
         else:
             return None

@@ -64,6 +64,17 @@ def test_a_call_on_tensors_is_repeated_on_the_current_stream(device, monkeypatch
     assert runtime.launches[-1][2] == 78
 
 
+def test_a_gradient_of_zeros_without_memory(device):
+    import torch
+
+    import fusedmm.torch as ft
+
+    P, Y = fm.plan(A), torch.rand(13, 8, requires_grad=True)
+    for _ in range(2):  # before and after a call has been noted
+        assert not torch.autograd.grad(ft.spmm(P, Y).sgn().sum(), Y)[0].any()
+        ft.spmm(P, Y).backward(torch.rand(5, 8))
+
+
 ROWS, COLUMNS, EDGES = (5, 2, 4), (13, 2, 4), (A.nnz,)
 STEPS = {
     "sum": (lambda ft, P, Y: ft.spmm(P, Y), [COLUMNS]),
