@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import Aggregation, MessagePassing
 
 from fusedmm.torch._handles import Distributed
 from fusedmm.torch._whole_batches import WholeBatches
@@ -76,9 +76,10 @@ def run(
     mapped(tensors.append, Tensor, (arguments, options))
     edge_index = _edge_index(graph, tensors[0].device if tensors else torch.device("cpu"))
     arguments, options = mapped(lambda _: edge_index, Distributed, (arguments, options))
-    outer, _running.ranks = _running.ranks, _AcrossRanks(graph, edge_index)
+    ranks = _AcrossRanks(graph, edge_index)
+    outer, _running.ranks = _running.ranks, ranks
     try:
-        with _running.ranks:
+        with ranks:
             result = remembering(forward, _current_memory)(layer, *arguments, **options)
     except (IndexError, RuntimeError) as error:
         if "out of" not in str(error):
@@ -92,7 +93,7 @@ def run(
 
     def by_ids(each: Tensor) -> Tensor:
         """As the edges that come with attention's weights."""
-        if not is_edge_index(each):
+        if not any(each is edges for edges in ranks.stepped):
             return each
         return graph.extended(graph.vertices.to(each.device), "vertices")[each]
 
@@ -105,6 +106,7 @@ class _AcrossRanks(WholeBatches):
         self.edge_index = edge_index
         self.memory = _StructureMemory(edge_index)
         self._sources = Sources(graph)
+        self.stepped: list[Tensor] = []  # each step's edges
         self._is_watching = False  # a part of a step that was handed the sources
 
     def check_norm(self) -> None:
@@ -122,7 +124,8 @@ class _AcrossRanks(WholeBatches):
         if self._sources.are_in([*arguments, *options.values()]):
             return self._sources.call(function, arguments, options, is_outside)
         first, is_alone = arguments[0], len(arguments) == 1 and not options
-        is_extreme = is_outside and is_alone and name in ("max", "min")
+        is_shared = isinstance(first, torch.nn.Parameter)
+        is_extreme = is_outside and is_alone and name in ("max", "min") and not is_shared
         if is_extreme and first.ndim == 1 and first.is_floating_point():  # as ChebConv takes one
             return self.maximum(first) if name == "max" else -self.maximum(-first)
         result = super().__torch_function__(function, types, arguments, options)
@@ -135,6 +138,7 @@ class _AcrossRanks(WholeBatches):
         _running.ranks = None
         try:
             self._check(layer, edge_index)
+            self.stepped.append(edge_index)
             names, paired = layer.inspector.get_flat_param_names(parts), dict[str, Any]()
             for name, given in options.items():
                 sources, targets = (
@@ -149,13 +153,15 @@ class _AcrossRanks(WholeBatches):
                 {"edge_index", "edge_index_j"} & set(names)
                 or any(map(is_edge_index, options.values()))
             )
+            padding = [module for module in layer.modules() if _pads(type(module))]  # type: ignore[arg-type]
             with contextlib.ExitStack() as exits:
                 for part in parts * bool(bare or has_sources):
                     exits.enter_context(self._standing_in(layer, part, bare, has_sources))
-                if step.__name__ == "propagate":
-                    self._pad_alike(layer, edge_index, exits)
-                # Fused, the step would hold the sources as deferred tensors, which are not watched.
-                running = step.__wrapped__ if has_sources else step
+                for module in padding:
+                    hook = module.register_forward_pre_hook(self._padded_alike, with_kwargs=True)
+                    exits.enter_context(hook)
+                # A fused step defers its sources, and may start again on one rank alone.
+                running = step.__wrapped__ if has_sources or padding else step
                 return running(edge_index, size=graph.state.shape[::-1], **options | paired)
         finally:
             _running.ranks = self
@@ -184,20 +190,12 @@ class _AcrossRanks(WholeBatches):
             del vars(layer)[part]
             vars(layer).update({part: earlier} if earlier else {})
 
-    def _pad_alike(
-        self, layer: MessagePassing, edge_index: Tensor, exits: contextlib.ExitStack
-    ) -> None:
+    def _padded_alike(self, aggregation: Any, arguments: Any, options: Any) -> Any:
         """An LSTM and its like pad each row to the longest, which may be another rank's."""
-        for module in layer.modules():
-            if isinstance(module, aggr.Aggregation) and _pads(type(module).forward):
-                own = torch.bincount(edge_index[1], minlength=1).max()
-                longest = {"max_num_elements": int(self.graph.highest(float(own)))}
-                exits.enter_context(
-                    module.register_forward_pre_hook(
-                        lambda _, given, options, longest=longest: (given, longest | options),
-                        with_kwargs=True,
-                    )
-                )
+        if options.get("index") is None or options.get("max_num_elements") is not None:
+            return None
+        longest = self.graph.highest(float(torch.bincount(options["index"], minlength=1).max()))
+        return arguments, options | {"max_num_elements": int(longest)}
 
     def _check(self, layer: MessagePassing, edge_index: Any) -> None:
         is_wrong = layer.flow != "source_to_target" or not is_edge_index(edge_index)
@@ -213,5 +211,6 @@ class _AcrossRanks(WholeBatches):
 
 
 @functools.cache
-def _pads(forward: Any) -> bool:
-    return "max_num_elements" in inspect.signature(forward).parameters
+def _pads(kind: Any) -> bool:
+    is_aggregation = issubclass(kind, Aggregation)
+    return is_aggregation and "max_num_elements" in inspect.signature(kind.forward).parameters

@@ -12,17 +12,18 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fusedmm.torch._handles import Distributed
 
-_SAME_IDS = {
-    "__getitem__", "broadcast_to", "cat", "clone", "contiguous", "detach", "expand", "expand_as",
+_JOINS = {"cat", "concat", "concatenate", "hstack", "stack", "vstack"}
+_SAME_IDS = _JOINS | {
+    "__getitem__", "broadcast_to", "clone", "contiguous", "cpu", "cuda", "detach", "expand",
     "flatten", "index_select", "long", "masked_select", "repeat", "reshape", "squeeze", "to",
-    "unsqueeze", "view", "view_as",
+    "unsqueeze", "view",
 }  # fmt: skip
-# These ask about the tensor, check its range, find the loops, or make an edge_index again.
+# These ask about the tensor, check its range, or find the loops.
 _HARMLESS = {
     "__get__", "__len__", "__repr__", "dim", "is_contiguous", "is_floating_point", "numel", "size",
-    "full_like", "new_empty", "new_full", "new_ones", "new_zeros", "ones_like", "zeros_like",
-    "max", "min", "__eq__", "__ne__", "eq", "ne", "stack",
+    "max", "min", "__eq__", "__ne__", "eq", "ne",
 }  # fmt: skip
+_SIGNS = {"__ge__", "__lt__", "ge", "lt"}  # beside 0
 _SUMS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
 _GATHERED = "a tensor that is indexed by source"
 
@@ -62,10 +63,14 @@ class Sources:
         """One with sources among its arguments."""
         name, (first, *rest) = getattr(function, "__name__", ""), arguments
         is_indexed = name in ("__getitem__", "index_select") and self.are_in(rest)
-        if name in _SAME_IDS and self.are_in(first) and not is_indexed:
-            self.add(result := function(*arguments, **options))
+        if (name in _SAME_IDS or name.endswith("_as")) and self.are_in(first) and not is_indexed:
+            result = function(*arguments, **options)
+            if not (name in _JOINS and is_edge_index(result)):  # whose rows are noticed anew
+                self.add(result)
             return result
-        if name in _HARMLESS:
+        is_template = name.startswith("new_") or name.endswith(("_like", "_as"))
+        is_sign = name in _SIGNS and type(rest[0]) is int and rest[0] == 0
+        if name in _HARMLESS or is_template or is_sign:
             return function(*arguments, **options)
         if can_exchange and rest and not self.are_in(first):
             by_rows = self.are_in(_first_of(rest[0]))

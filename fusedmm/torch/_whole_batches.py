@@ -19,12 +19,12 @@ _SIGNATURES = {norm: inspect.signature(norm) for norm in (F.batch_norm, F.instan
 _GRAPH_NORMS = {
     "GraphNorm", "GraphSizeNorm", "InstanceNorm", "LayerNorm", "MeanSubtractionNorm", "PairNorm",
 }  # fmt: skip
-_UNFOLLOWED = {"GPSConv", "HeteroBatchNorm"}
 
 
 class _Outermost(threading.local):
-    context: "WholeBatches | None" = None
-    graph_norm: torch.nn.Module | None = None  # that is running
+    def __init__(self) -> None:  # torch.compile's guards trip on an attribute that appears later
+        self.context: WholeBatches | None = None
+        self.graph_norm: torch.nn.Module | None = None  # that is running
 
 
 _outermost = _Outermost()
@@ -48,13 +48,14 @@ def _trained_norm(function: Any, arguments: Any, options: Any) -> dict[str, Any]
 class WholeBatches(TorchFunctionMode):
     def __init__(self, graph: Distributed) -> None:
         super().__init__()
-        self.graph, self._exits = graph, contextlib.ExitStack()
+        self.graph, self._exits, self._depth = graph, contextlib.ExitStack(), 0
 
     def __enter__(self) -> "WholeBatches":
-        self._is_repeated_too = _is_within_function()
+        self._depth += 1
+        self._is_repeated_too = _is_within_function() or not torch.is_grad_enabled()
         if _outermost.context is None:
             _outermost.context = self
-            self._exits.callback(setattr, _outermost, "context", None)
+            self._exits.callback(_Outermost.__init__, _outermost)
             self._exits.enter_context(modules.register_module_forward_pre_hook(self._entering))
             self._exits.enter_context(
                 modules.register_module_forward_hook(self._leaving, always_call=True)
@@ -63,16 +64,21 @@ class WholeBatches(TorchFunctionMode):
         return self
 
     def __exit__(self, *fault: Any) -> None:
-        self._exits.close()
+        self._depth -= 1
+        if self._depth == 0:
+            self._exits.close()
         super().__exit__(*fault)  # type: ignore[no-untyped-call]
 
     def _entering(self, module: Any, arguments: Any) -> None:
         if _outermost.context is not self:  # PyTorch's hooks see every thread
             return
         kinds = _pyg_classes(module)
-        if kinds & _UNFOLLOWED:
+        is_trained = "HeteroBatchNorm" in kinds and (
+            module.training or not module.track_running_stats
+        )
+        if "GPSConv" in kinds or is_trained:
             raise ValueError(f"{type(module).__name__} cannot be followed across ranks")
-        if kinds & _GRAPH_NORMS:
+        if kinds & _GRAPH_NORMS and getattr(module, "mode", "graph") != "node":
             _outermost.graph_norm = module
         if "BatchNorm" in kinds and module.allow_single_element:  # which is only this rank's count
             module.allow_single_element = False
@@ -93,7 +99,8 @@ class WholeBatches(TorchFunctionMode):
                 "mean": self._mean, "std": self._deviation, "scatter_add_": self._add_by_graph,
                 "max": self.maximum, "numel": self._most_elements,
             }  # fmt: skip
-            if reduction := reductions.get(getattr(function, "__name__", "")):
+            name = getattr(function, "__name__", "")
+            if (reduction := reductions.get(name)) and _spans_rows(*arguments, **options):
                 return self._apart(reduction, *arguments, **options)
         return function(*arguments, **options)
 
@@ -120,13 +127,11 @@ class WholeBatches(TorchFunctionMode):
         return sums[:-1] / sums[-1].detach(), sums[-1].detach()
 
     def _mean(self, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-        if dim not in (None, 0):
-            return x.mean(dim, keepdim)
         rows = x.reshape(-1, 1) if dim is None else x.unsqueeze(-1).flatten(1)
         shape = () if dim is None else (1,) * keepdim + x.shape[1:]
         return self._moment(rows)[0].view(shape).to(x.dtype)
 
-    def _deviation(self, x: Tensor, unbiased: bool) -> Tensor:
+    def _deviation(self, x: Tensor, *, unbiased: bool = True) -> Tensor:
         variance, count = self._moment((x - self._mean(x)).square().reshape(-1, 1))
         return (variance[0] * count / (count - int(unbiased))).sqrt().to(x.dtype)
 
@@ -160,6 +165,10 @@ class WholeBatches(TorchFunctionMode):
         scales = (variance + eps).rsqrt() * (1 if weight is None else weight)
         normal = centred * scales + (0 if bias is None else bias)
         return normal.to(input.dtype).movedim(-1, 1)
+
+
+def _spans_rows(x: Tensor, dim: Any = None, *arguments: Any, **options: Any) -> bool:
+    return dim in (None, 0, -x.ndim)
 
 
 def _is_within_function() -> bool:

@@ -150,6 +150,22 @@ class Updating(pyg_nn.MessagePassing):
         return sums * x
 
 
+class WithItself(pyg_nn.MessagePassing):
+    """It rebuilds its edges, and its sets are longer than their rows."""
+
+    def __init__(self):
+        super().__init__(pyg_nn.SetTransformerAggregation(8), node_dim=0)
+
+    def forward(self, x, edge_index):
+        row, col = edge_index
+        row, col = edge_index = torch.cat([row[None], col.view_as(row)[None]])
+        return self.propagate(edge_index, x=x, own=x)
+
+    def aggregate(self, inputs, index, own):
+        index, order = torch.cat([index, torch.arange(len(own))]).sort(stable=True)
+        return self.aggr_module(torch.cat([inputs, own])[order], index, dim_size=len(own))
+
+
 class DegreeInMessage(pyg_nn.MessagePassing):
     def forward(self, x, edge_index):
         return self.propagate(edge_index, x=x)
@@ -224,6 +240,8 @@ def layers(folder):
     _, (returned, _) = layer(given.x[G.vertices], G, return_attention_weights=True)
     assert torch.equal(returned, ends[:, G.edges])
 
+    layer = nn.fuse(WithItself()).double()
+    compare("sets", G, ends, lambda A, x: layer(x, A), [given.x], list(layer.parameters()))
     by_target = sort_edge_index(ends, sort_by_row=False)
     layer, G = nn.SAGEConv(8, 4, "lstm").double(), fd.distribute(by_target, owner_choices()[0])
     compare("LSTM", G, by_target, lambda A, x: layer(x, A), [given.x], list(layer.parameters()))
@@ -255,10 +273,13 @@ def norms(folder):
             compare(f"{norm}, by graph", G, ends, call, [x, batch], list(norm.parameters()))
 
     norm, own = torch.nn.BatchNorm1d(4).double(), x.detach()[G.vertices].requires_grad_()
+    norm_of_all = norm(x)
     with G.whole_batches(), pytest.raises(ValueError, match="within the checkpointed function"):
         checkpoint(norm, own, use_reentrant=True)
+    with G.whole_batches():
+        assert_close(torch.compile(norm, backend="eager")(own), norm_of_all[G.vertices])
     checkpoint(call, G, own, use_reentrant=True).pow(3).sum().backward()
-    assert_close(own.grad, torch.autograd.grad(norm(x).pow(3).sum(), x)[0][G.vertices])
+    assert_close(own.grad, torch.autograd.grad(norm_of_all.pow(3).sum(), x)[0][G.vertices])
 
 
 def training(folder):
