@@ -1,5 +1,6 @@
 """The plan of a Dask array, whose blocks stay planned on the workers."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import operator
@@ -90,7 +91,9 @@ class ClusterPlan(LinearOperator):
         if not hasattr(held, "client"):  # under one of Dask's local schedulers
             return _times(block.compute(scheduler="sync"), part, is_transposed, count)
         for _ in range(_TRIES - 1):
-            with contextlib.suppress(concurrent.futures.CancelledError, OSError):
+            with contextlib.suppress(
+                concurrent.futures.CancelledError, asyncio.TimeoutError, OSError
+            ):
                 return _on_cluster(held, part, is_transposed)  # its worker may die with the operand
         return _on_cluster(held, part, is_transposed)
 
@@ -99,6 +102,8 @@ def _on_cluster(block: Any, part: Array, is_transposed: bool) -> Any:
     client, is_large = block.client, part.nbytes > _SMALL_BYTES
     if is_large:
         holders = list(client.who_has([block]).get(block.key, ()))[:1] or None
-        (part,) = client.scatter([part], holders, direct=True, hash=False)
+        # Dask would wait half a minute for a holder that has just died.
+        patience = {"timeout": 1} if holders else {}
+        (part,) = client.scatter([part], holders, direct=True, hash=False, **patience)
     result = client.submit(_times, block, part, is_transposed, 1, pure=False)
     return client.gather(result, direct=is_large)
