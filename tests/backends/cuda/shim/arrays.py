@@ -88,7 +88,7 @@ _AS_IN_NUMPY = (
 FUNCTIONS = {name: _on_device(getattr(np, name)) for name in _AS_IN_NUMPY} | {
     "ndarray": ndarray,
     "asarray": lambda array: ndarray(np.array(array)),
-    "from_dlpack": lambda tensor: ndarray(np.from_dlpack(tensor)),
+    "from_dlpack": lambda tensor: ndarray(tensor.numpy()),  # writable under any PyTorch
     "empty": _on_device(_empty),
     "argsort": _on_device(_argsort),
 }
