@@ -71,9 +71,10 @@ def execute(
         if op.is_sparse:
             return backend.sparse_result(job)
         if is_plain:
-            return backend.repeatable(job, "result", operands, lambda: [backend.result(job, None)])[
-                0
-            ]
+            results = backend.repeatable(
+                job, "result", operands, lambda: [backend.result(job, None)]
+            )
+            return results[0]
         filler = _filler(number, job.element) if number else None
         result = backend.result(job, out)
         if filler is not None:

@@ -375,8 +375,7 @@ def on_rank(rank, ranks, folder, checks):
     for check in checks:
         torch.manual_seed(0)
         globals()[check](folder)
-    dist.barrier()  # PyTorch 2.6 can deadlock on a group that still holds a collective's tensors
-    dist.destroy_process_group()
+    dist.barrier()  # and no destroy_process_group, in which PyTorch 2.6 can deadlock
 
 
 if __name__ == "__main__":

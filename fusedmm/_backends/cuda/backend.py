@@ -23,15 +23,7 @@ from fusedmm._planning.state import state_in
 
 from . import products
 from .candidates import Gpu
-from .device import (
-    Caller,
-    check_dtype,
-    cupy,
-    in_rows,
-    is_sparse,
-    uploaded,
-    widened,
-)
+from .device import Caller, check_dtype, cupy, in_rows, is_sparse, uploaded, widened
 from .execution import Run
 from .matrices import GpuMatrix, as_matrix, lines_of, sparse_result
 from .replay import Replays
