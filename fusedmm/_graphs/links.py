@@ -66,6 +66,12 @@ def without_loops(links: Links) -> Links:
     return links
 
 
+def contracted(links: Links, clusters: Array, count: int) -> Links:
+    """The graph of the vertices' clusters, in which the edges between two add up."""
+    ends = by_edge(links, clusters), clusters[links.indices]
+    return without_loops(with_int32(Links((links.data, ends), (count, count))))
+
+
 def without_isolated(links: Links) -> tuple[Links, Array]:
     """The graph of the vertices that have an edge, and their numbers in `links`."""
     has_edges = np.diff(links.indptr) > 0

@@ -11,7 +11,7 @@ from fusedmm._core.extras import require
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import _matching, _partitioning
 
-from .links import Links, by_edge, undirected, with_int32, without_isolated, without_loops
+from .links import Links, by_edge, contracted, undirected, without_isolated
 from .reorder import reorder
 
 _SWEEPS = 8  # on each level
@@ -118,10 +118,9 @@ def _cycle(
     labels[kept] = pairs
     count = paired + len(owners) - len(kept)
     labels[labels < 0] = np.arange(paired, count)
-    coarse = Links((links.data, (by_edge(links, labels), labels[links.indices])), (count, count))
     coarse_sizes = np.column_stack([np.bincount(labels, each) for each in sizes.T])
     coarse_owners = np.empty(count, np.int32)
     coarse_owners[labels] = owners
-    _cycle(without_loops(with_int32(coarse)), coarse_sizes, coarse_owners, parts, generator)
+    _cycle(contracted(links, labels, count), coarse_sizes, coarse_owners, parts, generator)
     owners[:] = coarse_owners[labels]
     _refine(links, sizes, owners, parts)

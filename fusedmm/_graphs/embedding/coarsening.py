@@ -6,14 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm._core.aliases import Array
-from fusedmm._graphs.links import (
-    Links,
-    by_edge,
-    components,
-    with_int32,
-    without_isolated,
-    without_loops,
-)
+from fusedmm._graphs.links import Links, components, contracted, with_int32, without_isolated
 from fusedmm._kernels import _matching
 
 _SHRINKING = 3  # from one level to the next, at least
@@ -81,8 +74,7 @@ def _halved(level: Level, generator: np.random.Generator) -> tuple[Array, Level]
     links = level.links
     order = generator.permutation(links.shape[0])
     pairs, count = _matching.pairs(links.indptr, links.indices, links.data, level.masses, order)
-    coarse = Links((links.data, (by_edge(links, pairs), pairs[links.indices])), (count, count))
-    coarse, kept = without_isolated(without_loops(with_int32(coarse)))
+    coarse, kept = without_isolated(contracted(links, pairs, count))
     component, numbers = np.empty(count, np.int32), np.full(count, -1)
     component[pairs], numbers[kept] = level.components, np.arange(len(kept))
     masses = np.bincount(pairs, level.masses).astype(np.float32)
