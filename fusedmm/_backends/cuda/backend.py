@@ -107,8 +107,7 @@ class Cuda(Backend):
         with taping() as tape:
             results = work()
         state.replays = state.replays or Replays()
-        constants = job.A.data.array, _by_row(job).A.data.array
-        state.replays.note((key, kind), operands, tape, results, constants)
+        state.replays.note((key, kind), operands, tape, results, job.A.held_values())
         return results
 
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:

@@ -32,7 +32,7 @@ def mappings_for(work: Work) -> list[Mapping]:
     found += [Mapping(scales_pieces=True), Mapping(is_binned=True)]
     if work.width > 1:
         shuffling = Mapping(WARP, shuffles_edges=True, scales_pieces=True)
-        tiles = [size for size in (128, 256) if size < work.width * work.itemsize]
+        tiles = [size for size in (128, 256) if size < work.row_bytes]
         found += [
             shuffling._replace(tile_bytes=size) for size in (0, *tiles * (work.family == "sum"))
         ]

@@ -61,6 +61,10 @@ class GpuMatrix:
 
         return self if self.edge_ids is None else self.kept("by row", build)
 
+    def held_values(self) -> list[Any]:
+        """Its values in each order that has been made so far."""
+        return [each.data.array for each in (self, self._kept.get("by row")) if each is not None]
+
     def transposed(self) -> "GpuMatrix":
         def build() -> GpuMatrix:
             rows, columns = self.coordinates()

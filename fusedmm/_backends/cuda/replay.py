@@ -112,7 +112,7 @@ class Replays:
         arrays += made
         if not (layout and tape.steps) or len(self._calls) >= _MOST_CALLS:
             return
-        # A tensor on the host would have been noted as a constant, and an empty one has no address.
+        # Two libraries' streams must wait for each other, and an empty array has no address.
         homes = {"cupy" if type(each) is cupy.ndarray else each.device for each in arrays}
         has_bits = "cupy" in homes and any(each.dtype.kind == "V" for each in tape.made)
         if len(homes) > 1 or has_bits or any(0 in each.shape for each in arrays):
