@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gpu_support import needs_shim, up
 from shim import cusparse, kernels, runtime
-from support import features, forced, matrix
+from support import ROOT, features, forced, matrix
 
 import fusedmm as fm
 from fusedmm._backends.cpu.codegen import compiler
@@ -16,6 +16,12 @@ from fusedmm._planning.strategies import Mapping, Work
 
 pytestmark = needs_shim
 A = matrix([0, 3, 1, 30, 700], 13).astype(np.float32)
+
+
+@pytest.mark.parametrize("version", [12, 13])
+def test_an_extra_brings_nvidias_libraries(version):
+    project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    assert f'cuda{version} = ["cupy-cuda{version}x[ctk]' in project
 
 
 def test_cusparse_is_described_and_preprocessed_once():
