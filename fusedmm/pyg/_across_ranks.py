@@ -13,7 +13,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.nn import Aggregation, MessagePassing
@@ -21,6 +20,7 @@ from torch_geometric.nn import Aggregation, MessagePassing
 from fusedmm.torch._handles import Distributed
 from fusedmm.torch._whole_batches import WholeBatches
 
+from ._adjacency import edge_index_of
 from ._deferred import mapped
 from ._memory import Memory, remembering
 from ._sources import Sources, is_edge_index
@@ -62,8 +62,7 @@ def _edge_index(graph: Distributed, device: torch.device) -> Tensor:
 
     def build() -> Tensor:
         with torch.inference_mode(False):
-            ends = np.stack(graph.state.coordinates()[::-1], dtype=np.int64)
-            return torch.from_numpy(ends).to(device)
+            return edge_index_of(graph.state).to(device)
 
     return graph.state.kept(("edge_index", device), build)
 

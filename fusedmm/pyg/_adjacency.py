@@ -11,6 +11,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import to_edge_index
 
 from fusedmm._api.plan import Plan, state_of
+from fusedmm._planning.state import PlanState
 from fusedmm.torch._functions import spmm
 
 from ._frame import is_ordinary
@@ -30,8 +31,8 @@ def objection(graph: Tensor) -> str:
     return ""
 
 
-def edge_index_of(plan: Plan) -> Tensor:
-    return torch.from_numpy(np.stack(state_of(plan).coordinates()[::-1], dtype=np.int64))
+def edge_index_of(state: PlanState) -> Tensor:
+    return torch.from_numpy(np.stack(state.coordinates()[::-1], dtype=np.int64))
 
 
 def edges_of_plan(plan: Plan) -> Tensor:
@@ -44,7 +45,7 @@ def edges_of_plan(plan: Plan) -> Tensor:
                 "values as the layer's edge_weight"
             )
         with torch.inference_mode(False):
-            return edge_index_of(plan)
+            return edge_index_of(state_of(plan))
 
     return state_of(plan).kept("edge_index", build)
 

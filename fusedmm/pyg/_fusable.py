@@ -10,12 +10,12 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from fusedmm._api.plan import Plan
+from fusedmm._api.plan import Plan, state_of
 from fusedmm.torch import _plain
 from fusedmm.torch._arrays import FEATURE_DTYPES, on_gpu
 from fusedmm.torch._handles import Distributed, Matrix, derived
 from fusedmm.torch._matrices import as_matrix, graph_of, plan_edges
-from fusedmm.torch._operators import is_eager
+from fusedmm.torch._plain import is_eager
 
 from . import _costs
 from ._adjacency import edge_index_of
@@ -175,7 +175,7 @@ def for_pyg(graph: Any, x: Features) -> Any:
     """The graph in a form that PyG's own code takes."""
     if not isinstance(graph, Plan):
         return graph
-    return edge_index_of(graph).to(as_pair(x)[0].device)
+    return edge_index_of(state_of(graph)).to(as_pair(x)[0].device)
 
 
 def weights_for_pyg(graph: Any, x: Tensor) -> Tensor | None:

@@ -16,7 +16,7 @@ from fusedmm._api import plan as plans
 from fusedmm._ops.operation import Operation
 from fusedmm._planning.state import PlanState, state_named
 
-from ._plain import is_transforming
+from ._plain import is_eager, is_transforming
 
 
 class Distributed:
@@ -62,14 +62,15 @@ RECIPES: dict[str, Recipe] = {}
 class Matrix(NamedTuple):
     """A handle, with the sizes that tracing cannot read from it."""
 
-    handle: Any  # where the plain form will run, the state itself
+    handle: Any  # where no operator will run, the state itself
     rows: int
     columns: int
     edges: int
 
 
 def matrix_of(plan: plans.Plan) -> Matrix:
-    handle = plans.state_of(plan) if is_transforming() else torch.from_numpy(plans.handle_of(plan))
+    is_direct = is_eager(()) or is_transforming()
+    handle = plans.state_of(plan) if is_direct else torch.from_numpy(plans.handle_of(plan))
     return Matrix(handle, plan.shape[0], plan.shape[1], plan.nnz)
 
 

@@ -25,10 +25,10 @@ from fusedmm._planning.state import PlanState
 from . import _plain
 from ._arrays import real_dtype, threads, wants_gradient
 from ._handles import Distributed, Handle, as_handle, derived, state_behind, stored_values
+from ._plain import is_eager
 
 OPERATIONS = SpMM, EdgeDot, FusedMM, EdgeSoftmax, SoftmaxGradient, Attention
 _by_kind: dict[type[Operation], "_Operators"] = {}
-_ORDINARY = {Tensor, torch.nn.Parameter, type(None)}
 _TYPES: Any = {bool: "bool", str: "str", float: "float", float | None: "float?", Pattern: "str"}
 
 
@@ -51,16 +51,6 @@ def apply(op: Operation, handle: Handle, length: int, *operands: Tensor | None) 
     found = operator(as_handle(handle), *operands, *_options(op), length)
     result: Tensor = found[0] if keeps else found
     return result
-
-
-def is_eager(tensors: Sequence[Tensor | None]) -> bool:
-    """May the operator be skipped? Its overhead is that of a whole small call."""
-    return (
-        not torch.compiler.is_compiling()
-        and _ORDINARY.issuperset(map(type, tensors))
-        and not torch._C._len_torch_dispatch_stack()
-        and not any(each.is_meta for each in tensors if each is not None)
-    )
 
 
 def _eagerly(op: Operation, state: PlanState, operands: Sequence[Any], keeps: bool) -> Tensor:

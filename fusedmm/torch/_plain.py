@@ -34,13 +34,27 @@ from ._interpreter import Edges
 
 Function = Callable[..., Tensor]
 
+_ORDINARY = {Tensor, torch.nn.Parameter, type(None)}
+
 # The graphs that were made from an input of the trace in hand, and so must follow it.
 traced_edges: "weakref.WeakKeyDictionary[Structure, Edges]" = weakref.WeakKeyDictionary()
 
 
 def is_transforming() -> bool:
-    is_exporting = not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export()
+    # Asking ONNX takes microseconds, and its exporters always trace or compile.
+    could_export = torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
+    is_exporting = could_export and torch.onnx.is_in_onnx_export()
     return bool(torch._C._are_functorch_transforms_active() or is_tracing() or is_exporting)
+
+
+def is_eager(tensors: Sequence[Tensor | None]) -> bool:
+    """May the operator be skipped? Its overhead is that of a whole small call."""
+    return (
+        not torch.compiler.is_compiling()
+        and _ORDINARY.issuperset(map(type, tensors))
+        and not torch._C._len_torch_dispatch_stack()
+        and not any(each.is_meta for each in tensors if each is not None)
+    )
 
 
 def is_tracing() -> bool:
