@@ -1,10 +1,20 @@
-"""Reads and makes PyTorch's tensors, without importing PyTorch."""
+"""Reads and makes PyTorch's tensors, without importing PyTorch.
 
+``Tensor.numpy`` and ``torch.from_numpy`` leave a storage that can never be resized, and reversible
+networks free their activations by resizing. So arrays view a tensor's memory by its address, and
+PyTorch allocates the results. Such a view must not outlive the call, as a resize would move it.
+"""
+
+import functools
 import sys
-from typing import Any, cast
+from typing import Any
 
-from .aliases import Array
-from .dtypes import BFLOAT16_BITS
+import numpy as np
+
+from fusedmm._kernels import driver
+
+from .aliases import Array, DType
+from .dtypes import BFLOAT16_BITS, name_of
 
 
 def refuse_gradient(given: object, name: str) -> None:
@@ -46,39 +56,75 @@ def stored_values(A: Any) -> Any:
     return A._values() if A.is_sparse else A.values().detach()
 
 
+@functools.cache
+def numpy_dtype(dtype: Any) -> DType:
+    """Return the NumPy dtype for one of PyTorch's. That of bfloat16 holds only its bits."""
+    name = str(dtype).removeprefix("torch.")
+    return BFLOAT16_BITS if name == "bfloat16" else np.dtype(name)
+
+
+@functools.cache
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], name_of(dtype))
+
+
+def _array_over(tensor: Any) -> Array:
+    """View a plain CPU tensor, which becomes the array's ``base``."""
+    dtype, shape = numpy_dtype(tensor.dtype), tuple(tensor.shape)
+    return driver.array_over(tensor, tensor.data_ptr(), shape, tensor.stride(), dtype)
+
+
+def _as_array(tensor: Any) -> Array:
+    """View the tensor's values where they lie in the host's memory, and otherwise copy them."""
+    torch, tensor = sys.modules["torch"], tensor.detach()
+    is_direct = tensor.is_cpu and not (
+        tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+    )
+    if type(tensor) is torch.Tensor and is_direct and not torch._C._get_tracing_state():
+        return _array_over(tensor)
+    copy = tensor.to("cpu", copy=True)
+    is_bits = copy.dtype == torch.bfloat16
+    array: Array = (copy.view(torch.int16) if is_bits else copy).numpy(force=True)
+    return array.view(BFLOAT16_BITS) if is_bits else array
+
+
 def constant_array(values: Any) -> Array:
+    """Return the values as an array, with those of 16 bits or fewer widened to float32."""
     narrow = values.is_floating_point() and values.element_size() < 4
-    array: Array = (values.float() if narrow else values).numpy(force=True)
-    return array
+    return _as_array(values.float() if narrow else values)
 
 
 def dense_array(tensor: Any, name: str) -> Array:
-    """With its dtype, if NumPy has that, and otherwise as float32."""
+    """Return the values in their own dtype if NumPy has it, and otherwise as float32."""
     if is_sparse_tensor(tensor):
         raise TypeError(f"{name} has layout {tensor.layout}; expected a dense tensor")
     check_device(tensor, name)
     is_float16 = tensor.dtype == sys.modules["torch"].float16
-    array: Array = tensor.numpy(force=True) if is_float16 else constant_array(tensor)
-    return array
+    return _as_array(tensor) if is_float16 else constant_array(tensor)
 
 
 def shared_array(tensor: Any, name: str = "the tensor") -> Array:
-    """A view of a tensor on the CPU, whether or not it requires grad."""
-    torch = sys.modules["torch"]
+    """View a tensor on the CPU, whether or not it requires grad."""
     if not tensor.is_cpu:
         raise ValueError(f"{name} is on {tensor.device}; expected the CPU, like the operands")
-    if tensor.layout != torch.strided:
+    if tensor.layout != sys.modules["torch"].strided:
         raise TypeError(f"{name} has layout {tensor.layout}; expected a dense tensor")
     if tensor.dtype.is_floating_point and tensor.dtype.itemsize < 2:
         raise TypeError(f"{name} has dtype {tensor.dtype}; expected real numbers of 16 to 64 bits")
-    if tensor.dtype != torch.bfloat16:
-        return cast(Array, tensor.numpy(force=True))
-    bits: Array = tensor.detach().resolve_neg().view(torch.int16).numpy()
-    return bits.view(BFLOAT16_BITS)
+    return _as_array(tensor)
+
+
+def empty_in_torch(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Allocate an array that `shared_tensor` can hand over without a copy."""
+    array = _array_over(sys.modules["torch"].empty(shape, dtype=_torch_dtype(dtype), device="cpu"))
+    driver.advise_huge_pages(array)
+    return array
 
 
 def shared_tensor(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if array.dtype == BFLOAT16_BITS:
-        return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    """Return the tensor that the array views, or a copy if the memory is NumPy's."""
+    if not isinstance(array.base, sys.modules["torch"].Tensor):
+        copy = empty_in_torch(array.shape, array.dtype)
+        copy[...] = array
+        return copy.base
+    return array.base

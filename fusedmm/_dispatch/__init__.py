@@ -8,7 +8,7 @@ import scipy.sparse
 
 from fusedmm._backends.cpu import any_layout
 from fusedmm._backends.lookup import backend_for
-from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.aliases import Allocator, Array, DType, Limit
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.pattern import DOT
@@ -22,7 +22,14 @@ from fusedmm._planning.state import PlanState, state_in
 _CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
 
 
-def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any) -> Any:
+def _short_way(
+    op: Operation,
+    A: Any,
+    operands: Sequence[Any],
+    limit: Limit,
+    out: Any,
+    empty: Allocator | None = None,
+) -> Any:
     """The result, if the driver can take the operands as they are: see shortcuts.pxi."""
     if (key := op.repeat_key()) is None:
         return None
@@ -31,7 +38,7 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
     if type(A) not in _CSR_TYPES:
         if (state := state_in(A)) is None:
             return None
-        found = state.repeats(key, values is not None)(y, limit, x, values, out)
+        found = state.repeats(key, values is not None)(y, limit, x, values, out, empty)
         if found is None or not op.is_sparse:
             return found
         return state.csr_like(found, state.indices.copy())
@@ -113,7 +120,7 @@ def forward(
     backend = backend_for(tensors, limit, Policy.TORCH)
     if backend.device.gpu is None and not keeps_residual:
         tensors = [t if t is None else backend.dense(t, "an operand") for t in tensors]
-        if (found := _short_way(op, A, tensors, limit, None)) is not None:
+        if (found := _short_way(op, A, tensors, limit, None, backend.empty)) is not None:
             return backend.handed(found), None
 
     def work() -> list[Any]:

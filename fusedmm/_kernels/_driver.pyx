@@ -39,6 +39,7 @@ cdef extern from "driver/cpu.h" nogil:
     void keep_off "fm_keep_off" (int64_t thread_id, int core)
     void nap "fm_nap" ()
     const bint FREED_PAGES_ARE_LOST "FM_FREED_PAGES_ARE_LOST"
+    void prefer_huge_pages "fm_prefer_huge_pages" (void* memory, size_t size)
     void pause "fm_pause" ()
 
 cdef enum:  # in nanoseconds

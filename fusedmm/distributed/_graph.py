@@ -41,7 +41,7 @@ class DistributedGraph(Distributed):
     """
 
     def __init__(self, shard: Shard, has_values: bool, group: Any) -> None:
-        self.vertices, self.edges = torch.from_numpy(shard.vertices), torch.from_numpy(shard.edges)
+        self.vertices, self.edges = torch.tensor(shard.vertices), torch.tensor(shard.edges)
         self.vertex_count, self.has_values = len(shard.vertices), has_values
         self._halo = Halo(shard, group)
         shape = self.vertex_count, self.vertex_count + sum(self._halo.received)

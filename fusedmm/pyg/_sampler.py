@@ -12,7 +12,7 @@ from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 from torch_geometric.sampler.base import SubgraphType
 
 from fusedmm._core.aliases import Array
-from fusedmm._core.tensors import constant_array
+from fusedmm._core.tensors import constant_array, shared_tensor
 from fusedmm._kernels._edges import Numbering
 from fusedmm._kernels._neighbours import draw_edges, running_sums
 from fusedmm.torch._arrays import threads
@@ -154,8 +154,8 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         if self.subgraph_type is SubgraphType.induced:
             (row, column, places), by_hop = self._induced(nodes, numbering), (None, None)
         found = SamplerOutput(
-            *map(torch.from_numpy, (nodes, row, column, self._ids(places))),
-            batch=None if subgraphs is None else torch.from_numpy(subgraphs),
+            *map(shared_tensor, (nodes, row, column, self._ids(places))),
+            batch=None if subgraphs is None else shared_tensor(subgraphs),
             num_sampled_nodes=by_hop[0], num_sampled_edges=by_hop[1],
             metadata=(inputs.input_id, inputs.time),
         )  # fmt: skip

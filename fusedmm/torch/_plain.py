@@ -18,8 +18,9 @@ from torch.autograd import forward_ad
 from fusedmm import _dispatch
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dense import as_dense
-from fusedmm._core.dtypes import BFLOAT16_BITS, name_of, real_dtype
+from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._core.sparse import Sparse
+from fusedmm._core.tensors import numpy_dtype
 from fusedmm._ir.expression import Node
 from fusedmm._ir.request import Request
 from fusedmm._ops.attention import Attention
@@ -92,9 +93,7 @@ class _Reader:
     def dense(self, given: Any, name: str) -> Array:
         if not isinstance(given, Tensor):
             return as_dense(given, name)
-        is_bits = given.dtype == torch.bfloat16
-        dtype = BFLOAT16_BITS if is_bits else np.dtype(str(given.dtype).removeprefix("torch."))
-        return self.standing_for(given, tuple(map(int, given.shape)), dtype)
+        return self.standing_for(given, tuple(map(int, given.shape)), numpy_dtype(given.dtype))
 
     def standing_for(self, tensor: Tensor, shape: tuple[int, ...], dtype: DType) -> Array:
         array = np.broadcast_to(np.zeros((), dtype), shape)

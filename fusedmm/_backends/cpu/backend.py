@@ -13,7 +13,7 @@ from fusedmm._core.conversion import as_sparse, checked_sparse
 from fusedmm._core.dense import as_dense, check_out
 from fusedmm._core.devices import library_of
 from fusedmm._core.sparse import Sparse
-from fusedmm._core.tensors import shared_array, shared_tensor
+from fusedmm._core.tensors import empty_in_torch, shared_array, shared_tensor
 from fusedmm._core.timing import Contender, race
 from fusedmm._ir.expression import Node
 from fusedmm._ir.request import Arrays, Request
@@ -54,7 +54,7 @@ class Cpu(Backend):
         return as_dense(given, name)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return driver.empty(shape, dtype)
+        return (empty_in_torch if self.policy is Policy.TORCH else driver.empty)(shape, dtype)
 
     def handed(self, array: Array) -> Any:
         return shared_tensor(array) if self.policy is Policy.TORCH else array
@@ -86,7 +86,7 @@ class Cpu(Backend):
     ) -> Gradients:
         kernel = GRADIENTS.get(type(job.op))
         found = kernel and kernel(
-            Backward(job, G, result, residual, wanted, self.limit, self.handed)
+            Backward(job, G, result, residual, wanted, self.limit, self.empty, self.handed)
         )
         return found or super().backward(job, G, result, residual, wanted)
 
@@ -94,13 +94,15 @@ class Cpu(Backend):
         self, job: Job, request: Request, arrays: Arrays, out: Any, notes: Any = None
     ) -> Arrays:
         schedule = job.op.schedule if isinstance(job.op, EdgeFunction) else None
-        return requests.forward(request, job.A, arrays, out, self.limit, schedule, notes)
+        return requests.forward(
+            request, job.A, arrays, out, self.limit, schedule, notes, self.empty
+        )
 
     def run_backward(
         self, job: Job, request: Request, arrays: Arrays, kept: Arrays, G: Any,
         wanted: frozenset[Node],
     ) -> Arrays:  # fmt: skip
-        return requests.backward(request, job.A, arrays, kept, G, wanted, self.limit)
+        return requests.backward(request, job.A, arrays, kept, G, wanted, self.limit, self.empty)
 
     def timer(self, call: Callable[[], object]) -> Contender:
         return Contender(call)

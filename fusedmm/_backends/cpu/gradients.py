@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.aliases import Allocator, Array, DType, Limit
 from fusedmm._core.dense import heads_of
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS, VOp
@@ -38,10 +38,11 @@ class Backward(NamedTuple):
     residual: Any
     wanted: list[bool]
     limit: Limit
+    empty: Allocator
     handed: Callable[[Array], Any]
 
     def new(self, is_wanted: bool, like: Any, dtype: DType | None = None) -> Array | None:
-        return driver.empty(like.shape, dtype or self.job.element) if is_wanted else None
+        return self.empty(like.shape, dtype or self.job.element) if is_wanted else None
 
     def given(self, array: Array | None) -> Any:
         return None if array is None else self.handed(array)
@@ -112,7 +113,7 @@ def _attention(call: Backward) -> Gradients:
         call.new(wants or wants_att, like, real if is_gat else element)
         for wants, like in ((wants_q, Q), (wants_k, K))
     )
-    dV, dbias = call.new(wants_v, V), driver.empty((A.nnz, heads), real) if wants_bias else None
+    dV, dbias = call.new(wants_v, V), call.empty((A.nnz, heads), real) if wants_bias else None
     notes = driver.empty((len(G), 3, heads), real)  # the third is the mean gradient
     notes[:, :2] = call.residual.reshape(len(G), 2, heads)
     dots(_diagonal(len(G)), G, call.result, None, element, notes[:, 2], limit)

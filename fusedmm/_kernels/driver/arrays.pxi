@@ -12,6 +12,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     MOST_AXES = 8
+    NUMPY_AXES = 32  # the most that every supported version of NumPy takes
     HUGE_PAGE = 2 * 1024 * 1024
     HUGE_ARRAY = 4 * 1024 * 1024  # from this size NumPy asks for huge pages
     RECENT_SIZES = 32
@@ -21,6 +22,7 @@ cdef enum:
 
 cdef list kept_blocks = []  # the last used is last
 cdef list recent_sizes = []
+cdef double nothing  # what an empty array points at, since NumPy would allocate for a null pointer
 
 
 cdef bint recurs(cnp.npy_intp size) except -1:
@@ -85,6 +87,31 @@ def empty(tuple shape, cnp.dtype dtype):
     for axis, length in enumerate(shape):
         lengths[axis] = length
     return new_array(len(shape), lengths, dtype, True)
+
+
+def array_over(owner, uintptr_t address, tuple shape, tuple steps, cnp.dtype dtype):
+    """View memory that `owner` keeps alive as an array. `steps` are strides in elements."""
+    cdef cnp.npy_intp[NUMPY_AXES] lengths, strides
+    cdef int axis, ndim = len(shape)
+    if ndim > NUMPY_AXES:
+        raise ValueError(f"a tensor has {ndim} dimensions; expected at most {NUMPY_AXES}")
+    for axis in range(ndim):
+        lengths[axis], strides[axis] = shape[axis], steps[axis] * dtype.itemsize
+    Py_INCREF(dtype)
+    cdef cnp.ndarray array = PyArray_NewFromDescr(
+        cnp.ndarray, dtype, ndim, lengths, strides, <void*>address if address else &nothing,
+        cnp.NPY_ARRAY_WRITEABLE, NULL,
+    )
+    if not address and cnp.PyArray_SIZE(array):
+        raise ValueError(f"a tensor of shape {shape} has no memory; its storage has been freed")
+    cnp.set_array_base(array, owner)
+    return array
+
+
+def advise_huge_pages(cnp.ndarray array):
+    """Ask for huge pages under a large new array, as NumPy does for its own."""
+    if cnp.PyArray_NBYTES(array) >= HUGE_ARRAY:
+        prefer_huge_pages(cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
 
 
 def has_plain_rows(cnp.ndarray array):

@@ -146,13 +146,16 @@ cdef class Repeats:
             self.known.append(((<char*>&repeat)[:sizeof(repeat)], kernel, owners, own))
         return 0
 
-    def __call__(self, y, thread_limit, x=None, values=None, out=None):
+    def __call__(self, y, thread_limit, x=None, values=None, out=None, empty=None):
+        """`empty` allocates the result, if it is given and `out` is not."""
         cdef Repeat repeat
         cdef tuple entry = self.find(x, y, values)
         if entry is None:
             return None
         memcpy(&repeat, <const char*><bytes>entry[0], sizeof(repeat))
-        if not (out is None or can_fill(&repeat, out, (x, y, values))):
+        if out is None and empty is not None:
+            out = empty((repeat.out_rows, repeat.job.width)[:repeat.out_ndim], y.dtype)
+        elif not (out is None or can_fill(&repeat, out, (x, y, values))):
             return None
         if values is not None:
             repeat.job.values = values_of(values)

@@ -40,8 +40,11 @@ static inline void fm_nap(void) { SwitchToThread(); }
  * longer than the product that fills it. */
 #define FM_FREED_PAGES_ARE_LOST 1
 
+static inline void fm_prefer_huge_pages(void *memory, size_t size) {}
+
 #else
 #include <sched.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -62,6 +65,14 @@ static inline int fm_allowed_cores(void) {
 static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL); }
 
 #define FM_FREED_PAGES_ARE_LOST 0
+
+/* It is only advice, so a failure does not matter. */
+static inline void fm_prefer_huge_pages(void *memory, size_t size) {
+#ifdef MADV_HUGEPAGE
+    size_t skipped = -(size_t)memory % (size_t)sysconf(_SC_PAGESIZE);
+    if (skipped < size) madvise((char *)memory + skipped, size - skipped, MADV_HUGEPAGE);
+#endif
+}
 #endif
 
 /* A thread's rounding and flush-to-zero. MinGW's fenv runs cpuid, which takes microseconds in a VM. */

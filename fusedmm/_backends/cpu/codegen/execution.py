@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fusedmm._backends.cpu.arrays import deliver, plain_rows, writable
-from fusedmm._core.aliases import Array, Limit
+from fusedmm._core.aliases import Allocator, Array, Limit
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._ir import blockwise
@@ -94,9 +94,15 @@ class Executable:
         self._launch(tile.work, A, inputs, [part(out)], None, limit, lay_out)
 
     def run(
-        self, A: Sparse, known: dict[Node, Array], limit: Limit, notes: Array | None = None,
-        transpose: Callable[[], Sparse] | None = None, lay_out: LayOut | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        A: Sparse,
+        known: dict[Node, Array],
+        limit: Limit,
+        empty: Allocator,
+        notes: Array | None = None,
+        transpose: Callable[[], Sparse] | None = None,
+        lay_out: LayOut | None = None,
+    ) -> None:
         """Add each step's outputs to `known`, or fill those that it has already.
 
         With `transpose`, these are gradients, and a vertex without edges takes no part. `lay_out`
@@ -123,8 +129,9 @@ class Executable:
             lengths = (1, *A.shape, A.nnz)
             for node in step.outputs:
                 if node not in known:
-                    shape = (lengths[node.side], *node.shape)
-                    known[node] = np.zeros(shape, real) if is_partial else driver.empty(shape, real)
+                    known[node] = empty((lengths[node.side], *node.shape), real)
+                    if is_partial:
+                        known[node].fill(0)
             outputs = [known[node] for node in step.outputs]
             written = [writable(out) for out in outputs]
             tiles, blocks = (self._tiles, lay_out) if step is self.steps[-1] else ([], None)

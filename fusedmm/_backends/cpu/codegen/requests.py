@@ -10,7 +10,7 @@ import numpy as np
 
 from fusedmm import _kernels
 from fusedmm._backends.cpu.arrays import check_ids_fit, plain_rows
-from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.aliases import Allocator, Array, DType, Limit
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
@@ -18,7 +18,6 @@ from fusedmm._ir.expression import SHARED, Node
 from fusedmm._ir.interpreter import evaluate, widened
 from fusedmm._ir.program import Program, storage
 from fusedmm._ir.request import Arrays, Request
-from fusedmm._kernels import driver
 from fusedmm._planning.state import PlanState
 
 from .column_blocks import layouts_of
@@ -112,7 +111,7 @@ def _as_read(arrays: Arrays, element: DType) -> Arrays:
 
 def forward(
     request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limit,
-    schedule: Schedule | None, notes: Array | None,
+    schedule: Schedule | None, notes: Array | None, empty: Allocator,
 ) -> Arrays:  # fmt: skip
     """Fill `out`, and `notes` if given. Return what `backward` needs to be kept."""
     if A.nnz == 0 or out.size == 0:
@@ -126,16 +125,17 @@ def forward(
         real = real_dtype(request.element)
         if program.score is None:
             check_ids_fit(A, real)
-        notes = driver.empty((A.shape[0], *program.notes.shape), real) if notes is None else notes
+        notes = empty((A.shape[0], *program.notes.shape), real) if notes is None else notes
         known[program.notes] = notes
         kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
-    executable.run(A, known, limit, notes, None, layouts_of(A, schedule) if notes is None else None)
+    lay_out = layouts_of(A, schedule) if notes is None else None
+    executable.run(A, known, limit, empty, notes, None, lay_out)
     return {node: known[node] for node in kept}
 
 
 def backward(
     request: Request, A: Sparse, arrays: Arrays, kept: Arrays, gradient: Array,
-    wanted: frozenset[Node], limit: Limit,
+    wanted: frozenset[Node], limit: Limit, empty: Allocator,
 ) -> Arrays:  # fmt: skip
     """The gradient of each wanted leaf that has one."""
     if A.nnz == 0 or gradient.size == 0:
@@ -145,6 +145,6 @@ def backward(
     known[program.result_gradient] = gradient
     if request.how == "mean":
         known[program.counts] = np.diff(A.indptr).astype(real)
-    executable.run(A, known, limit, None, A.transposed)
+    executable.run(A, known, limit, empty, None, A.transposed)
     found = {leaf: evaluate(node, known, real) for leaf, node in gradients.items()}
     return {leaf: np.array(a[0]) if leaf.side == SHARED else a for leaf, a in found.items()}
