@@ -6,6 +6,7 @@ import numpy as np
 
 from . import expression as ir
 from .expression import COLUMN, ROW, SHARED, Kind, Node
+from .unsupported import untraceable
 
 _REAL_ONLY = {"divide", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "expit", "erf"}
 _ANY_NUMBER = {
@@ -93,9 +94,9 @@ def ufunc(name: str, *args: Node) -> Node:
         return ir.apply("absolute", as_real(args[0]))
     if name == "reciprocal" and args[0].kind is Kind.REAL:
         return ir.apply("divide", ir.constant(1), *args)
-    raise TypeError(
-        f"fn applies {name} to {args[0].kind.name.lower()} values, which is not supported; "
-        "use &, |, ^ and ~ on comparisons only, and 1 / x for a reciprocal"
+    raise untraceable(
+        f"applies {name} to {args[0].kind.name.lower()} values",
+        "use &, |, ^ and ~ on comparisons only, and 1 / x for a reciprocal",
     )
 
 

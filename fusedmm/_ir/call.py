@@ -4,14 +4,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from fusedmm._core.aliases import Array, DType
-from fusedmm._core.dtypes import FLOAT64, has_kernel, native, result_dtype
+from fusedmm._core.dtypes import FLOAT64, has_kernel, is_half, native, result_dtype
 from fusedmm._core.sparse import Sparse
 
 from . import expression as ir
 from .arithmetic import as_real
+from .cancellation import would_cancel
 from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
-from .products import Reuse
+from .products import Reuse, save_multiplications
 from .request import Request
 from .tracing import StandIn, Trace
 
@@ -97,7 +100,17 @@ class TracedCall:
 
     def request(self, element: DType, takes_notes: bool = False) -> Request:
         reuse = Reuse.of(self.A.shape, self.A.nnz)
-        return Request(self.roots, self.how, element, reuse, takes_notes)
+        splits_sums = self._may_split_sums(element, reuse)
+        return Request(self.roots, self.how, element, reuse, takes_notes, splits_sums)
+
+    def _may_split_sums(self, element: DType, reuse: Reuse) -> bool:
+        splits = save_multiplications(self.roots, reuse, True).splits
+        if not splits or is_half(element):  # float32 has digits to spare for 16-bit features
+            return True
+        arrays = self.arrays
+        # Reading a sample from a GPU would stall its stream.
+        is_on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
+        return is_on_host and not would_cancel(splits, self.A, arrays.__getitem__)
 
 
 def _checked(array: Array, name: str) -> Array:

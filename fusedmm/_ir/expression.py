@@ -44,6 +44,9 @@ COSTS = {
     "draw": 16,  # a uniform number from an edge's id, a seed and a place: see draws.pxd
     **dict.fromkeys(["power", "floor_divide", "remainder"], 40),
 }
+# The detail of a maximum or minimum that shares a tie even with a constant, where others give
+# the derivative 0, as relu does.
+SHARES_TIES = "shares ties"
 _TESTS = {"less", "less_equal", "equal", "not_equal", "same_bits"}
 
 

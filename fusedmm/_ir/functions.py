@@ -12,9 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from fusedmm._core.aliases import DType
+from fusedmm._core.dtypes import name_of
+
 from . import expression as ir
 from .arithmetic import as_real, matmul, promoted, ufunc
 from .expression import Kind, Node
+from .unsupported import Unsupported, untraceable
 from .views import Shape
 
 Lift = Callable[[object], Node]
@@ -35,11 +39,11 @@ _INSTEAD = {
 }
 
 
-def unsupported(name: str) -> TypeError:
+def unsupported(name: str) -> Unsupported:
     instead = _INSTEAD.get(name, "apply it to the operand before the call, or write it")
     if name not in _INSTEAD:
         instead += " with arithmetic, np.where, np.sum, @ and the others that the manual lists"
-    return TypeError(f"fn uses {name}, which cannot be traced; {instead}")
+    return untraceable(f"uses {name}", instead)
 
 
 def _integers(given: Any) -> Shape:
@@ -53,17 +57,20 @@ def _axes(axis: Any, rank: int) -> Shape:
     return tuple(one % rank for one in axes)
 
 
-def convert(node: Node, dtype: Any) -> Node:
-    letter = np.dtype(dtype).kind
-    if letter == "b":
+def convert(node: Node, source: DType, target: DType) -> Node:
+    """Convert values of the dtype `source`. An expression can neither round nor wrap around."""
+    if target.kind == "b":
         return ir.cast(node, Kind.BOOL)
-    if letter in "iu" and node.kind is not Kind.REAL:
+    is_same = name_of(source) == name_of(target)
+    if target.kind in "fV":
+        least_size = max(source.itemsize, 4) if node.kind is Kind.REAL else 4
+        if is_same or node.kind is Kind.BOOL or target.itemsize >= least_size:
+            return as_real(node)
+    elif target.kind in "iu" and node.kind is not Kind.REAL and np.can_cast(source, target):
         return ir.cast(node, Kind.INTEGER)
-    if letter in "fV":
-        return as_real(node)
-    raise TypeError(
-        f"fn converts a value to {np.dtype(dtype)}, which cannot be traced; pass integers as an "
-        "operand of their own"
+    raise untraceable(
+        f"converts a value from {name_of(source)} to {name_of(target)}",
+        "convert the operand before the call, or pass integers as an operand of their own",
     )
 
 

@@ -27,11 +27,12 @@ def _unless_zero(tested: Node, value: Node) -> Node:
 
 
 def _of_extreme(d: Node, node: Node, k: int) -> Node:
-    """A tie is shared, as in PyTorch, but gives nothing beside a constant, as its relu does."""
+    """Share a tie, as PyTorch does, unless the node is a rectifier. NaN passes the adjoint on."""
     own, other = node.args[k], node.args[1 - k]
-    wins = _less(other, own) if node.op == "maximum" else _less(own, other)
-    tie = _ZERO if other.op == "constant" else _where(_equal(own, other), _mul(d, _HALF), _ZERO)
-    return _where(wins, d, tie)
+    lower, upper = (own, other) if node.op == "maximum" else (other, own)
+    if other.op == "constant" and node.detail != ir.SHARES_TIES:
+        return _where(ir.apply("less_equal", lower, upper), _ZERO, d)
+    return _where(_less(lower, upper), _ZERO, _where(_equal(own, other), _mul(d, _HALF), d))
 
 
 def _of_power(d: Node, node: Node, k: int) -> Node:
@@ -135,6 +136,19 @@ def depending_on(wanted: Container[Node], roots: list[Node]) -> set[Node]:
         if passes or node in wanted:
             live.add(node)
     return live
+
+
+@functools.lru_cache(maxsize=512)
+def differentiable_leaves(roots: tuple[Node, ...]) -> frozenset[Node]:
+    """Return the leaves that the roots read other than by a comparison or as an index.
+
+    PyTorch gives these a gradient, even if it is zero, and gives the others None.
+    """
+    reached = set(roots)
+    for node in reversed(ir.in_order(roots)):
+        if node in reached and node.op not in ("detach", "draw"):
+            reached.update(arg for arg in node.args if arg.kind is Kind.REAL is node.kind)
+    return frozenset(node for node in reached if node.op == "input" and node.kind is Kind.REAL)
 
 
 def add_to(sums: dict[Adjoint, Node], key: Adjoint, term: Node) -> None:

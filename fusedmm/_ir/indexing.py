@@ -6,6 +6,7 @@ from types import EllipsisType
 
 from . import expression as ir
 from .expression import Kind, Node
+from .unsupported import untraceable
 from .views import contiguous, strided
 
 Key = int | slice | EllipsisType | Node | None
@@ -65,13 +66,11 @@ def subscript(node: Node, keys: Sequence[Key]) -> Node:
     node = ir.view(node, strided(tuple(shape), tuple(strides), offset))
 
     if any(position.kind is not Kind.INTEGER for position in traced.values()):
-        raise TypeError(
-            "fn indexes by a mask or a float; expected an integer. For a mask, use np.where"
-        )
+        raise untraceable("indexes by a mask or a float", "for a mask, use np.where")
     if not any(position.shape for position in traced.values()):
         return _pick(node, list(traced), list(traced.values())) if traced else node
     if sum(isinstance(key, int | Node) for key in keys) > 1:
-        raise TypeError(
-            "fn combines an array of indices with another index; index in two steps, as x[i][k]"
+        raise untraceable(
+            "combines an array of indices with another index", "index in two steps, as x[i][k]"
         )
     return _pick_each(node, *traced.popitem())

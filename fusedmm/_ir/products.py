@@ -1,9 +1,11 @@
 """Rewrites that save multiplications. Each changes the rounding, as the manual says."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import expression as ir
+from .cancellation import Split
 from .expression import COLUMN, EDGE, ROW, SHARED, Node
 from .views import contiguous, strided
 
@@ -35,9 +37,10 @@ def _number_in(node: Node) -> Node | None:
 
 
 class _Term(NamedTuple):
-    """``factor * (vector @ weights)``"""
+    """``factor * (vector @ weights) / divisor``. A reciprocal could overflow, so none is taken."""
 
     factor: Node
+    divisor: Node
     vector: Node
     weights: Node
 
@@ -73,61 +76,74 @@ def _of_parts(node: Node) -> Node:
     return ir.apply(inner.op, *map(of, inner.args)) if inner.op in ("add", "subtract") else node
 
 
+def _is_sum(node: Node) -> bool:
+    return node.op in ("add", "subtract")
+
+
 def _split(term: _Term) -> Iterator[_Term]:
-    """Terms that add up to this one, by one step of linearity; none if there is no such step."""
-    factor, vector, weights = term
-    vector = _of_parts(vector) if vector.op == "view" else vector
+    """Yield terms that add up to this one, by one step of linearity, or none if there is none."""
+    factor, divisor, vector, weights = term
     if vector.op == "product" and vector.args[0].shape[-1] <= vector.shape[-1]:
-        yield _Term(factor, vector.args[0], ir.product(vector.args[1], weights))
+        yield _Term(factor, divisor, vector.args[0], ir.product(vector.args[1], weights))
     elif vector.op in ("add", "subtract", "negative"):
         *first, last = vector.args
-        yield from (_Term(factor, arg, weights) for arg in first)
-        yield _Term(factor, last, weights if vector.op == "add" else ir.apply("negative", weights))
-    elif vector.op in ("multiply", "divide") and (number := _number_in(vector.args[1])):
-        yield _Term(ir.apply(vector.op, factor, number), vector.args[0], weights)
-    elif vector.op == "multiply" and (number := _number_in(vector.args[0])):
-        yield _Term(ir.apply("multiply", factor, number), vector.args[1], weights)
+        yield from (term._replace(vector=arg) for arg in first)
+        signed = weights if vector.op == "add" else ir.apply("negative", weights)
+        yield _Term(factor, divisor, last, signed)
+    elif vector.op == "divide" and ir.is_constant(divisor, 1):
+        if number := _number_in(vector.args[1]):
+            yield _Term(factor, number, vector.args[0], weights)
+    elif vector.op == "multiply":
+        for scaled, other in (vector.args, vector.args[::-1]):
+            if number := _number_in(other):
+                yield _Term(ir.apply("multiply", factor, number), divisor, scaled, weights)
+                return
     elif starts := _last_axis_starts(vector):
         for part, start in zip(vector.args, starts, strict=True):
-            yield _Term(factor, part, ir.section(weights, 0, start, start + part.shape[-1]))
+            rows = ir.section(weights, 0, start, start + part.shape[-1])
+            yield _Term(factor, divisor, part, rows)
 
 
-def _terms(node: Node) -> list[_Term] | None:
-    pending = [_Term(ir.constant(1), *node.args)]
-    merged: dict[tuple[Node, Node], Node] = {}
+def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | None:
+    """Return terms that add up to a product, and the sums that were taken apart for them."""
+    pending, splits = [_Term(ir.constant(1), ir.constant(1), *node.args)], []
+    merged: dict[tuple[Node, Node, Node], Node] = {}
     for _ in range(4 * _MOST_TERMS):
         if not pending:
-            return [_Term(*pair, weights) for pair, weights in merged.items()]
-        factor, vector, weights = term = pending.pop()
-        if vector.side == EDGE and (parts := list(_split(term))):
+            return [_Term(*key, weights) for key, weights in merged.items()], splits
+        factor, divisor, vector, weights = term = pending.pop()
+        opened = _of_parts(vector) if vector.op == "view" else vector
+        may_split = vector.side == EDGE and (splits_sums or not _is_sum(opened))
+        if may_split and (parts := list(_split(term._replace(vector=opened)))):
             pending += reversed(parts)
-        elif (factor, vector) in merged:
-            merged[factor, vector] = ir.apply("add", merged[factor, vector], weights)
+            if _is_sum(opened):
+                splits.append(Split(opened, weights))
+        elif (key := (factor, divisor, vector)) in merged:
+            merged[key] = ir.apply("add", merged[key], weights)
         else:
-            merged[factor, vector] = weights
+            merged[key] = weights
     return None
 
 
-def _pushed(node: Node, reuse: Reuse) -> Node:
-    terms = _terms(node)
-    if terms is None:
-        return node
+def _pushed(node: Node, reuse: Reuse, splits_sums: bool) -> tuple[Node, list[Split]]:
+    """Move a product from the edges to the vertices, if that takes fewer multiplications."""
+    if (expanded := _terms(node, splits_sums)) is None:
+        return node, []
+    terms, splits = expanded
     work = sum(
         term.vector.shape[-1] / (reuse.on(term.vector.side) or 1) + _GATHER_COST
         for term in terms
         if term.vector.side != SHARED
     )
     if work - _GATHER_COST >= node.args[0].shape[-1]:
-        return node
+        return node, []
     by_side: dict[int, Node] = {}
     for term in terms:
         part = ir.apply("multiply", term.factor, ir.product(term.vector, term.weights))
+        part = ir.apply("divide", part, term.divisor)
         side = ROW if part.side == SHARED else part.side
         by_side[side] = ir.apply("add", by_side[side], part) if side in by_side else part
-    total, *others = by_side.values()
-    for other in others:
-        total = ir.apply("add", total, other)
-    return total
+    return functools.reduce(functools.partial(ir.apply, "add"), by_side.values()), splits
 
 
 def _chosen(node: Node, reuse: Reuse) -> Node:
@@ -156,13 +172,26 @@ def gather_factors(node: Node) -> Node:
     return node
 
 
-def save_multiplications(roots: Sequence[Node], reuse: Reuse) -> list[Node]:
+class Rewritten(NamedTuple):
+    roots: tuple[Node, ...]
+    splits: tuple[Split, ...]  # which are right only if `would_cancel` clears them
+
+
+@functools.lru_cache(maxsize=512)
+def save_multiplications(roots: tuple[Node, ...], reuse: Reuse, splits_sums: bool) -> Rewritten:
+    """Rewrite the roots to take fewer multiplications. Sums stay whole unless `splits_sums`."""
+    splits: list[Split] = []
+
     def change(node: Node) -> Node:
         if node.op == "chosen_product":
             return _chosen(node, reuse)
         if node.side != EDGE:
             return node
-        return _pushed(node, reuse) if node.op == "product" else gather_factors(node)
+        if node.op != "product":
+            return gather_factors(node)
+        pushed, own_splits = _pushed(node, reuse, splits_sums)
+        splits.extend(own_splits)
+        return pushed
 
     changed = ir.rebuild(roots, change)
-    return [changed[root] for root in roots]
+    return Rewritten(tuple(changed[root] for root in roots), tuple(splits))

@@ -14,7 +14,7 @@ from . import expression as ir
 from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from .gradients import Adjoint, add_to, depending_on, propagate
 from .passes import Pass, Result, changed_results, roots_of
-from .products import Reuse, save_multiplications
+from .products import Reuse
 
 # A term that costs no more for each element is cheaper to redo than to write and read back.
 _CHEAP = 3
@@ -92,7 +92,8 @@ def storage(node: Node, element: DType) -> DType:
 class Program:
     """The passes of one call, and on demand those of its gradients.
 
-    `lower` adapts a pass's roots to the back end, and leaves the stored nodes alone.
+    The roots have been through `save_multiplications`. `lower` adapts a pass's roots to the back
+    end, and leaves the stored nodes alone.
     """
 
     def __init__(
@@ -100,7 +101,7 @@ class Program:
         lower: Callable[[list[Node], set[Node]], dict[Node, Node]],
     ) -> None:  # fmt: skip
         self.how, self.element, self._reuse, self._lower = how, element, reuse, lower
-        *score, self.value = self._roots = save_multiplications(roots, reuse)
+        *score, self.value = self._roots = list(roots)
         self.score = score[0] if score else None
         side = EDGE if how == "edges" else ROW
         self.result = ir.leaf("result", element, self.value.shape, Kind.REAL, side)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fusedmm._core.aliases import DType
 
 from .expression import Node
-from .products import Reuse
+from .products import Reuse, save_multiplications
 from .program import Program
 
 Arrays = dict[Node, Any]  # NumPy's, or those of a device
@@ -23,11 +23,13 @@ class Request(NamedTuple):
     element: DType
     reuse: Reuse
     takes_notes: bool  # for the gradients
+    splits_sums: bool = False  # whether the operands allow it: see cancellation.py
 
     def program(
         self, lower: Callable[[list[Node], set[Node]], dict[Node, Node]] = _unchanged
     ) -> Program:
-        return Program(self.roots, self.how, self.element, self.reuse, self.takes_notes, lower)
+        roots = save_multiplications(self.roots, self.reuse, self.splits_sums).roots
+        return Program(roots, self.how, self.element, self.reuse, self.takes_notes, lower)
 
     def kept_from(self, result: Any, notes: Any) -> Arrays | None:
         """What the backward pass needs of the forward one, or None if these two are not enough."""

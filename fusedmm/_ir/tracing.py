@@ -241,7 +241,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         return self._trace.wrap(ir.reshape(self._node, (self.size,)))
 
     def astype(self, dtype: Any) -> "StandIn":
-        return self._trace.wrap(functions.convert(self._node, dtype))
+        return self._trace.wrap(functions.convert(self._node, self.dtype, np.dtype(dtype)))
 
     def __pow__(self, exponent: Any) -> Any:
         self._trace.refuse_matrices(self._node)

@@ -75,7 +75,7 @@ def run(
     mapped(tensors.append, Tensor, (arguments, options))
     edge_index = _edge_index(graph, tensors[0].device if tensors else torch.device("cpu"))
     arguments, options = mapped(lambda _: edge_index, Distributed, (arguments, options))
-    ranks = _AcrossRanks(graph, edge_index)
+    ranks = _AcrossRanks(graph, edge_index, layer)
     outer, _running.ranks = _running.ranks, ranks
     try:
         with ranks:
@@ -100,10 +100,10 @@ def run(
 
 
 class _AcrossRanks(WholeBatches):
-    def __init__(self, graph: Distributed, edge_index: Tensor) -> None:
+    def __init__(self, graph: Distributed, edge_index: Tensor, layer: MessagePassing) -> None:
         super().__init__(graph)
         self.edge_index = edge_index
-        self.memory = _StructureMemory(edge_index)
+        self.memory = _StructureMemory(edge_index, layer)
         self._sources = Sources(graph)
         self.stepped: list[Tensor] = []  # each step's edges
         self._is_watching = False  # a part of a step that was handed the sources

@@ -55,7 +55,7 @@ class GATConv(_Attending, torch_geometric.nn.GATConv):  # type: ignore[misc]
         return_attention_weights: bool | None = None,
     ) -> Any:
         others = edge_attr, size, return_attention_weights
-        if (found := self._if_small(x, edge_index, *others)) is not None:
+        if (found := self._if_small(x, edge_index, *others, size=size)) is not None:
             return found
         uses_edges = edge_attr is not None and self.lin_edge is not None
         if return_attention_weights or uses_edges or not self._can_fuse(x, edge_index):

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
@@ -19,11 +18,11 @@ from fusedmm.torch._handles import Distributed
 from . import _adjacency, _costs
 from ._aggregator import Aggregator
 from ._deferred import Deferred, mapped
-from ._frame import is_ordinary
 from ._handlers import HANDLERS
 from ._memory import Memory
 from ._outcome import OUTCOME, TOO_SMALL, Tally
-from ._recording import Recording, changed_by
+from ._recording import Recording
+from ._writes import watching
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
 
@@ -65,38 +64,22 @@ def _has_deferred(options: dict[str, Any]) -> bool:
     return any(isinstance(each, Deferred) for each in options.values())
 
 
-class _Changes(TorchFunctionMode):
-    """Warns the recordings before an ordinary tensor changes in place."""
-
-    def __init__(self, recordings: list[Recording]) -> None:
-        super().__init__()
-        self._recordings = recordings
-
-    def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), options: Any = None
-    ) -> Any:
-        options = options or {}
-        if self._recordings and is_ordinary(changed := changed_by(function, arguments, options)):
-            for recording in self._recordings:
-                recording.before_change(changed)
-        return function(*arguments, **options)
-
-
 class Call:
     """One call of a layer, within which its steps are recorded."""
 
     def __init__(self, layer: MessagePassing, graph: Tensor | None, skipped: str = "") -> None:
         self.layer, self.tally, self.is_off = layer, Tally(skipped=skipped), bool(skipped)
-        self.memory = None if graph is None or skipped else Memory(graph)
+        self.memory = None if graph is None or skipped else Memory(graph, layer)
         self._recordings: list[Recording] = []
 
     def run(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
         outer, running.call = running.call, self
         try:
-            with contextlib.nullcontext() if self.is_off else _Changes(self._recordings):
+            with contextlib.nullcontext() if self.is_off else watching():
                 result = function(*arguments, **options)
-            for recording in self._recordings:
-                recording.finish()
+            with torch._C.DisableTorchFunction():
+                for recording in self._recordings:
+                    recording.finish()
         finally:
             running.call = outer
             for recording in self._recordings:
@@ -124,7 +107,7 @@ class Call:
         if self.is_off or (reason := self._objection(graph, options)):
             self.tally.skipped = self.tally.skipped if self.is_off else reason
             return step(graph, *rest, **options)
-        layer, self.memory = self.layer, self.memory or Memory(graph)
+        layer, self.memory = self.layer, self.memory or Memory(graph, self.layer)
         if graph.layout != torch.strided and name == "propagate" and layer.fuse:
             with _adjacency.FusedProducts(self.tally):
                 return step(graph, *rest, **options)
@@ -134,11 +117,13 @@ class Call:
             self.tally.skipped = "it reads the adjacency itself"
             return step(graph, *rest, **options)
         edge_index, options = listed
-        recording = self._recording(edge_index, options)
-        options = {key: recording.per_edge(each) for key, each in options.items()}
+        with torch._C.DisableTorchFunction():  # our own looks at the tensors are no writes
+            recording = self._recording(edge_index, options)
+            options = {key: recording.per_edge(each) for key, each in options.items()}
         result = step(recording.graph(), *rest, **options)
         if name == "propagate" and isinstance(result, Deferred):
-            return recording.stored(result.term, "the layer's result")
+            with torch._C.DisableTorchFunction():
+                return result.recorder.stored(result.term, "the layer's result")
         return result
 
     def _recording(self, edge_index: Tensor, options: Any) -> Recording:
@@ -150,6 +135,7 @@ class Call:
                 return earlier  # type: ignore[no-any-return]
         assert self.memory is not None
         target_row = int(self.layer.flow == "source_to_target")
-        aggregator = Aggregator(edge_index, target_row, self.memory, self.tally)
-        self._recordings.append(Recording(aggregator, self.tally, HANDLERS))
+        is_forced = _costs.is_forced(self.layer)
+        aggregator = Aggregator(edge_index, target_row, self.memory, self.tally, is_forced)
+        self._recordings.append(Recording(aggregator, self.tally, HANDLERS, self.memory.is_stock))
         return self._recordings[-1]

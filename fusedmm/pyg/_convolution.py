@@ -81,7 +81,11 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         graph, weights = edge_index, edge_weight
         is_cached = self.cached and self.normalize
-        if not is_cached and (found := self._if_small(x, graph, weights)) is not None:
+        # PyG takes no other weights than these.
+        is_usual = not is_cached and (
+            weights is None or (weights.ndim, weights.dtype) == (1, x.dtype)
+        )
+        if is_usual and (found := self._if_small(x, graph, weights)) is not None:
             return found  # type: ignore[no-any-return]
         if is_cached and self._first_graph is not None:
             graph, weights = self._first_graph
@@ -135,7 +139,7 @@ class _Aggregating(Fusable):
 
     def _by_pyg(self, x: Features, graph: Any, size: Size) -> Tensor | None:
         """The result, unless a prebuilt kernel is the way to it."""
-        if (found := self._if_small(x, graph, size)) is not None:
+        if (found := self._if_small(x, graph, size, size=size)) is not None:
             return found  # type: ignore[no-any-return]
         return None if self._can_fuse(x, graph, _EVERY_REDUCTION) else self._on_pyg(x, graph, size)
 

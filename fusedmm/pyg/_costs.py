@@ -11,6 +11,7 @@ from fusedmm._ir.expression import COLUMN, EDGE, ROW, Node
 
 from ._lowering import Lowered, multiplications_in
 
+FORCED = "_fusedmm_forced"  # the layer's attribute
 # Planning a new graph and tracing cost about a millisecond. They pay from so many values over all
 # the edges, by whether the layer is traced and whether its messages are just its features.
 LEAST_VALUES = {
@@ -38,11 +39,18 @@ def _width(value: Any) -> int:
     return max([0, *map(_width, value)]) if type(value) in (tuple, list) else 0
 
 
+def is_forced(layer: Any) -> bool:
+    """Return whether the layer was fused with ``force=True``, so that no cost counts."""
+    return bool(layer.__dict__.get(FORCED))
+
+
 def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool = True) -> bool:
     """Is PyG's code faster on so few edges, for these arguments or messages of that width?
 
     It follows from the call alone, since checkpointing needs a repeated call to run alike.
     """
+    if is_forced(layer):
+        return is_traced and edges < 2  # one edge cannot be told from a tensor that is broadcast
     if edges * (1 if is_traced else 4) < LEAST_EDGES:
         return True
     values = edges * (max(_width(given), width) + _VALUES_FOR_AN_EDGE)
@@ -57,7 +65,7 @@ def result_width(layer: Any) -> int:
 
 @functools.lru_cache(maxsize=512)
 def objection(message: Node, how: str, work: Lowered) -> str:
-    """To a compiled kernel for this message."""
+    """Return why this message should not be compiled, or an empty string."""
     if work.multiplications:
         steps = [n for n in ir.in_order([message]) if n.side and n.op != "view"]
         unfused = multiplications_in([message], (ROW, COLUMN, EDGE))

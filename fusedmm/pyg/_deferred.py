@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -18,16 +18,19 @@ _CPU = torch.device("cpu")
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(Tensor, name) for name in _METHODS.split()),
-    torch.is_floating_point, torch.is_complex, torch.numel,
-}  # fmt: skip
+    torch.is_floating_point,
+    torch.is_complex,
+    torch.numel,
+    Tensor._backward_hooks.__set__,  # which autograd clears when it gives a tensor a new history
+}
 
 
-class Unfusable(Exception):
-    """The layer does something that deferring would get wrong, so its call starts again."""
+class Scatter(NamedTuple):
+    """The "sum" or the "max" of a node over each of so many targets' edges."""
 
-
-class Declined(TypeError):
-    """A call cannot stay deferred, so it gets real tensors."""
+    node: Node
+    how: str
+    rows: int
 
 
 def _narrowing() -> torch.dtype | None:
@@ -39,7 +42,8 @@ class Term:
     """A value, with the call that PyG's code would have computed it by.
 
     One that has a row for each edge has a node. Any other has a role: it is the "graph", or the
-    "zeros" that a scatter starts from, or the "top" or the "total" of the softmax of `subject`.
+    "zeros" that a scatter starts from, or the "top" or the "total" of a softmax, whose
+    `scatter` has not been run.
     """
 
     node: Node | None
@@ -55,7 +59,7 @@ class Term:
     is_gathered: bool = False
     axis: int = 0  # of the edges, which only element-wise steps allow to be other than the first
     role: str = ""
-    subject: Node | None = None
+    scatter: Scatter | None = None
 
     @classmethod
     def of(
@@ -86,8 +90,7 @@ class Recorder(Protocol):
     def stored(self, term: Term, user: str) -> Tensor: ...
     def watch(self, tensor: Tensor) -> None: ...
     def stop_deferring(self, user: str) -> None: ...
-    def needs_gradient(self) -> bool: ...
-    def give_up(self, reason: str) -> Unfusable: ...
+    def dispatch(self, function: Any, arguments: Any, options: Any) -> Any: ...
 
 
 class Deferred(Tensor):
@@ -96,18 +99,15 @@ class Deferred(Tensor):
     term: Term
     recorder: Recorder
     aliases: "list[weakref.ref[Deferred]]"  # would share its memory, if it had any
+    formula: Any = None  # by which its own grad_fn would compute it
+    histories: tuple[object, object] = None, None  # that grad_fn, and its value's at the time
 
     @staticmethod
-    def __new__(
-        cls: Any, recorder: Recorder, term: Term, shape: Any, requires_grad: bool
-    ) -> "Deferred":
-        self: Deferred = Tensor._make_wrapper_subclass(
-            cls, shape, dtype=term.dtype, device=_CPU, requires_grad=requires_grad
-        )
+    def __new__(cls: Any, recorder: Recorder, term: Term, shape: Any) -> "Deferred":
+        self: Deferred = Tensor._make_wrapper_subclass(cls, shape, dtype=term.dtype, device=_CPU)
         vars(self).update(
-            term=term, recorder=recorder, aliases=[weakref.ref(self)], _shape=torch.Size(shape),
-            _is_trained=requires_grad,
-        )  # fmt: skip
+            term=term, recorder=recorder, aliases=[weakref.ref(self)], _shape=torch.Size(shape)
+        )
         return self
 
     def __init__(self, *given: Any) -> None:
@@ -118,12 +118,16 @@ class Deferred(Tensor):
     ndim = property(lambda self: len(self.shape))
     dtype = property(lambda self: self.term.dtype)
     requires_grad = property(
-        lambda self: self._is_trained if self.term.value is None else self.term.value.requires_grad,
+        lambda self: (
+            self.formula is not None if self.term.value is None else self.term.value.requires_grad
+        ),
         lambda self, is_on: self.requires_grad_(is_on),
     )
 
-    def become(self, term: Term, requires_grad: bool) -> None:
-        self.term, self._is_trained = term, requires_grad
+    def own_history(self) -> object:
+        """Return the ``grad_fn`` that autograd sees, as against that of the tensor's value."""
+        with torch._C.DisableTorchFunctionSubclass():
+            return self.grad_fn
 
     def dim(self) -> int:
         return len(self.shape)
@@ -147,9 +151,7 @@ class Deferred(Tensor):
         cls, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         known = first_among((*arguments, *(options or {}).values()), cls)
-        if known.recorder.needs_gradient():  # autograd has seen a tensor with no history
-            raise known.recorder.give_up("hands its edges' values to code that is not Python")
-        return known.recorder.call(function, arguments, options or {})
+        return known.recorder.dispatch(function, arguments, options or {})
 
 
 def mapped(function: Callable[[Any], Any], kind: Any, given: Any) -> Any:

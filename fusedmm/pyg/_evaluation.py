@@ -1,8 +1,8 @@
 """Runs a lowered expression: its kernels, and in PyTorch what belongs to one vertex."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -21,11 +21,29 @@ from fusedmm.torch import _edge_functions, _interpreter
 from fusedmm.torch._arrays import real_dtype
 from fusedmm.torch._operators import apply
 
-from ._lowering import DEGREES, Detached, Kernel, leaves_of
-
-Weighted = Callable[[PlanState, Tensor], PlanState | None]
+from ._lowering import DEGREES, Detached, Kernel, Number, leaves_of
+from ._memory import Memory, fingerprint
 
 _NOWHERE = torch.zeros(1, dtype=torch.int64, device="cpu")  # the interpreter reads only its length
+_COPIED_WIDTH = 4  # values for each edge, up to which a copy is no larger than the edge_index
+
+
+class Operands(Protocol):
+    """What an expression's leaves stand for."""
+
+    def given(self, leaf: Node) -> Any:
+        """Return the leaf's tensor or number."""
+
+    def is_snapshot(self, tensor: Tensor) -> bool:
+        """Return whether the tensor is a copy that the layer cannot reach."""
+
+
+def _check_unchanged(marks: list[tuple[Tensor, Hashable]], *gradients: Any) -> None:
+    if any(fingerprint(tensor) != mark for tensor, mark in marks):
+        raise RuntimeError(
+            "a fused layer's edge features have been modified by an inplace operation, but the "
+            "backward pass reads them again; change them afterwards, or pass the layer a copy"
+        )
 
 
 @functools.lru_cache(maxsize=512)
@@ -64,10 +82,16 @@ class Evaluation:
     """The values of nodes on one graph. Their first axis is the vertices, the edges, or 1."""
 
     def __init__(
-        self, state: PlanState, dtype: torch.dtype, given: Callable[[Node], Any], weighted: Weighted
+        self,
+        state: PlanState,
+        dtype: torch.dtype,
+        operands: Operands,
+        memory: Memory,
+        has_gradient: bool,
     ) -> None:
-        """`given` has a leaf's tensor or number. `weighted` may have a plan that holds values."""
-        self._state, self._dtype, self._given, self._weighted = state, dtype, given, weighted
+        self._state, self._dtype, self._memory = state, dtype, memory
+        self._operands, self._given, self._has_gradient = operands, operands.given, has_gradient
+        self._marks: dict[Node, tuple[Tensor, Hashable]] = {}  # of the leaves that were not copied
         self._dtypes = {
             Kind.BOOL: torch.bool,
             Kind.INTEGER: torch.int64,
@@ -145,11 +169,23 @@ class Evaluation:
         given = self._given(node)
         if not isinstance(given, Tensor):
             return torch.full((1,), given, dtype=self._dtypes[node.kind])
-        if node.side == SHARED:
-            return given[None]
-        # PyG saves gathered copies for the backward pass, so its users go on to write `x += out`.
-        may_change = node.side != EDGE or given.grad_fn is not None or given.is_inference()
-        return given.clone() if may_change and torch.is_grad_enabled() else given
+        given = self._for_backward(node, given) if self._has_gradient else given
+        return given[None] if node.side == SHARED else given
+
+    def _for_backward(self, leaf: Node, given: Tensor) -> Tensor:
+        """Make sure that the backward pass reads the values that the tensor has now.
+
+        PyG saves gathered copies, so its users go on to write ``x += out``. Wide edge features are
+        too large to copy; they are hashed, and a change raises an error.
+        """
+        if self._operands.is_snapshot(given):
+            return given
+        is_input = given.grad_fn is None and not given.is_inference()
+        if leaf.side != EDGE or leaf.size <= _COPIED_WIDTH or not is_input:
+            return given.clone()
+        alias = given.view_as(given)  # which an assignment to `data` leaves as it is
+        self._marks[leaf] = alias, fingerprint(alias)
+        return alias
 
     def _operand(self, node: Node | None) -> Any:
         """As a kernel takes it."""
@@ -157,34 +193,45 @@ class Evaluation:
             return None
         if node.op == "constant" and not node.shape:
             return node.detail
-        if (
-            node.op == "input"
-            and node.side == SHARED
-            and not isinstance(node.detail.name, Detached)
-        ):
-            found = self._given(node)
-            if not isinstance(found, Tensor):
-                return found
-        else:
-            found = self._value(node)[0] if node.side == SHARED else self._value(node)
+        if node.op == "input" and isinstance(node.detail.name, Number):
+            return self._given(node)
+        found = self._value(node)[0] if node.side == SHARED else self._value(node)
         if node.kind is Kind.REAL:
             return found if found.dtype == self._dtype else found.to(self._dtype)
         return found.view(torch.uint8) if found.dtype == torch.bool else found
 
+    def _unchanged(self, node: Node | None) -> Tensor | None:
+        """Return the given tensor that the node views, if it is no more than that."""
+        leaf = node.args[0] if node is not None and node.op == "view" else node
+        is_given = leaf is not None and leaf.op == "input" and isinstance(leaf.detail.name, int)
+        return self._given(leaf) if is_given else None
+
     def _spmm(self, how: str, *operands: Any) -> Tensor:
-        state, (node, values) = self._state, (operands[0], self._operand(operands[1]))
-        leaf = node.args[0] if node.op == "view" else node
-        is_given = leaf.op == "input" and isinstance(leaf.detail.name, int)
-        if is_given and how == "sum" and (values is None or not values.requires_grad):
-            whole = self._given(leaf).to(self._dtype)  # which is not saved, so it needs no copy
-            features = whole if node is leaf else _viewed(whole, node)
+        state, (node, weights) = self._state, operands
+        stored, weighted = self._unchanged(weights), None
+        is_constant = stored is not None and not stored.requires_grad
+        if stored is not None and is_constant and stored.numel() == state.nnz and not weights.shape:
+            weighted = self._memory.weighted(state, stored) if stored.dtype == self._dtype else None
+        values = None if weighted else self._operand(weights)
+        whole = self._unchanged(node)
+        if whole is not None and how == "sum" and (values is None or not values.requires_grad):
+            whole = whole.to(self._dtype)  # which is not saved, so it needs no copy
+            features = _viewed(whole, node) if node.op == "view" else whole
         else:
             features = self._operand(node)
-        if values is not None and (weighted := self._weighted(state, values)):
-            return apply(SpMM(True, how), weighted, state.shape[0], features, None)
-        return apply(SpMM(values is not None, how), state, state.shape[0], features, values)
+        op = SpMM(weights is not None, how)
+        return apply(op, weighted or state, state.shape[0], features, values)
 
     def _run(self, kernel: Kernel) -> Tensor:
+        result = self._launched(kernel)
+        read = (leaf for node in kernel.operands if node for leaf in leaves_of(node))
+        names = (n.detail.name.leaf if isinstance(n.detail.name, Detached) else n for n in read)
+        marks = [self._marks[leaf] for leaf in set(names) if leaf in self._marks]
+        if marks and result.grad_fn is not None:
+            result.grad_fn.register_prehook(functools.partial(_check_unchanged, marks))
+        return result
+
+    def _launched(self, kernel: Kernel) -> Tensor:
         if kernel.kind == "spmm":
             return self._spmm(kernel.how, *kernel.operands)
         state, operands = self._state, list(map(self._operand, kernel.operands))

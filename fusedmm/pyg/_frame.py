@@ -14,11 +14,12 @@ from fusedmm._ir import arithmetic
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import EDGE, SHARED, Kind, Node
 from fusedmm._ir.indexing import Key
+from fusedmm._ir.unsupported import Unsupported
 from fusedmm._ir.views import Shape
 from fusedmm.torch._arrays import FEATURE_DTYPES
 from fusedmm.torch._frames import Frame
 
-from ._deferred import Declined, Deferred
+from ._deferred import Deferred
 from ._lowering import Number
 
 KINDS = {
@@ -27,6 +28,7 @@ KINDS = {
     torch.bool: Kind.BOOL,
 }
 _MOVES_EDGES = "it works across the edges"
+_MODERATE = 2.0**14  # float16 holds the reciprocals of numbers up to this
 
 
 def is_ordinary(value: Any) -> bool:
@@ -60,7 +62,8 @@ class Leaves:
         if number == 1 or (number == 0 and math.copysign(1, number) > 0):
             return ir.constant(int(number), (), kind)
         dtype = FLOAT32 if kind is Kind.REAL else INT64
-        leaf = ir.leaf(Number(len(self.given)), dtype, (), kind, SHARED)
+        name = Number(len(self.given), 1 / _MODERATE < abs(number) < _MODERATE)
+        leaf = ir.leaf(name, dtype, (), kind, SHARED)
         self.given[leaf] = number
         return leaf
 
@@ -76,21 +79,23 @@ class AllEdges(Frame):
         self.edge_axis = 0  # of the result
 
     def _read(self, value: Any) -> Any:
-        """A deferred tensor only if it has a node of this recording."""
+        """Return a deferred tensor only if it has a node of this recording.
+
+        The recording already holds the ordinary tensors among a call's arguments.
+        """
         if isinstance(value, Deferred):
             if value.recorder is self._recording and value.term.node is not None:
                 self.tensors.append(value)
                 return value
-            value = value.recorder.stored(value.term, "another step")
+            value = self._recording.hold(value.recorder.stored(value.term, "another step"))
         if not is_ordinary(value):
-            raise Declined(f"it reads a {type(value).__name__} that is no ordinary CPU tensor")
+            raise Unsupported(f"it reads a {type(value).__name__} that is no ordinary CPU tensor")
         self.tensors.append(value)
-        self._recording.watch(value)
-        return value if self._has_gradient or not value.requires_grad else value.detach()
+        return value
 
     def _stored(self, value: Tensor, axis: int) -> Node:
         if value.shape[axis : axis + 1] != (self._edges,):
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         value = value.movedim(axis, 0) if axis else value
         return self._leaves.add(value, tuple(value.shape[1:]), value.dtype, EDGE)
 
@@ -100,8 +105,11 @@ class AllEdges(Frame):
             return self._stored(value, axis)
         term: Any = value.term
         if term.axis != axis:
-            raise Declined("the edges are not its first axis")
-        node: Node = self._stored(term.value, axis) if term.is_stored else term.node
+            raise Unsupported("the edges are not its first axis")
+        node: Node = term.node
+        if term.is_stored:
+            self._recording.watch(term.value)
+            node = self._stored(term.value, axis)
         return self.detached(node) if value.requires_grad and not self._has_gradient else node
 
     def whole(self, value: Any) -> Node:
@@ -109,7 +117,7 @@ class AllEdges(Frame):
         if type(value) in (bool, int, float):
             return self._leaves.number(value)
         if isinstance(value := self._read(value), Deferred):
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         return self._leaves.add(value, tuple(value.shape), value.dtype, SHARED)
 
     def aligned(self, *values: Any) -> list[Node]:
@@ -132,10 +140,10 @@ class AllEdges(Frame):
         if isinstance(left, Deferred) and not isinstance(right, Deferred) and right.ndim <= 2:
             return arithmetic.ufunc("matmul", self.node(left), self.whole(right))
         if max(left.ndim, right.ndim) < 3:
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         x, y = self.aligned(left, right)
         if self.edge_axis or min(len(x.shape), len(y.shape)) < 2:
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         if len(x.shape) == len(y.shape) == 2 and x.shape[0] == 1:  # how bmm takes a vector
             return ir.reshape(
                 arithmetic.ufunc("matmul", ir.reshape(x, x.shape[1:]), y), (1, y.shape[1])
@@ -147,7 +155,7 @@ class AllEdges(Frame):
             :1
         ]
         if not first or any(first in own[1:] for own in (*inputs, output)) or output[:1] != first:
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         pairs = zip(inputs, values, strict=True)
         return [
             (own[1:], self.node(value)) if own[:1] == first else (own, self.whole(value))
@@ -156,28 +164,28 @@ class AllEdges(Frame):
 
     def axis(self, dim: Any, rank: int) -> int:
         if not (axis := range(rank + 1)[dim]):
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         return int(axis) - 1
 
     def axes(self, dims: Any, rank: int) -> Shape:
         if dims is None or dims in ((), []):
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         return tuple(
             self.axis(dim, rank) for dim in (dims if isinstance(dims, Sequence) else [dims])
         )
 
     def shape(self, sizes: Sequence[Any]) -> Shape:
         if operator.index(sizes[0]) not in (-1, self._edges):
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         return super().shape(sizes[1:])
 
     def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
         if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
-            raise Declined("it indexes by a tensor or a list")
+            raise Unsupported("it indexes by a tensor or a list")
         if parts[0] is ... and sum(part is not None for part in parts[1:]) <= rank:
             return list(parts)
         if parts[0] != slice(None):
-            raise Declined(_MOVES_EDGES)
+            raise Unsupported(_MOVES_EDGES)
         return list(parts[1:])
 
     def dtype_of(self, node: Node, is_product: bool) -> torch.dtype:
@@ -190,10 +198,10 @@ class AllEdges(Frame):
             if torch.is_autocast_enabled("cpu") and torch.float64 not in dtypes:
                 return torch.get_autocast_dtype("cpu")
             if len({each.dtype for each in self.tensors}) > 1:
-                raise Declined("it multiplies different dtypes")
+                raise Unsupported("it multiplies different dtypes")
         if self.dtype is not None:
             if self.dtype is torch.float64 and dtypes - {torch.float64}:
-                raise Declined("it computes in two precisions")
+                raise Unsupported("it computes in two precisions")
             return self.dtype
         found = dtypes.pop() if dtypes else None
         for dtype in dtypes:

@@ -77,9 +77,10 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         """PyG's `forward`, fused as any other layer's is."""
         return forward_fused(self, type(self)._pygs_forward, arguments, {})
 
-    def _if_small(self, x: Features, graph: Any, *others: Any) -> Any:
-        """The result of PyG's `forward`, if that is the faster. Otherwise None."""
-        if type(graph) is not Tensor or graph.layout != torch.strided or graph.ndim != 2:
+    def _if_small(self, x: Features, graph: Any, *others: Any, size: Size = None) -> Any:
+        """Return the result of PyG's `forward` if that is the faster, and otherwise None."""
+        is_list = type(graph) is Tensor and graph.layout == torch.strided and graph.ndim == 2
+        if not is_list or graph.dtype is not torch.int64:
             return None
         if torch.compiler.is_compiling() or self._reduction() in ("max", "min"):
             return None
@@ -90,8 +91,10 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         self.__dict__[OUTCOME] = TOO_SMALL
         try:
             return self._pygs_forward(x, graph, *others)
-        except (IndexError, RuntimeError):  # the fused path names the fault, or does without it
-            return None
+        except (IndexError, RuntimeError):
+            if self._can_fuse(x, graph, ("sum", "mean")):
+                self._plan(x, graph, size)  # names a bad graph as it would a large one
+            raise
 
     def _reduction(self) -> str | None:
         return _REDUCTIONS.get(type(self.aggr_module))

@@ -16,6 +16,7 @@ from fusedmm.torch._handles import Distributed
 from . import _across_ranks, _adjacency, _costs
 from ._call import Call, current_memory, edge_count, graph_among, running
 from ._deferred import mapped
+from ._history import saving_hooks
 from ._memory import remembering
 from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, Outcome, layers_of
 
@@ -27,16 +28,6 @@ _REFUSAL = "_fusedmm_refusal"  # the layer's attribute
 _PICKLE_VERSION = 1
 
 _IN_ONE_GRAPH: Outcome = False, "PyTorch is compiling or exporting it as one graph"
-
-
-def _is_statistic(buffer: Tensor) -> bool:
-    """Such as a batch norm's, which a call that starts again must not update twice."""
-    return (
-        type(buffer) is Tensor
-        and buffer.layout == torch.strided
-        and buffer.ndim <= 1
-        and buffer.numel() <= 4096
-    )
 
 
 def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -54,30 +45,11 @@ def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **option
     elif layer.explain:
         refusal = "PyG is explaining it"
     call = Call(layer, graph, refusal)
-    tensors = [each for each in given if isinstance(each, Tensor) and not each.is_inference()]
-    versions = [each._version for each in tensors]
-    is_counting = layer.training and not call.is_off
-    buffers = [
-        (each, each.clone()) for each in layer.buffers() if is_counting and _is_statistic(each)
-    ]
-    try:
-        return call.run(function, arguments, options)
-    except Exception as error:
-        has_changed = versions != [each._version for each in tensors]
-        if isinstance(error, IndexError) and not (call.is_off or has_changed):
-            call.tally.refusal = "has an index out of range"  # which PyG's own error explains
-        elif call.tally.refusal:
-            vars(layer)[_REFUSAL] = call.tally.refusal
-        else:
-            raise
-        if has_changed:
-            raise RuntimeError(
-                f"{type(layer).__name__} cannot be fused, as it {call.tally.refusal}; and it has "
-                "changed its input, so the call cannot start again. Call unfuse on this layer"
-            ) from error
-    for buffer, before in buffers:
-        buffer.data.copy_(before)
-    return Call(layer, graph, call.tally.refusal).run(function, arguments, options)
+    result = call.run(function, arguments, options)
+    # A checkpoint repeats this call in the backward pass, and needs it to run alike.
+    if call.tally.refusal and saving_hooks() is None:
+        vars(layer)[_REFUSAL] = call.tally.refusal
+    return result
 
 
 _run_outside_the_graph = torch.compiler.disable(run_fused)  # type: ignore[no-untyped-call]
@@ -134,7 +106,7 @@ class _Forward(FusedMethod):
         layer = self.__self__
         # On a small graph each microsecond shows, so the usual call is settled here.
         was_small = layer.__dict__.get(OUTCOME) == TOO_SMALL and self.earlier is None
-        if was_small and len(arguments) > 1 and _is_tiny(arguments[1]):
+        if was_small and len(arguments) > 1 and _is_tiny(layer, arguments[1]):
             return type(layer).forward(layer, *arguments, **options)
         forward = type(layer).forward if self.earlier is None else _earlier_forward
         return forward_fused(layer, forward, arguments, options)
@@ -162,7 +134,7 @@ class _Step(FusedMethod):
             if self.earlier is not None:
                 return self.earlier(edge_index, *rest, **options)
             return getattr(type(layer), self.__name__)(layer, edge_index, *rest, **options)
-        if _is_tiny(edge_index) or _costs.is_small(
+        if _is_tiny(layer, edge_index) or _costs.is_small(
             layer, edge_count(edge_index), options, _costs.result_width(layer)
         ):
             layer.__dict__[OUTCOME] = TOO_SMALL
@@ -192,8 +164,8 @@ class _Reducer(FusedMethod):
 _METHODS = {"forward": _Forward, "__reduce_ex__": _Reducer, **dict.fromkeys(_COPIERS, _Copier)}
 
 
-def _is_tiny(graph: Any) -> bool:
-    if type(graph) is not Tensor or graph.dtype is not torch.int64:
+def _is_tiny(layer: MessagePassing, graph: Any) -> bool:
+    if type(graph) is not Tensor or graph.dtype is not torch.int64 or _costs.is_forced(layer):
         return False
     shape = graph.shape
     return len(shape) == 2 and shape[0] == 2 and shape[1] < _costs.LEAST_EDGES
@@ -229,8 +201,8 @@ def _take_off(own: dict[str, Any], *names: str) -> None:
 
 def _restore(layer: MessagePassing) -> None:
     _take_off(vars(layer), *_METHODS, *STEPS)
-    vars(layer).pop(OUTCOME, None)
-    vars(layer).pop(_REFUSAL, None)
+    for name in (OUTCOME, _REFUSAL, _costs.FORCED):
+        vars(layer).pop(name, None)
 
 
 def unfused_copy(layer: MessagePassing) -> MessagePassing:
@@ -240,7 +212,7 @@ def unfused_copy(layer: MessagePassing) -> MessagePassing:
     return twin
 
 
-def fuse(model: _Model) -> _Model:
+def fuse(model: _Model, force: bool = False) -> _Model:
     """Fuse every message-passing layer of a model, PyG's or your own, in place.
 
     The parameters, ``state_dict``, results and gradients stay as they were, apart from rounding,
@@ -251,6 +223,9 @@ def fuse(model: _Model) -> _Model:
     ----------
     model : torch.nn.Module
         A whole model, or one layer.
+    force : bool
+        Whether to fuse whatever can be fused, even where PyG's code is faster. It is for tests,
+        whose graphs are small.
 
     Returns
     -------
@@ -259,6 +234,7 @@ def fuse(model: _Model) -> _Model:
     """
     for _, layer in layers_of(model):
         own = vars(layer)
+        own[_costs.FORCED] = bool(force)
         is_ours = getattr(type(layer).forward, "__module__", "").startswith(f"{__package__}.")
         if not is_ours and not isinstance(own.get("forward"), FusedMethod):
             _put_on(layer, "forward", *STEPS)

@@ -4,6 +4,7 @@ Indexing by an end of the edges gives a deferred tensor, and a scatter by the ta
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +14,15 @@ from torch import Tensor
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, Kind, Node
 from fusedmm._ir.indexing import subscript
-from fusedmm.torch._rules import RULES
+from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch._interpreter import Edges
+from fusedmm.torch._rules import FIRST_EXTREMES, look_up
 
-from ._deferred import Declined, Deferred, Term
+from ._deferred import Deferred, Scatter, Term
 from ._frame import KINDS, AllEdges, is_ordinary
 from ._lowering import leaves_of
-from ._recording import Recording, changed_by, name_of
+from ._recording import Recording
+from ._writes import call_watched, name_of
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
@@ -41,12 +45,18 @@ def _role_of(value: Any) -> str:
     return value.term.role if isinstance(value, Deferred) else ""
 
 
+def _axis_of(tensor: Tensor, dim: Any) -> int:
+    if type(dim) is not int or not -tensor.ndim <= dim < tensor.ndim:
+        raise Unsupported
+    return dim % tensor.ndim
+
+
 def _end(recording: Any, row: int) -> Any:
     edge_index = recording.aggregator.edge_index
     recording.watch(edge_index)
     leaf = recording.leaves.add(values := edge_index[row], (), values.dtype, EDGE)
     recording.ends[leaf] = ROW if row == recording.aggregator.target_row else COLUMN
-    return recording.deferred(Term(leaf, values.dtype, value=values, is_free=True), False)
+    return recording.deferred(Term(leaf, values.dtype, value=values, is_free=True))
 
 
 def _side_of(recording: Recording, index: Any, axis: int = 0) -> int | None:
@@ -63,40 +73,53 @@ def _side_of(recording: Recording, index: Any, axis: int = 0) -> int | None:
     return ROW if is_same and moving == {(axis, len(ends), ends.stride(0))} else None
 
 
-def _gathered(
-    recording: Recording, function: Any, arguments: Any, table: Any, index: Any, axis: int = 0
-) -> Deferred:
-    """``table[index]`` along an axis, for an integer of each edge."""
-    if not isinstance(index, Deferred) or index.ndim != 1 or KINDS[index.dtype] is not Kind.INTEGER:
-        raise Declined
+def _looked_up(recording: Recording, function: Any, table: Tensor, index: Deferred) -> Node:
+    """Return the row of a table that an integer of each edge picks, such as its type."""
+    frame = AllEdges(recording)
+    whole, position = frame.whole(table), frame.node(index)
+    if not whole.size:
+        raise Unsupported
+    counts_from_end = function is operator.getitem
+    return subscript(whole, [position]) if counts_from_end else look_up(whole, position)
+
+
+def _gathered(recording: Recording, function: Any, table: Any, index: Any, axis: int) -> Deferred:
+    """Defer ``function(table, index)``, which picks along an axis by an integer of each edge."""
+    is_integer = isinstance(index, Deferred) and KINDS[index.dtype] is Kind.INTEGER
+    if not is_integer or index.ndim != 1 or not table.ndim:
+        raise Unsupported
     side, is_pending = _side_of(recording, index), _role_of(table) in ("top", "total")
     if side is None:
         if isinstance(table, Deferred) or axis:
-            raise Declined
-        frame = AllEdges(recording)
-        node = subscript(frame.whole(table), [frame.node(index)])
+            raise Unsupported
+        table = recording.hold(table)
+        node = _looked_up(recording, function, table, index)
     elif is_pending and side == ROW and table.recorder is recording and not axis:
         node = recording.leaves.add(table.term, tuple(table.shape[1:]), table.dtype, ROW)
     else:
-        read = (
-            table.recorder.stored(table.term, "indexing") if isinstance(table, Deferred) else table
-        )
-        if not is_ordinary(read) or not read.numel():
-            raise Declined("it gathers from no ordinary CPU tensor")
-        recording.watch(read)
-        read = read.detach() if read.requires_grad and not torch.is_grad_enabled() else read
-        read = read.movedim(axis, 0) if axis else read
-        node = recording.leaves.add(read, tuple(read.shape[1:]), table.dtype, side)
+        if isinstance(table, Deferred):
+            table = table.recorder.stored(table.term, "indexing")
+        if not is_ordinary(table) or not table.numel():
+            raise Unsupported("it gathers from no ordinary CPU tensor")
+        recording.aggregator.check_range(side, table.shape[axis])
+        table = recording.hold(table)
+        rows = table.movedim(axis, 0) if axis else table
+        node = recording.leaves.add(rows, tuple(rows.shape[1:]), table.dtype, side)
     if side is not None:
         recording.aggregator.lengths[leaves_of(node)[0]] = table.shape[axis]
-    term = Term.of(node, table.dtype, function, arguments)
+    if table.requires_grad and not torch.is_grad_enabled():
+        node = AllEdges(recording).detached(node)
+    term = Term.of(node, table.dtype, function, (table, index))
     term.is_gathered, term.axis = True, axis
-    return recording.deferred(term, table.requires_grad)
+    return recording.deferred(term)
 
 
 @_handles("index_select")
 def _(recording: Recording, function: Any, input: Any, dim: int, index: Any) -> Deferred:
-    return _gathered(recording, function, (input, dim, index), input, index, range(input.ndim)[dim])
+    def selected(table: Tensor, places: Tensor) -> Tensor:
+        return table.index_select(dim, places)
+
+    return _gathered(recording, selected, input, index, _axis_of(input, dim))
 
 
 @_handles("__getitem__")
@@ -104,13 +127,13 @@ def _(recording: Recording, function: Any, input: Any, key: Any) -> Any:
     if _role_of(input) == "graph" and type(key) is int:
         return _end(input.recorder, range(2)[key])
     index = key[0] if type(key) is tuple and len(key) == 1 else key  # as PyTorch 2.6 passes it
-    return _gathered(recording, function, (input, key), input, index)
+    return _gathered(recording, operator.getitem, input, index, 0)
 
 
 @_handles("unbind")
 def _(recording: Recording, function: Any, input: Any, dim: int = 0) -> Any:
     if _role_of(input) != "graph" or dim:
-        raise Declined
+        raise Unsupported
     return _end(recording, 0), _end(recording, 1)
 
 
@@ -120,12 +143,12 @@ def _(
 ) -> Any:
     """Along a dim. The indices are computed only if something reads them."""
     if type(dim) is not int:
-        raise Declined
+        raise Unsupported
     name, arguments = name_of(function), (input, dim, keepdim)
-    values = recording.traced(RULES[getattr(torch, f"a{name}")], function, arguments, {})
+    values = recording.traced(FIRST_EXTREMES[name], function, arguments, {})
     places = Term.of(None, torch.int64, function, arguments)
     values.term.part, places.part = 0, 1
-    both = values, recording.deferred(places, False, values.shape)
+    both = values, recording.deferred(places, values.shape)
     return getattr(torch.return_types, name)(both)
 
 
@@ -133,7 +156,7 @@ def _idle_dropout(
     recording: Recording, function: Any, input: Any, p: Any = 0.5, training: bool = True, **_: Any
 ) -> Any:
     if training and p != 0:
-        raise Declined
+        raise Unsupported
     return input  # the very tensor, as in PyTorch
 
 
@@ -158,7 +181,7 @@ def _(recording: Recording, function: Any, like: Deferred, *sizes: Any, **option
         term.role = "zeros"
     else:
         return function(blank, *sizes, **options)
-    return recording.deferred(term, False, shape)
+    return recording.deferred(term, shape)
 
 
 def _is_blank(out: Any) -> bool:
@@ -167,15 +190,15 @@ def _is_blank(out: Any) -> bool:
 
 @_handles("scatter_add scatter_add_")
 def _(recording: Recording, function: Any, out: Any, dim: int, index: Any, src: Any) -> Any:
-    if index.shape != src.shape:
-        raise Declined
+    if not isinstance(src, Tensor) or index.shape != src.shape:
+        raise Unsupported
     return _scattered(recording, function, out, dim, index, src, "sum")
 
 
 @_handles("index_add index_add_")
 def _(recording: Recording, function: Any, out: Any, dim: int, index: Any, source: Any) -> Any:
-    if index.ndim != 1 or range(source.ndim)[dim]:
-        raise Declined
+    if index.ndim != 1 or _axis_of(source, dim):
+        raise Unsupported
     return _scattered(recording, function, out, dim, index, source, "sum")
 
 
@@ -186,42 +209,40 @@ def _(
 ) -> Any:  # fmt: skip
     is_plain = reduce == "sum" if include_self else _is_blank(out)
     if index.shape != src.shape or reduce not in _REDUCTIONS or not is_plain:
-        raise Declined(f"it reduces by {reduce}")
+        raise Unsupported(f"it reduces by {reduce}")
     return _scattered(recording, function, out, dim, index, src, _REDUCTIONS[reduce])
 
 
 def _scattered(
     recording: Recording, function: Any, out: Any, dim: int, index: Any, src: Any, how: str
 ) -> Any:
-    axis = range(src.ndim)[dim]
+    axis = _axis_of(src, dim)
     if _side_of(recording, index, axis) != ROW:
-        raise Declined("it does not reduce by the edges' targets")
+        raise Unsupported("it does not reduce by the edges' targets")
     if not isinstance(src, Deferred) or src.term.node is None or src.recorder is not recording:
-        raise Declined
+        raise Unsupported
     row_shape = *out.shape[:axis], *out.shape[axis + 1 :]
     if src.term.is_stored or out.dtype != src.dtype or row_shape != src.term.node.shape:
-        raise Declined
+        raise Unsupported
     if not src.is_floating_point():
-        raise Declined("its messages are integers")
+        raise Unsupported("its messages are integers")
     node, rows = AllEdges(recording).node(src, axis), out.shape[axis]
-    is_blank, in_place = _is_blank(out), changed_by(function, [out], {}) is out
+    recording.aggregator.check_range(ROW, rows)
+    is_blank, in_place = _is_blank(out), name_of(function).endswith("_")
     if is_blank and in_place and not axis and (role := _role_in_softmax(recording, node, how)):
-        term = Term.of(
-            None, out.dtype, functools.partial(_part, recording, src.term, node, how, rows)
-        )
-        term.role, term.subject = role, node
-        out.become(term, src.requires_grad and torch.is_grad_enabled())
-        return out
+        ends = recording.aggregator.edge_index[recording.aggregator.target_row]
+        term = Term.of(None, out.dtype, functools.partial(_part, how, rows), (src, ends))
+        term.role, term.scatter = role, Scatter(node, how, rows)
+        term.has_gradient &= node.op != "detach"
+        return recording.assign(out, term)
     if src.term.is_free:
-        raise Declined
+        raise Unsupported
     found = recording.fused(node, how, rows, out.dtype)
     found = found.movedim(0, axis).contiguous() if axis else found
     if not is_blank:
-        if in_place and not isinstance(out, Deferred):
-            recording.before_change(out)
-        return out.add_(found) if in_place else out + found
+        return call_watched(Tensor.add_, (out, found), {}) if in_place else out + found
     if in_place:
-        out.become(Term(None, out.dtype, value=found), found.requires_grad)
+        recording.assign(out, Term(None, out.dtype, value=found))
     return found
 
 
@@ -234,9 +255,10 @@ def _unmarked(node: Node) -> Node:
 
 
 def _subject(recording: Recording, leaf: Node, role: str) -> Node | None:
-    """Of the softmax's part that the leaf gathers."""
-    term = recording.leaves.given.get(_unmarked(leaf))
-    return term.subject if isinstance(term, Term) and term.role == role else None
+    """Return what is scattered into the part of a softmax that the leaf gathers."""
+    term = recording.leaves.given.get(leaf)
+    is_part = isinstance(term, Term) and term.role == role
+    return term.scatter.node if is_part else None  # type: ignore[union-attr]
 
 
 def _role_in_softmax(recording: Recording, node: Node, how: str) -> str:
@@ -245,43 +267,37 @@ def _role_in_softmax(recording: Recording, node: Node, how: str) -> str:
     if how != "sum" or node.op != "exp" or node.args[0].op != "subtract":
         return ""
     score, top = node.args[0].args
-    subject = _subject(recording, top, "top")
+    subject = _subject(recording, _unmarked(top), "top")
     return "total" if subject and _unmarked(subject) is _unmarked(score) else ""
 
 
-def _part(recording: Recording, source: Term, node: Node, how: str, rows: int) -> Tensor:
-    """Needed only where the layer's steps turn out to be no softmax, or are replayed."""
-    if source.value is None and not source.is_free:
-        try:
-            return recording.fused(node, how, rows, source.dtype)
-        except Declined:
-            pass
-    values, aggregator = recording.stored(source, "softmax"), recording.aggregator
-    index = aggregator.edge_index[aggregator.target_row].long().view(-1, *[1] * len(node.shape))
-    return values.new_zeros(rows, *node.shape).scatter_reduce(
-        0, index.expand_as(values), values, "sum" if how == "sum" else "amax", include_self=False
-    )
+def _part(how: str, rows: int, values: Tensor, targets: Tensor) -> Tensor:
+    """Compute a softmax's top or total, where the layer's steps are no softmax or are replayed."""
+    return Edges(targets.long(), targets, rows).reduced(values, how)
 
 
 @_handles("add __add__")
 def _(recording: Recording, function: Any, input: Any, other: Any) -> Deferred:
     if _role_of(input) != "total" or type(other) is not float or abs(other) > _NEGLIGIBLE:
-        raise Declined
+        raise Unsupported
+    if input.requires_grad and not torch.is_grad_enabled():
+        raise Unsupported
     term = Term.of(None, input.dtype, function, (input, other))
-    term.role, term.subject = "total", input.term.subject
-    return recording.deferred(term, input.requires_grad, input.shape)
+    term.role, term.scatter = "total", input.term.scatter
+    return input.recorder.deferred(term, input.shape)
+
+
+def _softmax(at: AllEdges, powers: Any, totals: Deferred) -> Node:
+    at.aligned(powers, totals)  # for their dtype
+    weights = ir.softmax(powers.term.node.args[0].args[0])
+    return at.detached(weights) if powers.requires_grad and not torch.is_grad_enabled() else weights
 
 
 @_handles("div true_divide __truediv__")
 def _(recording: Recording, function: Any, input: Any, other: Any) -> Any:
     nodes = [each.term.node for each in (input, other) if isinstance(each, Deferred)]
     if len(nodes) < 2 or not nodes[1] or input.recorder is not other.recorder:
-        raise Declined
+        raise Unsupported
     if (power := _subject(recording, nodes[1], "total")) is None or power is not nodes[0]:
-        raise Declined
-
-    def rule(at: AllEdges, *pair: Deferred) -> Node:
-        at.aligned(*pair)  # for their dtype
-        return ir.softmax(power.args[0].args[0])
-
-    return recording.traced(rule, function, (input, other), {})
+        raise Unsupported
+    return recording.traced(_softmax, function, (input, other), {})

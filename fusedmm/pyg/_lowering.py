@@ -12,6 +12,7 @@ import numpy as np
 
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._ir import expression as ir
+from fusedmm._ir.cancellation import Split
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from fusedmm._ir.products import Reuse, save_multiplications
 from fusedmm._ir.program import highest
@@ -36,6 +37,7 @@ class Number(NamedTuple):
     """The name of a leaf that is a Python number."""
 
     place: int
+    is_moderate: bool  # so that its reciprocal neither overflows nor loses digits
 
 
 class Detached(NamedTuple):
@@ -66,13 +68,21 @@ def _unless_empty(node: Node) -> Node:
     return ir.apply("where", has_edges, node, _ZERO)
 
 
+def _has_reciprocal(node: Node) -> bool:
+    """Return whether dividing by the node is known to be multiplying by its reciprocal."""
+    number = _number(node)
+    if number.op == "input":
+        return isinstance(number.detail.name, Number) and number.detail.name.is_moderate
+    return number.op == "constant" and number.detail != 0
+
+
 def _factors(node: Node) -> list[Node]:
     """Nodes of its shape whose product it is."""
     if node.side != EDGE:
         return [node]
     if node.op == "multiply":
         return [*_factors(node.args[0]), *_factors(node.args[1])]
-    if node.op == "divide" and node.args[1].side != EDGE:
+    if node.op == "divide" and _has_reciprocal(node.args[1]):
         return [*_factors(node.args[0]), ir.apply("divide", _ONE, node.args[1])]
     if node.op == "view":
         return [ir.view(factor, node.detail) for factor in _factors(node.args[0])]
@@ -98,8 +108,10 @@ def _dropout_of(node: Node) -> tuple[Node, Node] | None:
 
 
 def _number(node: Node) -> Node:
-    """That which a node repeats."""
-    return node.args[0] if node.op == "view" else ir.constant(node.detail) if node.shape else node
+    """Return what a view or a constant repeats, and any other node as it is."""
+    if node.op == "view":
+        return node.args[0]
+    return ir.constant(node.detail) if node.op == "constant" else node
 
 
 def _leaky_terms(node: Node) -> tuple[Node, Node, Node] | None:
@@ -148,6 +160,8 @@ def _attention_operands(score: Node) -> tuple[Node | None, ...] | None:
 
 class _Lowering(NamedTuple):
     reuse: Reuse
+    splits_sums: bool
+    splits: list[Split]  # the sums that have been taken apart
 
     def function(self, how: str, *roots: Node) -> Node:
         """A compiled kernel. Dense products on vertices are left to PyTorch, which has BLAS."""
@@ -183,7 +197,14 @@ class _Lowering(NamedTuple):
         if node.op == "product" and (self.reuse.rows or node.side == COLUMN):
             return ir.product(self.total(node.args[0]), node.args[1])
         if node.op == "add" and any(arg.side in (SHARED, ROW) for arg in node.args):
-            return _add(*map(self.total, node.args))
+            # A product has rounded its term already, in PyG's code too.
+            is_rounded = any(map(_ends_in_product, node.args))
+            if is_rounded or self.splits_sums:
+                self.splits.extend([] if is_rounded else [Split(node)])
+                return _add(*map(self.total, node.args))
+        is_by_row = node.op == "divide" and node.args[1].side in (SHARED, ROW)
+        if is_by_row and not _has_reciprocal(node.args[1]):
+            return _unless_empty(ir.apply("divide", self.total(node.args[0]), node.args[1]))
         factors = _factors(node)
         outer = [factor for factor in factors if factor.side in (SHARED, ROW)]
         inner = [factor for factor in factors if factor.side not in (SHARED, ROW)]
@@ -215,17 +236,24 @@ class _Lowering(NamedTuple):
         if node.side == COLUMN:
             kernel = Kernel("spmm", how, (_flat(node), None))
             return ir.reshape(_result(kernel, (node.size,)), node.shape)
-        terms = _addends(node)
-        if all(term.side != EDGE for term in terms) and node.side == EDGE:
-            own = functools.reduce(_add, [term for term in terms if term.side != COLUMN])
-            other = functools.reduce(_add, [term for term in terms if term.side == COLUMN])
-            return _add(self.extreme(other, how), _unless_empty(own))
+        if _is_shifted_column(node):  # rounding keeps the order, so this is exact
+            shift, shifted = sorted(node.args, key=lambda term: term.side)
+            return _add(self.extreme(shifted, how), _unless_empty(shift))
         return self.function(how, node)
 
 
-def _addends(node: Node) -> list[Node]:
-    is_sum = node.op == "add" and node.side == EDGE
-    return [term for arg in node.args for term in _addends(arg)] if is_sum else [node]
+def _is_shifted_column(node: Node) -> bool:
+    """Return whether the node adds terms that a row's edges share to a term of the column."""
+    if node.op != "add":
+        return False
+    shift, shifted = sorted(node.args, key=lambda term: term.side)
+    return shift.side in (SHARED, ROW) and (shifted.side == COLUMN or _is_shifted_column(shifted))
+
+
+def _ends_in_product(node: Node) -> bool:
+    if node.op in ("add", "view"):
+        return any(map(_ends_in_product, node.args))
+    return node.op == "product"
 
 
 def _is_stored(node: Node) -> bool:
@@ -271,6 +299,7 @@ class Lowered(NamedTuple):
     root: Node
     is_compiled: bool
     multiplications: int  # in dense products, for each edge
+    splits: tuple[Split, ...]  # which are right only if `would_cancel` clears them
 
 
 @functools.lru_cache(maxsize=1024)
@@ -294,10 +323,10 @@ def multiplications_in(roots: Sequence[Node], sides: Sequence[int] = (EDGE,)) ->
 
 
 @functools.lru_cache(maxsize=512)
-def lowered(message: Node, how: str, reuse: Reuse) -> Lowered:
+def lowered(message: Node, how: str, reuse: Reuse, splits_sums: bool) -> Lowered:
     """`how` is "sum", "max", "min", or "edges" for the message itself."""
-    (node,) = save_multiplications([_without_marks(message)], reuse)
-    lowering = _Lowering(reuse)
+    (node,), splits = save_multiplications((_without_marks(message),), reuse, splits_sums)
+    lowering = _Lowering(reuse, splits_sums, list(splits))
     if how == "edges":
         is_weights = ir.without_reshape(node).op == "softmax"
         root = (
@@ -310,4 +339,4 @@ def lowered(message: Node, how: str, reuse: Reuse) -> Lowered:
         root = lowering.total(node) if how == "sum" else lowering.extreme(node, how)
     functions = [kernel for kernel in _kernels_in(root) if kernel.kind == "function"]
     work = sum(multiplications_in(kernel.roots) for kernel in functions)
-    return Lowered(root, bool(functions), work)
+    return Lowered(root, bool(functions), work, tuple(lowering.splits))

@@ -11,11 +11,15 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from fusedmm._core.caching import cached_property
+from fusedmm._core.system import at_fork
 from fusedmm._core.tensors import constant_array, index_tensors, stored_values
 from fusedmm._kernels import driver
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _matrices
 from fusedmm.torch._arrays import threads
+
+from ._stock import is_stock
 
 # PyG's functions of a graph that its layers call in `forward`. They are pure.
 UTILITIES = (
@@ -25,7 +29,11 @@ UTILITIES = (
 _MOST_COPIES = 12  # of the graph's edges, in all that is kept
 _LEAST_WEIGHTED_EDGES = 2**15  # for which a plan with values of its own pays
 _SIMPLE = (type(None), bool, int, float, str, torch.dtype)
+_SEEN_ONCE = object()
 _memories: Any = WeakIdKeyDictionary()
+_ranges: Any = WeakIdKeyDictionary()
+_lock = threading.RLock()
+at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class _Unknown(Exception):
@@ -36,7 +44,25 @@ def fingerprint(tensor: Tensor) -> Hashable:
     if tensor.layout != torch.strided:
         parts = *index_tensors(tensor), stored_values(tensor)
         return tensor.shape, tensor.layout, *map(fingerprint, parts)
-    return tensor.dtype, driver.fingerprint(constant_array(tensor), threads())
+    with torch._C.DisableTorchFunction():  # or reading the address would count as a write
+        return tensor.dtype, driver.fingerprint(constant_array(tensor), threads())
+
+
+def version_of(tensor: Tensor) -> int:
+    """Return the count of the tensor's changes in place, which inference tensors lack."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def index_ranges(edge_index: Tensor) -> list[range]:
+    """Return the range of each row's indices, as it was when PyTorch last saw the tensor change.
+
+    It only decides whose error names a bad index. Planning checks every index again.
+    """
+    version, ranges = _ranges.get(edge_index, (None, None))
+    if version != version_of(edge_index):
+        ranges = [range(int(low), int(high) + 1) for low, high in map(torch.aminmax, edge_index)]
+        _ranges[edge_index] = version_of(edge_index), ranges
+    return ranges  # type: ignore[no-any-return]
 
 
 def _edges_in(tensor: Tensor) -> int:
@@ -50,17 +76,16 @@ class _Kept:
         self.entries = collections.OrderedDict[Hashable, tuple[Any, int]]()
         self.made: dict[int, tuple[Tensor, int, Hashable]] = {}  # with its version and its mark
         self.edges = self.most_edges = 0
-        self.lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
-        with self.lock:
+        with _lock:
             if key in self.entries:
                 self.entries.move_to_end(key)
                 return self.entries[key][0]
         return None
 
     def put(self, key: Hashable, value: Any, edges: int, graph_edges: int) -> None:
-        with self.lock:
+        with _lock:
             self._drop(key)
             self.entries[key], self.edges = (value, edges), self.edges + edges
             self.most_edges = max(self.most_edges, _MOST_COPIES * max(edges, graph_edges))
@@ -75,19 +100,24 @@ class _Kept:
 
 
 class Memory:
-    """For one call of a layer on `graph`. It hashes each tensor once."""
+    """For one call of a layer on `graph`.
 
-    def __init__(self, graph: Tensor) -> None:
-        self._graph = graph
+    A stock layer is lent the kept tensors themselves, and each of its tensors is hashed once. Any
+    other layer may write them unseen, so it gets copies, and its tensors are hashed at each use.
+    """
+
+    def __init__(self, graph: Tensor, layer: torch.nn.Module) -> None:
+        self._graph, self.is_stock = graph, is_stock(layer)
+        self._lends = self.is_stock and not getattr(layer, "cached", False)  # or it would keep them
         self._marks: dict[Hashable, tuple[Tensor, Any]] = {}
 
-    @functools.cached_property
+    @cached_property
     def _kept(self) -> _Kept:
         kept: _Kept = _memories.get(self._graph) or _memories.setdefault(self._graph, _Kept())
         return kept
 
     def _once(self, tensor: Tensor, key: Hashable, build: Callable[[], Any]) -> Any:
-        if tensor.is_inference():  # which has no version
+        if tensor.is_inference() or not self.is_stock:  # the first has no version
             return build()
         key = id(tensor), tensor._version, key
         if key not in self._marks:
@@ -127,16 +157,17 @@ class Memory:
         return state  # type: ignore[no-any-return]
 
     def weighted(self, state: PlanState, values: Tensor) -> PlanState | None:
-        """A plan that holds the values, if they are a utility's. It reads them in runs."""
-        whole = values if values._base is None else values._base
-        if state.nnz < _LEAST_WEIGHTED_EDGES or values.shape != whole.shape or values.ndim != 1:
+        """Return a plan that holds these constant values, and reads them in runs, if they recur."""
+        if state.nnz < _LEAST_WEIGHTED_EDGES:
             return None
-        if values.requires_grad or (mark := self._own_mark(whole)) is None:
-            return None
-        if (found := self._kept.get((state, mark))) is None:
-            found = state.with_values(constant_array(values))
-            self._put((state, mark), found, state.nnz)
-        return found  # type: ignore[no-any-return]
+        own_mark = self._own_mark(values)
+        key = state, own_mark or self._once(values, "mark", lambda: fingerprint(values))
+        known = self._kept.get(key)
+        if not isinstance(known, PlanState):
+            recurs = own_mark or known is _SEEN_ONCE
+            known = state.with_values(constant_array(values).ravel()) if recurs else _SEEN_ONCE
+            self._put(key, known, state.nnz)
+        return known if isinstance(known, PlanState) else None
 
     def call(self, utility: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         given = *arguments, *options.values()
@@ -156,8 +187,13 @@ class Memory:
             for each in parts:
                 if isinstance(each, Tensor):
                     self._kept.made[id(each)] = each, each._version, fingerprint(each)
-        results = tuple(given[each] if isinstance(each, int) else each for each in parts[1:])
+        results = tuple(
+            given[each] if isinstance(each, int) else self._lent(each) for each in parts[1:]
+        )
         return results if parts[0] else results[0]
+
+    def _lent(self, kept: Tensor | None) -> Tensor | None:
+        return kept if kept is None or self._lends else kept.clone()
 
 
 @functools.cache

@@ -34,6 +34,8 @@ class Tally:
             self.stored_width, self.stored_for = width, user
 
     def outcome(self) -> Outcome:
+        if self.refusal:
+            return False, self.refusal
         if self.fused_width > self.stored_width:
             return (True, "a compiled kernel") if self.is_compiled else PREBUILT
         if self.stored_width:

@@ -2,7 +2,7 @@
 
 A function that has a rule gives a deferred tensor, and one that has a handler may run a kernel. Any
 other gets real tensors. Those are computed by the very calls that were recorded, so the result is
-always that of the layer's code.
+always that of the layer's code, which runs once.
 """
 
 import weakref
@@ -15,12 +15,16 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import ROW, Kind, Node
-from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, canonical
+from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, call_rule
 
-from ._aggregator import Aggregator
-from ._deferred import Declined, Deferred, Term, Unfusable, mapped
+from ._aggregator import Aggregator, has_draws
+from ._deferred import Deferred, Term, mapped
 from ._frame import AllEdges, Leaves, is_ordinary
+from ._history import Formula, History, Revealed, autograd_context, on_new_thread
+from ._inputs import Inputs
 from ._outcome import Tally
+from ._writes import add_watcher, call_watched, name_of, written_by
 
 _NARROW = 16  # so many attention weights for each edge are computed by a kernel, and stored
 _IN_PLACE = {
@@ -31,27 +35,9 @@ _IN_PLACE = {
     ]
     if getattr(Tensor, other) in RULES and RULES[getattr(Tensor, other)] not in VIEWS
 } | {torch.relu_: torch.relu, F.leaky_relu_: F.leaky_relu, F.elu_: F.elu}
-_ASSIGNMENTS = {"__setitem__", *(f"__i{name[2:]}" for name in dir(int) if name.startswith("__"))}
 # After one of these, only the real tensors behave as the layer expects.
-_REVEALING = {"register_hook", "retain_grad", "backward", "grad", "data", "numpy", "__set__"}
-_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
-
-
-def name_of(function: Any) -> str:
-    name: str = getattr(function, "__name__", "")
-    return getattr(function.__self__, "__name__", name) if name == "__get__" else name
-
-
-def changed_by(function: Any, arguments: Any, options: Any) -> Any:
-    """The argument that the call changes in place, if any."""
-    name = name_of(function)
-    is_marked = name.endswith("_") and not name.startswith("_")
-    changes = arguments and (is_marked or name in _ASSIGNMENTS or options.get("inplace"))
-    return arguments[0] if changes else options.get("out")
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+_REVEALING = {"register_hook", "retain_grad", "backward", "grad", "data", "numpy"}
+_A_WRITE = "a change in place"
 
 
 class Recording:
@@ -61,125 +47,222 @@ class Recording:
     """
 
     def __init__(
-        self, aggregator: Aggregator, tally: Tally, handlers: Mapping[Any, Callable[..., Any]]
+        self,
+        aggregator: Aggregator,
+        tally: Tally,
+        handlers: Mapping[Any, Callable[..., Any]],
+        is_stock: bool,
     ) -> None:
-        self.aggregator, self.leaves = aggregator, Leaves()
+        self.aggregator, self.leaves, self._inputs = aggregator, Leaves(), Inputs(is_stock)
         self.edges = aggregator.edge_index.shape[1]
         self.ends: dict[Node, int] = {}  # the leaves that are an end of each edge, with its side
+        self.is_closed = False
         self._tally, self._handlers = tally, handlers
-        self._began_with_gradient, self.is_closed = torch.is_grad_enabled(), False
-        self._hooks = _saving_hooks(False)
-        self._watched: dict[int, tuple[Tensor, int]] = {}
+        self._context, self._has_gradient = autograd_context(), torch.is_grad_enabled()
         self._made: list[weakref.ref[Deferred]] = []
+        add_watcher(self)
 
-    def deferred(self, term: Term, is_trained: bool, shape: Any = None) -> Deferred:
+    # Making deferred tensors
+
+    def deferred(self, term: Term, shape: Any = None) -> Deferred:
+        """Make a tensor for the term. One without a node needs its shape."""
         if term.node is not None:
             shape = *term.node.shape[: term.axis], self.edges, *term.node.shape[term.axis :]
-        found = Deferred(self, term, shape, is_trained and torch.is_grad_enabled())
-        self._made.append(found.aliases[0])
-        return found
+        tensor = Deferred(self, term, shape)
+        self._made.append(tensor.aliases[0])
+        return self.assign(tensor, term)
+
+    def assign(self, tensor: Deferred, term: Term) -> Deferred:
+        """Make the tensor stand for a term, and give it that term's history."""
+        tensor.term, tensor.formula = term, None
+        if term.value is not None:
+            self._link_to_value(tensor)
+        elif torch.is_grad_enabled() and (term.node or term.scatter):
+            formula = self._formula(term)
+            if trained := formula.trained():
+                tensor.formula, self._has_gradient = formula, True
+                History.apply(tensor, formula, *trained)  # type: ignore[no-untyped-call]
+                tensor.histories = tensor.own_history(), None
+        return tensor
+
+    def _formula(self, term: Term) -> Formula:
+        aggregator = self.aggregator
+        return Formula(term, self.leaves.given, aggregator.edge_index, aggregator.target_row)
+
+    def _link_to_value(self, tensor: Deferred) -> None:
+        value: Any = tensor.term.value
+        if value.requires_grad and not torch.is_inference_mode_enabled():
+            with torch.enable_grad():
+                History.apply(tensor, None, value)  # type: ignore[no-untyped-call]
+        tensor.formula, tensor.histories = None, (tensor.own_history(), value.grad_fn)
 
     def graph(self) -> Deferred:
         edge_index = self.aggregator.edge_index
         term = Term(None, edge_index.dtype, value=edge_index, is_free=True, role="graph")
-        return self.deferred(term, False, edge_index.shape)
+        return self.deferred(term, edge_index.shape)
 
     def per_edge(self, given: Any) -> Any:
-        """Deferred if it has a row for each edge, so that what is made from it is not stored."""
-        if not is_ordinary(given) or given.shape[:1] != (self.edges,) or not given.numel():
+        """Defer a tensor with a row for each edge, so that what is made from it is not stored."""
+        if isinstance(given, Deferred) or not is_ordinary(given):
             return given
-        term = Term(AllEdges(self).node(given), given.dtype, value=given, is_free=True)
-        return self.deferred(term, given.requires_grad)
+        if given.shape[:1] != (self.edges,) or not given.numel():
+            return given
+        self.watch(given)
+        node = AllEdges(self).node(given)
+        return self.deferred(Term(node, given.dtype, value=given, is_free=True))
 
-    def needs_gradient(self) -> bool:
-        return self._began_with_gradient
+    # The ordinary tensors that deferred ones depend on
 
-    def give_up(self, reason: str) -> Unfusable:
-        self._tally.refusal = self._tally.refusal or reason
-        return Unfusable(reason)
+    def hold(self, tensor: Any) -> Any:
+        """Return a tensor whose values stay as this one's are now, for as long as they matter."""
+        return self._inputs.hold(tensor) if is_ordinary(tensor) else tensor
 
     def watch(self, tensor: Tensor) -> None:
-        if id(tensor) not in self._watched:
-            self._watched[id(tensor)] = tensor, _version(tensor)
+        """Stop deferring before the tensor changes."""
+        self._inputs.watch(tensor)
 
-    def _check_unchanged(self) -> None:
-        if any(_version(tensor) != version for tensor, version in self._watched.values()):
-            raise self.give_up("changes a tensor in place while its edges' values depend on it")
+    def is_snapshot(self, tensor: Tensor) -> bool:
+        return self._inputs.is_snapshot(tensor)
+
+    def before_write(self, tensor: Tensor) -> None:
+        if self._inputs.shares_memory(tensor):
+            self.stop_deferring(_A_WRITE)
+
+    def after_write(self) -> None:
+        if self.is_closed and not self._foreign_code():
+            for each in self._alive():
+                if each.term.value.grad_fn is not each.histories[1]:  # type: ignore[union-attr]
+                    self._link_to_value(each)
+
+    # Ending
 
     def _alive(self) -> list[Deferred]:
         return [each for each in (made() for made in self._made) if each is not None]
 
     def stop_deferring(self, user: str) -> None:
         """Compute all that can still be reached. From here on, the layer's code runs as it is."""
+        if self.is_closed:
+            return
+        if reason := self._foreign_code():
+            self._give_up(reason)
+            return
         for each in self._alive():
-            self.stored(each.term, user)
+            self._computed(each.term, user)
+            self._link_to_value(each)
         self.close()
 
-    def before_change(self, tensor: Tensor) -> None:
-        memory = tensor.untyped_storage().data_ptr()
-        if any(each.untyped_storage().data_ptr() == memory for each, _ in self._watched.values()):
-            self.stop_deferring("a change in place")
+    def _foreign_code(self) -> str:
+        """Return how the layer has left the state that the recording began in, if it has."""
+        context = autograd_context()
+        if context == self._context:
+            return ""
+        return next(reason for reason, state in context.items() if state != self._context[reason])
+
+    def _give_up(self, reason: str) -> None:
+        """Stop deferring within code that has already noted the deferred tensors' histories."""
+
+        def compute_all() -> None:
+            self.aggregator.draws_by_seed = True  # as a formula does
+            for each in self._alive():
+                if each.formula is not None:
+                    each.formula.freeze()
+                each.histories = each.histories[0], self._computed(each.term, "").grad_fn
+
+        if self._has_gradient:
+            self._tally.refusal = self._tally.refusal or reason
+        self._tally.skipped = reason
+        on_new_thread(compute_all)
+        self.close()
 
     def finish(self) -> None:
         """Turn the deferred tensors that the layer has kept or returned into real ones."""
         kept = self._alive()
-        values = [self.stored(each.term, "the layer, which keeps them") for each in kept]
+        values = [self._real(each, "the layer, which keeps them") for each in kept]
         self._made.clear()
         for each in kept:
             each.aliases.clear()
         for each, value in zip(kept, values, strict=True):
-            try:
-                torch.utils.swap_tensors(each, value.view_as(value))  # type: ignore[no-untyped-call]
-            except RuntimeError:  # something else refers to it, so it goes on standing in
-                continue
+            # One that autograd has saved goes on standing in for its value.
+            if each._use_count() == 1 and not weakref.getweakrefs(each):
+                with torch.set_grad_enabled(value.requires_grad):
+                    torch.utils.swap_tensors(each, value.view_as(value))  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
         self.is_closed = True
-        self._watched.clear()
-        self.leaves = Leaves()  # a softmax's terms refer back to the recording
+        self._inputs.forget()
+        self.leaves = Leaves()
         self.aggregator.forget()
 
+    # Following a call
+
     def call(self, function: Any, arguments: Any, options: Any) -> Any:
-        if self._began_with_gradient and not torch._C._is_fwd_grad_enabled():
-            raise self.give_up("hands its edges' values to an autograd Function")
-        if self.is_closed:
-            return self._eagerly(function, arguments, options, "")
-        if self._began_with_gradient and _saving_hooks(False) != self._hooks:
-            raise self.give_up("checkpoints a part of its message")
+        """Defer a call of one of PyTorch's functions if a rule shows how, or else make it."""
+        if not self.is_closed and (reason := self._foreign_code()):
+            self._give_up(reason)
         ways, why = [self._handlers[function]] if function in self._handlers else [], ""
         if function in _IN_PLACE or options.get("inplace"):
             ways.append(Recording._in_place)
         elif function in RULES:
             ways.append(Recording._by_rule)
         for way in ways:
+            if self.is_closed:
+                break
             try:
-                return way(self, function, *arguments, **options)
-            except (TypeError, ValueError, IndexError, ArithmeticError) as error:
-                # The real call follows, and raises if the fault is the layer's.
-                is_ours = isinstance(error, Declined) or str(error).startswith("fn ")
-                why = str(error) if is_ours else ""
+                return call_rule(way, (self, function, *arguments), options)
+            except Unsupported as unsupported:
+                why = unsupported.reason or why
+            except (TypeError, ValueError, IndexError):
+                # If the mistake is the layer's, PyTorch's own error says so in the user's terms.
+                self._eagerly(function, arguments, options, "")
+                raise
         return self._eagerly(function, arguments, options, why)
 
-    def _eagerly(self, function: Any, arguments: Any, options: Any, why: str) -> Any:
-        changed, name = changed_by(function, arguments, options), name_of(function)
-        user, per_edge = name + (f" ({why.removeprefix('fn ')})" if why else ""), []
-        if name in _REVEALING:
-            self.stop_deferring(name)
-        elif isinstance(changed, Deferred) and changed.term.node is not None:
-            changed.recorder.stop_deferring("a change in place")
-        elif isinstance(changed, Deferred):
-            self.before_change(changed.recorder.stored(changed.term, user))
+    def dispatch(self, function: Any, arguments: Any, options: Any) -> Any:
+        """Run an operator for code that is not Python. Autograd has recorded it already."""
 
-        def real(each: Deferred) -> Tensor:
-            value = each.recorder.stored(each.term, user)
-            if each.term.node is not None and not self.is_closed:
+        def plain(each: Deferred) -> Tensor:
+            recorder: Any = each.recorder
+            if not recorder.is_closed:
+                recorder._give_up("hands its edges' values to code that is not Python")
+            return each.term.value.detach()  # type: ignore[union-attr]
+
+        return function(*mapped(plain, Deferred, arguments), **mapped(plain, Deferred, options))
+
+    def _real(self, tensor: Deferred, user: str) -> Tensor:
+        value = self.stored(tensor.term, user)
+        if self.is_closed and tensor.own_history() is not tensor.histories[0]:
+            if self._foreign_code():
+                return value
+            with torch.enable_grad():  # code that is not Python has changed the tensor in place
+                value = tensor.term.value = Revealed.apply(tensor)  # type: ignore[no-untyped-call]
+            tensor.histories = tensor.own_history(), value.grad_fn
+        return value
+
+    def _eagerly(self, function: Any, arguments: Any, options: Any, why: str) -> Any:
+        name, written = name_of(function), written_by(function, arguments, options)
+        user, given = f"{name} ({why})" if why else name, list[Deferred]()
+        mapped(given.append, Deferred, (arguments, options))
+        if name in _REVEALING:
+            for each in given:
+                each.recorder.stop_deferring(name)
+        for each in written:
+            if isinstance(each, Deferred) and each.term.node is not None:
+                each.recorder.stop_deferring(_A_WRITE)
+
+        def real(each: Any) -> Tensor:
+            value: Tensor = each.recorder._real(each, user)
+            if each.term.node is not None and not each.recorder.is_closed:
                 each.recorder.watch(value)
-                per_edge.append(value)
             return value
 
-        result = function(*mapped(real, Deferred, arguments), **mapped(real, Deferred, options))
+        real_arguments, real_options = mapped(real, Deferred, (arguments, options))
+        result = call_watched(function, real_arguments, real_options)
+        if written:
+            is_marked = self._foreign_code()  # an autograd Function must return what it changed
+            return next((t for t in given if is_marked and t.term.value is result), result)
         is_new = isinstance(result, Tensor) and result.is_floating_point() and result._base is None
-        if per_edge and is_new and result.shape[:1] == (self.edges,) and changed is None:
+        is_per_edge = is_new and result.shape[:1] == (self.edges,) and not self.is_closed
+        if is_per_edge and any(each.term.node is not None for each in given):
             self._tally.add_stored(result.numel() // self.edges, user)
         return result
 
@@ -187,23 +270,21 @@ class Recording:
         return self.traced(RULES[function], function, arguments, options)
 
     def traced(self, rule: Any, function: Any, arguments: Any, options: Any) -> Any:
+        """Return the deferred results of a rule, which stands for that call of `function`."""
         frame = AllEdges(self)
-        found = rule(frame, *arguments, **canonical(options))
+        arguments, options = mapped(self.hold, Tensor, (arguments, options))
+        found = call_rule(rule, (frame, *arguments), options)
         if all(each.term.is_stored for each in frame.tensors if isinstance(each, Deferred)):
-            raise Declined
-        is_trained = any(each.requires_grad for each in frame.tensors)
+            raise Unsupported
         first = arguments[0] if rule in VIEWS and isinstance(arguments[0], Deferred) else None
 
         def deferred(node: Node, part: int | None) -> Deferred:
             if not node.size:
-                raise Declined("its result is empty")
-            term = Term.of(
-                node, frame.dtype_of(node, rule in PRODUCTS), function, arguments, options
-            )
+                raise Unsupported("its result is empty")
+            dtype = frame.dtype_of(node, rule in PRODUCTS)
+            term = Term.of(node, dtype, function, arguments, options)
             term.part, term.axis = part, frame.edge_axis
-            result = self.deferred(
-                term, is_trained and node.kind is Kind.REAL and node.op != "detach"
-            )
+            result = self.deferred(term)
             if first is not None:
                 term.is_free, term.is_gathered = first.term.is_free, first.term.is_gathered
                 first.aliases += result.aliases
@@ -215,38 +296,49 @@ class Recording:
         return tuple(deferred(node, part) for part, node in enumerate(found))
 
     def _in_place(self, function: Any, target: Any, /, *others: Any, **options: Any) -> Deferred:
-        """The tensor gets a new term, if nothing else could see the change."""
+        """Give the tensor a new term, if nothing else could see the change."""
         function = _IN_PLACE.get(function, function)
         if not isinstance(target, Deferred) or target.term.node is None or function not in RULES:
-            raise Declined("it changes a stored tensor")
+            raise Unsupported("it changes a stored tensor")
         if target.requires_grad and not torch.is_grad_enabled():
-            raise Declined("it changes a tensor behind its gradient's back")
+            raise Unsupported("it changes a tensor behind its gradient's back")
         is_seen = target.term.is_free or target.term.value is not None
         if is_seen or sum(alias() is not None for alias in target.aliases) > 1:
-            raise Declined("it changes a view")
+            raise Unsupported("it changes a view")
         options.pop("inplace", None)
         found = self._by_rule(function, target, *others, **options)
         if (found.shape, found.dtype) != (target.shape, target.dtype):
-            raise Declined("it changes a shape or a dtype")
-        target.become(found.term, found.requires_grad)
-        return target
+            raise Unsupported("it changes a shape or a dtype")
+        return self.assign(target, found.term)
+
+    # Computing values
 
     def fused(self, node: Node, how: str, rows: int, dtype: torch.dtype) -> Tensor:
+        """Run the kernels that reduce the node over each target's edges."""
         if self.is_closed:
-            raise Declined
-        self._check_unchanged()
-        return self.aggregator.run(node, how, rows, dtype, self._given)
+            raise Unsupported
+        self._inputs.check_unchanged()
+        return self.aggregator.run(node, how, rows, dtype, self)
 
-    def _given(self, leaf: Node) -> Any:
+    def given(self, leaf: Node) -> Any:
+        """Return the leaf's tensor or number."""
         given = self.leaves.given[leaf]
         if isinstance(given, Term):
-            self.watch(given := self.stored(given, "softmax"))
+            self.watch(given := self._computed(given, "softmax"))
         return given
 
     def stored(self, term: Term, user: str) -> Tensor:
-        """The term's value, which `user` needs."""
+        """Return the term's value, which `user` needs."""
+        if term.value is None and (reason := self._foreign_code()):
+            self._give_up(reason)
+        value = self._computed(term, user)
+        if self.aggregator.draws_by_pytorch:  # no kernel or formula can repeat that mask
+            self.stop_deferring(user)
+        return value
+
+    def _computed(self, term: Term, user: str) -> Tensor:
         if term.value is None:
-            self._check_unchanged()
+            self._inputs.check_unchanged()
             with term.modes():
                 found = self._by_kernel(term)
                 term.value = self._replayed(term, user) if found is None else found
@@ -255,28 +347,35 @@ class Recording:
         return term.value
 
     def _by_kernel(self, term: Term) -> Tensor | None:
-        """For a narrow softmax; and for dropout that a kernel has drawn, to draw it alike."""
-        node = term.node
-        if not node or node.kind is not Kind.REAL or term.is_free or term.axis or self.is_closed:
+        """Return a softmax's part or its few weights, if a kernel can compute them."""
+        node, source = term.node, term.arguments[0] if term.scatter else None
+        if term.scatter is not None:
+            is_worth_it = source.node is not None and source.value is None and not source.is_free
+            work = term.scatter
+        elif node is not None and node.kind is Kind.REAL and not (term.is_free or term.axis):
+            has_softmax = any(each.op == "softmax" for each in ir.in_order([node]))
+            is_drawn = self.aggregator.draws_by_seed and has_draws(node)
+            is_worth_it = is_drawn or (has_softmax and node.size <= _NARROW)
+            work = None
+        else:
             return None
-        ops = {each.op for each in ir.in_order([node])}
-        if ("draw" in ops and self.aggregator.has_run) or (
-            "softmax" in ops and node.size <= _NARROW
-        ):
-            try:
+        try:
+            if is_worth_it and node is not None:
                 return self.fused(node, "edges", self.aggregator.length(ROW, node), term.dtype)
-            except Declined:
-                pass
-        return None
+            return self.fused(*work, term.dtype) if is_worth_it and work else None
+        except Unsupported:
+            return None
 
     def _replayed(self, term: Term, user: str) -> Tensor:
         if term.node is not None and not term.is_free and term.node.kind is Kind.REAL:
             self._tally.add_stored(term.node.size, user)
+        is_dropout = term.function in (F.dropout, torch.dropout)
+        if is_dropout and self.aggregator.draws_by_seed:
+            return self._formula(term)()
         arguments, options = mapped(
-            lambda each: self.stored(each, user), Term, (term.arguments, term.options or {})
+            lambda each: self._computed(each, user), Term, (term.arguments, term.options or {})
         )
         found = term.function(*arguments, **options)
-        if term.function in (F.dropout, torch.dropout) and found is not arguments[0]:
-            self.aggregator.has_drawn = True
+        self.aggregator.draws_by_pytorch |= is_dropout and found is not arguments[0]
         result: Tensor = found if term.part is None else found[term.part]
         return result

@@ -14,6 +14,7 @@ from fusedmm._core.devices import DeviceArray
 from fusedmm._core.pattern import AOp
 from fusedmm._core.schedule import Schedule
 from fusedmm._ir.expression import COLUMN, Node
+from fusedmm._ir.gradients import differentiable_leaves
 from fusedmm._ir.request import Request
 from fusedmm._ir.tracing import CONSTANT_IN_FN
 from fusedmm._ops.edge_function import EdgeFunction
@@ -107,6 +108,9 @@ def run(op: EdgeFunction, state: PlanState, operands: Sequence[object], A: Any =
         job = op.bind(backend, state, operands)
         assert job.call is not None
         tensors = {leaf: t for leaf, t in job.call.trace.given.items() if isinstance(t, Tensor)}
+        for leaf in job.call.arrays.keys() - differentiable_leaves(job.call.roots):
+            if leaf in tensors:  # one that is only compared gets None, as in PyTorch
+                tensors[leaf] = tensors[leaf].detach()
         request = job.call.request(job.element, wants_gradient(*tensors.values()))
         # In a list, autograd does not see the tensors; it gets them one by one.
         result: Tensor = _Forward.apply(backend, job, request, list(tensors), *tensors.values())  # type: ignore[no-untyped-call]

@@ -39,6 +39,14 @@ class Edges(NamedTuple):
         # The TorchScript exporter to ONNX would lose the shape.
         return found.scatter_reduce(0, places, values, how).reshape_as(found)
 
+    def reduced(self, values: Tensor, how: str) -> Tensor:
+        """Return each row's "sum" or "max", which is 0 for a row without edges."""
+        if how == "sum":
+            return self.by_row(values, how)
+        places = self.rows.reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
+        zeros = values.new_zeros(self.length, *values.shape[1:])
+        return zeros.scatter_reduce(0, places, values, "amax", include_self=False)
+
     def lengths(self) -> Tensor:
         return self.by_row(torch.ones_like(self.rows), "sum")
 
@@ -92,7 +100,14 @@ def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) ->
         return taken if op == "take" else (first[:, None] @ taken)[:, 0]
     if op == "root":  # whose derivative at 0 counts as 0
         return torch.where(first != 0, torch.where(first != 0, first, 1).sqrt(), 0)
-    if op in ("maximum", "minimum") and "constant" in (node.args[0].op, node.args[1].op):
+    if op == "detach":
+        return first.detach()
+    if op == "softmax":
+        return _softmax(first.expand(edges.rows.shape[0], *node.shape), edges)
+    if op == "sign":  # PyTorch's own gives 0 for NaN
+        return torch.where(first.isnan(), first.detach(), first.sign())
+    is_rectifier = op in ("maximum", "minimum") and node.detail != ir.SHARES_TIES
+    if is_rectifier and "constant" in (node.args[0].op, node.args[1].op):
         fixed, other = args if node.args[0].op == "constant" else args[::-1]  # it takes a tie
         return torch.where(other <= fixed if op == "maximum" else other >= fixed, fixed, other)
     result: Tensor = getattr(torch, _NAMES.get(op, op))(*args)
@@ -113,12 +128,11 @@ def _extreme(values: Tensor, edges: Edges, how: str, winners: Tensor | None) -> 
     return torch.cat([values, values.new_zeros(1, *values.shape[1:])]).gather(0, winners)
 
 
-def _softmax(scores: Tensor, values: Tensor, edges: Edges) -> Tensor:
+def _softmax(scores: Tensor, edges: Edges) -> Tensor:
     top = edges.by_row(scores.detach(), "amax", -torch.inf)
     powers = (scores - torch.where(top == -torch.inf, 0, top)[edges.rows]).exp()
     totals = edges.by_row(powers, "sum")
-    weights = powers / torch.where(totals == 0, 1, totals)[edges.rows]
-    return edges.by_row(weights[(..., *[None] * (values.ndim - scores.ndim))] * values, "sum")
+    return powers / torch.where(totals == 0, 1, totals)[edges.rows]
 
 
 def run(
@@ -139,7 +153,8 @@ def run(
     if request.how == "edges":
         return values.clone()
     if request.how == "softmax":
-        return _softmax(scores[0], values, edges)
+        weights = _softmax(scores[0], edges)
+        return edges.by_row(weights[(..., *[None] * (values.ndim - weights.ndim))] * values, "sum")
     if request.how in ("max", "min"):
         return _extreme(values, edges, request.how, winners)
     sums = edges.by_row(values, "sum")

@@ -168,9 +168,10 @@ def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = 
         if job.call is not None:
             leaves = {leaf: reader.tensor(array) for leaf, array in job.call.arrays.items()}
             result = on_leaves(job.call.request(job.element), leaves, edges)
-            # A tensor that has no effect gets zeros, as if fused.
-            for _, given in reader.tensors.values():
-                result = result + given.reshape(-1)[:0].sum().to(result)
+            # An operand that the function never reads gets zeros, as if fused.
+            for leaf in job.call.trace.arrays.keys() - leaves.keys():
+                unread = reader.tensor(job.call.trace.arrays[leaf])
+                result = result + unread.reshape(-1)[:0].sum().to(result)
             return result
         if edges is traced_edges.get(A.structure) and (A.data == 1).all():
             reader.tensors[id(A.data)] = A.data, torch.ones_like(edges.rows)

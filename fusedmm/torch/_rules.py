@@ -1,9 +1,11 @@
 """PyTorch's functions and tensor methods on nodes, with PyTorch's derivatives at the kinks.
 
-A rule takes a frame, then the function's own arguments. It raises for those that it cannot express.
+A rule takes a frame, then the function's own arguments. It raises `Unsupported` for a call that it
+cannot express. Any other error means that PyTorch would refuse the call too.
 """
 
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -15,12 +17,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fusedmm._core.dtypes import name_of
+from fusedmm._core.tensors import numpy_dtype
 from fusedmm._ir import arithmetic, functions
 from fusedmm._ir import expression as ir
 from fusedmm._ir.arithmetic import as_real, ufunc
 from fusedmm._ir.expression import Kind, Node
 from fusedmm._ir.indexing import subscript
+from fusedmm._ir.unsupported import untraceable
 
+from ._arrays import FEATURE_DTYPES
 from ._frames import Frame
 
 Rule = Callable[..., Any]
@@ -29,6 +35,8 @@ RULES: dict[Any, Rule] = {}
 VIEWS: set[Rule] = set()  # whose results may share memory with their first argument
 PRODUCTS: set[Rule] = set()  # which autocast narrows
 
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}  # which PyTorch takes as well
+_CONVERTIBLE = (*FEATURE_DTYPES, torch.int64, torch.bool)
 _ZERO, _HALF, _ONE = ir.constant(0), ir.constant(0.5), ir.constant(1)
 _add, _sub, _mul, _div, _less, _where = (
     functools.partial(ufunc, name)
@@ -50,18 +58,27 @@ def _rule(
     return register
 
 
-def canonical(options: dict[str, Any]) -> dict[str, Any]:
-    """PyTorch also takes NumPy's names for these."""
-    return {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): v for key, v in options.items()}
+@functools.lru_cache(maxsize=1024)
+def _mismatch(rule: Rule, count: int, names: tuple[str, ...]) -> str:
+    """Return why the rule does not take such arguments, or an empty string."""
+    try:
+        inspect.signature(rule).bind(*[None] * count, **dict.fromkeys(names))
+    except TypeError as error:
+        return str(error)
+    return ""
 
 
-def _cannot(what: str) -> TypeError:
-    return TypeError(f"fn {what}, which cannot be traced")
+def call_rule(rule: Rule, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Call a rule, unless the call is one of PyTorch's overloads that the rule does not cover."""
+    named = {_NUMPY_NAMES.get(name, name): value for name, value in options.items()}
+    if mismatch := _mismatch(rule, len(arguments), tuple(named)):
+        raise untraceable(f"passes unusual arguments ({mismatch})")
+    return rule(*arguments, **named)
 
 
 def _in_order(values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
     if named.keys() - {"input", "other"}:
-        raise _cannot(f"passes {' and '.join(named)} to an element-wise function")
+        raise untraceable(f"passes {' and '.join(named)} to an element-wise function")
     return *values, *(named[key] for key in sorted(named))
 
 
@@ -71,7 +88,7 @@ def _same_as(name: str, step: int = 1) -> Rule:
 
 for _name, _spellings in {
     **{name: name for name in ("sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "erf")},
-    **{name: name for name in ("sign", "square", "maximum", "minimum")},
+    "square": "square",
     **{f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")},
     **{f"bitwise_{name}": f"bitwise_{name} __{name}__" for name in ("and", "or", "xor")},
     "invert": "bitwise_not __invert__",
@@ -91,7 +108,23 @@ for _name, _spellings in {
 _rule("expit", [torch.special])(_same_as("expit"))
 _rule("__rsub__")(_same_as("subtract", -1))
 _rule("__rtruediv__ __rdiv__")(_same_as("divide", -1))
-_rule("__rpow__")(_same_as("power", -1))
+
+
+@_rule("sign")
+def _(at: Frame, input: Any) -> Node:
+    x = at.node(input)
+    if x.kind is not Kind.REAL:
+        return x if x.kind is Kind.BOOL else ufunc("sign", x)
+    return _where(ufunc("equal", x, x), ufunc("sign", x), _ZERO)  # NumPy's keeps a NaN
+
+
+def _extremum(name: str, at: Frame, input: Any, other: Any) -> Node:
+    node = ufunc(name, *at.aligned(input, other))
+    return ir.apply(name, *node.args, detail=ir.SHARES_TIES) if node.op == name else node
+
+
+for _name in ("maximum", "minimum"):
+    _rule(_name)(functools.partial(_extremum, _name))
 
 
 def _formula(names: str, formula: Callable[..., Node]) -> None:
@@ -163,7 +196,7 @@ def _(at: Frame, input: Any, other: Any, *, alpha: Any = None) -> Node:
 @_rule("div divide")
 def _(at: Frame, input: Any, other: Any, *, rounding_mode: str | None = None) -> Node:
     if rounding_mode is not None:
-        raise _cannot("divides with a rounding_mode")
+        raise untraceable("divides with a rounding_mode")
     return _div(*at.aligned(input, other))
 
 
@@ -180,13 +213,17 @@ def _(at: Frame, input: Any, end: Any, weight: Any) -> Node:
 
 
 @_rule("pow __pow__")
-def _(at: Frame, input: Any, exponent: Any) -> Node:
-    if isinstance(exponent, int | float) and arithmetic.has_short_form(exponent):
+def _power(at: Frame, input: Any, exponent: Any) -> Node:
+    # The short form of x ** 0 is a constant, which would give x no gradient in place of zeros.
+    if isinstance(exponent, int | float) and exponent and arithmetic.has_short_form(exponent):
         return arithmetic.fixed_power(at.node(input), exponent)
     base, power = at.aligned(input, exponent)
     if Kind.REAL not in (base.kind, power.kind):
-        raise _cannot("takes such a power of integers")
+        raise untraceable("takes such a power of integers")
     return ufunc("power", base, power)
+
+
+_rule("__rpow__")(lambda at, input, other: _power(at, other, input))
 
 
 @_rule("where", [torch])
@@ -202,7 +239,7 @@ def _(at: Frame, input: Any, mask: Any, value: Any) -> Node:
     at.dtype = input.dtype if isinstance(input, Tensor) else None
     test, filler, x = at.aligned(mask, value, input)
     if filler.kind > x.kind:
-        raise _cannot("fills a tensor with a wider kind of number")
+        raise untraceable("fills a tensor with a wider kind of number")
     return _where(test, filler, x)
 
 
@@ -230,7 +267,7 @@ def _(at: Frame, input: Any, negative_slope: Any = 0.01, inplace: bool = False) 
 def _(at: Frame, input: Any, weight: Any) -> Node:
     x, slope = at.node(input), at.whole(weight)
     if slope.size > 1 and len(x.shape) != 1:
-        raise _cannot("applies PReLU's channels to more than a vector")
+        raise untraceable("applies PReLU's channels to more than a vector")
     return _where(_less(_ZERO, x), x, _mul(x, slope if slope.size > 1 else ir.reshape(slope, ())))
 
 
@@ -284,13 +321,11 @@ def _reduction(name: str) -> Rule:
 
 def _extreme(name: str) -> Rule:
     def rule(at: Frame, input: Any, other: Any = None, **options: Any) -> Node:
-        if options or isinstance(other, int):
-            raise TypeError(
-                f"fn takes {name} along a dim, whose indices cannot be traced; use a{name}"
-            )
+        if options or isinstance(other, int | np.integer):
+            raise untraceable(f"takes {name} along a dim with its indices", f"use a{name}")
         if other is None:
             return _reduction(name)(at, input)  # type: ignore[no-any-return]
-        return ufunc(f"{name}imum", *at.aligned(input, other))
+        return _extremum(f"{name}imum", at, input, other)
 
     return rule
 
@@ -302,13 +337,32 @@ for _name in ("max", "min"):
     _rule(_name)(_extreme(_name))
 
 
+def _first_extreme(name: str, at: Frame, input: Any, dim: int, keepdim: Any) -> Node:
+    """Return the values of ``max(dim)`` or ``min(dim)``. The first of a tie takes the gradient."""
+    x = at.node(input)
+    axes = at.axes(dim, len(x.shape))
+    if x.kind is not Kind.REAL:
+        return functions.reduced(name, x, axes, bool(keepdim))
+    length = x.shape[axes[0]]
+    shape = (length,) + (1,) * (len(x.shape) - axes[0] - 1)
+    places = ir.reshape(ir.cast(ir.counting(length), Kind.REAL), shape)
+    is_extreme = ufunc("equal", x, functions.reduced(name, x, axes, True))
+    wins = ufunc("logical_or", is_extreme, ufunc("not_equal", x, x))
+    first = functions.reduced("min", _where(wins, places, ir.constant(length)), axes, True)
+    chosen = _where(ufunc("equal", places, first), x, _ZERO)
+    return functions.reduced("sum", chosen, axes, bool(keepdim))
+
+
+FIRST_EXTREMES = {name: functools.partial(_first_extreme, name) for name in ("max", "min")}
+
+
 def _variance(
     at: Frame, input: Any, dim: Any = None, unbiased: Any = True, keepdim: Any = False, *,
     correction: Any = None,
 ) -> Node:  # fmt: skip
     x = at.node(input)
     if isinstance(dim, bool):
-        raise _cannot("gives unbiased in the place of dim")
+        raise untraceable("gives unbiased in the place of dim")
     axes = at.axes(dim, len(x.shape))
     count = math.prod(x.shape[k] for k in axes) - (
         int(unbiased) if correction is None else correction
@@ -318,12 +372,16 @@ def _variance(
 
 
 _rule("var")(_variance)
-_rule("std")(lambda *given, **named: ir.apply("root", _variance(*given, **named)))
+
+
+@_rule("std")
+def _(*arguments: Any, **options: Any) -> Node:
+    return ir.apply("root", call_rule(_variance, arguments, options))
 
 
 def _norm_of(x: Node, p: Any, axes: tuple[int, ...], keepdim: bool) -> Node:
     if p not in (None, 2, "fro", 1, math.inf):
-        raise _cannot(f"takes a norm with p={p!r}")
+        raise untraceable(f"takes a norm with p={p!r}")
     return functions.norm(x, p, axes, keepdim)
 
 
@@ -332,7 +390,7 @@ def _norm(
     at: Frame, input: Any, p: Any = 2, dim: Any = None, keepdim: bool = False, **unset: Any
 ) -> Node:
     if any(option is not None for option in unset.values()):
-        raise _cannot(f"passes {' or '.join(unset)} to norm")
+        raise untraceable(f"passes {' or '.join(unset)} to norm")
     x = as_real(at.node(input))
     return _norm_of(x, p, at.axes(dim, len(x.shape)), bool(keepdim))
 
@@ -345,7 +403,7 @@ def _(at: Frame, x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -
 @_rule("norm", [torch.linalg])
 def _(at: Frame, A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
     if ord not in (None, "fro") and len(at.axes(dim, len(at.node(A).shape))) > 1:
-        raise _cannot("takes such a norm of a matrix")
+        raise untraceable("takes such a norm of a matrix")
     return _norm(at, A, ord, dim, keepdim)
 
 
@@ -363,7 +421,7 @@ def _unit(at: Frame, x: Node, p: Any, dim: Any, eps: float) -> Node:
 @_rule("normalize")
 def _(at: Frame, input: Any, p: Any = 2, dim: Any = 1, eps: Any = 1e-12, out: Any = None) -> Node:
     if out is not None:
-        raise _cannot("passes out to normalize")
+        raise untraceable("passes out to normalize")
     return _unit(at, at.node(input), p, dim, eps)
 
 
@@ -377,7 +435,7 @@ def _(at: Frame, x1: Any, x2: Any, dim: Any = 1, eps: float = 1e-8) -> Node:
 
 def _shifted(at: Frame, input: Any, dim: Any, dtype: Any) -> tuple[Node, tuple[int, ...]]:
     if dim is None or dtype is not None:
-        raise _cannot("takes a softmax with a dtype, or with no dim")
+        raise untraceable("takes a softmax with a dtype, or with no dim")
     x = at.node(input)
     axes = at.axes(dim, len(x.shape))
     return _sub(x, functions.reduced("max", x, axes, True)), axes
@@ -421,7 +479,7 @@ def _(
 ) -> Node:  # fmt: skip
     x = at.node(input)
     if training or x.shape != running_mean.shape:
-        raise _cannot("normalises over all edges")
+        raise untraceable("normalises over all edges")
     return _scaled(at, _sub(x, at.whole(running_mean)), at.whole(running_var), eps, weight, bias)
 
 
@@ -444,7 +502,7 @@ def _(at: Frame, equation: str, *operands: Any) -> Node:
     given, arrow, output = equation.replace(" ", "").partition("->")
     inputs = given.split(",")
     if not arrow or "." in equation or any(len(set(own)) < len(own) for own in (*inputs, output)):
-        raise _cannot("uses einsum with dots, a repeated letter or no arrow")
+        raise untraceable("uses einsum with dots, a repeated letter or no arrow")
     pairs, output = at.letters(inputs, output, _listed(operands))
     if any(len(own) != len(x.shape) for own, x in pairs) or set(output) - set(given):
         raise ValueError(f"fn gives einsum's {equation!r} tensors of other shapes")
@@ -499,7 +557,7 @@ def _(at: Frame, input: Any, dim: int, sizes: Sequence[int]) -> Any:
 def _expand(at: Frame, input: Any, *sizes: Any) -> Node:
     x, wanted = at.node(input), at.shape(_listed(sizes))
     if len(_listed(sizes)) - len(wanted) and len(wanted) != len(x.shape):
-        raise _cannot("moves the edges to another axis")
+        raise untraceable("moves the edges to another axis")
     own = (1,) * (len(wanted) - len(x.shape)) + x.shape
     shape = tuple(n if k == -1 else k for k, n in zip(wanted, own, strict=True))
     if any(n not in (1, k) for k, n in zip(shape, own, strict=True)):
@@ -595,17 +653,24 @@ def _(
     norm_type: Any = 2, scale_grad_by_freq: bool = False, sparse: bool = False,
 ) -> Node:  # fmt: skip
     if padding_idx is not None or max_norm is not None or scale_grad_by_freq or sparse:
-        raise _cannot("uses an embedding with options")
-    return subscript(at.whole(weight), [at.node(input)])
+        raise untraceable("uses an embedding with options")
+    return look_up(at.whole(weight), at.node(input))
+
+
+def look_up(table: Node, position: Node) -> Node:
+    """Return ``table[position]``, where a negative position is out of range."""
+    is_negative = _less(position, ir.constant(0, (), Kind.INTEGER))
+    beyond = ir.constant(table.shape[0], (), Kind.INTEGER)
+    return subscript(table, [_where(is_negative, beyond, position)])
 
 
 def _converted(at: Frame, input: Any, dtype: torch.dtype) -> Node:
     x, at.dtype = at.node(input), dtype
-    if dtype.is_floating_point:
-        return as_real(x)
-    if dtype not in (torch.bool, torch.int64) or (x.kind, dtype) == (Kind.REAL, torch.int64):
-        raise _cannot(f"converts a value to {dtype}")
-    return ir.cast(x, Kind.BOOL if dtype is torch.bool else Kind.INTEGER)
+    if dtype not in _CONVERTIBLE:
+        raise untraceable(f"converts a value to {dtype}")
+    # An edge function's own values have NumPy's dtypes.
+    source = input.dtype if isinstance(input.dtype, np.dtype) else numpy_dtype(input.dtype)
+    return functions.convert(x, source, numpy_dtype(dtype))
 
 
 @_rule("to", [Tensor], VIEWS)
@@ -613,11 +678,11 @@ def _to(at: Frame, input: Any, *given: Any, **named: Any) -> Node:
     dtype = None
     for each in (*given, *named.values()):
         if isinstance(each, np.dtype):  # an edge function's own values have NumPy's
-            dtype = getattr(torch, each.name, torch.float32)
+            dtype = getattr(torch, name_of(each))
         elif isinstance(each, torch.dtype | Tensor):
             dtype = each.dtype if isinstance(each, Tensor) else each
         elif not isinstance(each, torch.device | str) or str(each) != "cpu":
-            raise _cannot(f"passes {each!r} to the method to")
+            raise untraceable(f"passes {each!r} to the method to")
     return at.node(input) if dtype is None else _converted(at, input, dtype)
 
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from fusedmm._ir.expression import Node
 from fusedmm._ir.indexing import Key
 from fusedmm._ir.tracing import StandIn, update
+from fusedmm._ir.unsupported import untraceable
 
 from ._frames import Frame
-from ._rules import RULES, VIEWS, canonical
+from ._rules import RULES, VIEWS, call_rule
 
 # What Python's operators come as, when a tensor stands on their left.
 _OPERATORS = {
@@ -32,7 +33,7 @@ class _OneEdge(Frame):
         return list(map(self._known._key, parts))
 
     def detached(self, node: Node) -> NoReturn:
-        raise TypeError("fn uses detach, which cannot be traced; pass a detached operand as well")
+        raise untraceable("uses detach", "pass a detached operand as well")
 
 
 class _Size(int):
@@ -71,13 +72,14 @@ class TensorStandIn(StandIn):
         options = options or {}
         known = first_among((*arguments, *options.values()), cls)
         if (rule := RULES.get(function)) is None:
-            raise TypeError(
-                f"fn uses PyTorch's {function.__name__}, which cannot be traced; apply it to the "
-                "operand before the call, or write it with the functions that the manual lists"
+            raise untraceable(
+                f"uses PyTorch's {function.__name__}",
+                "apply it to the operand before the call, or write it with the functions that the "
+                "manual lists",
             )
         if not function.__name__.startswith("__") and function not in _OPERATORS:
             known._met("torch", function.__name__)
-        found = rule(_OneEdge(known), *arguments, **canonical(options))
+        found = call_rule(rule, (_OneEdge(known), *arguments), options)
         wrap = known._view if rule in VIEWS else known._trace.wrap
         if options.get("inplace"):
             return update(known, wrap(found))

@@ -18,17 +18,21 @@ def leaf(*shape):
     return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
+def fuse(model):
+    return fp.fuse(model, force=True)
+
+
 def outcome(model, *arguments, **options):
     results = [t for t in tree_leaves(model(*arguments, **options)) if t is not None]
     given = tree_leaves((arguments, options, list(model.parameters())))
     leaves = [t for t in given if getattr(t, "requires_grad", False)]
     loss = sum(t.sin().sum() for t in results if t.is_floating_point())
-    return results, torch.autograd.grad(loss, leaves, materialize_grads=True)
+    return results, torch.autograd.grad(loss, leaves, allow_unused=True)
 
 
 def check(model, *arguments, reason=None, **options):
     """Hold a fused copy to the model. With a `reason`, it must have run on PyG's code."""
-    ours = fp.fuse(copy.deepcopy(model.double()))
+    ours = fuse(copy.deepcopy(model.double()))
     assert_close(outcome(ours, *arguments, **options), outcome(model, *arguments, **options))
     for record in fp.report(ours):
         assert record.fused == (reason is None), record

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from fused_support import check, edges, leaf, outcome
+from fused_support import check, edges, fuse, leaf, outcome
 from pyg_layers import LAYERS, OTHERS, Inputs, mlp
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
@@ -19,12 +19,6 @@ PREBUILT = [
     "GCN2Conv", "GCNConv", "GINConv", "GraphConv", "HANConv", "LGConv", "RGCNConv", "SAGEConv",
     "SGConv", "TAGConv", "TransformerConv",
 ]  # fmt: skip
-
-
-@pytest.fixture
-def interpreted(in_numpy, monkeypatch):
-    """Fuse as if there were a compiler, but spare its time."""
-    monkeypatch.setattr("fusedmm._backends.cpu.codegen.compiler.absence", lambda: "")
 
 
 def inputs(graph):
@@ -50,7 +44,7 @@ def test_every_layer_compiled(name):
 @pytest.mark.parametrize("name", LAYERS)
 def test_few_edges_or_none(name, count, interpreted):
     theirs, given = LAYERS[name][0](8).double(), inputs(edges(count=count)).of(name)
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     try:
         wanted = outcome(theirs, *given)
     except (RuntimeError, ValueError, IndexError) as error:
@@ -133,11 +127,20 @@ def test_options(make, interpreted):
         (lambda: pyg.SAGEConv(8, 4, "median"), "stores its edges' values"),
         (lambda: pyg.SAGEConv(8, 4, "mul"), "reduces by prod"),
         (lambda: pyg.EdgeConv(pyg.MLP([16, 6, 4])), "batch_norm"),
-        (lambda: pyg.EdgeConv(mlp(16, 1024, 1024), "max"), "BLAS is faster"),
     ],
 )
 def test_what_is_not_fused_says_why(make, reason):
     check(make(), leaf(12, 8), edges().unique(dim=1), reason=reason)
+
+
+def test_wide_products_are_left_to_blas_unless_forced(interpreted):
+    layer, x = pyg.EdgeConv(mlp(512, 1024, 1024), "sum"), torch.randn(50, 256)
+    layer.nn.append(torch.nn.Tanh())
+    with torch.no_grad():
+        fp.fuse(layer)(x, edges(50, 50, 4500))
+        assert "BLAS is faster" in fp.report(layer)[0].reason
+        fuse(layer)(x, edges(50, 50, 20))
+        assert fp.report(layer)[0].fused
 
 
 def test_batch_norm_counts_each_call_once():
@@ -174,7 +177,7 @@ def test_forms_of_the_graph(name, form, interpreted):
         "int32": graph.int,
         "plan": lambda: ft.from_edge_index(graph, 12),
     }[form]()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     assert_close(outcome(ours, x, given), outcome(theirs, x, graph))
     assert fp.report(ours)[0].fused
 
@@ -188,7 +191,7 @@ def test_attention_weights_are_real_tensors(name, interpreted):
 
 @pytest.mark.parametrize("edge_dim", [None, 3])
 def test_dropped_attention_weights_are_those_that_were_used(edge_dim):
-    layer = fp.fuse(pyg.GATConv(8, 4, 2, dropout=0.4, edge_dim=edge_dim, bias=False).double())
+    layer = fuse(pyg.GATConv(8, 4, 2, dropout=0.4, edge_dim=edge_dim, bias=False).double())
     x, features = leaf(12, 8), edge_dim and leaf(100, 3)
     out, (graph, weights) = layer(x, edges(), features, return_attention_weights=True)
     messages = layer.lin(x).view(-1, 2, 4)[graph[0]] * weights[..., None]
@@ -221,7 +224,7 @@ def test_ready_models(name, interpreted):
 
 def test_label_propagation():
     theirs, y, graph = pyg.LabelPropagation(3, 0.9), torch.randint(3, (12,)), edges()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     assert_close(ours(y, graph), theirs(y, graph))
     assert fp.report(ours)[0].fused
 
@@ -234,7 +237,7 @@ def test_heterogeneous_models(interpreted):
     metadata = list(x), list(graphs)
     check(pyg.to_hetero(pyg.GraphSAGE((8, 8), 4, 2), metadata), x, graphs)
 
-    ours = pyg.to_hetero(fp.fuse(pyg.GraphSAGE((8, 8), 4, 2)), metadata).double()
+    ours = pyg.to_hetero(fuse(pyg.GraphSAGE((8, 8), 4, 2)), metadata).double()
     theirs = fp.unfuse(copy.deepcopy(ours))
     assert_close(outcome(ours, x, graphs), outcome(theirs, x, graphs))
     assert all(record.fused for record in fp.report(ours))
@@ -243,7 +246,7 @@ def test_heterogeneous_models(interpreted):
 @pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv"])
 def test_the_six_classes_fuse_edge_features_too(name, interpreted):
     ours, theirs = (getattr(each, name)(8, 4, 2, edge_dim=3).double() for each in (fp, pyg))
-    ours.load_state_dict(theirs.state_dict())
+    fuse(ours).load_state_dict(theirs.state_dict())
     given = leaf(12, 8), edges(), leaf(100, 3)
     assert fp.report(ours)[0].fused is None
     assert_close(outcome(ours, *given), outcome(theirs, *given))
@@ -253,7 +256,7 @@ def test_the_six_classes_fuse_edge_features_too(name, interpreted):
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_the_six_classes_compile_with_edge_features(fullgraph, interpreted):
     torch.compiler.reset()
-    layer = fp.TransformerConv(8, 4, edge_dim=3).double()
+    layer = fuse(fp.TransformerConv(8, 4, edge_dim=3).double())
     compiled = torch.compile(layer, fullgraph=fullgraph, backend="eager")
     given = leaf(12, 8), edges(), leaf(100, 3)
     assert_close(outcome(layer, *given), outcome(compiled, *given))

@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
-from fused_support import check, edges, leaf, outcome
+from fused_support import check, edges, fuse, leaf, outcome
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -23,9 +23,7 @@ import fusedmm.pyg as fp
 from fusedmm.torch import _matrices
 
 
-@pytest.fixture(autouse=True)
-def _interpreted(in_numpy, monkeypatch):
-    monkeypatch.setattr("fusedmm._backends.cpu.codegen.compiler.absence", lambda: "")
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 class Own(pyg.MessagePassing):
@@ -140,6 +138,7 @@ def watches_a_gradient(layer, x, y, e, index):
         ),
         lambda s, x, y, e, i: torch.einsum("ef,fg->eg", x * y, s.lin.weight) * (e > 0).double(),
         in_place,
+        changes_an_operand,
         without_gradient,
     ],
 )
@@ -161,7 +160,6 @@ def test_messages(function, aggr):
         (lambda s, x, y, e, i: Doubled.apply(x + y), "autograd Function"),
         (through_a_view, "in place"),
         (by_assignment, "in place"),
-        (changes_an_operand, "in place"),
         (watches_a_gradient, "register_hook"),
         (straight_through, "in place"),
         (through_data, "data"),
@@ -186,7 +184,7 @@ def test_a_checkpoint_within_a_message():
 def test_a_change_in_place_is_seen_in_inference_mode():
     theirs, arguments = Own(changes_an_operand).double(), given()
     with torch.inference_mode():
-        assert_close(fp.fuse(copy.deepcopy(theirs))(*arguments), theirs(*arguments))
+        assert_close(fuse(copy.deepcopy(theirs))(*arguments), theirs(*arguments))
 
 
 class Residual(pyg.MessagePassing):
@@ -229,21 +227,21 @@ class Stack(nn.Module):
 def test_inputs_may_be_changed_in_place():
     check(Stack(), *given())
     theirs, arguments = Residual().double(), given()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     with torch.inference_mode():
         assert_close(ours(*arguments), theirs(*arguments))
     theirs.message = ours.message = lambda x_j, e: x_j * e
     assert_close(outcome(ours, *arguments), outcome(theirs, *arguments))
 
 
-def test_a_call_that_starts_again_counts_once():
+def test_a_call_that_stops_deferring_counts_once():
     theirs = Own(lambda s, x, y, e, i: Doubled.apply(s.norm(e) + y))
     theirs.norm = nn.BatchNorm1d(4)
     assert_close(check(theirs, *given(), reason="Function").state_dict(), theirs.state_dict())
 
 
 def test_a_call_leaves_no_cycle():
-    layer, (x, graph, _) = fp.fuse(pyg.GATConv(4, 3).double()), given()
+    layer, (x, graph, _) = fuse(pyg.GATConv(4, 3).double()), given()
     gc.disable()
     try:
         layer(x, graph).sum().backward()
@@ -266,9 +264,7 @@ def test_an_infinity_stays_in_its_rows():
     x, graph, e = given()
     x = x.detach().index_fill(0, graph[1].mode().values, torch.inf)
     for function in (lambda s, x, y, e, i: x, lambda s, x, y, e, i: x * y.abs()):
-        assert_close(
-            fp.fuse(Own(function))(x, graph, e), Own(function)(x, graph, e), equal_nan=True
-        )
+        assert_close(fuse(Own(function))(x, graph, e), Own(function)(x, graph, e), equal_nan=True)
 
 
 def test_an_isolated_vertex_takes_no_part():
@@ -279,7 +275,7 @@ def test_an_isolated_vertex_takes_no_part():
 
 
 def test_errors_are_pygs():
-    layer, (x, graph, e) = fp.fuse(Own(lambda s, x, y, e, i: s.lin(y) + e)), given()
+    layer, (x, graph, e) = fuse(Own(lambda s, x, y, e, i: s.lin(y) + e)), given()
     with pytest.raises(RuntimeError, match="same dtype"):
         layer(x, graph, e)
     with pytest.raises(RuntimeError, match="must match the size"):
@@ -291,7 +287,7 @@ def test_errors_are_pygs():
     assert layer(x, graph, e).shape == (12, 4)
     assert fp.report(layer)[0].fused
     with pytest.raises(TypeError, match=r"expected a torch\.nn\.Module"):
-        fp.fuse([layer])
+        fuse([layer])
 
 
 def scaled(layer, x, y, e, index):
@@ -300,7 +296,7 @@ def scaled(layer, x, y, e, index):
 
 def test_attributes_are_never_stale():
     theirs, arguments = Own(scaled).double(), given()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     for scale, training in [(2.0, True), (3.0, True), (1, True), (0.0, False), (leaf(4), False)]:
         for layer in (ours, theirs):
             layer.train(training).scale = scale
@@ -320,7 +316,7 @@ def test_what_a_layer_keeps_has_the_values_of_its_call():
 
 
 def test_dropout_in_a_message():
-    layer = fp.fuse(Own(lambda s, x, y, e, i: F.dropout(y * e, 0.25, s.training)))
+    layer = fuse(Own(lambda s, x, y, e, i: F.dropout(y * e, 0.25, s.training)))
     graph = torch.arange(2000).repeat(2, 1)
     x, e = torch.ones(2000, 4, requires_grad=True), torch.ones(2000, 4)
     out = layer(x, graph, e)
@@ -337,7 +333,7 @@ def test_a_graph_is_planned_once_and_a_change_is_seen(name, monkeypatch):
     built, build = [], _matrices._graph_of_edges
     monkeypatch.setattr(_matrices, "_graph_of_edges", lambda *a: built.append(1) or build(*a))
     theirs, x, graph = getattr(pyg, name)(4, 3).double(), leaf(12, 4), edges()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     for change, plans in [
         (lambda: None, 1),
         (lambda: None, 1),
@@ -350,7 +346,7 @@ def test_a_graph_is_planned_once_and_a_change_is_seen(name, monkeypatch):
 
 def test_what_is_remembered_cannot_be_spoiled_and_goes_with_the_graph():
     theirs, x, graph = pyg.GATConv(4, 3).double(), leaf(12, 4), edges()
-    ours = fp.fuse(nn.ModuleList([copy.deepcopy(theirs), pyg.LGConv()]))
+    ours = fuse(nn.ModuleList([copy.deepcopy(theirs), pyg.LGConv()]))
     ours[0](x, graph, return_attention_weights=True)[1][0].numpy().fill(0)
     assert_close(ours[0](x, graph), theirs(x, graph))
     ours[1](x, graph)
@@ -362,7 +358,7 @@ def test_what_is_remembered_cannot_be_spoiled_and_goes_with_the_graph():
 def test_constant_weights_may_change_between_calls(monkeypatch):
     monkeypatch.setattr("fusedmm.pyg._memory._LEAST_WEIGHTED_EDGES", 0)
     theirs, x, graph = pyg.GCNConv(4, 3).double(), leaf(12, 4), edges()
-    ours, weights = fp.fuse(copy.deepcopy(theirs)), torch.ones(100, dtype=torch.float64)
+    ours, weights = fuse(copy.deepcopy(theirs)), torch.ones(100, dtype=torch.float64)
     for _ in range(20):
         weights.numpy()[:] = torch.rand(100).numpy()
         assert_close(outcome(ours, x, graph, weights), outcome(theirs, x, graph, weights))
@@ -390,7 +386,7 @@ def test_a_layer_that_prepares_its_own_graph():
 
 
 def test_propagate_may_be_called_directly():
-    layer, x, graph = fp.fuse(pyg.GINConv(nn.Identity())), leaf(12, 4), edges()
+    layer, x, graph = fuse(pyg.GINConv(nn.Identity())), leaf(12, 4), edges()
     assert_close(layer.propagate(graph, x=(x, x)), scatter(x[graph[0]], graph[1], 0, 12))
     assert fp.report(layer)[0].fused
 
@@ -405,7 +401,7 @@ def test_fuse_changes_nothing_else_and_can_be_undone():
     classes = [dict(vars(type(layer))) for layer in model.children()]
     attributes, state = [set(vars(layer)) for layer in model.children()], model.state_dict()
     signature = inspect.signature(model[0].forward)
-    assert fp.fuse(fp.fuse(model)) is model
+    assert fuse(fuse(model)) is model
     assert [record.fused for record in fp.report(model)] == [None] * 3
     model(*arguments), other(*arguments)
     assert [dict(vars(type(layer))) for layer in model.children()] == classes
@@ -445,7 +441,7 @@ def test_a_shallow_copy_is_a_layer_of_its_own():
 
 def test_autocast_and_bfloat16():
     theirs, (x, graph, _) = net().float(), given()
-    ours, x = fp.fuse(copy.deepcopy(theirs)), x.float()
+    ours, x = fuse(copy.deepcopy(theirs)), x.float()
     wanted = theirs(x, graph)
     with torch.autocast("cpu", torch.bfloat16):
         out = ours(x, graph)
@@ -460,7 +456,7 @@ def test_autocast_and_bfloat16():
 
 def test_inference_mode_then_training():
     theirs, (x, graph, _) = net(), given()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     with torch.inference_mode():
         assert_close(ours(x, graph), theirs(x, graph))
         assert_close(ours(x, graph.clone()), theirs(x, graph))
@@ -471,14 +467,14 @@ def test_inference_mode_then_training():
 @pytest.mark.parametrize("use_reentrant", [False, True])
 def test_activation_checkpointing(use_reentrant):
     theirs, (x, graph, _) = net(), given()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     checkpoint(ours, x, graph, use_reentrant=use_reentrant).sum().backward()
     assert_close(x.grad, torch.autograd.grad(theirs(x, graph).sum(), x)[0])
 
 
 def test_second_derivatives_and_transforms():
     theirs, (x, graph, _) = net(), given()
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
 
     def curvature(model):
         (first,) = torch.autograd.grad(model(x, graph).sin().sum(), x, create_graph=True)
@@ -494,7 +490,7 @@ def test_second_derivatives_and_transforms():
 def test_compile(fullgraph):
     torch.compiler.reset()
     theirs = pyg.GraphSAGE(4, 3, 2).double()
-    ours = torch.compile(fp.fuse(copy.deepcopy(theirs)), fullgraph=fullgraph, backend="aot_eager")
+    ours = torch.compile(fuse(copy.deepcopy(theirs)), fullgraph=fullgraph, backend="aot_eager")
     for count in (100, 80):
         arguments = given(count)[:2]
         assert_close(outcome(ours, *arguments), outcome(theirs, *arguments))
@@ -511,7 +507,7 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
     theirs, arguments = net(), given()[:2]
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/ranks", world_size=1, rank=0)
     try:
-        ours = nn.parallel.DistributedDataParallel(fp.fuse(copy.deepcopy(theirs)))
+        ours = nn.parallel.DistributedDataParallel(fuse(copy.deepcopy(theirs)))
         for model in (ours, theirs) * 2:
             model(*arguments).sin().sum().backward()
     finally:
@@ -532,7 +528,7 @@ def test_hooks_and_explanations():
 
 def test_many_threads_at_once():
     theirs, cases, found = net(), [given()[:2] for _ in range(4)], {}
-    ours = fp.fuse(copy.deepcopy(theirs))
+    ours = fuse(copy.deepcopy(theirs))
     threads = [
         threading.Thread(target=lambda k=k: found.update({k: [ours(*cases[k]) for _ in range(5)]}))
         for k in range(4)
@@ -542,7 +538,7 @@ def test_many_threads_at_once():
 
 
 @pytest.mark.parametrize("make", [lambda: fp.fuse(pyg.GATConv(16, 16)), lambda: fp.GATConv(16, 16)])
-def test_small_graphs_run_pygs_code(make, real_sizes):
+def test_small_graphs_run_pygs_code(make):
     layer, x = make(), torch.randn(1000, 16)
     for count, is_fused in [
         (50, False),
@@ -556,6 +552,6 @@ def test_small_graphs_run_pygs_code(make, real_sizes):
         assert is_fused or "small" in fp.report(layer)[0].reason
 
 
-def test_the_six_classes_name_a_bad_index_on_a_small_graph_too(real_sizes):
+def test_the_six_classes_name_a_bad_index_on_a_small_graph_too():
     with pytest.raises(ValueError, match="edge_index has source 9, which is out of range"):
         fp.SAGEConv(4, 3)(torch.randn(9, 4), torch.tensor([[9], [0]]))

@@ -45,7 +45,7 @@ def pair(name, channels=5, **options):
         sizes = [torch.nn.Linear(5, 4)] if name == "GINConv" else [channels, 4]
         return getattr(module, name)(*sizes, **options).double()
 
-    ours, theirs = build(fused), build(pyg)
+    ours, theirs = fused.fuse(build(fused), force=True), build(pyg)
     for parameter in theirs.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     ours.load_state_dict(theirs.state_dict())
@@ -86,8 +86,7 @@ def check(layers, x, graph, *arguments, is_fused=True, ours_takes=None, **option
 @pytest.mark.filterwarnings("ignore:Converting sparse tensor to CSR")
 @pytest.mark.parametrize("form", ["edge_index", "EdgeIndex", "plan", "csr", "coo", "no edges"])
 @pytest.mark.parametrize(("name", "options"), FUSED_OPTIONS, ids=str)
-def test_results_and_gradients(name, options, form, monkeypatch):
-    monkeypatch.setattr("fusedmm.pyg._costs.LEAST_EDGES", 0)
+def test_results_and_gradients(name, options, form):
     graph = edges(count=0 if form == "no edges" else 60)
     if options.get("aggr") in ("max", "min"):
         graph = graph.unique(dim=1)  # PyG shares the gradient among tied duplicates
@@ -227,8 +226,9 @@ class Renamed(fused.SAGEConv):
 def test_subclasses_are_fused_unless_they_change_a_step():
     x, graph = torch.randn(9, 5), edges()
     doubled, renamed = (kind(5, 4, root_weight=False, bias=False) for kind in (Doubled, Renamed))
+    fused.fuse(doubled, force=True)
     renamed.load_state_dict(doubled.state_dict())
-    renamed.propagate = None
+    fused.fuse(renamed, force=True).propagate = None
     assert_close(doubled(x, graph), 2 * renamed(x, graph))
 
 

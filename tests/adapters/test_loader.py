@@ -78,7 +78,7 @@ def test_with_all_neighbours_the_seeds_get_the_whole_graphs_result(seeds, disjoi
         data, [-1, -1], torch.tensor(seeds), batch_size=9, disjoint=disjoint
     )
     wanted = model(data.x, data.edge_index)[seeds]
-    assert_close(fp.fuse(model)(batch.x, batch.edge_index)[: len(seeds)], wanted)
+    assert_close(fp.fuse(model, force=True)(batch.x, batch.edge_index)[: len(seeds)], wanted)
     hops = {
         f"num_sampled_{kind}_per_hop": batch[f"num_sampled_{kind}"] for kind in ("nodes", "edges")
     }
@@ -165,8 +165,8 @@ def test_workers_draw_apart():
 def test_batches_come_with_their_plan(monkeypatch):
     batch = next(iter(fp.NeighborLoader(graph(), [5, 5], batch_size=9)))
     monkeypatch.setattr(_matrices, "_graph_of_edges", None)
-    for layer in (fp.fuse(pyg.SAGEConv(3, 2)), fp.SAGEConv(3, 2)):
-        layer(batch.x, batch.edge_index).sum().backward()
+    for layer in (pyg.SAGEConv(3, 2), fp.SAGEConv(3, 2)):
+        fp.fuse(layer, force=True)(batch.x, batch.edge_index).sum().backward()
         assert fp.report(layer)[0].fused
 
 

@@ -34,7 +34,7 @@ def adds_in_place(y):
         (lambda y: y.argmax(), TypeError, "uses argmax"),
         (lambda y: y.sum(dtype=int), TypeError, "calls sum.*axis, keepdims"),
         (lambda y: y[y > 0], TypeError, "mask"),
-        (lambda y: y.astype(int), TypeError, "converts a value to int64"),
+        (lambda y: y.astype(int), TypeError, "converts a value from float32 to int64"),
         (lambda y: y * 1j, TypeError, "complex"),
         (lambda y: (y, y), TypeError, "a tuple"),
         (lambda y: None, TypeError, "returns None"),

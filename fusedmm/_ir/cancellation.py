@@ -1,0 +1,84 @@
+"""Tests whether the sums that a rewrite takes apart would lose digits on the data at hand.
+
+``(a - b) @ W`` is far cheaper as ``a @ W - b @ W``, but its rounding error then grows with ``a``
+and ``b``, and not with their difference. That is harmless for ordinary features and ruinous for
+coordinates far from the origin. So each call measures the ratio of the two on a sample of edges:
+some spread evenly, and some at the rows with the largest values, which may form a distant cluster.
+The sample follows from the operands alone, so a repeated call decides alike.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fusedmm._core.aliases import Array
+from fusedmm._core.dtypes import FLOAT64, real_dtype
+from fusedmm._core.sparse import Sparse
+
+from . import expression as ir
+from .expression import ROW, SHARED, Kind, Node
+from .interpreter import evaluate, widened
+
+_MOST_RATIO = 8  # of the terms' size to their sum's, which is about the factor on the error
+_SPREAD_EDGES, _EDGES_OF_A_ROW = 32, 8
+
+
+class Split(NamedTuple):
+    """A sum or a difference that a rewrite takes apart, and the matrix that multiplies it."""
+
+    total: Node
+    weights: Node | None = None
+
+
+def _samples(A: Sparse, row_arrays: Sequence[Array]) -> list[Array]:
+    """Return groups of places in the matrix's row order."""
+    count = min(_SPREAD_EDGES, A.nnz)
+    samples = [np.arange(count) * A.nnz // count]
+    for array in row_arrays:
+        extremes = array.argmax(), array.argmin()
+        row = max(extremes, key=lambda place: abs(array.flat[place])) // array[0].size
+        start, stop = int(A.indptr[row]), int(A.indptr[row + 1])
+        samples.append(np.arange(start, min(stop, start + _EDGES_OF_A_ROW)))
+    return samples
+
+
+def _cancelling_edges(split: Split, known: dict[Node, Array]) -> Array:
+    """Return, for each sampled edge, whether the terms are much larger than their sum."""
+    terms = sum(abs(evaluate(term, known, FLOAT64)) for term in split.total.args)
+    total = abs(evaluate(split.total, known, FLOAT64))
+    scales = 1 if split.weights is None else abs(evaluate(split.weights, known, FLOAT64)[0]).sum(1)
+    before, after = ((part * scales).reshape(len(total), -1).sum(1) for part in (terms, total))
+    cancels: Array = ~(np.isfinite(before) & (before <= _MOST_RATIO * after))
+    return cancels
+
+
+def would_cancel(splits: Sequence[Split], A: Sparse, array_of: Callable[[Node], Array]) -> bool:
+    """Return whether any of the splits would lose digits. `array_of` gives a leaf's values."""
+    if not splits or not A.nnz:
+        return False
+    nodes = ir.in_order(node for split in splits for node in split if node is not None)
+    if any(node.op == "softmax" for node in nodes):  # it cannot be computed from a sample
+        return True
+    arrays = {node: array_of(node) for node in nodes if node.op == "input" and node.size}
+    of_rows = [
+        widened(array, leaf.kind, real_dtype(array.dtype))
+        for leaf, array in arrays.items()
+        if leaf.side == ROW and leaf.kind is Kind.REAL
+    ]
+    samples = _samples(A, of_rows)
+    places = np.concatenate(samples)
+    # The kernel has yet to check the matrix, and will name any fault that is clipped here.
+    rows = np.searchsorted(A.indptr, places.astype(A.indptr.dtype), "right") - 1
+    ids = places if A.edge_ids is None else A.edge_ids.take(places, mode="clip")
+    by_side = None, rows, A.indices.take(places, mode="clip"), ids
+    known = {ir.edge_id(): ids.astype(np.int64).view(FLOAT64)}
+    for leaf, array in arrays.items():
+        index = by_side[leaf.side]
+        sampled = array[None] if leaf.side == SHARED else array[np.clip(index, 0, len(array) - 1)]
+        known[leaf] = widened(sampled, leaf.kind, FLOAT64)
+    cuts = np.cumsum([len(sample) for sample in samples[:-1]], dtype=int)
+    with np.errstate(all="ignore"):
+        groups = [g for split in splits for g in np.split(_cancelling_edges(split, known), cuts)]
+    # Self-loops cancel wholly in any graph, so the majority decides.
+    return any(2 * np.count_nonzero(group) > len(group) for group in groups)
