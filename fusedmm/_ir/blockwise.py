@@ -110,7 +110,7 @@ def _reduce(blocks: Blocks, A: Sparse, result: Result, sums: Array, notes: Array
             if result.how != "total":
                 block.add_by_row(sums, values)
             elif result.extra is None:
-                sums += values.sum(0)
+                sums += values.sum(0, np.float64)
             else:
                 np.add.at(sums[0], block[result.extra], values)
         if result.how == "mean":

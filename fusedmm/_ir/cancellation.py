@@ -20,15 +20,25 @@ from . import expression as ir
 from .expression import ROW, SHARED, Kind, Node
 from .interpreter import evaluate, widened
 
-_MOST_RATIO = 8  # of the terms' size to their sum's, which is about the factor on the error
+_MOST_RATIO = 5  # of the sizes, which is about the factor by which the error grows
 _SPREAD_EDGES, _EDGES_OF_A_ROW = 32, 8
 
 
 class Split(NamedTuple):
-    """A sum or a difference that a rewrite takes apart, and the matrix that multiplies it."""
+    """A sum that a rewrite takes apart. Rounding errors are in proportion to these two sizes."""
 
-    total: Node
-    weights: Node | None = None
+    apart: Node  # the size of the terms
+    whole: Node  # the size of what was computed from their sum
+
+    @classmethod
+    def of(cls, total: Node) -> "Split":
+        """Describe a sum whose terms are added up over the edges separately."""
+        return cls(terms_size(total), ir.apply("absolute", total))
+
+
+def terms_size(total: Node) -> Node:
+    """Return ``|a| + |b|`` for a sum or a difference of `a` and `b`."""
+    return ir.apply("add", *(ir.apply("absolute", term) for term in total.args))
 
 
 def _samples(A: Sparse, row_arrays: Sequence[Array]) -> list[Array]:
@@ -45,10 +55,8 @@ def _samples(A: Sparse, row_arrays: Sequence[Array]) -> list[Array]:
 
 def _cancelling_edges(split: Split, known: dict[Node, Array]) -> Array:
     """Return, for each sampled edge, whether the terms are much larger than their sum."""
-    terms = sum(abs(evaluate(term, known, FLOAT64)) for term in split.total.args)
-    total = abs(evaluate(split.total, known, FLOAT64))
-    scales = 1 if split.weights is None else abs(evaluate(split.weights, known, FLOAT64)[0]).sum(1)
-    before, after = ((part * scales).reshape(len(total), -1).sum(1) for part in (terms, total))
+    before, after = (evaluate(size, known, FLOAT64) for size in split)
+    before, after = (size.reshape(len(size), -1).sum(1) for size in (before, after))
     cancels: Array = ~(np.isfinite(before) & (before <= _MOST_RATIO * after))
     return cancels
 
@@ -57,7 +65,7 @@ def would_cancel(splits: Sequence[Split], A: Sparse, array_of: Callable[[Node], 
     """Return whether any of the splits would lose digits. `array_of` gives a leaf's values."""
     if not splits or not A.nnz:
         return False
-    nodes = ir.in_order(node for split in splits for node in split if node is not None)
+    nodes = ir.in_order(size for split in splits for size in split)
     if any(node.op == "softmax" for node in nodes):  # it cannot be computed from a sample
         return True
     arrays = {node: array_of(node) for node in nodes if node.op == "input" and node.size}

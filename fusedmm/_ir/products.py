@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import expression as ir
-from .cancellation import Split
+from .cancellation import Split, terms_size
 from .expression import COLUMN, EDGE, ROW, SHARED, Node
 from .views import contiguous, strided
 
@@ -104,6 +104,12 @@ def _split(term: _Term) -> Iterator[_Term]:
             yield _Term(factor, divisor, part, rows)
 
 
+def _product_size(vector: Node, weights: Node) -> Node:
+    """Return what each element of the vector adds to the magnitude of a product's terms."""
+    row_sizes = ir.reduce("sum", ir.apply("absolute", weights), [1])
+    return ir.apply("multiply", ir.apply("absolute", vector), row_sizes)
+
+
 def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | None:
     """Return terms that add up to a product, and the sums that were taken apart for them."""
     pending, splits = [_Term(ir.constant(1), ir.constant(1), *node.args)], []
@@ -117,7 +123,9 @@ def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | N
         if may_split and (parts := list(_split(term._replace(vector=opened)))):
             pending += reversed(parts)
             if _is_sum(opened):
-                splits.append(Split(opened, weights))
+                scale = ir.apply("absolute", ir.apply("divide", factor, divisor))
+                apart = ir.apply("multiply", scale, _product_size(terms_size(opened), weights))
+                splits.append(Split(apart, _product_size(*node.args)))
         elif (key := (factor, divisor, vector)) in merged:
             merged[key] = ir.apply("add", merged[key], weights)
         else:

@@ -200,7 +200,7 @@ class _Lowering(NamedTuple):
             # A product has rounded its term already, in PyG's code too.
             is_rounded = any(map(_ends_in_product, node.args))
             if is_rounded or self.splits_sums:
-                self.splits.extend([] if is_rounded else [Split(node)])
+                self.splits.extend([] if is_rounded else [Split.of(node)])
                 return _add(*map(self.total, node.args))
         is_by_row = node.op == "divide" and node.args[1].side in (SHARED, ROW)
         if is_by_row and not _has_reciprocal(node.args[1]):

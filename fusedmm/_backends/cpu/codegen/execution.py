@@ -72,7 +72,7 @@ class Executable:
             blockwise.check_indices(work, A, inputs)
             raise changed_meanwhile()
         if totals.size:
-            sums, start = totals.view(work.written).sum(0), 0
+            sums, start = totals.view(work.written).sum(0, np.float64), 0
             for result, out in zip(work.results, outputs, strict=True):
                 if result.how == "total":
                     out[...] = sums[start : start + out.size].reshape(out.shape)
