@@ -71,9 +71,13 @@ class Call:
         self.layer, self.tally, self.is_off = layer, Tally(skipped=skipped), bool(skipped)
         self.memory = None if graph is None or skipped else Memory(graph, layer)
         self._recordings: list[Recording] = []
+        self._returns_weights = False
 
     def run(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
         outer, running.call = running.call, self
+        # PyG's layers take the flag as their last argument.
+        flag = options.get("return_attention_weights", arguments[-1] if arguments else None)
+        self._returns_weights = isinstance(flag, bool)
         try:
             with contextlib.nullcontext() if self.is_off else watching():
                 result = function(*arguments, **options)
@@ -84,6 +88,7 @@ class Call:
             running.call = outer
             for recording in self._recordings:
                 recording.close()
+            self._recordings.clear()  # they refer back to this call
         vars(self.layer)[OUTCOME] = self.tally.outcome()
         if isinstance(result, Tensor) or (memory := self.memory) is None:
             return result
@@ -121,10 +126,17 @@ class Call:
             recording = self._recording(edge_index, options)
             options = {key: recording.per_edge(each) for key, each in options.items()}
         result = step(recording.graph(), *rest, **options)
-        if name == "propagate" and isinstance(result, Deferred):
+        if isinstance(result, Deferred) and (name == "propagate" or self._returns_weights):
             with torch._C.DisableTorchFunction():
                 return result.recorder.stored(result.term, "the layer's result")
         return result
+
+    def _kept_by_layer(self) -> list[Deferred]:
+        """Return the deferred tensors in the layer's attributes. PyG's own clear theirs again."""
+        kept: list[Deferred] = []
+        if self._returns_weights or not (self.memory and self.memory.is_stock):
+            mapped(kept.append, Deferred, vars(self.layer))
+        return kept
 
     def _recording(self, edge_index: Tensor, options: Any) -> Recording:
         """A step goes on with the recording that its operands come from, as attention's does."""
@@ -137,5 +149,7 @@ class Call:
         target_row = int(self.layer.flow == "source_to_target")
         is_forced = _costs.is_forced(self.layer)
         aggregator = Aggregator(edge_index, target_row, self.memory, self.tally, is_forced)
-        self._recordings.append(Recording(aggregator, self.tally, HANDLERS, self.memory.is_stock))
+        self._recordings.append(
+            Recording(aggregator, self.tally, HANDLERS, self.memory.is_stock, self._kept_by_layer)
+        )
         return self._recordings[-1]

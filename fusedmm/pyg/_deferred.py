@@ -57,6 +57,7 @@ class Term:
     value: Tensor | None = None
     is_free: bool = False  # a given tensor, or a view of one
     is_gathered: bool = False
+    is_view: bool = False  # so it may share its first argument's memory, and must be replayed
     axis: int = 0  # of the edges, which only element-wise steps allow to be other than the first
     role: str = ""
     scatter: Scatter | None = None
@@ -143,8 +144,8 @@ class Deferred(Tensor):
         if function in _METADATA:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **options)
-        known = first_among((*arguments, *options.values()), cls)
-        return known.recorder.call(function, arguments, options)
+        record = _record_outside_the_graph if torch.compiler.is_compiling() else _record
+        return record(function, arguments, options)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -152,6 +153,14 @@ class Deferred(Tensor):
     ) -> Any:
         known = first_among((*arguments, *(options or {}).values()), cls)
         return known.recorder.dispatch(function, arguments, options or {})
+
+
+def _record(function: Any, arguments: Any, options: Any) -> Any:
+    known = first_among((*arguments, *options.values()), Deferred)
+    return known.recorder.call(function, arguments, options)
+
+
+_record_outside_the_graph = torch.compiler.disable(_record)  # type: ignore[no-untyped-call]
 
 
 def mapped(function: Callable[[Any], Any], kind: Any, given: Any) -> Any:

@@ -17,7 +17,7 @@ from fusedmm._ir.indexing import Key
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm._ir.views import Shape
 from fusedmm.torch._arrays import FEATURE_DTYPES
-from fusedmm.torch._frames import Frame
+from fusedmm.torch._frames import Frame, is_every_axis
 
 from ._deferred import Deferred
 from ._lowering import Number
@@ -99,6 +99,11 @@ class AllEdges(Frame):
         value = value.movedim(axis, 0) if axis else value
         return self._leaves.add(value, tuple(value.shape[1:]), value.dtype, EDGE)
 
+    def stored_node(self, term: Any) -> Node:
+        """Return the leaf that reads a term's stored value."""
+        self._recording.watch(term.value)
+        return self._stored(term.value, term.axis)
+
     def node(self, value: Any, axis: int = 0) -> Node:
         value = self._read(value)
         if not isinstance(value, Deferred):
@@ -106,10 +111,7 @@ class AllEdges(Frame):
         term: Any = value.term
         if term.axis != axis:
             raise Unsupported("the edges are not its first axis")
-        node: Node = term.node
-        if term.is_stored:
-            self._recording.watch(term.value)
-            node = self._stored(term.value, axis)
+        node: Node = self.stored_node(term) if term.is_stored else term.node
         return self.detached(node) if value.requires_grad and not self._has_gradient else node
 
     def whole(self, value: Any) -> Node:
@@ -137,7 +139,8 @@ class AllEdges(Frame):
         return list(map(read, values))
 
     def multiplied(self, left: Any, right: Any) -> Node:
-        if isinstance(left, Deferred) and not isinstance(right, Deferred) and right.ndim <= 2:
+        by_matrix = isinstance(left, Deferred) and not isinstance(right, Deferred)
+        if by_matrix and right.ndim <= 2 <= left.ndim:
             return arithmetic.ufunc("matmul", self.node(left), self.whole(right))
         if max(left.ndim, right.ndim) < 3:
             raise Unsupported(_MOVES_EDGES)
@@ -168,20 +171,28 @@ class AllEdges(Frame):
         return int(axis) - 1
 
     def axes(self, dims: Any, rank: int) -> Shape:
-        if dims is None or dims in ((), []):
+        if is_every_axis(dims):
             raise Unsupported(_MOVES_EDGES)
         return tuple(
             self.axis(dim, rank) for dim in (dims if isinstance(dims, Sequence) else [dims])
         )
 
     def shape(self, sizes: Sequence[Any]) -> Shape:
-        if operator.index(sizes[0]) not in (-1, self._edges):
+        if not sizes or operator.index(sizes[0]) not in (-1, self._edges):
             raise Unsupported(_MOVES_EDGES)
         return super().shape(sizes[1:])
+
+    def reshaped(self, node: Node, sizes: Sequence[Any]) -> Node:
+        shape = self.shape(sizes)
+        if sizes[0] == -1 and math.prod(shape) != node.size:
+            raise Unsupported(_MOVES_EDGES)
+        return super().reshaped(node, sizes)
 
     def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
         if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
             raise Unsupported("it indexes by a tensor or a list")
+        if not parts:
+            return []
         if parts[0] is ... and sum(part is not None for part in parts[1:]) <= rank:
             return list(parts)
         if parts[0] != slice(None):

@@ -19,6 +19,7 @@ from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, call_rule
 
 from ._aggregator import Aggregator, has_draws
+from ._bypasses import Bypasses
 from ._deferred import Deferred, Term, mapped
 from ._frame import AllEdges, Leaves, is_ordinary
 from ._history import Formula, History, Revealed, autograd_context, on_new_thread
@@ -35,9 +36,10 @@ _IN_PLACE = {
     ]
     if getattr(Tensor, other) in RULES and RULES[getattr(Tensor, other)] not in VIEWS
 } | {torch.relu_: torch.relu, F.leaky_relu_: F.leaky_relu, F.elu_: F.elu}
+_HOOKING = {"register_hook", "retain_grad"}
 # After one of these, only the real tensors behave as the layer expects.
-_REVEALING = {"register_hook", "retain_grad", "backward", "grad", "data", "numpy"}
-_A_WRITE = "a change in place"
+_REVEALING = {*_HOOKING, "backward", "grad", "data", "numpy"}
+_A_WRITE, _KEEPER = "a change in place", "the layer, which keeps them"
 
 
 class Recording:
@@ -52,6 +54,7 @@ class Recording:
         tally: Tally,
         handlers: Mapping[Any, Callable[..., Any]],
         is_stock: bool,
+        kept_by_layer: Callable[[], list[Deferred]],
     ) -> None:
         self.aggregator, self.leaves, self._inputs = aggregator, Leaves(), Inputs(is_stock)
         self.edges = aggregator.edge_index.shape[1]
@@ -60,6 +63,9 @@ class Recording:
         self._tally, self._handlers = tally, handlers
         self._context, self._has_gradient = autograd_context(), torch.is_grad_enabled()
         self._made: list[weakref.ref[Deferred]] = []
+        self._kept_by_layer, self._bypasses = kept_by_layer, Bypasses()
+        self._kept: dict[Node, Node] = {}  # the leaves that read those tensors' values
+        self._replays_all = False
         add_watcher(self)
 
     # Making deferred tensors
@@ -146,6 +152,7 @@ class Recording:
         if reason := self._foreign_code():
             self._give_up(reason)
             return
+        self._replays_all = True  # a kernel would skip tensors that the layer is about to touch
         for each in self._alive():
             self._computed(each.term, user)
             self._link_to_value(each)
@@ -174,18 +181,35 @@ class Recording:
         on_new_thread(compute_all)
         self.close()
 
+    def _make_real(self, tensor: Deferred) -> bool:
+        """Turn a deferred tensor into a view of its value, unless autograd has saved it."""
+        value = self._real(tensor, _KEEPER)
+        for references in (self._made, tensor.aliases):
+            references[:] = [each for each in references if each() is not tensor]
+        if tensor._use_count() > 1 or weakref.getweakrefs(tensor):
+            return False
+        with torch.set_grad_enabled(value.requires_grad):
+            torch.utils.swap_tensors(tensor, value.view_as(value))  # type: ignore[no-untyped-call]
+        return True
+
+    def _store_kept(self) -> None:
+        """Make real what the layer keeps anyway, so that all its gradient passes through it."""
+        for each in self._kept_by_layer():
+            is_own = isinstance(each, Deferred) and each.recorder is self and not self.is_closed
+            term: Any = each.term if is_own and each.requires_grad else None
+            if term and term.node and term.value is None and not term.is_free:
+                with torch._C.DisableTorchFunction():
+                    is_real = self._make_real(each)
+                term.value, term.is_gathered = each if is_real else term.value, False
+                self._kept[term.node] = AllEdges(self).stored_node(term)
+
     def finish(self) -> None:
         """Turn the deferred tensors that the layer has kept or returned into real ones."""
-        kept = self._alive()
-        values = [self._real(each, "the layer, which keeps them") for each in kept]
-        self._made.clear()
-        for each in kept:
-            each.aliases.clear()
-        for each, value in zip(kept, values, strict=True):
-            # One that autograd has saved goes on standing in for its value.
-            if each._use_count() == 1 and not weakref.getweakrefs(each):
-                with torch.set_grad_enabled(value.requires_grad):
-                    torch.utils.swap_tensors(each, value.view_as(value))  # type: ignore[no-untyped-call]
+        for each, was_used in [(each, each.term.value is not None) for each in self._alive()]:
+            term = each.term
+            if self._make_real(each):
+                self._bypasses.refuse_later_hooks(term, each, was_used)
+        self._bypasses = Bypasses()
 
     def close(self) -> None:
         self.is_closed = True
@@ -240,10 +264,14 @@ class Recording:
 
     def _eagerly(self, function: Any, arguments: Any, options: Any, why: str) -> Any:
         name, written = name_of(function), written_by(function, arguments, options)
+        if not (written or name in _REVEALING):
+            self._store_kept()
         user, given = f"{name} ({why})" if why else name, list[Deferred]()
         mapped(given.append, Deferred, (arguments, options))
         if name in _REVEALING:
             for each in given:
+                if name in _HOOKING:
+                    each.recorder._bypasses.refuse_hook(each.term)
                 each.recorder.stop_deferring(name)
         for each in written:
             if isinstance(each, Deferred) and each.term.node is not None:
@@ -287,6 +315,7 @@ class Recording:
             result = self.deferred(term)
             if first is not None:
                 term.is_free, term.is_gathered = first.term.is_free, first.term.is_gathered
+                term.is_view = True
                 first.aliases += result.aliases
                 result.aliases = first.aliases
             return result
@@ -315,10 +344,15 @@ class Recording:
 
     def fused(self, node: Node, how: str, rows: int, dtype: torch.dtype) -> Tensor:
         """Run the kernels that reduce the node over each target's edges."""
+        self._inputs.check_unchanged()
+        if how != "edges":
+            self._store_kept()
         if self.is_closed:
             raise Unsupported
-        self._inputs.check_unchanged()
-        return self.aggregator.run(node, how, rows, dtype, self)
+        node = ir.rebuild([node], lambda each: each, self._kept)[node] if self._kept else node
+        result = self.aggregator.run(node, how, rows, dtype, self)
+        self._bypasses.add(node, result)
+        return result
 
     def given(self, leaf: Node) -> Any:
         """Return the leaf's tensor or number."""
@@ -348,23 +382,25 @@ class Recording:
 
     def _by_kernel(self, term: Term) -> Tensor | None:
         """Return a softmax's part or its few weights, if a kernel can compute them."""
-        node, source = term.node, term.arguments[0] if term.scatter else None
-        if term.scatter is not None:
-            is_worth_it = source.node is not None and source.value is None and not source.is_free
-            work = term.scatter
-        elif node is not None and node.kind is Kind.REAL and not (term.is_free or term.axis):
-            has_softmax = any(each.op == "softmax" for each in ir.in_order([node]))
-            is_drawn = self.aggregator.draws_by_seed and has_draws(node)
-            is_worth_it = is_drawn or (has_softmax and node.size <= _NARROW)
-            work = None
-        else:
-            return None
         try:
-            if is_worth_it and node is not None:
-                return self.fused(node, "edges", self.aggregator.length(ROW, node), term.dtype)
-            return self.fused(*work, term.dtype) if is_worth_it and work else None
+            if term.scatter is not None and not self._replays_all:
+                source = term.arguments[0]
+                is_pending = source.node is not None and source.value is None and not source.is_free
+                return self.fused(*term.scatter, term.dtype) if is_pending else None
+            if term.node is not None and self._is_cheaper_fused(term, term.node):
+                rows = self.aggregator.length(ROW, term.node)
+                return self.fused(term.node, "edges", rows, term.dtype)
         except Unsupported:
-            return None
+            pass
+        return None
+
+    def _is_cheaper_fused(self, term: Term, node: Node) -> bool:
+        if node.kind is not Kind.REAL or term.is_view or term.axis:
+            return False
+        if self.aggregator.draws_by_seed and has_draws(node):
+            return True
+        is_narrow = node.size <= _NARROW and not self._replays_all
+        return is_narrow and any(each.op == "softmax" for each in ir.in_order([node]))
 
     def _replayed(self, term: Term, user: str) -> Tensor:
         if term.node is not None and not term.is_free and term.node.kind is Kind.REAL:

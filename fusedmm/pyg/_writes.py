@@ -12,6 +12,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -110,6 +111,8 @@ class _EveryCall(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
+        if torch.compiler.is_compiling():  # its writes are left to the version counters
+            return function(*arguments, **(options or {}))
         return call_watched(function, arguments, options or {})
 
 

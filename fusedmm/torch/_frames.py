@@ -6,12 +6,17 @@ from typing import Any
 
 import torch
 
-from fusedmm._ir import arithmetic
+from fusedmm._ir import arithmetic, functions
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Node
 from fusedmm._ir.indexing import Key
 from fusedmm._ir.interpreter import SEEDS
 from fusedmm._ir.views import Shape
+
+
+def is_every_axis(dims: Any) -> bool:
+    """Return whether a reduction's ``dim`` names no axis, which means all of them."""
+    return dims is None or (isinstance(dims, Sequence) and not dims)
 
 
 class Frame:
@@ -48,7 +53,7 @@ class Frame:
         return int(dim % max(rank, 1))
 
     def axes(self, dims: Any, rank: int) -> Shape:
-        if dims is None or dims in ((), []):
+        if is_every_axis(dims):
             return tuple(range(rank))
         listed = dims if isinstance(dims, Sequence) else [dims]
         return tuple(self.axis(dim, rank) for dim in listed)[:rank]
@@ -56,6 +61,10 @@ class Frame:
     def shape(self, sizes: Sequence[Any]) -> Shape:
         """The node's, for a tensor of these sizes."""
         return tuple(map(operator.index, sizes))
+
+    def reshaped(self, node: Node, sizes: Sequence[Any]) -> Node:
+        """Return the node of a tensor that is viewed with these sizes."""
+        return functions.reshaped(node, self.shape(sizes))
 
     def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
         raise NotImplementedError

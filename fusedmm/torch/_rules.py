@@ -465,6 +465,8 @@ def _(
     eps: float = 1e-5,
 ) -> Node:  # fmt: skip
     x, count = at.node(input), len(normalized_shape)
+    if len(x.shape) < count <= input.ndim:
+        raise untraceable("normalises over all edges")
     if x.shape[-count:] != tuple(normalized_shape):
         raise ValueError(f"fn normalises shape {x.shape} over {tuple(normalized_shape)}")
     axes = tuple(range(len(x.shape) - count, len(x.shape)))
@@ -485,7 +487,10 @@ def _(
 
 @_rule("linear", [F], PRODUCTS)
 def _(at: Frame, input: Any, weight: Any, bias: Any = None) -> Node:
-    x = ufunc("matmul", at.node(input), arithmetic.swap_last_axes(at.whole(weight)))
+    x = at.node(input)
+    if not x.shape and input.ndim:
+        raise untraceable("multiplies across the edges")
+    x = ufunc("matmul", x, arithmetic.swap_last_axes(at.whole(weight)))
     return x if bias is None else _add(x, at.whole(bias))
 
 
@@ -507,7 +512,8 @@ def _(at: Frame, equation: str, *operands: Any) -> Node:
     if any(len(own) != len(x.shape) for own, x in pairs) or set(output) - set(given):
         raise ValueError(f"fn gives einsum's {equation!r} tensors of other shapes")
     (left, x), (right, y) = pairs[0], pairs[-1]
-    if len(pairs) == len(right) == 2 and (left[-1:], left[:-1] + right[1]) == (right[0], output):
+    is_product = len(pairs) == len(right) == 2 and x.shape[-1:] == y.shape[:1]
+    if is_product and (left[-1:], left[:-1] + right[1]) == (right[0], output):
         return ufunc("matmul", x, y)  # which may move to the vertices
     order = output + "".join(sorted({k for own, _ in pairs for k in own} - set(output)))
 
@@ -525,7 +531,9 @@ def _listed(sizes: tuple[Any, ...]) -> Sequence[Any]:
 
 @_rule("view reshape", also=VIEWS)
 def _reshape(at: Frame, input: Any, *sizes: Any) -> Node:
-    return functions.reshaped(at.node(input), at.shape(_listed(sizes)))
+    if any(isinstance(size, torch.dtype) for size in sizes):
+        raise untraceable("views a value as another dtype")
+    return at.reshaped(at.node(input), _listed(sizes))
 
 
 @_rule("unsqueeze", also=VIEWS)
@@ -592,8 +600,10 @@ def _(at: Frame, input: Any, dim0: int, dim1: int) -> Node:
 def _(at: Frame, input: Any, *dims: Any) -> Node:
     x, order = at.node(input), [range(input.ndim)[dim] for dim in _listed(dims)]
     lead = input.ndim - len(x.shape)
-    if sorted(order) != list(range(input.ndim)) or order[:lead] != list(range(lead)):
+    if sorted(order) != list(range(input.ndim)):
         raise ValueError(f"fn permutes a tensor of shape {tuple(input.shape)} by {order}")
+    if order[:lead] != list(range(lead)):
+        raise untraceable("moves the edges to another axis")
     return ir.transpose(x, [axis - lead for axis in order[lead:]])
 
 

@@ -56,6 +56,11 @@ def after(write):
     return step
 
 
+def kept(layer, a, b):
+    layer.kept = a * b.sigmoid()
+    return layer.kept + 1
+
+
 def counted(layer, a, b):
     layer.count += 1
     return a
@@ -82,6 +87,7 @@ FUSABLE = {
     "compared": lambda s, a, b: torch.where(a > s.threshold, a, b),
     "gate": lambda s, a, b: a * (a * b).sum(-1, keepdim=True).sigmoid(),
     "layer norm": lambda s, a, b: F.layer_norm(a + s.mu, (WIDTH,)),
+    "frozen norm": lambda s, a, b: s.frozen.eval()(a),
     "softmax": lambda s, a, b: b * softmax(a.tanh().sum(-1, keepdim=True), s.index),
     "own softmax": own_softmax,
     "centred": lambda s, a, b: a - scatter(a, s.index, 0, len(s.x), "mean")[s.index],
@@ -98,12 +104,14 @@ TRICKY = {
     "float32": lambda s, a, b: b * s.e.float().double(),
     "no rule": lambda s, a, b: a.atan(),
     "over the edges": lambda s, a, b: a - a.mean(0),
+    "kept": kept,
     "Function": lambda s, a, b: Reversed.apply(a),
     "assigned": assigned,
     "through a view": through_a_view,
     "an earlier value in place": lambda s, a, b: a.mul_(0.5),
     "data in place": lambda s, a, b: (a.data.add_(1), a + b)[1],
-    "batch norm": lambda s, a, b: s.norm.train(not s.norm.training)(a + s.e),
+    # PyTorch's own gradient of the first call would read the statistics that the second leaves.
+    "batch norm": lambda s, a, b: s.norm.eval()(a).detach() + s.norm.train()(a + s.e),
     "renormalised table": lambda s, a, b: s.bounded.weight[s.kind] + s.bounded(s.kind) * a,
     "buffer in place": after(lambda s: s.shift.add_(1)),
     "data assigned": after(lambda s: setattr(s.mu, "data", s.mu.data / 2)),
@@ -132,7 +140,7 @@ class RandomLayer(MessagePassing):
         self.lin, self.wide = nn.Linear(WIDTH, WIDTH), nn.Linear(2 * WIDTH, WIDTH)
         self.mu, self.threshold = (nn.Parameter(torch.randn(WIDTH)) for _ in range(2))
         self.table, self.bounded = nn.Embedding(3, WIDTH), nn.Embedding(3, WIDTH, max_norm=1.0)
-        self.norm = nn.BatchNorm1d(WIDTH)
+        self.norm, self.frozen = nn.BatchNorm1d(WIDTH), nn.BatchNorm1d(WIDTH)
         self.register_buffer("shift", torch.randn(WIDTH))
         self.register_buffer("count", torch.zeros(()))
 

@@ -134,8 +134,8 @@ def test_what_is_not_fused_says_why(make, reason):
 
 
 def test_wide_products_are_left_to_blas_unless_forced(interpreted):
-    layer, x = pyg.EdgeConv(mlp(512, 1024, 1024), "sum"), torch.randn(50, 256)
-    layer.nn.append(torch.nn.Tanh())
+    network = torch.nn.Sequential(mlp(512, 1024, 1024), torch.nn.Tanh())
+    layer, x = pyg.EdgeConv(network, "sum"), torch.randn(50, 256)
     with torch.no_grad():
         fp.fuse(layer)(x, edges(50, 50, 4500))
         assert "BLAS is faster" in fp.report(layer)[0].reason

@@ -22,7 +22,6 @@ from torch_geometric.utils import add_self_loops, degree, scatter, softmax
 import fusedmm.pyg as fp
 from fusedmm.torch import _matrices
 
-
 pytestmark = pytest.mark.usefixtures("interpreted")
 
 

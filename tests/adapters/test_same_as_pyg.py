@@ -11,7 +11,7 @@ from fused_support import check, edges, fuse, leaf, outcome
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-from torch_geometric.utils import scatter
+from torch_geometric.utils import scatter, softmax
 
 import fusedmm as fm
 import fusedmm.pyg as fp
@@ -242,6 +242,71 @@ def test_an_edge_function_refuses_a_cast_that_rounds():
         ft.aggregate(A, lambda y: y.to(torch.bfloat16).float(), fm.cols(X))
     with pytest.raises(TypeError, match="converts a value from float32 to float16"):
         fm.aggregate(A, lambda y: y.astype(np.float16), fm.cols(X.numpy()))
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv"])
+def test_the_gradient_of_returned_attention_weights(name):
+    theirs, x, graph = getattr(pyg, name)(4, 3, 2).double(), leaf(12, 4), edges()
+    gradients = []
+    for layer in (ours := fuse(copy.deepcopy(theirs)), theirs):
+        out, (_, weights) = layer(x, graph, return_attention_weights=True)
+        gradients.append(torch.autograd.grad(out.sin().sum() + weights.square().sum(), weights))
+    assert_close(*gradients)
+    assert fp.report(ours)[0].fused
+
+
+def test_the_gradient_of_a_tensor_that_the_layer_keeps():
+    def message(layer, x, y, e, index):
+        layer.gate = softmax((x * y).sum(-1, keepdim=True), index)
+        return layer.gate * y
+
+    theirs, arguments = Own(message), given()
+    for layer in (ours := fuse(copy.deepcopy(theirs)), theirs):
+        out = layer(*arguments)
+        layer.gate.retain_grad()
+        out.sin().sum().backward()
+    assert_close(ours.gate.grad, theirs.gate.grad)
+    assert fp.report(ours)[0].fused
+
+
+def test_a_hook_that_a_kernel_has_passed_by_raises():
+    def message(layer, x, y, e, index):
+        elsewhere.append(x * y)
+        return elsewhere[0].tanh()
+
+    elsewhere = []
+    out = fuse(Own(message))(*given())
+    elsewhere[0].retain_grad()
+    with pytest.raises(RuntimeError, match="call it where the tensor is made"):
+        out.sum().backward()
+
+
+def test_a_hook_on_the_scores_of_a_softmax():
+    def message(layer, x, y, e, index):
+        scores = (x * y).sum(-1, keepdim=True)
+        weights = softmax(scores, index)
+        scores.register_hook(lambda G: 2 * G)
+        return weights * y
+
+    same(Own(message), *given(), calls=1)
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile's, for any such argument
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: z.view(torch.int64).double().sign() + z,
+        lambda z: z.view(-1, 2).softmax(1).view(-1, 4),
+        lambda z: z.sum(np.int64(1), True) + z[()],
+        lambda z: z.permute(1, 0).cumsum(1).T,
+        lambda z: F.layer_norm(z, z.shape),
+        lambda z: z * (z[:, 0] @ z.new_ones(len(z), 4)),
+        lambda z: z.sum(1, keepdim=True, dtype=z.dtype),
+        lambda z: torch.compile(gated, backend="eager")(z),
+    ],
+)
+def test_unusual_spellings_run_pytorchs_code(function):
+    same(Own(lambda s, x, y, e, i: function(x * y)), *given(), calls=1)
 
 
 # Writes after a read
