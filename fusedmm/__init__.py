@@ -1,7 +1,5 @@
 """Fused sparse kernels for graph embedding, graph neural networks and sparse linear algebra."""
 
-import sys as _sys
-
 from ._core import system as _system  # noqa: F401  (looks for OpenMP before the kernels load it)
 
 # isort: split
@@ -12,6 +10,7 @@ from ._api.edge_functions import aggregate, cols, edges, edgewise, generated_sou
 from ._api.plan import Plan, plan
 from ._api.sampling import edge_dot, sddmm
 from ._api.spgemm import spgemm
+from ._core.exports import set_public_module as _set_public_module
 from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._core.schedule import Schedule
 from ._graphs.embedding.functions import embed, layout
@@ -61,14 +60,4 @@ __all__ = [
     "tune",
 ]
 
-# Pickles name these classes; the public path lets the private modules move.
-for _public in (AOp, Agent, ChatServer, MOp, Pattern, Plan, ROp, Schedule, SOp, VOp):
-    _public.__module__ = __name__
-del _public
-accelerate.__module__ = GraphFileWarning.__module__ = __name__
-
-# Release 0.1's pickles name its functions by these private modules.
-for _old in ("aggregation", "attention", "graphs.reading", "plan", "sampling", "spgemm", "tune"):
-    _sys.modules[f"{__name__}._{_old}"] = _sys.modules[__name__]
-_sys.modules[f"{__name__}._edge_functions"] = _sys.modules[rows.__module__]
-del _old
+_set_public_module(__name__, __all__)

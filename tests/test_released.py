@@ -1,4 +1,4 @@
-"""What release 0.1 promised: its names, signatures, flags and pickles.
+"""What the releases promised: their names, signatures and flags.
 
 `python tests/test_released.py COMMIT` adds the record of the installed release to stored/.
 """
@@ -9,18 +9,24 @@ import importlib
 import inspect
 import json
 import pickle
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
-import fusedmm as fm
 from fusedmm import _cli
 
-MODULES = {"fusedmm": "numpy", "fusedmm.torch": "torch", "fusedmm.pyg": "torch_geometric"}
+# Each public module, with a package that it needs.
+MODULES = {
+    "fusedmm": "numpy",
+    "fusedmm.torch": "torch",
+    "fusedmm.pyg": "torch_geometric",
+    "fusedmm.distributed": "torch",
+}
 STORED = Path(__file__).parent / "stored"  # not from support, which a release may not fit
+CHANGELOG = Path(__file__).parent.parent / "CHANGELOG.md"
 RELEASES = [json.loads(path.read_bytes()) for path in sorted(STORED.glob("interface-*.json"))]
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release["commit"])
 
 
 def parameters(function):
@@ -28,6 +34,15 @@ def parameters(function):
     return [
         [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in listed
     ]
+
+
+def public_members(module, kind):
+    members = {name: each for name, each in vars(kind).items() if not name.startswith("_")}
+    if module.__name__ == "fusedmm.pyg":  # the others are there for PyG to call
+        return {name: each for name, each in members.items() if name == "forward"}
+    if module.__name__ == "fusedmm.distributed":  # the others are there for the layers to call
+        return {name: each for name, each in members.items() if each.__doc__}
+    return members
 
 
 def signatures(module):
@@ -38,10 +53,11 @@ def signatures(module):
         if isinstance(public, enum.EnumMeta):
             found |= {f"{name}.{each.name}={each.value}": [] for each in public}
             continue
-        is_layer = module.__name__ == "fusedmm.pyg"  # its constructor is PyG's
-        found[name] = [] if is_layer else parameters(public)
-        for member, given in vars(public).items() if inspect.isclass(public) else ():
-            if not member.startswith("_") and (not is_layer or member == "forward"):
+        # A layer's constructor is PyG's, and a rank's graph is only made by functions.
+        has_no_constructor = hasattr(public, "propagate") or name == "DistributedGraph"
+        found[name] = [] if has_no_constructor else parameters(public)
+        if inspect.isclass(public):
+            for member, given in public_members(module, public).items():
                 found[f"{name}.{member}"] = parameters(given) if callable(given) else []
     return found
 
@@ -63,8 +79,14 @@ def flags(parser, command="fusedmm"):
     return found
 
 
-def pickled_name(public):
-    return f"{public.__module__} {public.__qualname__}"
+def listed_defaults():
+    """Return the changelog's new defaults, by function and argument or by command and flag."""
+    row = r"^\| `([\w. ]+)` \| (`.+`) \| `(.+)` \|$"
+    return {
+        (owner, argument): default
+        for owner, arguments, default in re.findall(row, CHANGELOG.read_text("utf-8"), re.M)
+        for argument in re.findall(r"`(.+?)`", arguments)
+    }
 
 
 def accepts_old_calls(now, before):
@@ -78,49 +100,54 @@ def accepts_old_calls(now, before):
     )
 
 
-@pytest.fixture(params=MODULES)
-def module(request):
-    pytest.importorskip(MODULES[request.param])
-    return importlib.import_module(request.param)
+def imported(name):
+    pytest.importorskip(MODULES[name])
+    return importlib.import_module(name)
 
 
-@each_release
-def test_names_and_signatures(release, module):
-    now = signatures(module)
-    for name, before in release["signatures"][module.__name__].items():
-        assert accepts_old_calls(now[name], before), name
+@pytest.mark.parametrize(
+    ("module_name", "recorded"),
+    [
+        pytest.param(name, recorded, id=f"{release['commit']}-{name}")
+        for release in RELEASES
+        for name, recorded in release["signatures"].items()
+    ],
+)
+def test_names_and_signatures(module_name, recorded):
+    now, listed = signatures(imported(module_name)), listed_defaults()
+    for name, before in recorded.items():
+        promised = []
+        for argument, kind, default in before:
+            changed = [argument, kind, listed.get((f"{module_name}.{name}", argument), default)]
+            promised.append(changed if changed in now[name] else [argument, kind, default])
+        assert accepts_old_calls(now[name], promised), name
 
 
-@each_release
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release["commit"])
 def test_command_flags(release):
-    now = flags(_cli._parser())
-    for flag, before in release["flags"].items():
-        assert set(before["choices"]) <= set(now[flag]["choices"]), flag
-        assert now[flag] | {"choices": None} == before | {"choices": None}, flag
+    now, listed = flags(_cli._parser()), listed_defaults()
+    for name, before in release["flags"].items():
+        command, flag = name.split()
+        defaults = before["default"], listed.get((f"fusedmm {command}", flag))
+        assert now[name]["default"] in defaults, name
+        assert set(before["choices"]) <= set(now[name]["choices"]), name
+        assert all(now[name][key] == before[key] for key in ("values", "is_required")), name
 
 
-@each_release
-def test_functions_and_classes_unpickle_from_where_they_stood(release, module):
-    for name, place in release["pickled"][module.__name__].items():
-        reference = "c{}\n{}\n.".format(*place.split()).encode()
-        assert pickle.loads(reference) is getattr(module, name)
-
-
-def test_a_marked_operand_unpickles():
-    operand = pickle.loads((STORED / "operand-v1.pickle").read_bytes())
-    assert type(operand) is type(fm.rows([]))
-    assert repr(operand) == "cols([1.0, 2.0])"
+@pytest.mark.parametrize("module_name", MODULES)
+def test_a_pickle_names_a_function_or_class_by_its_public_module(module_name):
+    module = imported(module_name)
+    for name in module.__all__:
+        public = getattr(module, name)
+        pickled = pickle.dumps(public, protocol=0, fix_imports=False)
+        assert pickled.startswith(f"c{module_name}\n{name}\n".encode())
+        assert pickle.loads(pickled) is public
 
 
 if __name__ == "__main__":
-    modules = {name: importlib.import_module(name) for name in MODULES}
     record = {
         "commit": sys.argv[1],
-        "signatures": {name: signatures(module) for name, module in modules.items()},
+        "signatures": {name: signatures(importlib.import_module(name)) for name in MODULES},
         "flags": flags(_cli._parser()),
-        "pickled": {
-            name: {each: pickled_name(getattr(module, each)) for each in module.__all__}
-            for name, module in modules.items()
-        },
     }
     (STORED / f"interface-{record['commit']}.json").write_text(json.dumps(record) + "\n")

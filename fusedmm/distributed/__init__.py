@@ -5,6 +5,7 @@ read, as in PETSc's ``MatMult``; the backward pass sends those rows' gradients b
 Every rank must make the same calls in the same order.
 """
 
+from fusedmm._core.exports import set_public_module as _set_public_module
 from fusedmm._core.extras import require
 
 require("torch", "fusedmm.distributed", extra="torch")
@@ -14,4 +15,4 @@ from ._loading import distribute, load_shard, save_shards  # noqa: E402
 
 __all__ = ["DistributedGraph", "distribute", "load_shard", "save_shards"]
 
-DistributedGraph.__module__ = __name__
+_set_public_module(__name__, __all__)

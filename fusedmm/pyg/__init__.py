@@ -4,6 +4,7 @@ Six layers can also be imported from here instead of `torch_geometric.nn`. Each 
 namesake, with the same constructor, parameters and results.
 """
 
+from fusedmm._core.exports import set_public_module as _set_public_module
 from fusedmm._core.extras import require
 
 require("torch_geometric", "fusedmm.pyg", extra="pyg")
@@ -27,7 +28,4 @@ __all__ = [
     "unfuse",
 ]
 
-# Pickled models name these; the public path lets the private modules move.
-for _named in (GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, TransformerConv, _restored):
-    _named.__module__ = __name__
-del _named
+_set_public_module(__name__, [*__all__, _restored.__name__])  # pickled models name `_restored`

@@ -4,6 +4,7 @@ Each function takes the arguments of its namesake in `fusedmm`, less `out` and `
 on ``torch.get_num_threads()`` threads. `A` may also be a PyTorch CSR or COO tensor.
 """
 
+from fusedmm._core.exports import set_public_module as _set_public_module
 from fusedmm._core.extras import require
 
 require("torch", "fusedmm.torch", extra="torch")
@@ -30,3 +31,5 @@ __all__ = [
     "fusedmm",
     "spmm",
 ]
+
+_set_public_module(__name__, __all__)

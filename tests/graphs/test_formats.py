@@ -82,9 +82,9 @@ def test_the_graph_among_an_archives_members(read):
 def test_open_files_stay_open(tmp_path):
     (tmp_path / "g.txt").write_bytes("é b\n".encode("cp1252"))
     with open(tmp_path / "g.txt", encoding="cp1252") as file:
-        assert (fm.read_graph(source=file)[1], file.closed) == (["é", "b"], False)
+        assert (fm.read_graph(file)[1], file.closed) == (["é", "b"], False)
     assert edges_of(*fm.read_graph(io.StringIO(MATRIX_MARKET.decode()))) == arcs("1 2 5")
-    with pytest.raises(TypeError, match="source is of type int"):
+    with pytest.raises(TypeError, match="path is of type int"):
         fm.read_graph(0)
 
 

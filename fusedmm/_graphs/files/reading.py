@@ -1,11 +1,10 @@
 """read_graph: a file, a DataFrame or a NetworkX graph becomes a matrix and its nodes' labels."""
 
-import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Sequence
-from typing import IO, Any, ParamSpec, TypeVar
+from collections.abc import Collection, Sequence
+from typing import IO, Any
 
 from .edges import Edges, Graph, as_graph, doubt_sides, two_sided
 from .matrices import Matrix, matrix_graph
@@ -13,28 +12,7 @@ from .options import Account, GraphFileWarning, Options
 from .sources import name_of, opened
 from .spellings import tidied
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
-
-class _Default(str):
-    """Told from the caller's own "last", which needs no warning."""
-
-
-_LAST = _Default("last")
-
-
-def _taking_source(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if "source" in kwargs and "path" not in kwargs:
-            kwargs["path"] = kwargs.pop("source")
-        return function(*args, **kwargs)
-
-    return call
-
-
-@_taking_source
 def read_graph(
     path: str | os.PathLike[str] | IO[Any] | Any,
     *,
@@ -47,7 +25,7 @@ def read_graph(
     format: str | None = None,
     member: str | None = None,
     bipartite: bool | None = None,
-    duplicates: str = _LAST,
+    duplicates: str | None = None,
     comments: str | None = None,
     missing: Collection[str] | None = None,
     merge_ids: bool | None = None,
@@ -60,8 +38,8 @@ def read_graph(
     Parameters
     ----------
     path : str, path, open file, pandas.DataFrame or networkx.Graph
-        It may also be passed as ``source``. ``"-"`` is standard input. A file may be compressed, or
-        be an archive that holds the graph. A DataFrame has an edge in each row.
+        ``"-"`` is standard input. A file may be compressed, or be an archive that holds the graph.
+        A DataFrame has an edge in each row.
     directed : bool, optional
         A list of edges is undirected unless this is True or the file says otherwise. False fills
         in absent mirror entries in any format.
@@ -85,9 +63,9 @@ def read_graph(
     bipartite : bool, optional
         True keeps the two columns' ids apart, or a matrix's rows and columns. The sources or rows
         then come first. By default this is done for a rectangular matrix and KONECT's ``bip``.
-    duplicates : {"last", "sum", "max"}
-        The weight of an edge that is given again. Unless this is passed, differing weights give a
-        warning, and a matrix's are added up as in SciPy.
+    duplicates : {"last", "sum", "max"}, optional
+        The weight of an edge that is given again. By default the last weight holds, with a warning
+        if they differ, and a matrix's are added up as in SciPy, with a warning.
     comments : str, optional
         The characters that open a comment line; ``""`` for none. By default, ``#`` and ``%`` do,
         except on lines that are plainly edges.
@@ -121,14 +99,13 @@ def read_graph(
     options = Options(
         directed=directed, delimiter=delimiter, header=header, columns=columns, decimal=decimal,
         encoding=encoding, format=format, member=member, bipartite=bipartite, comments=comments,
-        duplicates=None if duplicates is _LAST else duplicates, missing=missing,
-        merge_ids=merge_ids,
+        duplicates=duplicates, missing=missing, merge_ids=merge_ids,
     )  # fmt: skip
     account = Account()
     graph = read(path, options, account)
     for doubt in account.doubts:
         name = "" if _is_object(path) else f"{name_of(path)}: "
-        warnings.warn(name + doubt, GraphFileWarning, stacklevel=3)
+        warnings.warn(name + doubt, GraphFileWarning, stacklevel=2)
     return graph
 
 

@@ -79,7 +79,7 @@ def opened(source: Any, member: str | None, account: Account) -> Iterator[Conten
             source = stack.enter_context(open(source, "rb"))
         elif not hasattr(source, "read"):
             raise TypeError(
-                f"source is of type {type(source).__name__}; expected a path, an open file, "
+                f"path is of type {type(source).__name__}; expected a path, an open file, "
                 "a DataFrame or a NetworkX graph"
             )
         try:
