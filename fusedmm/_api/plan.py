@@ -1,6 +1,5 @@
 """Plans: validated snapshots of a sparse matrix."""
 
-import functools
 import operator
 import weakref
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
 from fusedmm._core.aliases import Array, SciPySparse
+from fusedmm._core.caching import cached_property
 from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
@@ -214,11 +214,11 @@ class TransposedPlan(Plan):
         LinearOperator.__init__(self, original.data.dtype, original.shape[::-1])  # type: ignore[call-arg]
         self._original, self._transposed, self._transposed_from = original, None, None
 
-    @functools.cached_property
+    @cached_property
     def _state(self) -> PlanState:  # type: ignore[override]
         return self._original.transposed()
 
-    @functools.cached_property
+    @cached_property
     def _handle(self) -> Array:  # type: ignore[override]
         return self._state.new_handle()
 
