@@ -14,6 +14,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from fusedmm._core.aliases import Array
+from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_dense
 from fusedmm._dispatch import execute
 from fusedmm._dispatch.row_blocks import Block, row_blocks_of, task_threads
@@ -34,7 +35,7 @@ def _times(block: Block, X: Array, is_transposed: bool, blocks: int) -> Array:
 
 
 class ClusterPlan(LinearOperator):
-    """``P @ X`` is a NumPy array for a NumPy `X`, and lazy for a Dask or sparse one."""
+    """``P @ X`` is a NumPy array for a NumPy `X`, and lazy for a Dask or sparse one or a plan."""
 
     def __init__(self, A: Any) -> None:
         self._row_blocks = matrix = row_blocks_of(A)
@@ -47,7 +48,8 @@ class ClusterPlan(LinearOperator):
         return self.dot(other)
 
     def dot(self, x: Any) -> Any:
-        if scipy.sparse.issparse(x._meta if isinstance(x, da.Array) else x):  # noqa: SLF001
+        chunk = x._meta if isinstance(x, da.Array) else x  # noqa: SLF001
+        if scipy.sparse.issparse(chunk) or isinstance(x, Snapshot):
             return spgemm(self, x)  # type: ignore[arg-type]
         if isinstance(x, np.ndarray) and x.ndim > 2 and len(x) == self.shape[1]:
             return self._matmat(x)

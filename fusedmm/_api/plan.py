@@ -59,6 +59,9 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     array([30.,  2.])
     >>> P.T @ np.array([1.0, 10.0])
     array([20.,  3.])
+    >>> (P.T @ P).toarray()
+    array([[4., 0.],
+           [0., 9.]])
     """
     chosen = as_schedule(schedule)
     if is_row_blocks(A):
@@ -78,7 +81,8 @@ class Plan(Snapshot, LinearOperator):
     """A validated snapshot of a sparse matrix, made by `plan`.
 
     It is a `scipy.sparse.linalg.LinearOperator`, it pickles, and it may be used from many threads
-    at once. ``P @ X`` is `spmm`. With a sparse `B`, ``P @ B`` is `spgemm`.
+    at once. ``P @ X`` is `spmm`. If `B` is a sparse matrix or another plan, ``P @ B`` and
+    ``B @ P`` are `spgemm`. As for any `LinearOperator`, ``P * B`` and ``P.dot(B)`` mean ``P @ B``.
 
     Attributes
     ----------
@@ -167,9 +171,19 @@ class Plan(Snapshot, LinearOperator):
             return product
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
-    # LinearOperator would take a sparse row or column for a vector, and knows no GPU.
+    # LinearOperator would put off a product of two plans, would take a sparse row or column for a
+    # vector, and knows no GPU.
     def dot(self, x: Any) -> Any:
         return self._matmat(x) if _is_sparse(x) or gpu_operands([x]) else super().dot(x)
+
+    def matmat(self, X: Any) -> Any:
+        return self._matmat(X) if _is_sparse(X) else super().matmat(X)
+
+    def rmatmat(self, X: Any) -> Any:
+        return self._adjoint().matmat(X) if _is_sparse(X) else super().rmatmat(X)
+
+    def __rmul__(self, other: Any) -> Any:
+        return _sparse_product(other, self) if _is_sparse(other) else super().__rmul__(other)
 
     def __rmatmul__(self, other: Any) -> Any:
         if _is_sparse(other):
@@ -269,4 +283,9 @@ def _sparse_product(A: Any, B: Any) -> Any:
 
 
 def _is_sparse(given: object) -> bool:
-    return scipy.sparse.issparse(given) or is_cupy_sparse(given) or is_sparse_tensor(given)
+    return (
+        isinstance(given, Plan)
+        or scipy.sparse.issparse(given)
+        or is_cupy_sparse(given)
+        or is_sparse_tensor(given)
+    )

@@ -1,4 +1,5 @@
 import copy
+import operator
 import pickle
 import weakref
 
@@ -94,6 +95,7 @@ def test_such_a_transpose_multiplies():
     T = fm.plan(H).T
     assert_same_bits(T @ x, H.T @ x)
     assert_same_bits(fm.spgemm(H, T).toarray(), (H @ H.T).toarray())
+    assert_same_bits((T.T @ T).toarray(), (H @ H.T).toarray())
 
 
 def test_with_values(A):
@@ -134,6 +136,62 @@ def test_products(A):
     assert_close(product.toarray(), dense @ Y)
     with pytest.raises(ValueError, match="B has shape"):
         P @ sp.coo_array(X)
+
+
+def assert_sparse_product(product, wanted):
+    assert type(product) is sp.csr_array
+    assert_close(product.toarray(), wanted)
+
+
+@pytest.mark.parametrize(
+    "multiply",
+    [
+        operator.matmul,
+        operator.mul,
+        operator.imatmul,
+        lambda P, Q: P.dot(Q),
+        lambda P, Q: P(Q),
+        lambda P, Q: P.matmat(Q),
+        lambda P, Q: P.H.rmatmat(Q),
+        lambda P, Q: Q.__rmatmul__(P),
+    ],
+)
+def test_two_plans_give_the_sparse_product(A, multiply):
+    P, dense = fm.plan(A), A.toarray()
+    assert_sparse_product(multiply(P.T, P), dense.T @ dense)
+    imaginary = multiply(P.with_values(1j * P.data), P.T)
+    assert_sparse_product(imaginary.imag, dense @ dense.T)
+    column = fm.plan(sp.csr_array(np.ones((A.shape[1], 1))))
+    assert_sparse_product(multiply(P, column), dense.sum(1, keepdims=True))
+    with pytest.raises(ValueError, match="B has shape"):
+        multiply(P, P)
+
+
+@pytest.mark.parametrize("multiply", [operator.matmul, operator.mul])
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.coo_array, sp.csc_matrix])
+@pytest.mark.parametrize("is_accelerated", [False, True])
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_sparse_matrix_stands_on_either_side(A, multiply, kind, is_accelerated, width):
+    def sparse(dense):
+        return fm.accelerate(kind(dense)) if is_accelerated else kind(dense)
+
+    X, Y = operands(A, width, np.float64)
+    assert_sparse_product(multiply(fm.plan(A), sparse(Y)), A @ Y)
+    assert_sparse_product(multiply(sparse(X.T), fm.plan(A)), X.T @ A)
+
+
+def test_a_repeated_product_follows_the_new_values(A):
+    P, dense = fm.plan(A), A.toarray()
+    for step in range(1, 5):
+        assert_sparse_product(P.with_values(step * P.data) @ P.T, step * dense @ dense.T)
+    assert_sparse_product(P @ P.T @ P, dense @ dense.T @ dense)
+
+
+def test_a_product_with_another_operator_stays_an_operator(A):
+    P, dense, x = fm.plan(A), A.toarray(), features(A.shape[1])
+    for product in ((1 * P.T) @ P, P.T @ linalg.aslinearoperator(A)):
+        assert isinstance(product, linalg.LinearOperator)
+        assert_close(product @ x, dense.T @ dense @ x)
 
 
 def test_sparse_rows_and_columns_stay_sparse(A):

@@ -71,7 +71,8 @@ def test_a_plan_without_a_cluster():
     np.testing.assert_allclose(P @ Y, A @ Y)
     np.testing.assert_allclose(P.T @ X, A.T @ X)
     np.testing.assert_allclose(P @ Y.reshape(50, 2, 2), (A @ Y).reshape(60, 2, 2))
-    np.testing.assert_allclose((P @ sp.csr_array(Y)).compute().toarray(), A @ Y)
+    for B in (sp.csr_array(Y), fm.plan(sp.csr_array(Y))):
+        np.testing.assert_allclose((P @ B).compute().toarray(), A @ Y)
 
 
 @pytest.mark.filterwarnings("ignore")  # Dask's own, about the worker that dies
