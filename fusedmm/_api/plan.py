@@ -233,7 +233,7 @@ class TransposedPlan(Plan):
         return self._original.transposed()
 
     @cached_property
-    def _handle(self) -> Array:  # type: ignore[override]
+    def _handle(self) -> Array:
         return self._state.new_handle()
 
     @property
