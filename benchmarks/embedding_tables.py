@@ -5,7 +5,7 @@ from typing import Any
 
 from figures import cases, table
 
-MODELS = ("spectral", "ProNE", "ProNE, length 1.5", "student_t", "walks", "sigmoid")
+MODELS = ("spectral", "ProNE", "ProNE, length 1.5", "student_t", "full pull", "walks", "sigmoid")
 
 
 def score_rows(runs: Sequence[Any], title: str, key: str, digits: int) -> Iterator[list[str]]:

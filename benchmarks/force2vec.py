@@ -1,4 +1,4 @@
-"""embed's default training loop as a PyTorch or a DGL user would write it.
+"""Force2Vec's training loop as a PyTorch or a DGL user would write it.
 
 Each batch's subgraph is built beforehand. Every class gives one batch's attraction,
 the sum over neighbours of 2 (z_j - z_i) / (1 + |z_j - z_i|²).

@@ -13,11 +13,14 @@ from fusedmm._bench.inputs import power_law_graph
 from fusedmm._bench.peers import installed_peers
 from fusedmm._core.timing import fastest
 
+# Every neighbour pulls in full, as in the peers' loops.
+force2vec_embed = functools.partial(fm.embed, model="student_t", walk_length=0, rng=0)
+
 
 def timed_epochs(A):
     """A call of enough epochs that drawing the start, which is timed too, weighs little."""
     epochs = max(50, 5_000_000 // A.nnz)
-    return functools.partial(fm.embed, A, epochs=epochs, rng=0), epochs
+    return functools.partial(force2vec_embed, A, epochs=epochs), epochs
 
 
 @pytest.mark.parametrize("peer", ["PyTorch", "DGL"])
@@ -26,11 +29,11 @@ def test_an_epoch_beside_a_loop(race, request, name, peer):
     if peer not in installed_peers() or peer not in (request.config.getoption("--peers") or [peer]):
         pytest.skip(f"{peer} is not installed, or not chosen")
     force2vec, A = importlib.import_module("force2vec"), suite.graph(name)
-    start, ways = fm.embed(A, epochs=0, rng=0), force2vec.WAYS[peer]
+    start, ways = force2vec_embed(A, epochs=0), force2vec.WAYS[peer]
     for way in ways:  # the draws differ, so compare the attraction
         loop = force2vec.Loop(way, A, start, negatives=0)
         loop.epoch()
-        np.testing.assert_allclose(loop.Z, fm.embed(A, epochs=1, negatives=0, rng=0), atol=1e-5)
+        np.testing.assert_allclose(loop.Z, force2vec_embed(A, epochs=1, negatives=0), atol=1e-5)
     theirs = fastest({way.__name__: force2vec.Loop(way, A, start).epoch for way in ways})
     ours, epochs = timed_epochs(A)
     race("epoch", name, ours, {peer: theirs}, turns=9, shares=epochs)
@@ -39,7 +42,7 @@ def test_an_epoch_beside_a_loop(race, request, name, peer):
 @pytest.mark.parametrize("name", ["pubmed", "blogcatalog"])
 def test_a_pair_beside_the_kernel(race, benchmark, name):
     A = suite.graph(name)
-    (ours, epochs), Z = timed_epochs(A), fm.embed(A, epochs=20, rng=0)
+    (ours, epochs), Z = timed_epochs(A), force2vec_embed(A, epochs=20)
     kernels_worth = epochs * (A.nnz + 5 * len(Z)) / A.nnz
     kernel = functools.partial(fm.fusedmm, A, Z, Z, "student_t")
     race("pair", name, ours, {"kernel": kernel}, turns=9, shares=kernels_worth)
@@ -51,10 +54,10 @@ def test_growth(benchmark, part):
     full = suite.GENERATED["sparse-social"]
     A = power_law_graph(full["vertices"] // part, full["edges"] // part, full["skew"])
     tracemalloc.start()  # the kernels take all their memory from NumPy, which reports it
-    embedding_bytes = fm.embed(A, epochs=1, rng=0).nbytes
+    embedding_bytes = force2vec_embed(A, epochs=1).nbytes
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    benchmark.pedantic(fm.embed, (A,), {"epochs": 20, "rng": 0}, rounds=3)
+    benchmark.pedantic(force2vec_embed, (A,), {"epochs": 20}, rounds=3)
     graph_bytes = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
     benchmark.extra_info.update(
         work="growth",

@@ -3,45 +3,27 @@
 import functools
 import tracemalloc
 
-import numpy as np
 import prone
 import pytest
-import scipy.sparse
 import suite
-from pictures import undirected
-from sklearn.metrics import roc_auc_score
+from pictures import link_prediction
 
 import fusedmm as fm
 from fusedmm._graphs.embedding.classes import f1_scores
 from fusedmm._graphs.files.labels import read_classes
 
 LABELLED = ("blogcatalog", "ppi", "wikipedia", "cora", "citeseer", "pubmed")
-HELD_OUT = 0.15
 embed = functools.partial(fm.embed, rng=0)
 spectral = functools.partial(embed, model="spectral")
 MODELS = {
     "spectral": spectral,
     "ProNE": prone.embed,
     "ProNE, length 1.5": lambda A: 1.5 * prone.embed(A),
-    "student_t": embed,
+    "student_t": functools.partial(embed, model="student_t"),
+    "full pull": functools.partial(embed, walk_length=0),
     "walks": functools.partial(embed, walk_length=3, negatives=10, learning_rate=0.01, epochs=2200),
     "sigmoid": functools.partial(embed, model="sigmoid"),
 }
-
-
-def link_prediction(A, model, by_dot_product):
-    """The AUC of held-out edges against non-edges, both among vertices that keep an edge."""
-    rng = np.random.default_rng(0)
-    ends = np.array(scipy.sparse.triu(A + A.T, 1).nonzero())
-    is_held = rng.random(ends.shape[1]) < HELD_OUT
-    rest = undirected(*ends[:, ~is_held], A.shape[0])
-    is_seen = np.diff(rest.indptr) > 0
-    held = ends[:, is_held & is_seen[ends].all(0)]
-    drawn = rng.choice(np.flatnonzero(is_seen), held.shape)
-    drawn = drawn[:, (A[drawn[0], drawn[1]] == 0) & (drawn[0] != drawn[1])]
-    u, v = model(rest)[np.hstack([held, drawn])]
-    likeness = (u * v).sum(1) if by_dot_product else -np.linalg.norm(u - v, axis=1)
-    return roc_auc_score(np.arange(len(u)) < held.shape[1], likeness)
 
 
 @pytest.mark.parametrize("name", LABELLED)

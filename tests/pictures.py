@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.spatial import Delaunay
+from scipy.stats import mannwhitneyu
 
 
 def undirected(first, second, vertices):
@@ -84,3 +85,19 @@ class Judge:
                 shared = is_near[np.argpartition(drawn, count - 1)[:count]].sum()
                 overlaps.append(shared / (2 * count - shared))
         return float(1 - sums[1] ** 2 / (sums[0] * sums[2])), float(np.mean(overlaps))
+
+
+def link_prediction(A, model, by_dot_product=False):
+    """The AUC of 15% held-out edges against non-edges, both among vertices that keep an edge."""
+    rng = np.random.default_rng(0)
+    ends = np.array(sp.triu(A + A.T, 1).nonzero())
+    is_held = rng.random(ends.shape[1]) < 0.15
+    rest = undirected(*ends[:, ~is_held], A.shape[0])
+    is_seen = np.diff(rest.indptr) > 0
+    held = ends[:, is_held & is_seen[ends].all(0)]
+    drawn = rng.choice(np.flatnonzero(is_seen), held.shape)
+    drawn = drawn[:, (A[drawn[0], drawn[1]] == 0) & (drawn[0] != drawn[1])]
+    u, v = model(rest)[np.hstack([held, drawn])]
+    likeness = (u * v).sum(1) if by_dot_product else -np.linalg.norm(u - v, axis=1)
+    of_edges, of_others = np.split(likeness.astype(np.float64), [held.shape[1]])
+    return mannwhitneyu(of_edges, of_others).statistic / len(of_edges) / len(of_others)

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -12,7 +12,14 @@ import scipy.sparse
 
 from fusedmm._core.extras import require
 from fusedmm._graphs.embedding import classes
-from fusedmm._graphs.embedding.functions import MODELS, embed, layout
+from fusedmm._graphs.embedding.functions import (
+    EMBEDDING_MODELS,
+    MODELS,
+    TRAINING_DEFAULTS,
+    embed,
+    embedding_model,
+    layout,
+)
 from fusedmm._graphs.files import labels, vector_files
 from fusedmm._graphs.files.writing import check_writable, replacing
 
@@ -20,7 +27,7 @@ from .reading import GRAPH_HELP, add_reading_options, name_or_place, note, path_
 
 _SETTINGS: dict[str, tuple[type, str]] = {
     "dim": (int, "the length of each vector"),
-    "model": (str, ", ".join(MODELS) + "; for embed also spectral, the fastest"),
+    "model": (str, ", ".join(MODELS)),
     "epochs": (int, "how often each node moves"),
     "batch_size": (int, "nodes that move at once"),
     "negatives": (int, "random nodes that repel each batch"),
@@ -31,8 +38,24 @@ _SETTINGS: dict[str, tuple[type, str]] = {
 }
 
 
+_EMBED_HELP = {
+    name: f"{_SETTINGS[name][1]} (default: {default})"
+    for name, default in TRAINING_DEFAULTS.items()
+} | {
+    "model": f"{', '.join(EMBEDDING_MODELS)} (default: spectral, or student_t if --init or one of "
+    "the next five options is given)",
+    "walk_length": f"{_SETTINGS['walk_length'][1]}; with 0, every neighbour pulls in full "
+    "(default: the neighbours, whose total pull student_t bounds)",
+}
+
+
 def _add_command(
-    commands: Any, function: Callable[..., object], summary: str, output: str, use: str
+    commands: Any,
+    function: Callable[..., object],
+    summary: str,
+    output: str,
+    use: str,
+    own_help: Mapping[str, str],
 ) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(
         function.__name__, help=summary, description=summary.capitalize() + "."
@@ -57,12 +80,12 @@ def _add_command(
         if name in _SETTINGS:
             kind, meaning = _SETTINGS[name]
             default = "" if parameter.default is None else f" (default: {parameter.default})"
-            flag = "--" + name.replace("_", "-")
-            parser.add_argument(flag, type=kind, default=parameter.default, help=meaning + default)
+            flag, text = "--" + name.replace("_", "-"), own_help.get(name, meaning + default)
+            parser.add_argument(flag, type=kind, default=parameter.default, help=text)
     parser.add_argument(
         "--weighted",
         action=argparse.BooleanOptionalAction,
-        help="use the edges' weights (default: only under --model spectral)",
+        help="use the edges' weights (default: only the spectral model does)",
     )
     parser.add_argument("--seed", type=int, default=0, help="of the random numbers (default: 0)")
     add_reading_options(parser)
@@ -76,9 +99,10 @@ def add_commands(commands: Any) -> None:
         "give each node of a graph a vector",
         "word2vec text (.txt, .emb, .vec or -), .csv or .npz",
         "report how well the vectors predict it",
+        _EMBED_HELP,
     ).set_defaults(run=_embed)
     _add_command(
-        commands, layout, "draw a graph", ".png, .svg, or .csv or -", "colour the nodes by it"
+        commands, layout, "draw a graph", ".png, .svg, or .csv or -", "colour the nodes by it", {}
     ).set_defaults(run=_layout)
 
 
@@ -145,6 +169,7 @@ def _report(given: argparse.Namespace, A: scipy.sparse.csr_array) -> None:
 
 def _embed(given: argparse.Namespace) -> None:
     kind = _output_kind(given, (".csv", ".npz", *vector_files.WORD2VEC_SUFFIXES))
+    given.model = embedding_model(given.model, given.init, vars(given))
     if given.labels:
         require("sklearn", "--labels", extra="score")
     A, nodes, known = _inputs(given)

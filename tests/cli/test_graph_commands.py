@@ -172,8 +172,11 @@ def test_a_bar_on_a_terminal(capsys, monkeypatch, line):
 @pytest.mark.parametrize(
     ("line", "options", "is_noted"),
     [
-        ("embed", {}, True),
-        ("embed --no-weighted", {}, False),
+        ("embed", {"model": "spectral"}, False),
+        ("embed --no-weighted", {"model": "spectral", "weighted": False}, False),
+        ("embed --epochs 1200", {"model": "student_t"}, True),
+        ("embed --walk-length 0", {"model": "student_t", "walk_length": 0}, True),
+        ("embed --init spectral", {"model": "student_t", "init": "spectral"}, True),
         ("embed --weighted --init spectral", {"weighted": True, "init": "spectral"}, False),
         ("embed --model spectral", {"model": "spectral"}, False),
         ("embed --model spectral --no-weighted", {"model": "spectral", "weighted": False}, False),

@@ -11,7 +11,13 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
-from pictures import agreement_with_nearest, communities, weighted_clique
+from pictures import (
+    agreement_with_nearest,
+    communities,
+    link_prediction,
+    undirected,
+    weighted_clique,
+)
 from support import assert_same_bits, matrix, posix_only
 
 import fusedmm as fm
@@ -46,7 +52,7 @@ def walked(A, length, seed, rows):
         yield visits
 
 
-def force2vec(A, dim, model, epochs, batch_size, negatives, walk_length=0, learning_rate=0.3):
+def force2vec(A, dim, model, epochs, batch_size, negatives, walk_length=None, learning_rate=0.3):
     """The algorithm as the manual states it, one vertex at a time, in float64."""
     generator = np.random.default_rng(0)
     Z = fm.embed(A, dim, model=model, epochs=0, rng=0).astype(np.float64)
@@ -63,11 +69,13 @@ def force2vec(A, dim, model, epochs, batch_size, negatives, walk_length=0, learn
             if walk_length:
                 lists = walked(A, walk_length, split_mix(draws, 0), rows)
             for i, neighbours in zip(rows, lists, strict=True):
-                Z[i] += update(model, before[i], before[neighbours], far, epoch, learning_rate)
+                near = before[neighbours]
+                share = 6 / max(len(near), 6) if walk_length is None else 1
+                Z[i] += update(model, before[i], near, far, epoch, learning_rate, share)
     return Z
 
 
-def update(model, z, near, far, epoch, learning_rate):
+def update(model, z, near, far, epoch, learning_rate, share):
     if model == "sigmoid":
         sigmoid = reference.SOPS["sigmoid"]
         pull = (1 - sigmoid(near @ z)) @ near / (len(near) + 1)
@@ -76,7 +84,7 @@ def update(model, z, near, far, epoch, learning_rate):
     s, t = (np.square(toward).sum(1, keepdims=True) for toward in (near, far))
     if model == "student_t":
         push = np.clip(-2 * far / (t * (1 + t)), -5, 5).sum(0)
-        return learning_rate * ((2 * near / (1 + s)).sum(0) + push)
+        return learning_rate * (share * (2 * near / (1 + s)).sum(0) + push)
     force = (reference.SOPS[model](s) * near).sum(0) - (far / t).sum(0)
     return 0.999**epoch * force / (np.linalg.norm(force) or 1)
 
@@ -85,7 +93,14 @@ def update(model, z, near, far, epoch, learning_rate):
 @each_model
 @pytest.mark.parametrize(
     ("dim", "batch_size", "negatives", "walk_length"),
-    [(2, 500, 5, 0), (5, 7, 0, 0), (16, 1, 1, 3), (43, 16, 70, 0), (128, 20, 5, 700)],
+    [
+        (2, 500, 5, 0),
+        (5, 7, 0, 0),
+        (9, 8, 2, None),
+        (16, 1, 1, 3),
+        (43, 16, 70, 0),
+        (128, 20, 5, 700),
+    ],
 )
 def test_epochs_follow_the_algorithm(model, dim, batch_size, negatives, walk_length):
     A = matrix([3, 0, 1, 1500, 0, 2] + [4, 1, 0] * 8, 30)
@@ -104,7 +119,7 @@ def test_epochs_follow_the_algorithm(model, dim, batch_size, negatives, walk_len
 
 
 @each_model
-@pytest.mark.parametrize("walk_length", [0, 4])
+@pytest.mark.parametrize("walk_length", [None, 0, 4])
 @pytest.mark.usefixtures("many_cores")
 def test_the_bits_depend_on_the_seed_alone(model, walk_length):
     A = matrix([5] * 700 + [9000] + [2] * 299, 1000)
@@ -153,8 +168,58 @@ def test_f1_on_real_graphs(real_graphs, name, model, floor):
     assert f1_scores(fm.embed(A, model=model, rng=0), classes)[0] >= floor
 
 
+@pytest.mark.parametrize("name", ["ppi", "wikipedia", "cora", "citeseer"])
+@pytest.mark.parametrize("model", [None, "student_t"])
+def test_held_out_links_rank_above_chance_on_real_graphs(real_graphs, name, model):
+    A = sp.csr_array(sp.load_npz(real_graphs / f"{name}.npz"))
+    assert link_prediction(A, lambda rest: fm.embed(rest, model=model, rng=0)) > 0.65
+
+
+def test_held_out_links_rank_above_chance_among_hubs():
+    rng, chances = np.random.default_rng(0), np.arange(1, 201) ** -0.9
+    groups = rng.integers(4, size=(2, 30_000))
+    groups[1, :21_000] = groups[0, :21_000]
+    ends = 4 * rng.choice(200, groups.shape, p=chances / chances.sum()) + groups
+    A = undirected(*ends[:, ends[0] != ends[1]], 800)
+    assert link_prediction(A, lambda rest: fm.embed(rest, 32, model="student_t", rng=0)) > 0.7
+
+
+@pytest.mark.parametrize("convert", [sp.csc_array, sp.coo_array, lambda A: fm.plan(A.tocsc())])
+def test_the_bounded_pull_does_not_depend_on_the_format(convert):
+    A = sp.csr_array(matrix([30, 2, 12, 0] * 10, 40).toarray())
+    assert_same_bits(fm.embed(convert(A), 8, epochs=3, rng=0), fm.embed(A, 8, epochs=3, rng=0))
+
+
+def test_a_long_rows_weights_share_the_bounded_pull():
+    A, start = np.zeros((17, 17)), np.eye(17, 16, -1)
+    A[0, 1:] = [1, 3] * 8
+    Z = fm.embed(sp.csr_array(A), 16, epochs=1, negatives=0, weighted=True, init=start)
+    np.testing.assert_allclose(Z[0], 0.02 * 6 * A[0, 1:] / A.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ({}, "spectral"),
+        ({"weighted": False, "workers": 1, "epochs": None}, "spectral"),
+        ({"epochs": 0}, "student_t"),
+        ({"epochs": 1200}, "student_t"),
+        ({"batch_size": 384}, "student_t"),
+        ({"negatives": 5}, "student_t"),
+        ({"learning_rate": 0.02}, "student_t"),
+        ({"walk_length": 0}, "student_t"),
+        ({"init": "spectral"}, "student_t"),
+        ({"init": np.eye(60, 4)}, "student_t"),
+    ],
+)
+def test_the_default_model_trains_only_if_asked_to(options, model):
+    A = weighted_clique()[0]
+    wanted = fm.embed(A, 4, model=model, rng=0, **options)
+    assert_same_bits(fm.embed(A, 4, rng=0, **options), wanted)
+
+
 @each_model
-@pytest.mark.parametrize("walk_length", [0, 3])
+@pytest.mark.parametrize("walk_length", [None, 0, 3])
 def test_weights_alone_reveal_communities(model, walk_length):
     A, groups = weighted_clique()
     options = {"model": model, "walk_length": walk_length, "epochs": 600, "rng": 0}
@@ -201,8 +266,8 @@ def test_a_start_on_one_point_spreads(model):
 def test_bad_weights_are_named(wrong):
     A = sp.csc_array([[0, 1, 1], [1, 0, wrong], [1, 1, 0]])
     for call in (
-        lambda: fm.embed(A, model="spectral"),
-        lambda: fm.embed(A, weighted=True),
+        lambda: fm.embed(A),
+        lambda: fm.embed(A, model="student_t", weighted=True),
         lambda: fm.layout(A, weighted=True),
     ):
         with pytest.raises(ValueError, match=f"weight {float(wrong)} at row 1, column 2"):

@@ -1,6 +1,7 @@
 """embed and layout: their arguments, and the method that each model takes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -20,19 +21,29 @@ MODELS = ("student_t", "sigmoid", "fr", "linlog", "forceatlas")  # those with fo
 EMBEDDING_MODELS = ("spectral", *MODELS)
 FORCE_MODELS = MODELS[2:]  # in `embed`, these take steps of a set length along the force
 _LAYOUT_NEGATIVES = 32
-_TRAINING_SETTINGS = ("epochs", "batch_size", "negatives", "learning_rate", "walk_length")
+TRAINING_DEFAULTS = {
+    "epochs": 1200,
+    "batch_size": 384,
+    "negatives": 5,
+    "learning_rate": 0.02,
+    "walk_length": 0,
+}
+# A step under student_t takes a vertex up to 2 * learning_rate * degree of the way to its
+# neighbours. Past 1, a hub overshoots them, and ends far from all. Counting at most this many
+# neighbours keeps the default rate's step under a quarter.
+_MOST_PULL = 6
 
 
 def embed(
     A: SciPySparse | Snapshot,
     dim: int = 128,
     *,
-    model: str = "student_t",
-    epochs: int = 1200,
-    batch_size: int = 384,
-    negatives: int = 5,
-    learning_rate: float = 0.02,
-    walk_length: int = 0,
+    model: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    negatives: int | None = None,
+    learning_rate: float | None = None,
+    walk_length: int | None = None,
     weighted: bool | None = None,
     init: Any = None,
     rng: Any = None,
@@ -41,10 +52,10 @@ def embed(
 ) -> Array:
     """A vector for each vertex, such that neighbours get similar ones.
 
-    ``model="spectral"`` is the fastest, and on most graphs the best. It factorises a matrix, in
-    O(nnz * dim + n * dim ** 2) time. The other models train: each vertex is pulled toward its
-    neighbours and pushed from a few random vertices, in O((nnz + n * negatives) * dim) time an
-    epoch. :doc:`embedding` describes them all.
+    The default model, ``"spectral"``, is the fastest, and on most graphs the best. It factorises a
+    matrix, in O(nnz * dim + n * dim ** 2) time. The other models train: each vertex is pulled
+    toward its neighbours and pushed from a few random vertices, in O((nnz + n * negatives) * dim)
+    time an epoch. :doc:`embedding` describes them all.
 
     Parameters
     ----------
@@ -53,19 +64,23 @@ def embed(
         ``"spectral"`` takes each edge in both directions.
     dim : int
         The length of each vector.
-    model : {"student_t", "spectral", "sigmoid", "fr", "linlog", "forceatlas"}
+    model : {"spectral", "student_t", "sigmoid", "fr", "linlog", "forceatlas"}, optional
+        By default ``"spectral"``, or ``"student_t"`` if `init` or a training setting is given.
         ``"sigmoid"`` measures similarity by the dot product, and the others by distance. Under
         ``"spectral"`` the two agree.
-    epochs : int
-        How often each vertex moves. ``"spectral"`` refuses this and the next four settings.
-    batch_size : int
+    epochs : int, default 1200
+        How often each vertex moves. This and the next four are the training settings, which
+        ``"spectral"`` refuses.
+    batch_size : int, default 384
         This many consecutive vertices move at once, and share their negatives.
-    negatives : int
+    negatives : int, default 5
         The random vertices that repel each batch.
-    learning_rate : float
+    learning_rate : float, default 0.02
         For ``"student_t"`` and ``"sigmoid"``. The other models take steps of ``0.999 ** epoch``.
-    walk_length : int
-        If not 0, a new random walk of this many steps replaces a vertex's neighbours in each epoch.
+    walk_length : int, optional
+        A new random walk of this many steps replaces a vertex's neighbours in each epoch. By
+        default the neighbours pull, under ``"student_t"`` together no harder than six of them.
+        With 0, each of them pulls in full, as in Force2Vec.
     weighted : bool, optional
         Use the values as the edges' strengths. They must be finite and not negative, and their
         unit does not matter. By default only ``"spectral"`` uses them.
@@ -94,28 +109,20 @@ def embed(
     Two cliques end up apart:
 
     >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
-    >>> Z = fm.embed(sp.block_diag([np.ones((5, 5))] * 2), 16, model="spectral", rng=0)
+    >>> Z = fm.embed(sp.block_diag([np.ones((5, 5))] * 2), 16, rng=0)
     >>> bool(np.linalg.norm(Z[0] - Z[1]) < np.linalg.norm(Z[0] - Z[9]))
     True
     """
-    step = as_number(learning_rate, "learning_rate")
-    if not 0 < step < math.inf:
-        raise ValueError(f"learning_rate is {learning_rate}; expected a positive, finite number")
-    is_force_model = _checked_model(model, EMBEDDING_MODELS) in FORCE_MODELS
-    settings = Settings(
-        dim=as_count(dim, "dim", 1),
-        model=model,
-        epochs=as_count(epochs, "epochs", 0),
-        batch_size=as_count(batch_size, "batch_size", 1),
-        negatives=as_count(negatives, "negatives", 0),
-        walk_length=as_count(walk_length, "walk_length", 0),
-        step=1 if is_force_model else step,
-        decay=0.999 if is_force_model else 1,
-        has_set_steps=is_force_model,
-    )
+    training = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "negatives": negatives,
+        "learning_rate": learning_rate,
+        "walk_length": walk_length,
+    }
+    model = embedding_model(model, init, training)
+    settings = _embedding_settings(dim, model, training)
     is_spectral = model == "spectral"
-    if is_spectral:
-        _refuse_training(epochs, batch_size, negatives, learning_rate, walk_length)
     sparse, generator = _square(A, workers), _generator(rng)
     uses_weights = is_spectral if weighted is None else weighted
     check_flag(uses_weights, "weighted")
@@ -173,9 +180,12 @@ def layout(
 
     Examples
     --------
+    A path is drawn with its vertices in order:
+
     >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
-    >>> fm.layout(sp.csr_array(np.ones((4, 4))), rng=0).shape
-    (4, 2)
+    >>> xy = fm.layout(sp.csr_array(np.eye(5, k=1)), rng=0)
+    >>> np.linalg.norm(xy - xy[0], axis=1).argsort().tolist()
+    [0, 1, 2, 3, 4]
     """
     from . import multilevel  # here, to keep `import fusedmm` light
 
@@ -201,6 +211,42 @@ def layout(
             start = pack_components(start, links)  # here, components repel each other
         xy = _sampled_places(links, weighted, model, count, start, generator, progress, workers)
     return pack_components(xy, links) if given is None else in_frame_of(given, xy, links)
+
+
+def embedding_model(model: object, init: object, training: Mapping[str, object]) -> str:
+    """Return the model that `embed` uses. In `training`, a setting that is not given is None."""
+    names = [name for name in TRAINING_DEFAULTS if training[name] is not None]
+    if model is None:
+        return "student_t" if names or init is not None else "spectral"
+    model = _checked_model(model, EMBEDDING_MODELS)
+    if model == "spectral" and names:
+        raise ValueError(
+            f"{names[0]} is {training[names[0]]}, but the model 'spectral' does not train; "
+            f"expected no {names[0]}, or another model"
+        )
+    return model
+
+
+def _embedding_settings(dim: int, model: str, training: Mapping[str, object]) -> Settings:
+    """Check the training settings, and fill in those that are None."""
+    given = {name: value for name, value in training.items() if value is not None}
+    values = TRAINING_DEFAULTS | given
+    step = as_number(values["learning_rate"], "learning_rate")
+    if not 0 < step < math.inf:
+        raise ValueError(f"learning_rate is {step}; expected a positive, finite number")
+    is_force_model = model in FORCE_MODELS
+    return Settings(
+        dim=as_count(dim, "dim", 1),
+        model=model,
+        epochs=as_count(values["epochs"], "epochs", 0),
+        batch_size=as_count(values["batch_size"], "batch_size", 1),
+        negatives=as_count(values["negatives"], "negatives", 0),
+        walk_length=as_count(values["walk_length"], "walk_length", 0),
+        most_pull=_MOST_PULL if model == "student_t" and "walk_length" not in given else None,
+        step=1 if is_force_model else step,
+        decay=0.999 if is_force_model else 1,
+        has_set_steps=is_force_model,
+    )
 
 
 def _sampled_places(
@@ -235,15 +281,6 @@ def _checked_model(model: object, known: tuple[str, ...]) -> str:
             f"model is {model!r}; expected one of {', '.join(map(repr, known))}"
         )
     return model
-
-
-def _refuse_training(*values: object) -> None:
-    for name, value in zip(_TRAINING_SETTINGS, values, strict=True):
-        if value != (embed.__kwdefaults__ or {})[name]:
-            raise ValueError(
-                f"{name} is {value}, but the model 'spectral' does not train; "
-                f"expected no {name}, or another model"
-            )
 
 
 def _checked_start(init: object, shape: tuple[int, int]) -> Array | Literal["spectral"] | None:

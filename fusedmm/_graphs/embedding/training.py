@@ -27,6 +27,7 @@ class Settings:
     batch_size: int
     negatives: int
     walk_length: int = 0
+    most_pull: int | None = None  # without walks, a row pulls no harder than this many edges
     step: float
     decay: float  # of the step, in each epoch
     has_set_steps: bool  # a vertex moves by `step`, not by `step` times its force
@@ -51,6 +52,8 @@ def train(
     if len(Z) == 0:
         return Z
     A, weights = _with_shares(A, settings.walk_length > 0) if weighted else (A, None)
+    if settings.most_pull is not None:
+        A, weights = _with_bounded_pull(A, weights, settings.most_pull)
     attraction = "one_minus_sigmoid" if settings.model == "sigmoid" else settings.model
     training = driver.Training(
         kernels_for(FLOAT32),
@@ -108,6 +111,17 @@ def _with_shares(A: Sparse, has_walks: bool) -> tuple[Sparse, Array]:
         return as_sparse(edges), shares.astype(np.float32)
     running = np.concatenate([[0], np.cumsum(shares)])
     return as_sparse(edges), running[1:] - by_edge(edges, running[edges.indptr[:-1]])
+
+
+def _with_bounded_pull(A: Sparse, shares: Array | None, most: int) -> tuple[Sparse, Array | None]:
+    """Scale the shares of each row of over `most` edges to add up to `most`. None is all ones."""
+    degrees = np.diff(A.indptr)
+    if degrees.max() <= most:
+        return A, shares
+    scales = np.repeat((most / np.maximum(degrees, most)).astype(np.float32), degrees)
+    if shares is not None:
+        scales *= shares
+    return Sparse(A.shape, A.nnz, A.indptr, A.indices, scales), scales  # A may have another order
 
 
 def _walk_starts(A: Sparse, walk_length: int) -> Array:
