@@ -5,12 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
+from .forks import between_forks
 from .system import others_can_write
 
 
 def private_folder(name: str) -> Path:
     if not (root := os.environ.get("FUSEDMM_CACHE_DIR")):
-        import platformdirs
+        with between_forks():
+            import platformdirs
 
         root = platformdirs.user_cache_dir("fusedmm")
     folder = Path(root).expanduser().absolute() / name

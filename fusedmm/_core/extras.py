@@ -3,10 +3,13 @@
 import importlib
 from types import ModuleType
 
+from .forks import between_forks
+
 
 def require(module: str, feature: str, extra: str) -> ModuleType:
     try:
-        return importlib.import_module(module)
+        with between_forks():
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"{feature} needs {error.name}, which is not installed: pip install 'fusedmm[{extra}]'",

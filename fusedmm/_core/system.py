@@ -15,6 +15,9 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+if sys.platform != "win32":
+    import resource
+
 IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
 LIBRARY_SUFFIX = ".dll" if IS_WINDOWS else ".so"
 # A library that needs no other of the compiler's can be loaded from anywhere. MinGW's GCC does not
@@ -74,8 +77,6 @@ def memory_bytes(process: Path = Path("/proc/self")) -> int:
         status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its length
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
         return int(status[1])
-    import resource
-
     limits = [
         _read(group / name).strip()
         for group in _groups(process, "memory")

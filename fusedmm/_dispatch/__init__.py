@@ -11,6 +11,7 @@ from fusedmm._backends.lookup import backend_for
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
+from fusedmm._core.forks import between_forks
 from fusedmm._core.pattern import DOT
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.interpreter import narrowed
@@ -62,7 +63,8 @@ def execute(
     if replays and (found := replays((op.replay_key(), "result"), operands)):
         return found[0]
     if is_row_blocks(A):
-        from . import row_blocks  # here, as it needs Dask
+        with between_forks():
+            from . import row_blocks  # here, as it needs Dask
 
         return row_blocks.lazily(execute, op, A, operands, limit, out, number)
     backend = backend_for((A, *operands, out), limit)

@@ -17,6 +17,7 @@ import scipy.sparse
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.conversion import as_sparse, checked_sparse
 from fusedmm._core.dense import as_dense
+from fusedmm._core.forks import between_forks
 from fusedmm._core.threads import default_threads, thread_limit, usable_cores
 from fusedmm._ops.operation import Operation
 from fusedmm._ops.products import Aggregation
@@ -100,7 +101,8 @@ def row_blocks_of(A: Any) -> RowBlocks:
 def task_threads(most: int | None, blocks: int) -> Limit:
     """This task's share of its worker's threads, which other tasks may be using too."""
     try:
-        from distributed import get_worker
+        with between_forks():
+            from distributed import get_worker
 
         state = get_worker().state
         share = min(state.nthreads, usable_cores()) // max(state.executing_count, 1)

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm._core.aliases import Array
+from fusedmm._core.forks import between_forks
 from fusedmm._core.sparse import Sparse
 
 Links = scipy.sparse.csr_array
@@ -84,7 +85,8 @@ def without_isolated(links: Links) -> tuple[Links, Array]:
 
 
 def components(links: Links) -> Array:
-    from scipy.sparse.csgraph import connected_components  # here, to keep `import fusedmm` light
+    with between_forks():  # here, to keep `import fusedmm` light
+        from scipy.sparse.csgraph import connected_components
 
     # For a symmetric matrix the strong components are the components, and need no transpose.
     labels: Array = connected_components(links, connection="strong")[1]

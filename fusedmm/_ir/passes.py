@@ -1,10 +1,10 @@
 """One walk over a matrix's edges: what it reads, and what it does with each result."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 from fusedmm._core.aliases import DType
+from fusedmm._core.caching import cached_property
 
 from .expression import Node
 
@@ -34,7 +34,7 @@ class Pass:
     written: DType  # that results are
     takes_notes: bool = False  # each element's winner; each head's top score and inverse total
 
-    @functools.cached_property
+    @cached_property
     def roots(self) -> list[Node]:
         return roots_of(self.results, self.checks)
 

@@ -28,6 +28,8 @@ from typing import Literal
 
 import numpy as np
 
+from fusedmm._core.forks import between_forks
+
 try:
     from . import _driver as driver
     from . import _slices as slices
@@ -88,8 +90,10 @@ instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
 def kernels_for(element: np.dtype[np.generic], widens: bool = False) -> ModuleType:
     """The kernels that read features of this dtype; or float32 ones, for float64 results."""
     name = "widened" if widens else "bfloat16" if element.kind == "V" else element.name
-    return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)
+    with between_forks():
+        return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)
 
 
 def forces() -> ModuleType:
-    return importlib.import_module(f"._forces_{instruction_set}", __name__)
+    with between_forks():
+        return importlib.import_module(f"._forces_{instruction_set}", __name__)

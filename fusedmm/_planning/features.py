@@ -1,11 +1,11 @@
 """What a matrix's structure says about its cost. Each feature takes linear time, or is sampled."""
 
-import functools
 import hashlib
 
 import numpy as np
 
 from fusedmm._core.aliases import Array
+from fusedmm._core.caching import cached_property
 from fusedmm._kernels import slices, structure
 
 CACHE_LINE = 64
@@ -33,7 +33,7 @@ class Features:
         is_compact = self.columns < 64 * self.edges + 1024
         return self.edges > 0 and is_compact and self.indices.dtype == np.int32
 
-    @functools.cached_property
+    @cached_property
     def digest(self) -> str:
         return structure_digest((self.rows, self.columns), self.indptr, self.indices)
 
@@ -41,30 +41,30 @@ class Features:
     def lengths(self) -> Array:
         return np.diff(self.indptr)
 
-    @functools.cached_property
+    @cached_property
     def longest(self) -> int:
         return int(self.lengths.max(initial=0))
 
-    @functools.cached_property
+    @cached_property
     def length_changes(self) -> float:
         """The share of rows that take another count of 8-edge steps than the row before."""
         steps = (self.lengths + 7) >> 3
         return float(np.count_nonzero(steps[1:] != steps[:-1])) / self.rows
 
-    @functools.cached_property
+    @cached_property
     def is_sorted(self) -> bool:
         return structure.is_sorted(self.indptr, self.indices)
 
-    @functools.cached_property
+    @cached_property
     def repeats(self) -> Array:
         return structure.repeated_rows(self.indptr, self.indices)
 
-    @functools.cached_property
+    @cached_property
     def repeated_share(self) -> float:
         """Of the edges, those in a row with the columns of the row before."""
         return float(self.lengths[self.repeats.view(bool)].sum()) / self.edges
 
-    @functools.cached_property
+    @cached_property
     def order(self) -> Array:
         return structure.cluster_order(self.indptr, self.indices)
 
@@ -90,12 +90,12 @@ class Features:
         distinct, later = self._reuse[shift, reorders]
         return float(np.interp(cache_bytes / (row_bytes << shift), distinct, later))
 
-    @functools.cached_property
+    @cached_property
     def slice_padding(self) -> float:
         """Empty slots for each edge, in slices of 8 rows."""
         return slices.slice_padding(self.indptr, self.indices, 8, self.rows // _SAMPLES | 1)
 
-    @functools.cached_property
+    @cached_property
     def diagonal_padding(self) -> float:
         """The same for sliced diagonals."""
         every = min(self.edges // 1024, self.rows // 256) | 1

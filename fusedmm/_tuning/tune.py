@@ -16,6 +16,7 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
 from fusedmm._core.devices import gpu_operands, library_of
+from fusedmm._core.forks import between_forks
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._planning import records
 from fusedmm._planning.features import CACHE_LINE
@@ -118,7 +119,8 @@ def tune(
             if not tuner.same_results(backend, bind, trial, tuned, problem, scale):
                 outcomes[name] = _logged(Outcome(_DISAGREES))
         if bounded is not None and not (name in outcomes and outcomes[name].source):
-            from .search.contest import Contest
+            with between_forks():
+                from .search.contest import Contest
 
             starts = [0, *(a.ctypes.data for a in args if isinstance(a, np.ndarray))]
             contest = Contest(tuned, problem, B, backend, bind, scale, starts[-1] % CACHE_LINE)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from fusedmm._core.aliases import Array
+from fusedmm._core.forks import between_forks
 from fusedmm._core.threads import default_threads
 from fusedmm._kernels._edges import edges_by_row
 
@@ -68,7 +69,8 @@ class Edges:
 
 
 def _by_appearance(numbers: Array, nodes: list[Any]) -> tuple[Array, list[Any]]:
-    import pandas as pd  # here, so that `import fusedmm` needs no pandas
+    with between_forks():
+        import pandas as pd  # here, so that `import fusedmm` needs no pandas
 
     new, old = pd.factorize(numbers)
     return new.astype(np.int32), [nodes[number] for number in old.tolist()]

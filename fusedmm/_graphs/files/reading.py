@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import IO, Any, ParamSpec, TypeVar
 
+from fusedmm._core.forks import between_forks
+
 from .edges import Edges, Graph, as_graph, doubt_sides, two_sided
 from .matrices import Matrix, matrix_graph
 from .options import Account, GraphFileWarning, Options
@@ -134,7 +136,8 @@ def read_graph(
 
 def read(source: Any, options: Options, account: Account, is_graph: bool = True) -> Graph:
     """Unless `is_graph`, a matrix need not be square."""
-    from . import formats, frames  # here, so that `import fusedmm` needs no pandas
+    with between_forks():
+        from . import formats, frames  # here, so that `import fusedmm` needs no pandas
 
     if _is_object(source):
         if hasattr(source, "iloc"):

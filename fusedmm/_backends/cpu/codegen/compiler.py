@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fusedmm import _kernels
 from fusedmm._core import system
+from fusedmm._core.forks import between_forks
 
 from . import cache
 
@@ -92,7 +93,11 @@ def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
     key = _key(list(command), source)
     if found := _from_cache(key):
         return found
-    with tempfile.TemporaryDirectory(prefix="fusedmm-", ignore_cleanup_errors=True) as folder:
+    # A child would keep the compiler's pipes open, and delete the folder when it exits.
+    with (
+        between_forks(),
+        tempfile.TemporaryDirectory(prefix="fusedmm-", ignore_cleanup_errors=True) as folder,
+    ):
         library = _compile(list(command), source, Path(folder))
         cache.keep(key, library.read_bytes(), source)
         # The cache's copy comes first, since Windows cannot delete a library that is loaded.

@@ -9,6 +9,7 @@ import scipy.sparse
 from fusedmm._backends.cpu.candidates import CPU
 from fusedmm._core.aliases import Limit
 from fusedmm._core.dtypes import has_kernel
+from fusedmm._core.progress import progress_bar
 from fusedmm._ops.operation import Job
 from fusedmm._ops.spgemm import SpGEMM
 from fusedmm._planning.state import PlanState, product_problem
@@ -35,8 +36,13 @@ def spgemm(job: Job, limit: Limit) -> scipy.sparse.csr_array:
 
 @contextlib.contextmanager
 def _progress_bar(rows: int) -> Iterator[Report]:
-    from tqdm import tqdm  # here, to keep `import fusedmm` light
+    shown = 0
 
-    with tqdm(total=rows, unit="row") as bar:
-        yield lambda done: bar.update(done - bar.n)
-        bar.update(rows - bar.n)
+    def report(done: int) -> None:
+        nonlocal shown
+        advance(done - shown)
+        shown = done
+
+    with progress_bar(True, rows, "row") as advance:
+        yield report
+        report(rows)
