@@ -8,6 +8,7 @@ import numpy as np
 from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_count, as_dense, as_number, check_flag
+from fusedmm._core.forks import between_forks
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._graphs.links import Links, undirected
@@ -177,7 +178,8 @@ def layout(
     >>> fm.layout(sp.csr_array(np.ones((4, 4))), rng=0).shape
     (4, 2)
     """
-    from . import multilevel  # here, to keep `import fusedmm` light
+    with between_forks():
+        from . import multilevel  # here, to keep `import fusedmm` light
 
     count = None if epochs is None else as_count(epochs, "epochs", 0)
     _checked_model(model, MODELS)

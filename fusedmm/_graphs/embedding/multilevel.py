@@ -12,13 +12,13 @@ from scipy.sparse.csgraph import dijkstra
 from fusedmm._api.aggregation import fusedmm, spmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.pattern import NAMED_PATTERNS, MOp
+from fusedmm._core.progress import Advance, progress_bar
 from fusedmm._core.threads import thread_limit
 from fusedmm._graphs.links import Links, by_edge, without_isolated
 from fusedmm._kernels import forces
 
 from .coarsening import Level, finest, hierarchy
 from .packing import standardised
-from .progress import Advance, progress_bar
 
 _REPULSION = 900  # enough that edges are long, and the 1/s in their pull counts for little
 _COARSE_EPOCHS, _COARSE_DRAG = 100, 0.1  # drag is the share of its speed that a vertex loses

@@ -12,10 +12,10 @@ import scipy.sparse
 from fusedmm._api.aggregation import spmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.dtypes import FLOAT32
+from fusedmm._core.progress import Advance, progress_bar
 from fusedmm._graphs.links import Links, by_edge, components, without_isolated
 from fusedmm._kernels import driver
 
-from .progress import Advance, progress_bar
 from .training import uniform
 
 _LEAST_WIDTH = 32  # a few columns alone would all be spent on the largest hubs

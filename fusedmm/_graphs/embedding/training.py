@@ -9,11 +9,10 @@ from fusedmm._core.aliases import Array, Limit
 from fusedmm._core.conversion import as_sparse
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.pattern import NAMED_PATTERNS
+from fusedmm._core.progress import progress_bar
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._graphs.links import by_edge, weighted_edges
 from fusedmm._kernels import driver, kernels_for
-
-from .progress import progress_bar
 
 _SLICE_SECONDS = 0.1  # between looks at Ctrl-C and the progress bar
 _DRAWN_AT_ONCE = 2**22
