@@ -15,6 +15,7 @@ from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
 from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_number, result_dtype
+from fusedmm._core.forks import between_forks
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._core.threads import default_threads
@@ -62,7 +63,8 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     """
     chosen = as_schedule(schedule)
     if is_row_blocks(A):
-        from .cluster_plan import ClusterPlan  # here, as it needs Dask
+        with between_forks():
+            from .cluster_plan import ClusterPlan  # here, as it needs Dask
 
         if schedule is not None:
             raise ValueError("schedule is given, but A is a Dask array; expected no schedule")
