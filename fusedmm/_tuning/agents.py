@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import time
 from collections.abc import Callable
@@ -41,6 +42,15 @@ def _asked_wait(headers: Any) -> float | None:
         if headers.get(name, "").replace(".", "", 1).isdecimal():
             return float(headers[name]) * unit
     return None
+
+
+def _stops_short(body: bytes) -> bool:
+    """Where a server states no length, only the unfinished JSON shows that its answer broke off."""
+    try:
+        json.loads(body)
+    except (ValueError, RecursionError):
+        return body.lstrip()[:1] in (b"", b"{")
+    return False
 
 
 def _reply_in(body: bytes) -> Reply:
@@ -91,8 +101,9 @@ class Agent:
 class ChatServer:
     """An agent on any OpenAI-compatible server: a hosted one, vLLM, Ollama or llama.cpp.
 
-    It needs the ``agent`` extra. The key is ``OPENAI_API_KEY``'s, if that is set. A failing
-    server is tried three times. During `tune`, a busy one is tried until the budget runs out.
+    It needs the ``agent`` extra. The key is ``OPENAI_API_KEY``'s, if that is set. A server that
+    fails, or whose answer breaks off, is tried three times. During `tune`, a busy one is tried
+    until the budget runs out.
 
     Parameters
     ----------
@@ -103,7 +114,8 @@ class ChatServer:
     reply_tokens : int
         The longest reply, reasoning included.
     **options
-        More fields for each request, such as ``temperature``.
+        More fields for each request, such as ``temperature``. ``max_tokens`` or
+        ``max_completion_tokens`` takes the place of `reply_tokens`. Only one limit is sent.
     """
 
     def __init__(
@@ -132,8 +144,13 @@ class ChatServer:
         )
         # OpenAI's newer models refuse the older name, and some other servers ignore the newer.
         is_openai = self._client.base_url.host.endswith((".openai.com", ".azure.com"))
-        self._limit_field, self._most, self._options = _LIMIT_FIELDS[is_openai], most, options
-        self._model = model
+        limits = {name: options.pop(name) for name in _LIMIT_FIELDS if name in options}
+        self._limit_field, self._most = min(
+            limits.items(),
+            key=lambda limit: math.inf if limit[1] is None else limit[1],
+            default=(_LIMIT_FIELDS[is_openai], most),
+        )
+        self._model, self._options = model, options
 
     def _without_key(self, text: str) -> str:
         """Servers quote a wrong key in their errors. A short one is a placeholder, and a word."""
@@ -147,9 +164,7 @@ class ChatServer:
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > _MOST_REPLY_BYTES:
-                    raise ConnectionError(
-                        f"the server's answer has over {_MOST_REPLY_BYTES:,} bytes"
-                    )
+                    break
         return bytes(body)
 
     def ask(self, messages: list[Message], may_rename: bool = True) -> Reply:
@@ -165,15 +180,20 @@ class ChatServer:
             if is_busy or status in (408, 409) or status >= 500:
                 raise TransientError(text, is_busy, _asked_wait(error.response.headers)) from None
             raise ConnectionError(text) from None
-        except self._openai.OpenAIError as error:
+        except (TypeError, ValueError):  # messages or options that cannot be sent
+            raise
+        except Exception as error:  # in mid-body, the client lets its HTTP library's errors through
             raise TransientError(
                 self._without_key(f"{error} {error.__cause__ or ''}".strip())
             ) from None
+        if len(body) > _MOST_REPLY_BYTES:
+            raise ConnectionError(f"the server's answer has over {_MOST_REPLY_BYTES:,} bytes")
         try:
             reply = _reply_in(body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             shown = self._without_key(body.decode(errors="replace"))[:300]
-            raise ConnectionError(f"the server's answer is no chat completion: {shown}") from None
+            kind = TransientError if _stops_short(body) else ConnectionError
+            raise kind(f"the server's answer is no chat completion: {shown}") from None
         return reply._replace(text=self._without_key(reply.text))
 
     def __call__(self, messages: list[Message]) -> str:

@@ -1,6 +1,7 @@
 """A scripted server on loopback drives the real client, compiler and verifier."""
 
 import contextlib
+import gzip
 import http.server
 import json
 import logging
@@ -16,6 +17,7 @@ from support import assert_close, features, matrix
 
 import fusedmm as fm
 from fusedmm._cli import main
+from fusedmm._tuning.agents import TransientError
 
 pytest.importorskip("openai")
 
@@ -30,6 +32,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server.requests.append((self.path, self.headers["Authorization"], request))
         step = server.script.pop(0)
         step = step(request["messages"]) if callable(step) else step
+        if isinstance(step, bytes):  # all that is sent before the connection closes
+            self.wfile.write(step)
+            return
         status, body = 200, step
         if isinstance(step, int):
             status, body = step, {"error": {"message": f"no luck with {KEY}"}}
@@ -178,6 +183,69 @@ def test_a_server_that_refuses_max_tokens(server):
     assert [chat([]), chat([])] == ["a", "b"]
     sent = [(r.get("max_tokens"), r.get("max_completion_tokens")) for _, _, r in server.requests]
     assert sent == [(7, None), (None, 7), (None, 7)]
+
+
+HALF = b'{"choices": [{"message": {"content": "caf\xc3'
+BROKEN_OFF = {
+    "short of its length": b"HTTP/1.1 200 OK\r\nContent-Length: 900\r\n\r\n" + HALF,
+    "in a chunk": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nfff\r\n" + HALF,
+    "of no stated length": b"HTTP/1.0 200 OK\r\n\r\n" + HALF,
+    "compressed": b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(HALF)[:30],
+    "before its body": b"HTTP/1.0 200 OK\r\n\r\n",
+    "in its headers": b"HTTP/1.1 200 OK\r\nContent-",
+    "in an error": b'HTTP/1.1 503 Unavailable\r\nContent-Length: 900\r\n\r\n{"error',
+}
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(TransientError, "seconds_before", lambda error, retry: 0)
+
+
+@pytest.mark.usefixtures("no_pauses")
+@pytest.mark.parametrize("answer", BROKEN_OFF.values(), ids=BROKEN_OFF)
+def test_an_answer_that_breaks_off_is_tried_three_times(server, answer):
+    chat = fm.ChatServer("m", server.url)
+    server.script += [answer, answer, "whole", answer, answer, answer]
+    assert chat([]) == "whole"
+    with pytest.raises(ConnectionError):
+        chat([])
+    assert len(server.requests) == 6
+
+
+@pytest.mark.usefixtures("no_pauses")
+def test_a_search_outlasts_broken_answers_and_keeps_its_best_when_the_server_fails(
+    server, monkeypatch
+):
+    fix_gains(monkeypatch, 1.3)
+    broken = BROKEN_OFF["short of its length"]
+    P = tune(server, broken, PLANS, broken, edited(), broken, broken, broken)
+    assert "(rounds: 2, kernels: 1, correct: 1)\nthe winner is 1.30 times as fast" in P.explain()
+
+
+def test_a_web_page_is_not_tried_again(server):
+    server.script += [b"HTTP/1.0 200 OK\r\n\r\n<html></html>"]
+    with pytest.raises(ConnectionError, match="no chat completion: <html>"):
+        fm.ChatServer("m", server.url)([])
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"),
+    [
+        ({"max_completion_tokens": 5}, {"max_completion_tokens": 5}),
+        ({"max_tokens": 5, "reply_tokens": 3}, {"max_tokens": 5}),
+        ({"max_tokens": None, "max_completion_tokens": 5}, {"max_completion_tokens": 5}),
+        ({"max_tokens": 4, "max_completion_tokens": 5}, {"max_tokens": 4}),
+    ],
+)
+def test_one_limit_is_sent_and_renamed_if_it_is_refused(server, options, sent):
+    ((name, most),) = sent.items()
+    (other,) = {"max_tokens", "max_completion_tokens"} - {name}
+    server.script += [(400, {"error": {"message": f"Unsupported parameter: '{name}'"}}), "a"]
+    assert fm.ChatServer("m", server.url, **options)([]) == "a"
+    limits = [{k: v for k, v in r.items() if "tokens" in k} for _, _, r in server.requests]
+    assert limits == [sent, {other: most}]
 
 
 def test_a_key_with_a_line_break_is_refused_without_quoting_it(server, monkeypatch):
