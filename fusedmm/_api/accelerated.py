@@ -10,10 +10,10 @@ from typing import Any
 
 import scipy.sparse
 
+from fusedmm._core.aliases import CSR_TYPES
 from fusedmm._dispatch import scipy_products
 
 _Product = Callable[[Any, Any], Any]
-_USUAL = scipy.sparse.csr_array, scipy.sparse.csr_matrix  # which skip the slower checks
 
 
 def accelerate(M: Any) -> Any:
@@ -47,8 +47,8 @@ def accelerate(M: Any) -> Any:
     >>> X.T @ np.array([1.0, 10.0])
     array([10., 32.])
     """
-    if type(M) not in _USUAL:
-        if not isinstance(M, scipy.sparse.sparray | scipy.sparse.spmatrix):
+    if type(M) not in CSR_TYPES:  # which skip the slower checks
+        if not scipy.sparse.issparse(M):
             raise TypeError(
                 f"M is of type {type(M).__name__}; expected a SciPy sparse array or matrix"
             )

@@ -1,7 +1,7 @@
 """Names for the types that the package passes around."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -10,5 +10,12 @@ from numpy.typing import NDArray
 Limit: TypeAlias = Callable[[], int]  # the most threads; a function, as small calls never ask
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
-SciPySparse: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
 Sampled: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array | scipy.sparse.coo_array
+
+# SciPy is retiring its matrix classes, so they count only where it still has them.
+_CLASSES = vars(scipy.sparse)
+CSR_TYPES = tuple(_CLASSES[name] for name in ("csr_array", "csr_matrix") if name in _CLASSES)
+if TYPE_CHECKING:
+    SciPySparse: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
+else:
+    SciPySparse = scipy.sparse.sparray | _CLASSES.get("spmatrix", scipy.sparse.sparray)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from fusedmm._backends.cpu import any_layout
 from fusedmm._backends.lookup import backend_for
-from fusedmm._core.aliases import Array, DType, Limit
+from fusedmm._core.aliases import CSR_TYPES, Array, DType, Limit
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.forks import between_forks
@@ -20,8 +19,6 @@ from fusedmm._ops.operation import Gradients, Operation, Policy
 from fusedmm._ops.products import Aggregation, EdgeDot, SpMV
 from fusedmm._planning.state import PlanState, state_in
 
-_CSR_TYPES = (scipy.sparse.csr_array, scipy.sparse.csr_matrix)
-
 
 def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any) -> Any:
     """The result, if the driver can take the operands as they are: see shortcuts.pxi."""
@@ -29,7 +26,7 @@ def _short_way(op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out
         return None
     y, x = operands[op.features - 1], operands[0] if op.features > 1 else None
     values = operands[-1] if len(operands) > op.features else None
-    if type(A) not in _CSR_TYPES:
+    if type(A) not in CSR_TYPES:
         if (state := state_in(A)) is None:
             return None
         found = state.repeats(key, values is not None)(y, limit, x, values, out)
@@ -94,7 +91,7 @@ def _filler(number: float, dtype: DType) -> Array:
 
 def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
     """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
-    if type(A) in _CSR_TYPES:
+    if type(A) in CSR_TYPES:
         return driver.csr_product(A, X, kernels_for, limit)
     state = state_in(A)
     return None if state is None else state.products(X, limit)

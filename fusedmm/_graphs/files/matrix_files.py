@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import re
 import types
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -28,6 +27,10 @@ _NO_REAL = re.compile(rb"(?<!\S)(?!%s(?!\S))\S+" % _REAL, re.IGNORECASE)
 _NO_INTEGER = re.compile(rb"(?<!\S)(?![-+]?\d+(?:\.0*(?:e[-+]?0+)?)?(?!\S))\S+")
 _KINDS = bytes.maketrans(b"+E\t\n", b"-e  ")
 _FIELDS = {"pattern": 0, "complex": 2}
+# SciPy's readers have this argument since 1.15, and warn without it since 1.18.
+_AS_ARRAYS: dict[str, Any] = (
+    {"spmatrix": False} if np.lib.NumpyVersion(scipy.__version__) >= "1.15.0" else {}
+)
 
 
 @contextlib.contextmanager
@@ -51,7 +54,8 @@ def read_npz(content: Content, options: Options, account: Account) -> Matrix:
 
 def read_mat(content: Content, options: Options, account: Account) -> Matrix:
     with content.stream() as file, _as_unreadable():
-        found = dict(_matrices_in(scipy.io.loadmat(file, simplify_cells=True), ""))  # type: ignore[arg-type]
+        variables = scipy.io.loadmat(file, simplify_cells=True, **_AS_ARRAYS)
+        found = dict(_matrices_in(variables, ""))  # type: ignore[arg-type]
     sparse = [name for name, each in found.items() if scipy.sparse.issparse(each)]
     square = [name for name, each in found.items() if each.shape[0] == each.shape[1]]
     choices = (
@@ -108,10 +112,9 @@ def read_matrix_market(content: Content, options: Options, account: Account) -> 
             )
             account.doubts.append(f"{guess}, which were left out; mend its banner to read them")
         file.seek(0)
-        with _as_unreadable(), warnings.catch_warnings():  # a sparse matrix or array will do
-            warnings.filterwarnings("ignore", "The default value for `spmatrix`")
+        with _as_unreadable():
             try:
-                return Matrix(scipy.io.mmread(unseekable), 1)
+                return Matrix(scipy.io.mmread(unseekable, **_AS_ARRAYS), 1)
             except (ValueError, OverflowError) as error:
                 raise ValueError(text.placed(error, text.lines)) from None
 

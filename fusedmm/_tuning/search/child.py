@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from fusedmm._api.aggregation import fusedmm
 from fusedmm._api.plan import Plan, plan_on
@@ -132,8 +133,9 @@ class _Examination:
                 fusedmm, plan, X, given.Y, problem.pattern, weighted=problem.is_weighted
             )
         assert other is not None
-        library = "scipy.sparse" if self.case.gpu is None else "cupyx.scipy.sparse"
-        kind = importlib.import_module(library).csr_matrix
+        kind: Any = scipy.sparse.csr_array
+        if self.case.gpu is not None:
+            kind = importlib.import_module("cupyx.scipy.sparse").csr_matrix
         places = map(self.placed, (other.indices, other.indptr))
         B = kind((given.Y, *places), shape=other.shape)
         B.data = given.Y  # the constructor may have copied it
