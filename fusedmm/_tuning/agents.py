@@ -144,7 +144,10 @@ class ChatServer:
         )
         # OpenAI's newer models refuse the older name, and some other servers ignore the newer.
         is_openai = self._client.base_url.host.endswith((".openai.com", ".azure.com"))
-        limits = {name: options.pop(name) for name in _LIMIT_FIELDS if name in options}
+        limits: dict[str, int | None] = {
+            name: options.pop(name) for name in _LIMIT_FIELDS if name in options
+        }
+        self._most: int | None
         self._limit_field, self._most = min(
             limits.items(),
             key=lambda limit: math.inf if limit[1] is None else limit[1],

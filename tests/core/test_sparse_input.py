@@ -181,7 +181,7 @@ def test_spare_room_after_the_last_entry_is_ignored(kernel):
     A = small_matrix()
     X, Y = operands(A, 5)
     wanted = expected(kernel, A, X, Y)
-    A.indices, A.data = np.append(A.indices, -7), np.append(A.data, np.float32("nan"))
+    A.indices, A.data = np.append(A.indices, np.int64(-7)), np.append(A.data, np.float32("nan"))
     assert_close(run(kernel, A, X, Y), wanted)
 
 

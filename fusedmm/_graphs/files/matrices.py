@@ -99,7 +99,8 @@ def _as_csr(entries: Any, options: Options, account: Account) -> scipy.sparse.cs
     elif repeats and options.duplicates != "sum":
         ranks = entries.data if options.duplicates == "max" else np.arange(entries.nnz)
         order = np.lexsort((ranks, entries.col, entries.row))
-        is_last = np.append(np.diff(entries.row[order]) | np.diff(entries.col[order]), 1) != 0
+        steps = np.diff(entries.row[order]) | np.diff(entries.col[order])
+        is_last = np.append(steps != 0, True)
         A.data = entries.data[order[is_last]]
     return A
 

@@ -54,8 +54,8 @@ def read_npz(content: Content, options: Options, account: Account) -> Matrix:
 
 def read_mat(content: Content, options: Options, account: Account) -> Matrix:
     with content.stream() as file, _as_unreadable():
-        variables = scipy.io.loadmat(file, simplify_cells=True, **_AS_ARRAYS)
-        found = dict(_matrices_in(variables, ""))  # type: ignore[arg-type]
+        variables = scipy.io.loadmat(file, simplify_cells=True, **_AS_ARRAYS)  # type: ignore[arg-type]
+        found = dict(_matrices_in(variables, ""))
     sparse = [name for name, each in found.items() if scipy.sparse.issparse(each)]
     square = [name for name, each in found.items() if each.shape[0] == each.shape[1]]
     choices = (
