@@ -262,8 +262,8 @@ def _sparse_product(A: Any, B: Any) -> Any:
     """A CSC matrix is its transpose's CSR, so it need not be converted for a small plan."""
     small, other = (A, B) if isinstance(A, Plan) else (B, A)
     if (
-        scipy.sparse.issparse(other)
-        and other.format == "csc"
+        getattr(other, "format", None) == "csc"
+        and not is_cupy_sparse(other)
         and small.nnz < A.shape[1] == B.shape[0]
         and other.nnz > 2**16 + sum(A.shape) + B.shape[1]
     ):
