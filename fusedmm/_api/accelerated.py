@@ -11,6 +11,7 @@ from typing import Any
 import scipy.sparse
 
 from fusedmm._core.aliases import CSR_TYPES
+from fusedmm._core.sparse import check_rows_fit
 from fusedmm._dispatch import scipy_products
 
 _Product = Callable[[Any, Any], Any]
@@ -57,7 +58,11 @@ def accelerate(M: Any) -> Any:
 
 
 def _compressed(M: Any) -> Any:
-    return M if M.format in ("csr", "csc") else M.tocsr()
+    if M.format in ("csr", "csc"):
+        return M
+    if M.ndim == 2:
+        check_rows_fit(M.shape, "M")
+    return M.tocsr()
 
 
 def _twin(M: Any, kind: type) -> Any:

@@ -44,3 +44,8 @@ def random_inputs(structure: scipy.sparse.csr_array, width: int) -> Inputs:
 
     Y = features(A.shape[1])
     return Inputs(A, Y if A.shape[0] == A.shape[1] else features(A.shape[0]), Y)
+
+
+def least_bytes(structure: scipy.sparse.csr_array, width: int) -> int:
+    """The size of the neighbours' features and of one result."""
+    return 4 * width * sum(structure.shape)

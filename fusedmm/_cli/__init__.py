@@ -14,9 +14,10 @@ import threadpoolctl
 
 from fusedmm import __version__, _kernels
 from fusedmm._bench import report
-from fusedmm._bench.inputs import power_law_graph
+from fusedmm._bench.inputs import least_bytes, power_law_graph
 from fusedmm._bench.peers import installed_peers
 from fusedmm._core import system, threads
+from fusedmm._core.memory import check_fits
 
 from . import graphs, tuning
 from .reading import GRAPH_HELP, add_reading_options, path_or_dash, positive_integer, read
@@ -60,12 +61,14 @@ def _compare(given: argparse.Namespace) -> None:
         name, matrix = str(path), read(path, given, is_graph=False)[0]
     if matrix.nnz == 0:
         raise ValueError(f"{name} has no entries, so there is nothing to time")
+    widths = given.width or [32, 128]
+    check_fits(least_bytes(matrix, max(widths)), {"a matrix": matrix, "--width": max(widths)})
     peers = installed_peers()  # first, as they bring thread pools of their own
     _info()
     rows, columns = matrix.shape
     print(f"matrix           {name}: {rows:,} x {columns:,}, {matrix.nnz:,} edges")
     print("inputs           float32, with random edge values and features\n")
-    for line in report.table_lines(matrix, given.width or [32, 128], peers):
+    for line in report.table_lines(matrix, widths, peers):
         print(line, flush=True)
     print(f"\n{report.LEGEND}")
     if not {"MKL", "PyTorch"} <= peers.keys():

@@ -13,9 +13,10 @@ from fusedmm._api.attention import attention
 from fusedmm._api.plan import state_of
 from fusedmm._api.sampling import sddmm
 from fusedmm._api.spgemm import spgemm
-from fusedmm._bench.inputs import Inputs, random_inputs
+from fusedmm._bench.inputs import Inputs, least_bytes, random_inputs
 from fusedmm._bench.works import limit_call
 from fusedmm._core.extras import require
+from fusedmm._core.memory import check_fits
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.timing import race
 from fusedmm._graphs.files.writing import check_writable, replacing
@@ -50,8 +51,10 @@ def _inputs(given: argparse.Namespace) -> Inputs:
     A = read(given.file, given, is_graph=False, report=sys.stderr)[0]
     if A.nnz == 0:
         raise ValueError(f"{given.file} has no entries, so there is nothing to tune")
+    width = 1 if given.op in ("spmv", "spgemm") else given.width or 128
+    check_fits(least_bytes(A, width), {"a matrix": A, "--width": width})
     # The structure stays as it was read, or the cached result would not be found again.
-    drawn = random_inputs(A, 1 if given.op in ("spmv", "spgemm") else given.width or 128)
+    drawn = random_inputs(A, width)
     A.data = (A.data != 0).astype(given.dtype)
     Y = drawn.Y.astype(given.dtype, copy=False)
     return Inputs(A, Y if drawn.X is drawn.Y else drawn.X.astype(given.dtype, copy=False), Y)

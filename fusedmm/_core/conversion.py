@@ -9,7 +9,8 @@ import scipy.sparse
 from .aliases import Array, Limit
 from .devices import is_cupy_sparse
 from .dtypes import INT32, INT64, is_number
-from .sparse import Sparse, check_indptr, check_range, from_coordinates, grouped
+from .memory import TooLargeError
+from .sparse import Sparse, check_indptr, check_range, check_rows_fit, from_coordinates, grouped
 from .tensors import constant_array, index_tensors, is_sparse_tensor, refuse_gradient, stored_values
 from .threads import default_threads
 
@@ -26,7 +27,7 @@ def checked_sparse(given: Any, name: str, limit: Limit) -> Sparse:
         sparse = as_sparse(given, limit)
         if type(sparse) is Sparse:  # a plan's has been checked
             sparse.check(limit)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, TooLargeError) as error:
         raise type(error)(re.sub(r"\bA\b", name, str(error))) from None
     return sparse
 
@@ -82,6 +83,7 @@ def _from_scipy(A: Any, limit: Limit) -> Sparse:
         sparse = from_coordinates(shape, rows, columns, data, limit)
     else:
         _check_convertible(A)
+        check_rows_fit(shape)
         sparse = _from_scipy(A.tocsr(), limit)
     sparse.source = A
     return sparse

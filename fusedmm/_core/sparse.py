@@ -10,6 +10,7 @@ from fusedmm._kernels import driver, group_by_row, reordered
 
 from .aliases import Array, DType, Limit
 from .dtypes import INT32, INT64
+from .memory import check_fits
 from .threads import default_threads
 
 _INT32_MAX = 2**31 - 1
@@ -65,6 +66,7 @@ class Sparse:
     def transposed(self, limit: Limit = default_threads) -> "Sparse":
         """Of a checked matrix, with the same edge order."""
         shape = self.shape[1], self.shape[0]
+        check_rows_fit(shape, "the transpose of A")
         if self.edge_ids is None:
             return grouped(shape, self.indices, self.indptr, True, self.data, limit)
         rows, columns = self.coordinates()
@@ -108,6 +110,7 @@ def grouped(
     shape: tuple[int, int], rows: Array, columns: Array, is_compressed: bool, data: Array,
     limit: Limit,
 ) -> Sparse:  # fmt: skip
+    check_rows_fit(shape)
     dtype = np.result_type(
         rows, columns, INT64 if max(len(rows), len(columns)) > _INT32_MAX else INT32
     )
@@ -118,6 +121,11 @@ def grouped(
         raise changed_meanwhile()
     indptr, indices, edge_ids = found
     return Sparse(shape, len(data), indptr, indices, data, edge_ids)
+
+
+def check_rows_fit(shape: tuple[int, ...], name: str = "A") -> None:
+    """CSR takes a number for each row, however few entries there are."""
+    check_fits(shape[0] * (8 if shape[0] > _INT32_MAX else 4), {name: shape})
 
 
 def changed_meanwhile() -> ValueError:

@@ -72,7 +72,7 @@ def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
 
 
 def memory_bytes(process: Path = Path("/proc/self")) -> int:
-    """The machine's memory, or less if a cgroup or the limit on the address space says so."""
+    """The machine's memory, or less under a cgroup, or what `ulimit -v` or `-d` leaves."""
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its length
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
@@ -82,11 +82,13 @@ def memory_bytes(process: Path = Path("/proc/self")) -> int:
         for group in _groups(process, "memory")
         for name in ("memory.max", "memory.limit_in_bytes")
     ]
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if addresses != resource.RLIM_INFINITY:
-        used = int((_read(process / "statm") or "0").split()[0]) * os.sysconf("SC_PAGE_SIZE")
-        machine = min(machine, max(addresses - used, 0))
+    page = os.sysconf("SC_PAGE_SIZE")
+    machine = os.sysconf("SC_PHYS_PAGES") * page
+    for kind, field in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):  # of statm, in pages
+        if (allowed := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            pages = _read(process / "statm").split()
+            used = int(pages[field]) * page if pages else 0
+            machine = min(machine, max(allowed - used, 0))
     return min([machine, *(int(limit) for limit in limits if limit.isdecimal())])
 
 

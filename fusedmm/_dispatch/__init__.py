@@ -11,6 +11,7 @@ from fusedmm._core.aliases import CSR_TYPES, Array, DType, Limit
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.forks import between_forks
+from fusedmm._core.memory import blame
 from fusedmm._core.pattern import DOT
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.interpreter import narrowed
@@ -53,32 +54,41 @@ def execute(
 ) -> Any:  # fmt: skip
     """A row with no edges gives `empty`."""
     number = empty if type(empty) is float else as_number(empty, "empty")
-    if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
-        return found
-    is_plain = out is None and not number
-    replays = state.replays if is_plain and (state := state_in(A)) else None
-    if replays and (found := replays((op.replay_key(), "result"), operands)):
-        return found[0]
-    if is_row_blocks(A):
-        with between_forks():
-            from . import row_blocks  # here, as it needs Dask
+    try:
+        if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
+            return found
+        is_plain = out is None and not number
+        replays = state.replays if is_plain and (state := state_in(A)) else None
+        if replays and (found := replays((op.replay_key(), "result"), operands)):
+            return found[0]
+        if is_row_blocks(A):
+            with between_forks():
+                from . import row_blocks  # here, as it needs Dask
 
-        return row_blocks.lazily(execute, op, A, operands, limit, out, number)
-    backend = backend_for((A, *operands, out), limit)
-    with backend.working():
-        job = op.bind(backend, A, operands)
-        if op.is_sparse:
-            return backend.sparse_result(job)
-        if is_plain:
-            results = backend.repeatable(
-                job, "result", operands, lambda: [backend.result(job, None)]
-            )
-            return results[0]
-        filler = _filler(number, job.element) if number else None
-        result = backend.result(job, out)
-        if filler is not None:
-            backend.fill_empty_rows(job, result, filler)
-        return result
+            return row_blocks.lazily(execute, op, A, operands, limit, out, number)
+        backend = backend_for((A, *operands, out), limit)
+        with backend.working():
+            job = op.bind(backend, A, operands)
+            if op.is_sparse:
+                return backend.sparse_result(job)
+            if is_plain:
+                results = backend.repeatable(
+                    job, "result", operands, lambda: [backend.result(job, None)]
+                )
+                return results[0]
+            filler = _filler(number, job.element) if number else None
+            result = backend.result(job, out)
+            if filler is not None:
+                backend.fill_empty_rows(job, result, filler)
+            return result
+    except MemoryError as error:
+        blame(error, _by_name(op, A, operands))
+        raise
+
+
+def _by_name(op: Operation, A: Any, operands: Sequence[Any]) -> dict[str, Any]:
+    names = op.names or [f"operand {k}" for k in range(len(operands))]
+    return {"A": A} | dict(zip(names, operands, strict=False))
 
 
 def _filler(number: float, dtype: DType) -> Array:
@@ -91,15 +101,23 @@ def _filler(number: float, dtype: DType) -> Array:
 
 def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
     """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
-    if type(A) in CSR_TYPES:
-        return driver.csr_product(A, X, kernels_for, limit)
-    state = state_in(A)
-    return None if state is None else state.products(X, limit)
+    try:
+        if type(A) in CSR_TYPES:
+            return driver.csr_product(A, X, kernels_for, limit)
+        state = state_in(A)
+        return None if state is None else state.products(X, limit)
+    except MemoryError as error:
+        blame(error, {"A": A, "X": X})
+        raise
 
 
 def dense_product(A: Sparse, X: Array, dtype: DType, limit: Limit, transposes: bool) -> Array:
     """``A @ X`` or ``A.T @ X`` on the CPU, with no copy of `X`: see cpu/any_layout.py."""
-    return (any_layout.scattered if transposes else any_layout.gathered)(A, X, dtype, limit)
+    try:
+        return (any_layout.scattered if transposes else any_layout.gathered)(A, X, dtype, limit)
+    except MemoryError as error:
+        blame(error, {"A": A, "X": X})
+        raise
 
 
 def forward(

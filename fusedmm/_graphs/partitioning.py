@@ -8,6 +8,7 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot, checked_sparse
 from fusedmm._core.dense import as_count
 from fusedmm._core.extras import require
+from fusedmm._core.memory import check_fits, sized_by
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import _matching, _partitioning
 
@@ -15,10 +16,12 @@ from .links import Links, by_edge, contracted, undirected, without_isolated
 from .reorder import reorder
 
 _SWEEPS = 8  # on each level
+_BYTES_PER_VERTEX = 72  # at least, however few the edges
 _CYCLES = {"metis": 1, "order": 3}
 _COARSEST, _COARSE = 4, 64  # vertices for each part
 
 
+@sized_by("A", "parts")
 def partition(
     A: SciPySparse | Snapshot, parts: int, *, method: str | None = None, workers: int | None = None
 ) -> Array:
@@ -60,6 +63,7 @@ def partition(
     links = undirected(sparse, weighted=False)
     if count == 1 or count >= vertices or links.nnz == 0:
         return np.arange(vertices) * min(count, vertices) // max(vertices, 1)
+    check_fits(_BYTES_PER_VERTEX * vertices, {"A": sparse})
     loads = np.column_stack([np.ones(vertices), np.diff(sparse.indptr)])
     sizes = loads * (count / loads.sum(0))
     method = method or ("metis" if importlib.util.find_spec("pymetis") else "order")

@@ -6,10 +6,12 @@ import numpy as np
 
 from fusedmm._core.aliases import Array, Limit, SciPySparse
 from fusedmm._core.conversion import Snapshot, checked_sparse
+from fusedmm._core.memory import check_fits, sized_by
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import _communities, group_by_row, structure
 
+_BYTES_PER_VERTEX = 48  # at least, however few the edges
 _LIMIT = 2**30  # of vertices and of edges, which with their mirrors are counted in int32
 _LEAST_SHRINKING = 0.9
 
@@ -23,6 +25,7 @@ class Level(NamedTuple):
     volumes: Array  # the sum of the degrees that each vertex stands for
 
 
+@sized_by("A")
 def reorder(A: SciPySparse | Snapshot, *, workers: int | None = None) -> Array:
     """An order of the vertices in which products with the matrix stay in cache.
 
@@ -64,6 +67,7 @@ def reorder(A: SciPySparse | Snapshot, *, workers: int | None = None) -> Array:
         )
     if sparse.nnz == 0:
         return np.arange(sparse.shape[0], dtype=np.int64)
+    check_fits(_BYTES_PER_VERTEX * sparse.shape[0], {"A": sparse})
     return _order_of(_undirected(sparse, limit), limit).astype(np.int64)
 
 

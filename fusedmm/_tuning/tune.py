@@ -101,8 +101,8 @@ def tune(
         if isinstance(a, np.ndarray) or (library_of(a) and not is_sparse_tensor(a))
     ]
     arrays = [backend.numbers(each) for each in (gpu_operands(operands) or dense)[:1]]
-    scale = math.prod(map(_largest, (given.data, *arrays)))
     scout, hardware = tuner.scouted(given, bind), backend.device.hardware
+    scale = math.prod(map(_largest, (given.data, *arrays)))
     tuned = tuner.tuned(backend, given, scout, bind, seconds / 2 if bounded else seconds, scale)
 
     outcomes = dict(given.choices.outcomes)

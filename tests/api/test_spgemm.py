@@ -128,7 +128,7 @@ def test_counting_gives_the_same_product(accumulator, monkeypatch):
     for A in structured_matrices().values():
         wanted = fm.spgemm(A, A)
         with monkeypatch.context() as patch:
-            patch.setattr(launcher, "_SURELY_FITS", 0)
+            patch.setattr(launcher, "SURELY_FITS", 0)
             patch.setattr(system, "memory_bytes", lambda wanted=wanted: 13 * wanted.nnz + 2**16)
             assert rows_of(fm.spgemm(A, A)) == rows_of(wanted)
 
@@ -227,10 +227,11 @@ def test_a_product_too_large_for_memory_is_refused_but_a_part_of_it_is_not(dtype
 
 
 @linux_only
-def test_the_limit_on_the_address_space_counts():
-    code = """
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_the_limits_on_addresses_and_data_count(limit):
+    code = f"""
         import resource, numpy as np, scipy.sparse as sp, fusedmm as fm
-        resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9,) * 2)
+        resource.setrlimit(resource.{limit}, (3 * 10**9,) * 2)
         columns = np.tile(np.arange(1000) * 1000, 100)
         B = sp.csr_array((np.ones(100_000), columns, np.arange(101) * 1000), (100, 10**6))
         print(fm.spgemm(sp.csr_array(np.ones((3000, 100))), B).nnz)

@@ -9,6 +9,7 @@ from fusedmm._core import system
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.conversion import transpose_of_csc
 from fusedmm._core.dtypes import INT32, INT64, has_kernel
+from fusedmm._core.memory import SURELY_FITS, TooLargeError
 from fusedmm._core.sparse import Sparse, trusted_csr
 from fusedmm._kernels import Multiplication
 from fusedmm._ops.spgemm import SpGEMM
@@ -18,7 +19,6 @@ from .trimming import is_worth_trimming, trimmed
 
 Report = Callable[[int], object]  # is told how many rows are done
 
-_SURELY_FITS = 2**26  # bytes; asking the system takes longer than a small product
 _MOST_DENSE_COLUMNS = 2**24
 _RECYCLED_BYTES = 2**25  # the C library reuses a freed block up to this size, with no page faults
 _TRANSPOSING_COST = 6  # of an entry, in products
@@ -77,9 +77,11 @@ class Product:
     def _refuse_if_too_large(self, entries: int, how_many: str) -> None:
         size = entries * (self.dtype.itemsize + _index_dtype(max(entries, *self.shape)).itemsize)
         if size > (memory := system.memory_bytes()):
-            raise MemoryError(
+            top_k = self.op.top_k
+            remedy = "mask or top_k" if top_k is None else f"a mask or a top_k under {top_k:,}"
+            raise TooLargeError(
                 f"the product has {how_many} {entries:,} entries, which take {size / 1e9:,.1f} GB; "
-                f"this process may use {memory / 1e9:,.1f} GB. Use mask or top_k, or multiply "
+                f"this process may use {memory / 1e9:,.1f} GB. Use {remedy}, or multiply "
                 "fewer rows of A at a time"
             )
 
@@ -97,7 +99,7 @@ class Product:
         addresses, so they are counted only if memory is in doubt.
         """
         size = 16 * self.passes.room
-        if size > _SURELY_FITS and size > min(system.memory_bytes() // 4, 2**34):
+        if size > SURELY_FITS and size > min(system.memory_bytes() // 4, 2**34):
             if self.mask is None:
                 self._refuse_if_too_large(self._fewest_entries(), "at least")
                 self.passes.count()
@@ -144,11 +146,11 @@ class Product:
     def _piled(self, report: Report | None) -> tuple[Array, Array, Array]:
         """The entries are held twice for a moment, so they may take half the memory."""
         index, room = _index_dtype(max(self.shape)), self.passes.room
-        if 16 * room > _SURELY_FITS:
+        if 16 * room > SURELY_FITS:
             room = system.memory_bytes() // (2 * (index.itemsize + self.dtype.itemsize))
         self._read(index)
         if not self.passes.pile(room, report):
-            raise MemoryError(
+            raise TooLargeError(
                 f"the product has more entries above the threshold than fit in the "
                 f"{system.memory_bytes() / 1e9:,.1f} GB that this process may use. Raise it, use "
                 "top_k, or multiply fewer rows of A at a time"
