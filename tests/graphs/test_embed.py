@@ -257,7 +257,7 @@ def test_progress(capsys):
         ({"epochs": -1}, ValueError, "epochs is -1"),
         ({"batch_size": 0}, ValueError, "batch_size is 0"),
         ({"negatives": -1}, ValueError, "negatives is -1"),
-        ({"negatives": 2**60}, MemoryError, "allocate"),
+        ({"negatives": 2**60}, MemoryError, "negatives=1152921504606846976"),
         ({"walk_length": 2**62}, ValueError, "walk_length is"),
         ({"learning_rate": float("nan")}, ValueError, "learning_rate is nan"),
         ({"learning_rate": 1e30, "model": "sigmoid"}, ValueError, "diverged"),

@@ -9,6 +9,7 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_count, as_dense, as_number, check_flag
 from fusedmm._core.forks import between_forks
+from fusedmm._core.memory import check_fits, sized_by
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
 from fusedmm._graphs.links import Links, undirected
@@ -21,9 +22,11 @@ MODELS = ("student_t", "sigmoid", "fr", "linlog", "forceatlas")  # those with fo
 EMBEDDING_MODELS = ("spectral", *MODELS)
 FORCE_MODELS = MODELS[2:]  # in `embed`, these take steps of a set length along the force
 _LAYOUT_NEGATIVES = 32
+_LAYOUT_BYTES_PER_VERTEX = 100  # at least, however few the edges
 _TRAINING_SETTINGS = ("epochs", "batch_size", "negatives", "learning_rate", "walk_length")
 
 
+@sized_by("A", "dim", "negatives", "walk_length")
 def embed(
     A: SciPySparse | Snapshot,
     dim: int = 128,
@@ -118,6 +121,8 @@ def embed(
     if is_spectral:
         _refuse_training(epochs, batch_size, negatives, learning_rate, walk_length)
     sparse, generator = _square(A, workers), _generator(rng)
+    check_fits(4 * sparse.shape[0] * settings.dim, {"A": sparse, "dim": dim})
+    check_fits(4 * settings.negatives * settings.dim, {"negatives": negatives, "dim": dim})
     uses_weights = is_spectral if weighted is None else weighted
     check_flag(uses_weights, "weighted")
     start = _checked_start(init, (sparse.shape[0], settings.dim))
@@ -130,6 +135,7 @@ def embed(
     return train(sparse, uses_weights, start, settings, generator, progress, thread_limit(workers))
 
 
+@sized_by("A")
 def layout(
     A: SciPySparse | Snapshot,
     *,
@@ -184,6 +190,7 @@ def layout(
     count = None if epochs is None else as_count(epochs, "epochs", 0)
     _checked_model(model, MODELS)
     sparse, generator = _square(A, workers), _generator(rng)
+    check_fits(_LAYOUT_BYTES_PER_VERTEX * sparse.shape[0], {"A": sparse})
     start = _checked_start(init, (sparse.shape[0], 2))
     check_flag(weighted, "weighted")
     links = undirected(sparse, weighted)
