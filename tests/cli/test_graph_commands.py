@@ -201,7 +201,7 @@ def test_weights_are_used_or_said_not_to_be(capsys, line, options, is_noted):
         ("embed graph.txt", "required: -o"),
         ("embed graph.txt -o z.csv --dim x", "invalid int"),
         ("embed graph.txt -o z.csv --dim 0", "dim is 0"),
-        ("embed graph.txt -o z.csv --dim 99999999999999", "allocate"),
+        ("embed graph.txt -o z.csv --dim 99999999999999", "dim=99999999999999"),
         ("embed graph.txt -o z.csv --seed -1", "--seed is -1"),
         ("embed graph.txt -o z.csv --encoding x", "encoding is 'x'"),
         ("embed graph.txt -o z.csv --columns 0,5", "no column 5"),
