@@ -10,10 +10,11 @@ from typing import Any
 
 import scipy.sparse
 
+from fusedmm._core.aliases import CSR_TYPES
+from fusedmm._core.sparse import check_rows_fit
 from fusedmm._dispatch import scipy_products
 
 _Product = Callable[[Any, Any], Any]
-_USUAL = scipy.sparse.csr_array, scipy.sparse.csr_matrix  # which skip the slower checks
 
 
 def accelerate(M: Any) -> Any:
@@ -47,8 +48,8 @@ def accelerate(M: Any) -> Any:
     >>> X.T @ np.array([1.0, 10.0])
     array([10., 32.])
     """
-    if type(M) not in _USUAL:
-        if not isinstance(M, scipy.sparse.sparray | scipy.sparse.spmatrix):
+    if type(M) not in CSR_TYPES:  # which skip the slower checks
+        if not scipy.sparse.issparse(M):
             raise TypeError(
                 f"M is of type {type(M).__name__}; expected a SciPy sparse array or matrix"
             )
@@ -57,7 +58,11 @@ def accelerate(M: Any) -> Any:
 
 
 def _compressed(M: Any) -> Any:
-    return M if M.format in ("csr", "csc") else M.tocsr()
+    if M.format in ("csr", "csc"):
+        return M
+    if M.ndim == 2:
+        check_rows_fit(M.shape, "M")
+    return M.tocsr()
 
 
 def _twin(M: Any, kind: type) -> Any:

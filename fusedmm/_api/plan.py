@@ -15,6 +15,7 @@ from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
 from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_number, result_dtype
+from fusedmm._core.forks import between_forks
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._core.threads import default_threads
@@ -65,7 +66,8 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
     """
     chosen = as_schedule(schedule)
     if is_row_blocks(A):
-        from .cluster_plan import ClusterPlan  # here, as it needs Dask
+        with between_forks():
+            from .cluster_plan import ClusterPlan  # here, as it needs Dask
 
         if schedule is not None:
             raise ValueError("schedule is given, but A is a Dask array; expected no schedule")
@@ -274,7 +276,8 @@ def _sparse_product(A: Any, B: Any) -> Any:
     """A CSC matrix is its transpose's CSR, so it need not be converted for a small plan."""
     small, other = (A, B) if isinstance(A, Plan) else (B, A)
     if (
-        isinstance(other, scipy.sparse.csc_array | scipy.sparse.csc_matrix)
+        getattr(other, "format", None) == "csc"
+        and not is_cupy_sparse(other)
         and small.nnz < A.shape[1] == B.shape[0]
         and other.nnz > 2**16 + sum(A.shape) + B.shape[1]
     ):

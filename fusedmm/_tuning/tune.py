@@ -16,6 +16,7 @@ from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
 from fusedmm._core.devices import gpu_operands, library_of
+from fusedmm._core.forks import between_forks
 from fusedmm._core.tensors import is_sparse_tensor
 from fusedmm._planning import records
 from fusedmm._planning.features import CACHE_LINE
@@ -100,8 +101,8 @@ def tune(
         if isinstance(a, np.ndarray) or (library_of(a) and not is_sparse_tensor(a))
     ]
     arrays = [backend.numbers(each) for each in (gpu_operands(operands) or dense)[:1]]
-    scale = math.prod(map(_largest, (given.data, *arrays)))
     scout, hardware = tuner.scouted(given, bind), backend.device.hardware
+    scale = math.prod(map(_largest, (given.data, *arrays)))
     tuned = tuner.tuned(backend, given, scout, bind, seconds / 2 if bounded else seconds, scale)
 
     outcomes = dict(given.choices.outcomes)
@@ -118,7 +119,8 @@ def tune(
             if not tuner.same_results(backend, bind, trial, tuned, problem, scale):
                 outcomes[name] = _logged(Outcome(_DISAGREES))
         if bounded is not None and not (name in outcomes and outcomes[name].source):
-            from .search.contest import Contest
+            with between_forks():
+                from .search.contest import Contest
 
             starts = [0, *(a.ctypes.data for a in args if isinstance(a, np.ndarray))]
             contest = Contest(tuned, problem, B, backend, bind, scale, starts[-1] % CACHE_LINE)

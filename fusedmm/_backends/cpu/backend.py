@@ -109,7 +109,7 @@ class Cpu(Backend):
 
     def reading_seconds(self, size: int) -> float:
         rows = np.ones((size // 1024 + 1, 256), np.float32)
-        A = as_sparse(scipy.sparse.identity(len(rows), format="csr"))
+        A = as_sparse(scipy.sparse.eye_array(len(rows), format="csr"))
         loop = kernels_for(rows.dtype).LIMIT
         return race({"": lambda: driver.run_limit(loop, A, rows, self.limit, 0)}, 3)[""]
 
