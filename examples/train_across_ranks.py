@@ -35,7 +35,7 @@ def prepare(name: Path | None, folder: Path, ranks: int) -> None:
     else:
         graph, labels = scipy.sparse.load_npz(f"{name}.npz"), np.load(f"{name}.labels.npy")
         features = scipy.sparse.load_npz(f"{name}.features.npz").toarray()
-    fd.save_shards(graph, folder, ranks)
+    fd.save_shards(graph, folder, ranks, num_nodes=len(features))
     np.save(folder / "features.npy", features.astype(np.float32))
     np.save(folder / "labels.npy", labels.astype(np.int64))
 

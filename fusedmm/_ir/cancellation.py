@@ -79,7 +79,7 @@ def would_cancel(splits: Sequence[Split], A: Sparse, array_of: Callable[[Node], 
     # The kernel has yet to check the matrix, and will name any fault that is clipped here.
     rows = np.searchsorted(A.indptr, places.astype(A.indptr.dtype), "right") - 1
     ids = places if A.edge_ids is None else A.edge_ids.take(places, mode="clip")
-    by_side = None, rows, A.indices.take(places, mode="clip"), ids
+    by_side = places, rows, A.indices.take(places, mode="clip"), ids
     known = {ir.edge_id(): ids.astype(np.int64).view(FLOAT64)}
     for leaf, array in arrays.items():
         index = by_side[leaf.side]

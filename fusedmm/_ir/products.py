@@ -112,7 +112,8 @@ def _product_size(vector: Node, weights: Node) -> Node:
 
 def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | None:
     """Return terms that add up to a product, and the sums that were taken apart for them."""
-    pending, splits = [_Term(ir.constant(1), ir.constant(1), *node.args)], []
+    pending = [_Term(ir.constant(1), ir.constant(1), *node.args)]
+    splits: list[Split] = []
     merged: dict[tuple[Node, Node, Node], Node] = {}
     for _ in range(4 * _MOST_TERMS):
         if not pending:

@@ -1,5 +1,6 @@
 """A rank's part of a graph, which runs each operation on its own rows and the remote ones."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fusedmm._core.aliases import Array
+from fusedmm._core.forks import between_forks
 from fusedmm._core.sparse import from_coordinates
 from fusedmm._ops.operation import Operation
 from fusedmm._ops.products import SpMM
@@ -18,11 +20,14 @@ from fusedmm.torch._arrays import dense_tensor
 from fusedmm.torch._handles import RECIPES, Distributed
 from fusedmm.torch._loops import normalised_graph
 from fusedmm.torch._operators import apply
-from fusedmm.torch._whole_batches import WholeBatches
 
+from . import _draws, _models
+from ._counts import within
 from ._halo import Halo, Sum, exchanged, naming_lost_ranks
+from ._norms import WholeBatches
 from ._product import Blocks, blocks_of, product
 from ._shards import Shard
+from ._tracking import Mark
 
 
 class DistributedGraph(Distributed):
@@ -43,7 +48,8 @@ class DistributedGraph(Distributed):
     def __init__(self, shard: Shard, has_values: bool, group: Any) -> None:
         self.vertices, self.edges = torch.tensor(shard.vertices), torch.tensor(shard.edges)
         self.vertex_count, self.has_values = len(shard.vertices), has_values
-        self._halo = Halo(shard, group)
+        self._halo, self.rank = Halo(shard, group), dist.get_rank(group)
+        Distributed.is_in_use = True
         shape = self.vertex_count, self.vertex_count + sum(self._halo.received)
         self.state = PlanState.copy_of(
             from_coordinates(shape, shard.rows, shard.columns, shard.values)
@@ -65,11 +71,39 @@ class DistributedGraph(Distributed):
     def whole_batches(self) -> WholeBatches:
         """A context in which a norm takes its statistics over the vertices of all ranks.
 
-        That is a batch norm, or one of PyG's norms over a graph, such as its ``LayerNorm``. A
-        layer's own norms do so by themselves. Put a model's call within this for those between its
-        layers.
+        That is a batch norm, or one of PyG's norms over a graph, such as its ``LayerNorm``. Those
+        in the call of a fused model or layer do so by themselves; this is for any other.
         """
         return WholeBatches(self)
+
+    def local(self) -> contextlib.AbstractContextManager[None]:
+        """A context for work that is meant to see only this rank's vertices or edges.
+
+        Elsewhere in a fused model's call, a sum or a maximum over them raises an error. Within the
+        context it does not, and norms take their statistics from this rank alone.
+        """
+        return within("is_local")
+
+    def own_draws(self) -> contextlib.AbstractContextManager[None]:
+        return _draws.seeded(_draws.new_seed() + self.rank)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def check_model_of(self, layer: Any) -> None:
+        _models.check_norms_are_whole(layer)
+
+    def run_layer(self, layer: Any, forward: Any, arguments: Any, options: Any) -> Any:
+        with between_forks():
+            from . import _layers  # only now, as it needs PyG
+
+        return _layers.run(layer, self, forward, arguments, options)
+
+    def run_model(self, forward: Any, arguments: Any, options: Any) -> Any:
+        return _models.run_model(self, forward, arguments, options)
+
+    def noted(self, result: Tensor) -> Tensor:
+        if tracking := _models.current_tracking():
+            tracking.mark(result, Mark(0))
+        return result
 
     if not TYPE_CHECKING:
 
@@ -92,7 +126,7 @@ class DistributedGraph(Distributed):
         if isinstance(op, SpMM) and self._overlaps(op, *operands):
             X = self._checked(operands[0], "X")
             blocks = self.state.kept((op.weighted, op.reduce, X.dtype), lambda: self._blocks(op, X))
-            return product(self._halo, blocks, False, X)
+            return self.noted(product(self._halo, blocks, False, X))
         extended: dict[int, Tensor] = {}  # GATv2's keys are its values, and travel once
         given = list(operands)
         for k, (name, operand) in enumerate(zip(op.names, operands, strict=False)):
@@ -100,7 +134,7 @@ class DistributedGraph(Distributed):
                 if id(operand) not in extended:
                     extended[id(operand)] = self.extended(operand, name)
                 given[k] = extended[id(operand)]
-        return apply(op, self.state, length, *given)
+        return self.noted(apply(op, self.state, length, *given))
 
     def _overlaps(self, op: SpMM, X: Tensor, values: Tensor | None) -> bool:
         """Half precision would round twice, and a maximum's ties go by the edges' order."""
@@ -144,18 +178,22 @@ class DistributedGraph(Distributed):
         own = self._checked(
             _plain.as_tensor(own) if isinstance(own, np.ndarray) else own, name, dim
         )
-        found = exchanged(self._halo, False, own.movedim(dim, 0))
+        found = self.noted(exchanged(self._halo, False, own.movedim(dim, 0)))
         return found.movedim(0, dim) if dim % own.ndim else found
 
     def returned(self, extended: Tensor) -> Tensor:
-        return exchanged(self._halo, True, extended)
+        return self.noted(exchanged(self._halo, True, extended))
 
     def summed(self, own: Tensor) -> Tensor:
         total: Tensor = Sum.apply(self._halo, own)  # type: ignore[no-untyped-call]
         return total
 
     def highest(self, number: float) -> float:
-        found = torch.tensor([number], dtype=torch.float64, device=self._halo.device)
+        return self.highest_of([number])[0]
+
+    def highest_of(self, numbers: Sequence[float]) -> list[float]:
+        """Return the maximum over all ranks of each number."""
+        found = torch.tensor(numbers, dtype=torch.float64, device=self._halo.device)
         with naming_lost_ranks():
             dist.all_reduce(found, dist.ReduceOp.MAX, self._halo.group)
-        return float(found)
+        return found.tolist()

@@ -13,6 +13,7 @@ from fusedmm._api.plan import plan
 from fusedmm._core.aliases import Array
 from fusedmm._core.conversion import checked_sparse
 from fusedmm._core.dense import as_count
+from fusedmm._core.memory import check_fits
 from fusedmm._core.threads import default_threads
 from fusedmm._graphs.partitioning import partition
 from fusedmm.torch import from_edge_index
@@ -39,8 +40,8 @@ def distribute(
     group : torch.distributed.ProcessGroup, optional
         By default, all ranks.
     num_nodes : int, optional
-        The number of vertices. Without it or `owners`, an ``edge_index`` ends at its largest index,
-        so any isolated vertices after that belong to no rank.
+        The number of vertices. An ``edge_index`` needs this or `owners`, since it does not show the
+        isolated vertices after its largest index.
 
     Returns
     -------
@@ -86,6 +87,7 @@ def save_shards(
         The number of ranks that will load it.
     """
     count = as_count(parts, "parts", 1)
+    check_fits(100 * count, {"parts": count})
     matrix, graph, given = _read(A, owners, count, num_nodes)
     cut = _shards.Cut(graph, partition(matrix, count) if given is None else given, count)
     _shards.save(cut, Path(folder))
@@ -125,6 +127,11 @@ def _read(
     )
     if isinstance(A, np.ndarray) or (torch.is_tensor(A) and A.layout == torch.strided):
         size = given.size if num_nodes is None and given is not None else num_nodes
+        if size is None:
+            raise ValueError(
+                "an edge_index does not show its number of vertices; expected num_nodes or owners"
+            )
+        check_fits(8 * as_count(size, "num_nodes", 0), {"num_nodes": size})
         A = from_edge_index(torch.as_tensor(A), size)
     elif torch.is_tensor(A):
         A = plan(A)  # type: ignore[arg-type]

@@ -29,6 +29,7 @@ _INDEX_DTYPES = (torch.int64, torch.int32)
 
 class _Running(threading.local):
     call: "Call | None" = None
+    ranks: Any = None  # takes the steps of a layer whose graph is distributed
 
 
 running = _Running()

@@ -175,7 +175,6 @@ class GINConv(_Aggregating, torch_geometric.nn.GINConv):  # type: ignore[misc]
         if targets is not None:
             gathered = torch.addcmul(gathered, targets, 1 + self.eps)
         if isinstance(edge_index, Distributed):
-            with edge_index.whole_batches():
-                return self.nn(gathered)  # type: ignore[no-any-return]
+            return edge_index.run_model(self.nn, (gathered,), {})  # type: ignore[no-any-return]
         out: Tensor = self.nn(gathered)
         return out

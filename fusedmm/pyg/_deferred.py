@@ -21,7 +21,8 @@ _METADATA = {
     torch.is_floating_point,
     torch.is_complex,
     torch.numel,
-    Tensor._backward_hooks.__set__,  # which autograd clears when it gives a tensor a new history
+    # Autograd clears these when it gives a tensor a new history.
+    vars(torch._C.TensorBase)["_backward_hooks"].__set__,
 }
 
 

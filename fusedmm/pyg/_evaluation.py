@@ -203,8 +203,10 @@ class Evaluation:
     def _unchanged(self, node: Node | None) -> Tensor | None:
         """Return the given tensor that the node views, if it is no more than that."""
         leaf = node.args[0] if node is not None and node.op == "view" else node
-        is_given = leaf is not None and leaf.op == "input" and isinstance(leaf.detail.name, int)
-        return self._given(leaf) if is_given else None
+        if leaf is None or leaf.op != "input" or not isinstance(leaf.detail.name, int):
+            return None
+        given: Tensor = self._given(leaf)
+        return given
 
     def _spmm(self, how: str, *operands: Any) -> Tensor:
         state, (node, weights) = self._state, operands

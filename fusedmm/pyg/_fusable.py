@@ -120,6 +120,8 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         """The matrix whose rows receive the messages, and its values if they are no constants."""
         if not torch.compiler.is_compiling():
             self.__dict__[OUTCOME] = PREBUILT
+        if isinstance(graph, Distributed):
+            graph.check_model_of(self)
         counts = [None if side is None else side.shape[0] for side in as_pair(x)]
         if isinstance(graph, EdgeIndex):
             size, graph = graph.sparse_size(), graph.as_tensor()

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
 from fusedmm.torch import _plain
 from fusedmm.torch._handles import Distributed
 
-from . import _across_ranks, _adjacency, _costs
+from . import _adjacency, _costs
 from ._call import Call, current_memory, edge_count, graph_among, running
 from ._deferred import mapped
 from ._history import saving_hooks
@@ -24,6 +25,7 @@ _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 STEPS = ("propagate", "edge_updater")
 _COPIERS = ("__prepare_scriptable__", "_replicate_for_data_parallel")
+_COPYING = ("__reduce__", "__reduce_ex__", "__copy__", "__deepcopy__")
 _REFUSAL = "_fusedmm_refusal"  # the layer's attribute
 _PICKLE_VERSION = 1
 
@@ -69,7 +71,7 @@ def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: 
     graph = graph_among(given)
     if isinstance(graph, Distributed):
         _put_on(layer, *STEPS)
-        return _across_ranks.run(layer, graph, forward, arguments, options)
+        return graph.run_layer(layer, forward, arguments, options)
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
     if is_list and _costs.is_small(layer, graph.shape[1], given, _costs.result_width(layer)):
         if getattr(layer, OUTCOME, None) != TOO_SMALL:
@@ -112,6 +114,27 @@ class _Forward(FusedMethod):
         return forward_fused(layer, forward, arguments, options)
 
 
+class _ModelForward(FusedMethod):
+    """Stands on a module that holds layers, whose work between them must see all ranks."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        model = self.__self__
+        if Distributed.is_in_use and (graph := _distributed_in([arguments, options, vars(model)])):
+            return graph.run_model(self.__wrapped__, arguments, options)
+        if self.earlier is not None:
+            return self.earlier(*arguments, **options)
+        return type(model).forward(model, *arguments, **options)
+
+
+def _distributed_in(given: Any) -> Distributed | None:
+    if isinstance(given, Distributed):
+        return given
+    if isinstance(given, Data | dict):
+        given = list((given if isinstance(given, dict) else given.to_dict()).values())
+    parts = given if type(given) in (list, tuple) else ()
+    return next(filter(None, map(_distributed_in, parts)), None)
+
+
 def _earlier_forward(layer: MessagePassing, /, *arguments: Any, **options: Any) -> Any:
     return vars(layer)["forward"].earlier(*arguments, **options)
 
@@ -127,9 +150,9 @@ class _Step(FusedMethod):
             return call.step(self.__name__, self.__wrapped__, edge_index, *rest, **options)
         if isinstance(edge_index, Distributed):
             arguments = self.__name__, edge_index, *rest
-            return _across_ranks.run(layer, edge_index, _named_step, arguments, options)
-        if not torch.compiler.is_compiling() and (ranks := _across_ranks.current()):
-            return ranks.step(self, edge_index, *rest, **options)
+            return edge_index.run_layer(layer, _named_step, arguments, options)
+        if not torch.compiler.is_compiling() and running.ranks is not None:
+            return running.ranks.step(self, edge_index, *rest, **options)
         if torch.compiler.is_compiling():  # PyTorch 2.6 cannot trace the binding of a method
             if self.earlier is not None:
                 return self.earlier(edge_index, *rest, **options)
@@ -175,7 +198,9 @@ def _put_on(layer: MessagePassing, *names: str) -> None:
     own = vars(layer)
     for name in (*names, *_COPIERS, "__reduce_ex__"):
         if not isinstance(own.get(name), FusedMethod):
-            own[name] = _METHODS.get(name, _Step)(layer, name, own.get(name))
+            is_model = name == "forward" and not isinstance(layer, MessagePassing)
+            kind = _ModelForward if is_model else _METHODS.get(name, _Step)
+            own[name] = kind(layer, name, own.get(name))
 
 
 def _restored(version: int, kind: Any, names: list[str]) -> Any:
@@ -208,8 +233,23 @@ def _restore(layer: MessagePassing) -> None:
 def unfused_copy(layer: MessagePassing) -> MessagePassing:
     """It shares the parameters."""
     twin = copy.copy(layer)
+    twin._modules = layer._modules.copy()  # TorchScript replaces the entries
     _restore(twin)
     return twin
+
+
+def _holders(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """Return the modules that hold layers, but for those that PyTorch copies in its own way."""
+    layers = {layer for _, layer in layers_of(model)}
+    return [
+        module
+        for module in model.modules()
+        if module not in layers
+        and not layers.isdisjoint(module.modules())
+        and all(
+            getattr(type(module), name, None) is getattr(object, name, None) for name in _COPYING
+        )
+    ]
 
 
 def fuse(model: _Model, force: bool = False) -> _Model:
@@ -239,11 +279,14 @@ def fuse(model: _Model, force: bool = False) -> _Model:
         if not is_ours and not isinstance(own.get("forward"), FusedMethod):
             _put_on(layer, "forward", *STEPS)
             own[OUTCOME] = NOT_CALLED
+    for module in _holders(model):
+        has_forward = type(module).forward is not torch.nn.Module.forward
+        _put_on(module, *(["forward"] if has_forward else []))
     return model
 
 
 def unfuse(model: _Model) -> _Model:
     """Undo `fuse` in place, and return the model."""
-    for _, layer in layers_of(model):
-        _restore(layer)
+    for module in (*_holders(model), *(layer for _, layer in layers_of(model))):
+        _restore(module)
     return model

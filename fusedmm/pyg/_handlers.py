@@ -284,7 +284,8 @@ def _(recording: Recording, function: Any, input: Any, other: Any) -> Deferred:
         raise Unsupported
     term = Term.of(None, input.dtype, function, (input, other))
     term.role, term.scatter = "total", input.term.scatter
-    return input.recorder.deferred(term, input.shape)
+    padded: Deferred = input.recorder.deferred(term, input.shape)
+    return padded
 
 
 def _softmax(at: AllEdges, powers: Any, totals: Deferred) -> Node:

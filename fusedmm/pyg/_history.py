@@ -8,7 +8,7 @@ does keep it, the backward pass computes the tensor's formula again in plain PyT
 
 import concurrent.futures
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -61,7 +61,7 @@ class Formula:
 
     def __init__(self, term: Term, given: dict[Node, Any], ends: Tensor, target_row: int) -> None:
         """`given` has each leaf's tensor, number or pending scatter. `ends` is the edge_index."""
-        self._root: Any = term.node or term.scatter
+        self._root = cast(Node | Scatter, term.node or term.scatter)
         self._axis, self._dtype = term.axis, term.dtype
         self._given, self._ends, self._target_row = given, ends, target_row
         reached = self._leaves(self._root, lambda node: differentiable_leaves((node,)))

@@ -181,7 +181,7 @@ class Recording:
         on_new_thread(compute_all)
         self.close()
 
-    def _make_real(self, tensor: Deferred) -> bool:
+    def _make_real(self, tensor: Any) -> bool:
         """Turn a deferred tensor into a view of its value, unless autograd has saved it."""
         value = self._real(tensor, _KEEPER)
         for references in (self._made, tensor.aliases):
@@ -266,16 +266,16 @@ class Recording:
         name, written = name_of(function), written_by(function, arguments, options)
         if not (written or name in _REVEALING):
             self._store_kept()
-        user, given = f"{name} ({why})" if why else name, list[Deferred]()
+        user, given = f"{name} ({why})" if why else name, list[Any]()
         mapped(given.append, Deferred, (arguments, options))
         if name in _REVEALING:
             for each in given:
                 if name in _HOOKING:
                     each.recorder._bypasses.refuse_hook(each.term)
                 each.recorder.stop_deferring(name)
-        for each in written:
-            if isinstance(each, Deferred) and each.term.node is not None:
-                each.recorder.stop_deferring(_A_WRITE)
+        for target in written:
+            if isinstance(target, Deferred) and target.term.node is not None:
+                target.recorder.stop_deferring(_A_WRITE)
 
         def real(each: Any) -> Tensor:
             value: Tensor = each.recorder._real(each, user)

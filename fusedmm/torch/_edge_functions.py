@@ -124,11 +124,17 @@ def _run(
     op, bare = unmarked(fn, operands, how, schedule)
     op.stand_in, matrix = TensorStandIn, as_matrix(A)[0]
     state = state_behind(matrix.handle)
-    if isinstance(A, Distributed):
-        pairs = enumerate(zip(op.sides, bare, strict=True))
-        bare = [A.extended(a, f"operand {k}") if side == COLUMN else a for k, (side, a) in pairs]
-    result = _plain.apply(op, state, bare) if _plain.is_needed() else run(op, state, bare, A)
-    return filled(result, matrix, empty)
+
+    def result_of(bare: Sequence[object]) -> Tensor:
+        result = _plain.apply(op, state, bare) if _plain.is_needed() else run(op, state, bare, A)
+        return filled(result, matrix, empty)
+
+    if not isinstance(A, Distributed):
+        return result_of(bare)
+    pairs = enumerate(zip(op.sides, bare, strict=True))
+    extended = [A.extended(a, f"operand {k}") if side == COLUMN else a for k, (side, a) in pairs]
+    with A.own_draws():
+        return A.noted(result_of(extended))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -17,7 +17,7 @@ from fusedmm._ops.softmax import EdgeSoftmax
 from fusedmm._ops.stages import FusedMM
 
 from ._arrays import FEATURE_DTYPES, dense_tensor, on_gpu
-from ._handles import Handle, Matrix, state_behind
+from ._handles import Distributed, Handle, Matrix, state_behind
 from ._matrices import as_matrix
 from ._operators import apply
 from ._plain import edges_of, is_transforming
@@ -164,6 +164,13 @@ def _draw_kept(handle: Handle, V: Tensor, dropout: float) -> Tensor:
     return torch.rand(shape, device=V.device) >= dropout
 
 
+def _drawn(handle: Handle, V: Tensor, dropout: float) -> tuple[Tensor | None, Tensor | None]:
+    """Return the seed of attention's dropout, or else its mask."""
+    if on_gpu(dense_tensor(V, "V")) or is_transforming():
+        return None, _draw_kept(handle, V, dropout)
+    return torch.randint(2**62, (), device="cpu"), None
+
+
 def attend(
     handle: Handle, Q: Tensor, K: Tensor, V: Tensor, att: Tensor | None, bias: Tensor | None,
     additive: bool, constant: float | None, dropout: float,
@@ -172,10 +179,11 @@ def attend(
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout is {dropout}; expected a probability from 0 to 1")
     seed = kept = None
-    if dropout and (on_gpu(dense_tensor(V, "V")) or is_transforming()):
-        kept = _draw_kept(handle, V, dropout)
+    if dropout and isinstance(handle, Distributed):
+        with handle.own_draws():
+            seed, kept = _drawn(handle, V, dropout)
     elif dropout:
-        seed = torch.randint(2**62, (), device="cpu")
+        seed, kept = _drawn(handle, V, dropout)
     rows = Q.shape[0] if dense_tensor(Q, "Q").ndim else 0
     return _call(
         Attention(additive, constant, dropout), handle, rows, Q, K, V, att, bias, seed, kept

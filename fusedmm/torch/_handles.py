@@ -22,6 +22,7 @@ from ._plain import is_eager, is_transforming
 class Distributed:
     """One rank's rows of a graph. It is its own handle; `fusedmm.distributed` fills it in."""
 
+    is_in_use = False  # until this process has one, no call needs to look for it
     vertices: Tensor
     vertex_count: int
     state: PlanState  # its columns are the rank's own vertices, and then the remote ones
@@ -41,7 +42,24 @@ class Distributed:
         """The transpose of `extended`: the remote rows are added to their owners'."""
         raise NotImplementedError
 
-    def whole_batches(self) -> Any:
+    def check_model_of(self, layer: Any) -> None:
+        """Refuse a layer's call from a model whose norms would see only this rank."""
+        raise NotImplementedError
+
+    def own_draws(self) -> Any:
+        """Return a context in which this rank's random numbers differ from the others'."""
+        raise NotImplementedError
+
+    def run_layer(self, layer: Any, forward: Any, arguments: Any, options: Any) -> Any:
+        """Call ``forward(layer, ...)`` for a message-passing layer that was given this graph."""
+        raise NotImplementedError
+
+    def run_model(self, forward: Any, arguments: Any, options: Any) -> Any:
+        """Call the `forward` of a module that holds layers, and was given this graph."""
+        raise NotImplementedError
+
+    def noted(self, result: Tensor) -> Tensor:
+        """Return the result of an operation, which has a row for each own vertex or edge."""
         raise NotImplementedError
 
     def summed(self, own: Tensor) -> Tensor:

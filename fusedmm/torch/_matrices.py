@@ -14,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from fusedmm._api.plan import Plan, plan_on
 from fusedmm._core.aliases import Array
 from fusedmm._core.conversion import as_sparse, from_tensor
+from fusedmm._core.memory import check_fits
 from fusedmm._core.sparse import from_coordinates
 from fusedmm._core.tensors import (
     check_device,
@@ -120,6 +121,7 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
         raise TypeError(f"size is {size!r}; expected an integer or (sources, targets)") from None
     if size is not None and min(sources, targets) < 0:
         raise ValueError(f"size is {size!r}; expected no negative number")
+    check_fits(4 * targets, {"size": targets})
     state = _graph_of_edges(ends, sources, targets).with_choices(USUAL)
     if _plain.is_tracing() and isinstance(edge_index, Tensor):
         columns, rows = edge_index.long()[0], edge_index.long()[1]

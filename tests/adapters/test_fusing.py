@@ -501,6 +501,14 @@ def test_torchscript_gets_pygs_layer():
     assert_close(torch.jit.script(check(theirs, *arguments))(*arguments), theirs(*arguments))
 
 
+def test_scripting_a_model_leaves_it_fused():
+    theirs, arguments = pyg.GraphSAGE(4, 3, 2).double(), given()[:2]
+    ours = check(theirs, *arguments)
+    layers = list(ours.convs)
+    assert_close(torch.jit.script(ours)(*arguments), theirs(*arguments))
+    assert list(ours.convs) == layers
+
+
 def test_distributed_data_parallel(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     theirs, arguments = net(), given()[:2]

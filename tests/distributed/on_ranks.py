@@ -5,8 +5,10 @@ The ranks are forked once PyTorch is imported, which is most of what starting on
 
 import contextlib
 import datetime
+import math  # noqa: F401  (for the expressions)
 import multiprocessing
 import os
+import pickle
 import sys
 import warnings
 from pathlib import Path
@@ -20,18 +22,18 @@ import torch.distributed as dist
 import torch_geometric.nn as pyg_nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_geometric.data import Data
 from torch_geometric.utils import add_self_loops, degree, softmax, sort_edge_index
 
 import fusedmm as fm
 import fusedmm.distributed as fd
 import fusedmm.pyg
 import fusedmm.torch as ft
-from fusedmm.pyg import _costs
 
 NODES = 41
 FUSED = (
     "APPNP", "ARMAConv", "ChebConv", "EdgeConv", "GATConv", "GCNConv", "GENConv", "GraphConv",
-    "FastRGCNConv", "PDNConv", "RGCNConv", "SAGEConv", "SGConv", "TransformerConv",
+    "FastRGCNConv", "PDNConv", "RGCNConv", "SAGEConv", "SGConv", "TransformerConv", "HEATConv",
 )  # fmt: skip
 
 
@@ -198,7 +200,6 @@ class Counting(Tutorial):
 
 
 def layers(folder):
-    _costs.LEAST_EDGES, _costs.LEAST_VALUES = 2, dict.fromkeys(_costs.LEAST_VALUES, 0)
     ends, nn = edge_index(), fusedmm.pyg
     given = pyg_layers.Inputs(ends, NODES, 8, torch.float64)
     weights = torch.rand(ends.shape[1], dtype=torch.float64, requires_grad=True)
@@ -222,6 +223,7 @@ def layers(folder):
     for owners in owner_choices():
         G = fd.distribute(ends, owners)
         for name, (layer, names) in cases.items():
+            nn.fuse(layer, force=True)
             place = names.split().index("edges")
             operands = [getattr(given, each) for each in names.split() if each != "edges"]
 
@@ -282,6 +284,168 @@ def norms(folder):
     assert_close(own.grad, torch.autograd.grad(norm_of_all.pow(3).sum(), x)[0][G.vertices])
 
 
+class Spelled(pyg_nn.MessagePassing):
+    """A layer with an expression in its forward, before or after the step, or in its message."""
+
+    def __init__(self, place, expression):
+        super().__init__()
+        self.place, self.expression = place, expression
+        self.table, self.rnn = torch.nn.Embedding(NODES, 4), torch.nn.GRU(4, 4)
+        self.attention = torch.nn.MultiheadAttention(4, 1)
+
+    def at(self, place, x, **others):
+        names = globals() | vars(self)["_modules"] | others | {"x": x, "F": torch.nn.functional}
+        return eval(self.expression, names) if place == self.place else x
+
+    def forward(self, x, edge_index):
+        x = self.at("before", x, edge_index=edge_index)
+        return self.at("after", self.propagate(edge_index, x=x), edge_index=edge_index)
+
+    def message(self, x_j, edge_index_i, size_i):
+        return self.at("message", x_j, index=edge_index_i, size_i=size_i)
+
+
+class Between(Spelled):
+    """A model with an expression between its layers."""
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+
+class Model(torch.nn.Module):
+    def __init__(self, expression):
+        super().__init__()
+        self.conv, self.other = fusedmm.pyg.GCNConv(4, 4), Between("model", expression)
+
+    def forward(self, x, graph):
+        return self.other(self.other.at("model", self.conv(x, graph).relu(), G=graph), graph)
+
+
+ACROSS = """
+    x - x.mean(0); x * x.sum(); x / x.abs().max(); x.softmax(dim=0); F.normalize(x, dim=0)
+    x.cumsum(0); x.flip(0); x.roll(1); x.sort(0).values; x / x.norm(); x - x.T.mean(-1); x - x[0]
+    x @ (x.T @ x); x * torch.einsum("nf,ng->fg", x, x).trace(); (x[:, None] - x[None]).sum(1)
+    x / x.size(0); x / x.shape[0]; x * (1.0 / len(x)); x / math.sqrt(x.size(0)); x / x.numel()
+    x - x.view(-1, 2, 2).amax((0, 1)).repeat(2); x * (x > 0).sum(); x / x.sum().item()
+    F.layer_norm(x, x.shape); rnn(x)[0]; attention(x, x, x)[0]; torch.cdist(x, x) @ x
+    x + pyg_nn.global_mean_pool(x, None); x - torch.from_numpy(x.detach().numpy().mean(0))
+    x + pyg_nn.global_add_pool(x, (x[:, 0] > 0).long()).sum(0); x - torch.cat([x, x], 1).var(0)[:4]
+"""
+ACROSS_IN = {
+    "before": "x / edge_index.size(1); x + table(torch.arange(x.size(0))); x * edge_index.max()",
+    "message": "x + table(index); x * index[:, None]; x + table.weight[index]; x / size_i",
+}
+APART = """
+    x - x.mean(1, keepdim=True); x.softmax(-1); F.normalize(x); F.layer_norm(x, (4,)); x.T.T * 2
+    x.view(-1, 2, 2).flip(1).flatten(1); x.view(x.size(0), 2, 2).sum(1).repeat(1, 2) / x.size(1)
+    x @ table.weight[:4]; (table.weight[:4] @ x.T).T; torch.stack([x, x]).mean(0)
+    x[:, [1, 0, 2, 3]]; torch.zeros(len(x), 4) + x
+    F.scaled_dot_product_attention(*[x[:, None]] * 3)[:, 0]
+    torch.cat([x[:, :2], x.new_ones(x.size(0), 2)], 1); x * table.weight.sum(); x * (x > 0).float()
+    rnn(x[None])[0][0]
+    torch.einsum("nf,fg->ng", x, table.weight[:4]); x.unsqueeze(0).sum(0); x[..., None].sum(-1)
+"""
+
+
+def expressions(text):
+    return [each.strip() for line in text.splitlines() for each in line.split(";") if each.strip()]
+
+
+def sums(folder):
+    """Work that would see one rank raises on every rank, and other work gives one process's."""
+    ends, x = edge_index(), random(NODES, 4)
+    G = fd.distribute(ends, owner_choices()[0])
+
+    def built(place, expression):
+        module = Model(expression) if place == "model" else Spelled(place, expression)
+        return fusedmm.pyg.fuse(module.double(), force=True)
+
+    for place in ("before", "after", "message", "model"):
+        for expression in expressions(APART):
+            module = built(place, expression)
+            compare(f"{place}: {expression}", G, ends, lambda A, x, m=module: m(x, A), [x])
+        for expression in expressions(ACROSS + ACROSS_IN.get(place, "")):
+            print(place, expression, file=sys.stderr)  # for the report of a failure
+            with pytest.raises(ValueError, match="across ranks"):
+                built(place, expression)(x[G.vertices], G)
+
+    # The ranks have as many vertices each, so no number differs between them.
+    even = fd.distribute(ends, np.arange(NODES + 1) % 2)
+    with pytest.raises(ValueError, match="length of a tensor"):
+        built("model", "x / x.size(0)")(random(NODES // 2 + 1, 4), even)
+
+    def locally(x):
+        with G.local():
+            return x - x.sum(0) / x.size(0)
+
+    globals()["locally"] = locally
+    assert built("model", "locally(x)")(x[G.vertices], G).shape == (len(G.vertices), 4)
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = fusedmm.pyg.GCNConv(4, 4), torch.nn.BatchNorm1d(4)
+
+    def encode(self, x, graph):
+        return self.norm(self.conv(x, graph))
+
+    def forward(self, data):
+        return self.encode(data.x, data.edge_index)
+
+
+def models(folder):
+    ends, x = edge_index(), random(NODES, 4)
+    for owners in owner_choices():
+        G = fd.distribute(ends, owners)
+        for norm in ("batch_norm", "layer_norm", "graph_norm", "instance_norm", "pair_norm"):
+            model = fusedmm.pyg.fuse(pyg_nn.GCN(4, 6, 3, norm=norm, jk="lstm").double())
+            model = pickle.loads(pickle.dumps(model))
+            compare(norm, G, ends, lambda A, x, m=model: m(x, A), [x], list(model.parameters()))
+    G, model = fd.distribute(ends, owner_choices()[0]), fusedmm.pyg.fuse(Encoder().double())
+    compare("Data", G, ends, lambda A, x: model(Data(x, A)), [x])
+    with pytest.raises(ValueError, match="the norms of Encoder would see only this rank"):
+        model.encode(x[G.vertices], G)
+    compare("whole", G, ends, lambda A, x: checkpoint(model, Data(x, A), use_reentrant=False), [x])
+
+
+class Dropping(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = pyg_nn.SimpleConv()
+
+    def forward(self, x, graph):
+        self.drawn = torch.rand(())
+        dropped = checkpoint(torch.nn.functional.dropout, x, use_reentrant=False)
+        return self.conv(dropped, graph)
+
+
+def dropout(folder):
+    """Each rank has the same loops, features and seed, and must drop other elements."""
+
+    def on_all_ranks(tensor):
+        gathered = [torch.empty_like(tensor) for _ in range(2)]
+        dist.all_gather(gathered, tensor.detach().contiguous())
+        return gathered
+
+    G = fd.distribute(torch.arange(400).repeat(2, 1), np.arange(400) % 2)
+    x, model = torch.ones(200, 4, requires_grad=True), fusedmm.pyg.fuse(Dropping())
+    layers = [kind.GATConv(4, 4, dropout=0.5) for kind in (fusedmm.pyg, pyg_nn)]
+    calls = [lambda layer=layer: fusedmm.pyg.fuse(layer, force=True)(x, G) for layer in layers]
+    calls += [lambda: model(x, G), lambda: ft.attention(G, x, x, x, dropout=0.5)]
+    calls += [lambda: ft.aggregate(G, torch.nn.functional.dropout, fm.cols(x))]
+    for call in calls:
+        torch.manual_seed(0)
+        out = call()
+        assert not torch.equal(*on_all_ranks(out))
+        assert torch.equal(*on_all_ranks(torch.rand(3)))  # their generators stay in step
+        torch.manual_seed(0)
+        assert torch.equal(out, call())
+    out = model(x, G)
+    assert torch.equal(*on_all_ranks(model.drawn))
+    assert torch.equal(torch.autograd.grad(out.sum(), x)[0], out)
+
+
 def training(folder):
     def losses(model, graph, rows, scale):
         optimizer = torch.optim.Adam(model.parameters(), 0.05)
@@ -297,7 +461,11 @@ def training(folder):
         first, second = fusedmm.pyg.GATConv(6, 4, heads=2), fusedmm.pyg.GCNConv(8, 2)
         return pyg_nn.Sequential("x, g", [(first, "x, g -> x"), (second, "x, g -> x")]).double()
 
-    x, y, G = random(NODES, 6).detach(), random(NODES, 2).detach(), fd.distribute(edge_index())
+    x, y, G = (
+        random(NODES, 6).detach(),
+        random(NODES, 2).detach(),
+        fd.distribute(edge_index(), num_nodes=NODES),
+    )
     shared = torch.nn.parallel.DistributedDataParallel(new_model())
     found = torch.stack(list(losses(shared, G, G.vertices, dist.get_world_size())))
     dist.all_reduce(found)
@@ -343,7 +511,9 @@ def stored(folder):
 def faults(folder):
     rank, ends = dist.get_rank(), edge_index()
     with pytest.raises(ValueError, match="ranks 0 and 1 were given different graphs"):
-        fd.distribute(ends.flip(0) if rank else ends)
+        fd.distribute(ends.flip(0) if rank else ends, num_nodes=NODES)
+    with pytest.raises(ValueError, match="expected num_nodes or owners"):
+        fd.distribute(ends)
     with pytest.raises(ValueError, match="different owners"):
         fd.distribute(ends, np.full(NODES, rank))
     with pytest.raises(ValueError, match="on rank 1: owners holds 9"):

@@ -18,7 +18,12 @@ HERE = Path(__file__).parent
 
 @pytest.mark.parametrize(
     ("ranks", "checks"),
-    [(1, "kernels shards"), (2, "kernels training norms stored faults"), (3, "layers shards")],
+    [
+        (1, "kernels shards"),
+        (2, "kernels training norms stored faults"),
+        (2, "sums models dropout"),
+        (3, "layers shards"),
+    ],
 )
 def test_every_rank_agrees_with_one_process(tmp_path, ranks, checks):
     added = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(HERE.parent.parent / "examples")}

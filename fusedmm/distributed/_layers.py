@@ -9,7 +9,6 @@ each step, and for each gather by source outside the steps.
 import contextlib
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,26 +16,19 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Aggregation, MessagePassing
 
+from fusedmm.pyg._adjacency import edge_index_of
+from fusedmm.pyg._call import running
+from fusedmm.pyg._deferred import mapped
+from fusedmm.pyg._memory import Memory, remembering
 from fusedmm.torch._handles import Distributed
-from fusedmm.torch._whole_batches import WholeBatches
 
-from ._adjacency import edge_index_of
-from ._deferred import mapped
-from ._memory import Memory, remembering
+from ._counts import Count
+from ._models import check_norms_are_whole, current_tracking, following, mark_by_length
+from ._norms import WholeBatches
 from ._sources import Sources, is_edge_index
+from ._tracking import Mark, Tracking
 
 _STEP_PARTS = {"propagate": ["message", "aggregate", "update"], "edge_updater": ["edge_update"]}
-
-
-class _Running(threading.local):
-    ranks: "_AcrossRanks | None" = None
-
-
-_running = _Running()
-
-
-def current() -> "_AcrossRanks | None":
-    return _running.ranks
 
 
 class _StructureMemory(Memory):
@@ -44,13 +36,19 @@ class _StructureMemory(Memory):
 
     def call(self, utility: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         tensors = [each for each in (*arguments, *options.values()) if isinstance(each, Tensor)]
-        if all(each is self._graph or self.is_kept(each) for each in tensors):
-            return super().call(utility, *arguments, **options)
-        return utility(*arguments, **options)
+        if not all(each is self._graph or self.is_kept(each) for each in tensors):
+            return utility(*arguments, **options)
+        # A count is part of the key, which must not depend on how it was come by.
+        arguments, options = mapped(int, Count, (arguments, options))
+        result = super().call(utility, *arguments, **options)
+        for part in result if isinstance(result, tuple) else [result]:
+            if isinstance(part, Tensor) and (tracking := current_tracking()):
+                tracking.mark(part, Mark(1, True) if is_edge_index(part) else Mark(0))
+        return result
 
 
 def _current_memory() -> Memory | None:
-    return _running.ranks.memory if _running.ranks else None
+    return running.ranks.memory if running.ranks else None
 
 
 def _edge_index(graph: Distributed, device: torch.device) -> Tensor:
@@ -75,20 +73,17 @@ def run(
     mapped(tensors.append, Tensor, (arguments, options))
     edge_index = _edge_index(graph, tensors[0].device if tensors else torch.device("cpu"))
     arguments, options = mapped(lambda _: edge_index, Distributed, (arguments, options))
-    ranks = _AcrossRanks(graph, edge_index, layer)
-    outer, _running.ranks = _running.ranks, ranks
-    try:
-        with ranks:
-            result = remembering(forward, _current_memory)(layer, *arguments, **options)
-    except (IndexError, RuntimeError) as error:
-        if "out of" not in str(error):
-            raise
-        raise RuntimeError(
-            f"{type(layer).__name__} reads its edges' sources in a way that cannot be followed "
-            f"across ranks, or got a tensor without a row for each of this rank's vertices: {error}"
-        ) from error
-    finally:
-        _running.ranks = outer
+    check_norms_are_whole(layer)
+    outer = running.ranks
+    with following(graph, (arguments, options)) as tracking:
+        tracking.mark(edge_index, Mark(1, True))
+        running.ranks = ranks = _AcrossRanks(graph, edge_index, layer, tracking)
+        try:
+            with ranks:
+                result = remembering(forward, _current_memory)(layer, *arguments, **options)
+        finally:
+            running.ranks = outer
+        mark_by_length(tracking, graph, result)
 
     def by_ids(each: Tensor) -> Tensor:
         """As the edges that come with attention's weights."""
@@ -100,8 +95,11 @@ def run(
 
 
 class _AcrossRanks(WholeBatches):
-    def __init__(self, graph: Distributed, edge_index: Tensor, layer: MessagePassing) -> None:
+    def __init__(
+        self, graph: Distributed, edge_index: Tensor, layer: MessagePassing, tracking: Tracking
+    ) -> None:
         super().__init__(graph)
+        self._tracking = tracking
         self.edge_index = edge_index
         self.memory = _StructureMemory(edge_index, layer)
         self._sources = Sources(graph)
@@ -109,7 +107,7 @@ class _AcrossRanks(WholeBatches):
         self._is_watching = False  # a part of a step that was handed the sources
 
     def check_norm(self) -> None:
-        if _running.ranks is not self:
+        if running.ranks is not self:
             raise ValueError("a norm within a step cannot be followed across ranks")
         super().check_norm()
 
@@ -117,7 +115,7 @@ class _AcrossRanks(WholeBatches):
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         name, options = getattr(function, "__name__", ""), options or {}
-        is_outside = _running.ranks is self
+        is_outside = running.ranks is self
         if not (arguments and (is_outside or self._is_watching)):
             return super().__torch_function__(function, types, arguments, options)
         if self._sources.are_in([*arguments, *options.values()]):
@@ -134,9 +132,11 @@ class _AcrossRanks(WholeBatches):
     def step(self, step: Any, edge_index: Any, size: Any = None, **options: Any) -> Any:
         """As on a bipartite graph, from all the vertices that are read to the rank's own."""
         layer, graph, parts = step.__self__, self.graph, _STEP_PARTS[step.__name__]
-        _running.ranks = None
+        running.ranks, tracking = None, self._tracking
+        was_in_step, tracking.is_in_step = tracking.is_in_step, True
         try:
             self._check(layer, edge_index)
+            tracking.mark(edge_index, Mark(1, True))
             self.stepped.append(edge_index)
             names, paired = layer.inspector.get_flat_param_names(parts), dict[str, Any]()
             for name, given in options.items():
@@ -147,6 +147,11 @@ class _AcrossRanks(WholeBatches):
                     paired[name] = graph.extended(sources, name, layer.node_dim), targets
                 elif f"{name}_i" in names and isinstance(targets, Tensor):
                     paired[name] = None, targets
+                elif isinstance(given, Tensor) and given.shape[:1] == edge_index.shape[1:]:
+                    tracking.mark(given, tracking.mark_of(given) or Mark(0))
+                for part in paired.get(name, ()):
+                    if isinstance(part, Tensor):
+                        tracking.mark(part, Mark(layer.node_dim % part.ndim))
             bare = {name: options[name] for name in paired if name in names}
             has_sources = self._sources.are_in(list(options.values())) or bool(
                 {"edge_index", "edge_index_j"} & set(names)
@@ -159,11 +164,14 @@ class _AcrossRanks(WholeBatches):
                 for module in padding:
                     hook = module.register_forward_pre_hook(self._padded_alike, with_kwargs=True)
                     exits.enter_context(hook)
-                # A fused step defers its sources, and may start again on one rank alone.
-                running = step.__wrapped__ if has_sources or padding else step
-                return running(edge_index, size=graph.state.shape[::-1], **options | paired)
+                # A fused step would defer its sources, where they cannot be followed.
+                run_step = step.__wrapped__ if has_sources or padding else step
+                sizes = tuple(map(Count, graph.state.shape[::-1]))
+                result = run_step(edge_index, size=sizes, **options | paired)
+                mark_by_length(tracking, graph, result)
+                return result
         finally:
-            _running.ranks = self
+            running.ranks, tracking.is_in_step = self, was_in_step
 
     @contextlib.contextmanager
     def _standing_in(

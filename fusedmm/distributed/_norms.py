@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch.overrides import TorchFunctionMode
 
-from ._handles import Distributed
+from fusedmm.torch._handles import Distributed
+
+from ._counts import is_local
 
 _SIGNATURES = {norm: inspect.signature(norm) for norm in (F.batch_norm, F.instance_norm)}
 # Classes of PyG's. Each mean, deviation and sum within the first ones is over the vertices.
@@ -35,6 +37,18 @@ def _pyg_classes(module: torch.nn.Module) -> set[str]:
     return {kind.__name__ for kind in kinds if kind.__module__.startswith("torch_geometric.")}
 
 
+def is_whole() -> bool:
+    """Return whether norms on this thread take their statistics from all ranks."""
+    return _outermost.context is not None
+
+
+def spans_vertices(module: torch.nn.Module) -> bool:
+    """Return whether the module is a norm that would now take its statistics from the vertices."""
+    if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+        return module.training or module.running_mean is None
+    return bool(_pyg_classes(module) & _GRAPH_NORMS) and getattr(module, "mode", "") != "node"
+
+
 def _trained_norm(function: Any, arguments: Any, options: Any) -> dict[str, Any] | None:
     """Its arguments by name, if the call is one that takes its statistics from the vertices."""
     if function is F.batch_norm or (function is F.instance_norm and _outermost.graph_norm):
@@ -52,7 +66,7 @@ class WholeBatches(TorchFunctionMode):
 
     def __enter__(self) -> "WholeBatches":
         self._depth += 1
-        self._is_repeated_too = _is_within_function() or not torch.is_grad_enabled()
+        self._is_repeated_too = is_within_function() or not torch.is_grad_enabled()
         if _outermost.context is None:
             _outermost.context = self
             self._exits.callback(_Outermost.__init__, _outermost)
@@ -70,7 +84,7 @@ class WholeBatches(TorchFunctionMode):
         super().__exit__(*fault)  # type: ignore[no-untyped-call]
 
     def _entering(self, module: Any, arguments: Any) -> None:
-        if _outermost.context is not self:  # PyTorch's hooks see every thread
+        if _outermost.context is not self or is_local():  # PyTorch's hooks see every thread
             return
         kinds = _pyg_classes(module)
         is_trained = "HeteroBatchNorm" in kinds and (
@@ -78,7 +92,7 @@ class WholeBatches(TorchFunctionMode):
         )
         if "GPSConv" in kinds or is_trained:
             raise ValueError(f"{type(module).__name__} cannot be followed across ranks")
-        if kinds & _GRAPH_NORMS and getattr(module, "mode", "graph") != "node":
+        if kinds & _GRAPH_NORMS and spans_vertices(module):
             _outermost.graph_norm = module
         if "BatchNorm" in kinds and module.allow_single_element:  # which is only this rank's count
             module.allow_single_element = False
@@ -92,6 +106,8 @@ class WholeBatches(TorchFunctionMode):
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
+        if is_local():
+            return function(*arguments, **options)
         if given := _trained_norm(function, arguments, options):
             return self._apart(self._batch_norm, **given)
         if _outermost.graph_norm is not None:
@@ -114,10 +130,10 @@ class WholeBatches(TorchFunctionMode):
             _outermost.graph_norm = norm
 
     def check_norm(self) -> None:
-        if _is_within_function() and not self._is_repeated_too:
+        if is_within_function() and not self._is_repeated_too:
             raise ValueError(
-                "a checkpoint would repeat this norm outside whole_batches; expected "
-                "whole_batches within the checkpointed function"
+                "a checkpoint would repeat this norm on one rank alone; expected a fused module or "
+                "`with G.whole_batches():` within the checkpointed function"
             )
 
     def _moment(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -171,6 +187,6 @@ def _spans_rows(x: Tensor, dim: Any = None, *arguments: Any, **options: Any) -> 
     return dim in (None, 0, -x.ndim)
 
 
-def _is_within_function() -> bool:
+def is_within_function() -> bool:
     """The forward of an autograd.Function, where a reentrant checkpoint runs its code first."""
     return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

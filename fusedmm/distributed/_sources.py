@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from fusedmm.torch._handles import Distributed
 
 _JOINS = {"cat", "concat", "concatenate", "hstack", "stack", "vstack"}
-_SAME_IDS = _JOINS | {
+SAME_IDS = _JOINS | {
     "__getitem__", "broadcast_to", "clone", "contiguous", "cpu", "cuda", "detach", "expand",
     "flatten", "index_select", "long", "masked_select", "repeat", "reshape", "squeeze", "to",
     "unsqueeze", "view",
@@ -63,7 +63,7 @@ class Sources:
         """One with sources among its arguments."""
         name, (first, *rest) = getattr(function, "__name__", ""), arguments
         is_indexed = name in ("__getitem__", "index_select") and self.are_in(rest)
-        if (name in _SAME_IDS or name.endswith("_as")) and self.are_in(first) and not is_indexed:
+        if (name in SAME_IDS or name.endswith("_as")) and self.are_in(first) and not is_indexed:
             result = function(*arguments, **options)
             if not (name in _JOINS and is_edge_index(result)):  # whose rows are noticed anew
                 self.add(result)

@@ -1,0 +1,115 @@
+"""Runs a fused model's call on one rank, so that it gives one process's result or an error."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _draws
+from ._counts import is_local, one_rank_error, within
+from ._norms import WholeBatches, is_whole, spans_vertices
+from ._tracking import Mark, Tracking
+
+
+class _Thread(threading.local):
+    tracking: Tracking | None = None
+
+
+_thread = _Thread()
+
+
+def current_tracking() -> Tracking | None:
+    """Return what follows the model's call that this thread is in, if it is in one."""
+    return _thread.tracking
+
+
+def _tensors_in(given: Any) -> Iterator[Tensor]:
+    if isinstance(given, Tensor):
+        yield given
+    elif isinstance(given, list | tuple):
+        for each in given:
+            yield from _tensors_in(each)
+    elif isinstance(given, dict):
+        yield from _tensors_in(list(given.values()))
+    elif hasattr(type(given), "to_dict"):  # such as PyG's Data
+        yield from _tensors_in(given.to_dict())
+
+
+def mark_by_length(tracking: Tracking, graph: Any, given: Any) -> None:
+    """Mark the tensors that have an axis as long as this rank's vertices or edges."""
+    lengths = graph.vertex_count, graph.state.nnz
+    for tensor in _tensors_in(given):
+        if tracking.mark_of(tensor) is None:
+            # A last axis holds features, which may be as many by chance.
+            axes = [k for k, n in enumerate(tensor.shape[:-1] or tensor.shape) if n in lengths]
+            if axes:
+                tracking.mark(tensor, Mark(axes[0]))
+
+
+def _check_scalars(tracking: Tracking, graph: Any) -> None:
+    """Refuse numbers that differ between ranks, as those do that Python derives from a length."""
+    numbers = tracking.scalar_count, tracking.scalar_digest
+    count, digest, *negated = graph.highest_of([*numbers, *(-n for n in numbers)])
+    if count == -negated[0] and digest != -negated[1]:
+        raise one_rank_error("a formula with a number that differs between the ranks")
+
+
+def check_norms_are_whole(layer: torch.nn.Module) -> None:
+    """Refuse a layer's call from a model whose norms would see only this rank."""
+    frame: Any = None if _thread.tracking or is_whole() or is_local() else sys._getframe()
+    while frame is not None:
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        model = frame.f_locals.get("self") if is_method else None
+        if isinstance(model, torch.nn.Module) and model is not layer:
+            modules = set(model.modules())
+            if layer in modules and any(map(spans_vertices, _between_layers(model))):
+                raise ValueError(
+                    f"the norms of {type(model).__name__} would see only this rank's vertices; "
+                    "expected fuse(model) and a call of model(...) with the graph among its "
+                    "arguments, or the call inside `with G.whole_batches():`"
+                )
+        frame = frame.f_back
+
+
+def _between_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    for child in model.children():
+        if not hasattr(child, "propagate"):
+            yield child
+            yield from _between_layers(child)
+
+
+@contextlib.contextmanager
+def _tracked(graph: Any, seed: int) -> Iterator[Tracking]:
+    if _thread.tracking is not None:
+        yield _thread.tracking
+        return
+    _thread.tracking = tracking = Tracking(graph.vertex_count, seed + 2**20)
+    tracking.mark(graph.vertices, Mark(0))
+    tracking.mark(graph.edges, Mark(0))
+    try:
+        with within("is_in_model"), tracking:
+            yield tracking
+    finally:
+        _thread.tracking = None
+    if torch._C._current_graph_task_id() < 0:  # a checkpoint has passed this check before
+        _check_scalars(tracking, graph)
+
+
+@contextlib.contextmanager
+def following(graph: Any, given: Any) -> Iterator[Tracking]:
+    """Follow a call with these arguments, which draws random numbers of this rank's own."""
+    seed = _draws.new_seed()
+    with _draws.seeded(seed + graph.rank), _tracked(graph, seed) as tracking:
+        mark_by_length(tracking, graph, given)
+        yield tracking
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def run_model(graph: Any, forward: Callable[..., Any], arguments: Any, options: Any) -> Any:
+    """Call the `forward` of a module that holds fused layers."""
+    with following(graph, (arguments, options)), WholeBatches(graph):
+        return forward(*arguments, **options)
