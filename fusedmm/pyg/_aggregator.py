@@ -53,6 +53,7 @@ class Aggregator:
         self.draws_by_seed = self.draws_by_pytorch = False
         self._memory, self._tally, self._is_forced = memory, tally, is_forced
         self._evaluations: dict[Hashable, Evaluation] = {}
+        self._cancels: dict[Hashable, bool] = {}  # for each set of splits that has been tested
 
     def forget(self) -> None:
         self._evaluations.clear()
@@ -87,7 +88,10 @@ class Aggregator:
     def _lowered(self, node: Node, how: str, state: PlanState, operands: Operands) -> Lowered:
         reuse = Reuse.of(state.shape, state.nnz)
         work = lowered(node, how, reuse, True)
-        if would_cancel(work.splits, state, functools.partial(_array_of, operands.given)):
+        if work.splits and work.splits not in self._cancels:
+            array_of = functools.partial(_array_of, operands.given)
+            self._cancels[work.splits] = would_cancel(work.splits, state, array_of)
+        if self._cancels.get(work.splits):
             work = lowered(node, how, reuse, False)
         if work.is_compiled and not (how == "edges" and self.has_run):
             objection = "" if self._is_forced else _costs.objection(node, how, work)

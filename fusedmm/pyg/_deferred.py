@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -14,6 +15,7 @@ from fusedmm.torch._stand_ins import first_among
 
 _PROPERTIES = "shape ndim dtype device layout requires_grad is_cpu is_cuda is_sparse is_nested"
 _METHODS = "size dim ndimension numel nelement is_floating_point is_complex element_size __len__"
+_SCALARS = {bool, int, float, str, type(None)}
 _CPU = torch.device("cpu")
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
@@ -32,6 +34,9 @@ class Scatter(NamedTuple):
     node: Node
     how: str
     rows: int
+
+
+_term_of = operator.attrgetter("term")
 
 
 def _narrowing() -> torch.dtype | None:
@@ -68,7 +73,8 @@ class Term:
         cls, node: Node | None, dtype: torch.dtype, function: Any, arguments: Any = (),
         options: Any = None,
     ) -> "Term":  # fmt: skip
-        arguments, options = mapped(lambda each: each.term, Deferred, (arguments, options))
+        arguments = mapped(_term_of, Deferred, arguments)
+        options = options and mapped(_term_of, Deferred, options)
         modes = torch.is_grad_enabled(), _narrowing()
         return cls(node, dtype, function, arguments, options, None, *modes)
 
@@ -165,11 +171,11 @@ _record_outside_the_graph = torch.compiler.disable(_record)  # type: ignore[no-u
 
 
 def mapped(function: Callable[[Any], Any], kind: Any, given: Any) -> Any:
-    """With `function` applied to whatever is of that kind, in lists, tuples and dicts too."""
-    if isinstance(given, kind):
-        return function(given)
-    if type(given) in (list, tuple):
-        return type(given)([mapped(function, kind, each) for each in given])
-    if type(given) is dict:
-        return {key: mapped(function, kind, each) for key, each in given.items()}
-    return given
+    """Apply `function` to whatever is of that kind, in lists, tuples and dicts too."""
+    container = type(given)
+    if container is tuple or container is list:
+        parts = [x if type(x) in _SCALARS else mapped(function, kind, x) for x in given]
+        return parts if container is list else tuple(parts)
+    if container is dict:
+        return {key: mapped(function, kind, each) for key, each in given.items()} if given else {}
+    return function(given) if isinstance(given, kind) else given

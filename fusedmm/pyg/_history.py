@@ -7,6 +7,7 @@ does keep it, the backward pass computes the tensor's formula again in plain PyT
 """
 
 import concurrent.futures
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -56,6 +57,12 @@ def on_new_thread(work: Callable[[], _Result]) -> _Result:
         return pool.submit(work).result()
 
 
+@functools.lru_cache(maxsize=2048)
+def _differentiable(node: Node) -> tuple[Node, ...]:
+    reached = differentiable_leaves((node,))
+    return tuple(n for n in leaves_of(node) if n in reached and isinstance(n.detail.name, int))
+
+
 class Formula:
     """A term as a function of the real tensors that it reads."""
 
@@ -64,8 +71,8 @@ class Formula:
         self._root = cast(Node | Scatter, term.node or term.scatter)
         self._axis, self._dtype = term.axis, term.dtype
         self._given, self._ends, self._target_row = given, ends, target_row
-        reached = self._leaves(self._root, lambda node: differentiable_leaves((node,)))
-        self._trained = [leaf for leaf in dict.fromkeys(reached) if given[leaf].requires_grad]
+        reached = dict.fromkeys(self._leaves(self._root, _differentiable))
+        self._trained = [leaf for leaf in reached if given[leaf].requires_grad]
 
     def _leaves(self, root: Node | Scatter, of_node: Callable[[Node], Any]) -> Iterator[Node]:
         """Yield the leaves that are tensors, also those beneath a pending scatter."""

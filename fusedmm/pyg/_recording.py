@@ -60,7 +60,7 @@ class Recording:
         self.edges = aggregator.edge_index.shape[1]
         self.ends: dict[Node, int] = {}  # the leaves that are an end of each edge, with its side
         self.is_closed = False
-        self._tally, self._handlers = tally, handlers
+        self._tally, self._handlers, self._is_stock = tally, handlers, is_stock
         self._context, self._has_gradient = autograd_context(), torch.is_grad_enabled()
         self._made: list[weakref.ref[Deferred]] = []
         self._kept_by_layer, self._bypasses = kept_by_layer, Bypasses()
@@ -87,8 +87,9 @@ class Recording:
             formula = self._formula(term)
             if trained := formula.trained():
                 tensor.formula, self._has_gradient = formula, True
-                History.apply(tensor, formula, *trained)  # type: ignore[no-untyped-call]
-                tensor.histories = tensor.own_history(), None
+                if not self._is_stock:
+                    History.apply(tensor, formula, *trained)  # type: ignore[no-untyped-call]
+                    tensor.histories = tensor.own_history(), None
         return tensor
 
     def _formula(self, term: Term) -> Formula:
@@ -97,7 +98,7 @@ class Recording:
 
     def _link_to_value(self, tensor: Deferred) -> None:
         value: Any = tensor.term.value
-        if value.requires_grad and not torch.is_inference_mode_enabled():
+        if value.requires_grad and not (self._is_stock or torch.is_inference_mode_enabled()):
             with torch.enable_grad():
                 History.apply(tensor, None, value)  # type: ignore[no-untyped-call]
         tensor.formula, tensor.histories = None, (tensor.own_history(), value.grad_fn)
@@ -175,6 +176,8 @@ class Recording:
                     each.formula.freeze()
                 each.histories = each.histories[0], self._computed(each.term, "").grad_fn
 
+        if self._is_stock and any(each.requires_grad for each in self._alive()):
+            raise RuntimeError(f"a layer of PyG's {reason}, unlike any known one; unfuse it")
         if self._has_gradient:
             self._tally.refusal = self._tally.refusal or reason
         self._tally.skipped = reason
@@ -221,7 +224,7 @@ class Recording:
 
     def call(self, function: Any, arguments: Any, options: Any) -> Any:
         """Defer a call of one of PyTorch's functions if a rule shows how, or else make it."""
-        if not self.is_closed and (reason := self._foreign_code()):
+        if not (self.is_closed or self._is_stock) and (reason := self._foreign_code()):
             self._give_up(reason)
         ways, why = [self._handlers[function]] if function in self._handlers else [], ""
         if function in _IN_PLACE or options.get("inplace"):
@@ -300,7 +303,7 @@ class Recording:
     def traced(self, rule: Any, function: Any, arguments: Any, options: Any) -> Any:
         """Return the deferred results of a rule, which stands for that call of `function`."""
         frame = AllEdges(self)
-        arguments, options = mapped(self.hold, Tensor, (arguments, options))
+        arguments, options = (mapped(self.hold, Tensor, part) for part in (arguments, options))
         found = call_rule(rule, (frame, *arguments), options)
         if all(each.term.is_stored for each in frame.tensors if isinstance(each, Deferred)):
             raise Unsupported

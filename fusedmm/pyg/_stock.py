@@ -1,41 +1,49 @@
 """Tells PyG's own layers, whose code is known, from those that run code of the user's."""
 
+import functools
 import types
 from typing import Any
 
 import torch
 
-_LIBRARIES = ("torch", "torch_geometric", "fusedmm", "builtins")
-_CALLABLE = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
+_KNOWN_MODULES = ("torch.nn.modules.", "torch.nn.functional", "torch_geometric.", "fusedmm.pyg")
+_FUNCTIONS = (types.FunctionType, types.MethodType)
+_GLOBAL_HOOKS = [
+    f"_global_{step}{when}_hooks" for step in ("forward", "backward") for when in ("_pre", "")
+]
 
 
-def _is_from_a_library(code: Any) -> bool:
-    return (code.__module__ or "torch").partition(".")[0] in _LIBRARIES
+@functools.lru_cache(maxsize=1024)
+def _is_known_class(kind: type) -> bool:
+    return kind.__module__.startswith(_KNOWN_MODULES)
 
 
-def _is_stock_module(module: torch.nn.Module) -> bool:
-    if not _is_from_a_library(type(module)):
+def _is_known_callable(value: Any) -> bool:
+    if isinstance(value, _FUNCTIONS):
+        return (value.__module__ or "").startswith(_KNOWN_MODULES)
+    if isinstance(value, types.BuiltinFunctionType):
+        return True
+    # A fused method may stand in for one that the user had put on the layer.
+    return _is_known_class(type(value)) and getattr(value, "earlier", None) is None
+
+
+def is_stock(module: torch.nn.Module) -> bool:
+    """Return whether a call of the module runs nothing but PyG's and PyTorch's own layers.
+
+    Such code writes no tensor behind PyTorch's back, and hands no message to code that Python
+    cannot follow, so it needs fewer precautions.
+    """
+    hooks = vars(torch.nn.modules.module)
+    return not any(hooks[name] for name in _GLOBAL_HOOKS) and _is_stock(module)
+
+
+def _is_stock(module: torch.nn.Module) -> bool:
+    if not _is_known_class(type(module)):
         return False
     for name, value in vars(module).items():
-        if value.__class__ is bool or value is None:
-            continue
-        if name.endswith("_hooks"):
-            if value:
+        if callable(value):
+            if not _is_known_callable(value):
                 return False
-        elif callable(value):
-            if not _is_from_a_library(value if isinstance(value, _CALLABLE) else type(value)):
-                return False
-            if getattr(value, "earlier", None) is not None:  # what a fused method stands in for
-                return False
-    return True
-
-
-def is_stock(layer: torch.nn.Module) -> bool:
-    """Return whether a call of the layer runs nothing but PyG's and PyTorch's own code.
-
-    Such code writes no tensor behind PyTorch's back, so it needs fewer precautions.
-    """
-    hooks = torch.nn.modules.module
-    if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
-        return False
-    return all(map(_is_stock_module, layer.modules()))
+        elif name[-6:] == "_hooks" and value and "state_dict" not in name:
+            return False
+    return all(child is None or _is_stock(child) for child in module._modules.values())

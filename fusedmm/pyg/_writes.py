@@ -24,6 +24,7 @@ _ASSIGNMENTS = {"__setitem__", "__set__", *(f"__i{name}__" for name in _OPERATOR
 _EXPOSING = {"numpy", "__array__", "__dlpack__", "data_ptr", "storage", "untyped_storage"}
 # These change their later arguments under some option, though their names do not say so.
 _UPDATING = ("batch_norm", "instance_norm", "embedding", "fake_quant", "rrelu_with_noise")
+_NONE = slice(0, 0)
 _BUILT_IN = (
     types.BuiltinFunctionType,
     types.MethodDescriptorType,
@@ -61,13 +62,13 @@ def _written_arguments(function: Any) -> slice | None:
         return None
     if name in _ASSIGNMENTS or name in _EXPOSING or (name[-1:] == "_" and name[-2:] != "__"):
         return None if is_python and module != "torch._tensor" else slice(0, 1)
-    return slice(1, None) if any(part in name for part in _UPDATING) else slice(0, 0)
+    return slice(1, None) if any(part in name for part in _UPDATING) else _NONE
 
 
 def written_by(function: Any, arguments: Any, options: dict[str, Any]) -> list[Tensor]:
     """Return the tensors that a call may change, or lay open to changes."""
     places = _written_arguments(function)
-    if places == slice(0, 0) and not options:
+    if places is _NONE and not options:
         return []
     if places is None:
         candidates = [arguments, options]
@@ -111,7 +112,8 @@ class _EveryCall(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
-        if torch.compiler.is_compiling():  # its writes are left to the version counters
+        # The writes of compiled code are left to the version counters.
+        if torch.compiler.is_compiling() or (not options and _written_arguments(function) is _NONE):
             return function(*arguments, **(options or {}))
         return call_watched(function, arguments, options or {})
 

@@ -70,7 +70,7 @@ def _mismatch(rule: Rule, count: int, names: tuple[str, ...]) -> str:
 
 def call_rule(rule: Rule, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """Call a rule, unless the call is one of PyTorch's overloads that the rule does not cover."""
-    named = {_NUMPY_NAMES.get(name, name): value for name, value in options.items()}
+    named = options and {_NUMPY_NAMES.get(name, name): value for name, value in options.items()}
     if mismatch := _mismatch(rule, len(arguments), tuple(named)):
         raise untraceable(f"passes unusual arguments ({mismatch})")
     return rule(*arguments, **named)
