@@ -6,6 +6,7 @@ import numpy as np
 
 from . import expression as ir
 from .expression import COLUMN, ROW, SHARED, Kind, Node
+from .operations import Op
 from .unsupported import untraceable
 
 _REAL_ONLY = {"divide", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "expit", "erf"}
@@ -31,16 +32,18 @@ def as_real(node: Node) -> Node:
         return ir.cast(node, Kind.REAL)
     below = ir.in_order([node], {n for n in ir.in_order([node]) if n.kind is not Kind.INTEGER})
     counts = [n for n in below if n.kind is Kind.INTEGER and n.side != SHARED]
-    if any(n.op not in ("cast", "view", "add", "subtract", "multiply", "sum") for n in counts):
+    if any(
+        n.op not in (Op.CAST, Op.VIEW, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.SUM) for n in counts
+    ):
         return ir.cast(node, Kind.REAL)
     real = {n: ir.cast(n, Kind.REAL) for n in below}
     for n in counts:
         args = [real[arg] for arg in n.args]
-        if n.op == "view":
+        if n.op is Op.VIEW:
             real[n] = ir.view(args[0], n.detail)
-        elif n.op == "sum":
-            real[n] = ir.reduce("sum", args[0], n.detail)
-        elif n.op != "cast":
+        elif n.op is Op.SUM:
+            real[n] = ir.reduce(Op.SUM, args[0], n.detail)
+        elif n.op is not Op.CAST:
             real[n] = ir.apply(n.op, *args)
     return real[node]
 
@@ -53,16 +56,16 @@ def promoted(*nodes: Node, least: Kind = Kind.BOOL) -> list[Node]:
 def _logical(name: str, *args: Node) -> Node:
     tests = [ir.cast(arg, Kind.BOOL) for arg in args]
     if name != "logical_xor":
-        return ir.apply(name, *tests)
-    return _where(tests[0], ir.apply("logical_not", tests[1]), tests[1])
+        return ir.apply(Op(name), *tests)
+    return _where(tests[0], ir.apply(Op.LOGICAL_NOT, tests[1]), tests[1])
 
 
 def _where(condition: Node, *choices: Node) -> Node:
     test, (first, second) = ir.cast(condition, Kind.BOOL), promoted(*choices)
     if first.kind is not Kind.BOOL:
-        return ir.apply("where", test, first, second)
-    otherwise = ir.apply("logical_and", ir.apply("logical_not", test), second)
-    return ir.apply("logical_or", ir.apply("logical_and", test, first), otherwise)
+        return ir.apply(Op.WHERE, test, first, second)
+    otherwise = ir.apply(Op.LOGICAL_AND, ir.apply(Op.LOGICAL_NOT, test), second)
+    return ir.apply(Op.LOGICAL_OR, ir.apply(Op.LOGICAL_AND, test, first), otherwise)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -81,9 +84,9 @@ def ufunc(name: str, *args: Node) -> Node:
     if name in _MIRRORED:
         name, args = _MIRRORED[name], args[::-1]
     if name in _ANY_NUMBER:
-        return ir.apply(name, *promoted(*args, least=Kind.INTEGER))
+        return ir.apply(Op(name), *promoted(*args, least=Kind.INTEGER))
     if name in _REAL_ONLY or name == "power":
-        return ir.apply(name, *map(as_real, args))
+        return ir.apply(Op(name), *map(as_real, args))
     if name == "where":
         return _where(*args)
     if name == "positive":
@@ -91,9 +94,9 @@ def ufunc(name: str, *args: Node) -> Node:
     if name == "square":
         return ufunc("multiply", *args, *args)
     if name == "fabs":
-        return ir.apply("absolute", as_real(args[0]))
+        return ir.apply(Op.ABSOLUTE, as_real(args[0]))
     if name == "reciprocal" and args[0].kind is Kind.REAL:
-        return ir.apply("divide", ir.constant(1), *args)
+        return ir.apply(Op.DIVIDE, ir.constant(1), *args)
     raise untraceable(
         f"applies {name} to {args[0].kind.name.lower()} values",
         "use &, |, ^ and ~ on comparisons only, and 1 / x for a reciprocal",
@@ -110,14 +113,14 @@ def fixed_power(base: Node, exponent: float) -> Node:
     is_whole = isinstance(exponent, int) and exponent >= 0
     (base,) = promoted(base, least=Kind.INTEGER if is_whole else Kind.REAL)
     if exponent < 0:
-        return fixed_power(ir.apply("divide", ir.constant(1), base), -exponent)
+        return fixed_power(ir.apply(Op.DIVIDE, ir.constant(1), base), -exponent)
     if exponent == 0.5:
-        return ir.apply("sqrt", base)
+        return ir.apply(Op.SQRT, base)
     if exponent == 0:
         return ir.constant(1, base.shape, base.kind)
     half = fixed_power(base, int(exponent) // 2)
-    square = ir.apply("multiply", half, half)
-    return ir.apply("multiply", square, base) if exponent % 2 else square
+    square = ir.apply(Op.MULTIPLY, half, half)
+    return ir.apply(Op.MULTIPLY, square, base) if exponent % 2 else square
 
 
 def _is_shared_matrix(node: Node) -> bool:
@@ -125,7 +128,7 @@ def _is_shared_matrix(node: Node) -> bool:
 
 
 def _is_chosen_matrix(node: Node) -> bool:
-    return node.op == "take" and len(node.shape) == 2 and node.args[0].side == SHARED
+    return node.op is Op.TAKE and len(node.shape) == 2 and node.args[0].side == SHARED
 
 
 def _is_vertex_vector(node: Node) -> bool:
@@ -160,7 +163,7 @@ def matmul(left: Node, right: Node) -> Node:
     else:
         from_end = 1
     try:
-        terms = ir.apply("multiply", left, right)
+        terms = ir.apply(Op.MULTIPLY, left, right)
     except ValueError:
         raise mismatch from None
-    return ir.reduce("sum", terms, [len(terms.shape) - from_end])
+    return ir.reduce(Op.SUM, terms, [len(terms.shape) - from_end])

@@ -14,6 +14,7 @@ from . import expression as ir
 from .arithmetic import as_real
 from .cancellation import would_cancel
 from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
+from .operations import Op
 from .products import Reuse, save_multiplications
 from .request import Request
 from .tracing import StandIn, Trace
@@ -26,13 +27,13 @@ _ONE_FOR_EACH = {ROW: "row", COLUMN: "column", EDGE: "stored entry"}
 @functools.lru_cache(maxsize=256)
 def _leaves(roots: tuple[Node, ...]) -> list[Node]:
     nodes = ir.in_order(roots)
-    operations = sum(bool(node.args) and node.op != "view" for node in nodes)
+    operations = sum(bool(node.args) and node.op is not Op.VIEW for node in nodes)
     if operations > MOST_OPERATIONS:
         raise ValueError(
             f"fn has {operations} operations; expected at most {MOST_OPERATIONS}. Work on whole "
             "arrays, not on their elements in a loop"
         )
-    return [node for node in nodes if node.op == "input"]
+    return [node for node in nodes if node.op is Op.INPUT]
 
 
 def _roots(trace: Trace, returned: Any, how: str) -> tuple[Node, ...]:

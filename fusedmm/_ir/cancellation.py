@@ -19,6 +19,7 @@ from fusedmm._core.sparse import Sparse
 from . import expression as ir
 from .expression import ROW, SHARED, Kind, Node
 from .interpreter import evaluate, widened
+from .operations import Op
 
 _MOST_RATIO = 5  # of the sizes, which is about the factor by which the error grows
 _SPREAD_EDGES, _EDGES_OF_A_ROW = 32, 8
@@ -33,12 +34,12 @@ class Split(NamedTuple):
     @classmethod
     def of(cls, total: Node) -> "Split":
         """Describe a sum whose terms are added up over the edges separately."""
-        return cls(terms_size(total), ir.apply("absolute", total))
+        return cls(terms_size(total), ir.apply(Op.ABSOLUTE, total))
 
 
 def terms_size(total: Node) -> Node:
     """Return ``|a| + |b|`` for a sum or a difference of `a` and `b`."""
-    return ir.apply("add", *(ir.apply("absolute", term) for term in total.args))
+    return ir.apply(Op.ADD, *(ir.apply(Op.ABSOLUTE, term) for term in total.args))
 
 
 def _samples(A: Sparse, row_arrays: Sequence[Array]) -> list[Array]:
@@ -66,9 +67,9 @@ def would_cancel(splits: Sequence[Split], A: Sparse, array_of: Callable[[Node], 
     if not splits or not A.nnz:
         return False
     nodes = ir.in_order(size for split in splits for size in split)
-    if any(node.op == "softmax" for node in nodes):  # it cannot be computed from a sample
+    if any(node.op is Op.SOFTMAX for node in nodes):  # it cannot be computed from a sample
         return True
-    arrays = {node: array_of(node) for node in nodes if node.op == "input" and node.size}
+    arrays = {node: array_of(node) for node in nodes if node.op is Op.INPUT and node.size}
     of_rows = [
         widened(array, leaf.kind, real_dtype(array.dtype))
         for leaf, array in arrays.items()

@@ -18,6 +18,7 @@ import numpy as np
 from fusedmm._core.aliases import DType
 from fusedmm._core.system import at_fork
 
+from .operations import Op
 from .views import Shape, View, compose, contiguous, strided
 
 # What a node depends on. The bits combine: a row's term with a column's is an edge's.
@@ -30,30 +31,32 @@ class Kind(enum.IntEnum):
     REAL = 2
 
 
-# The element-wise operations, by NumPy's names, and about how many additions each costs.
+# The element-wise operations, and about how many additions each costs.
 COSTS = {
-    **dict.fromkeys(["add", "subtract", "multiply", "negative", "absolute", "sign"], 1),
-    **dict.fromkeys(["maximum", "minimum", "where", "less", "less_equal", "equal", "not_equal"], 1),
-    **dict.fromkeys(["logical_and", "logical_or", "logical_not"], 1),
-    "cast": 1,
-    "index": 1,  # counts from the end if negative, then is clamped to the length in `detail`
-    "same_bits": 1,
-    **dict.fromkeys(["divide", "sqrt"], 4),
-    "root": 4,  # sqrt, whose derivative at 0 counts as 0
-    **dict.fromkeys(["exp", "log", "log1p", "tanh", "sin", "cos", "expit", "erf"], 16),
-    "draw": 16,  # a uniform number from an edge's id, a seed and a place: see draws.pxd
-    **dict.fromkeys(["power", "floor_divide", "remainder"], 40),
+    **dict.fromkeys([Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.NEGATIVE, Op.ABSOLUTE, Op.SIGN], 1),
+    **dict.fromkeys(
+        [Op.MAXIMUM, Op.MINIMUM, Op.WHERE, Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL], 1
+    ),
+    **dict.fromkeys([Op.LOGICAL_AND, Op.LOGICAL_OR, Op.LOGICAL_NOT], 1),
+    Op.CAST: 1,
+    Op.INDEX: 1,
+    Op.SAME_BITS: 1,
+    **dict.fromkeys([Op.DIVIDE, Op.SQRT], 4),
+    Op.ROOT: 4,
+    **dict.fromkeys([Op.EXP, Op.LOG, Op.LOG1P, Op.TANH, Op.SIN, Op.COS, Op.EXPIT, Op.ERF], 16),
+    Op.DRAW: 16,
+    **dict.fromkeys([Op.POWER, Op.FLOOR_DIVIDE, Op.REMAINDER], 40),
 }
 # The detail of a maximum or minimum that shares a tie even with a constant, where others give
 # the derivative 0, as relu does.
 SHARES_TIES = "shares ties"
-_TESTS = {"less", "less_equal", "equal", "not_equal", "same_bits"}
+_TESTS = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL, Op.SAME_BITS}
 
 
 class Node:
     __slots__ = ("__weakref__", "args", "detail", "kind", "op", "shape", "side", "size")
 
-    op: str
+    op: Op
     args: tuple["Node", ...]
     detail: Any
     shape: Shape
@@ -76,7 +79,7 @@ at_fork(
 
 
 def _node(
-    op: str, args: tuple[Node, ...], detail: Any, shape: Shape, kind: Kind, side: int = SHARED
+    op: Op, args: tuple[Node, ...], detail: Any, shape: Shape, kind: Kind, side: int = SHARED
 ) -> Node:
     if args:
         if 0 in shape:  # so that no pass ever meets an empty array
@@ -99,33 +102,33 @@ class Input(NamedTuple):
 
 
 def leaf(name: Hashable, dtype: DType, shape: Shape, kind: Kind, side: int) -> Node:
-    return _node("input", (), Input(name, dtype), shape, kind, side)
+    return _node(Op.INPUT, (), Input(name, dtype), shape, kind, side)
 
 
 def edge_id() -> Node:
-    return _node("edge_id", (), None, (), Kind.REAL, EDGE)
+    return _node(Op.EDGE_ID, (), None, (), Kind.REAL, EDGE)
 
 
 def constant(value: float, shape: Shape = (), kind: Kind = Kind.REAL) -> Node:
-    return _node("constant", (), value, shape, kind)
+    return _node(Op.CONSTANT, (), value, shape, kind)
 
 
 def counting(length: int) -> Node:
-    return _node("counting", (), None, (length,), Kind.INTEGER)
+    return _node(Op.COUNTING, (), None, (length,), Kind.INTEGER)
 
 
 def is_constant(node: Node, value: float) -> bool:
-    return node.op == "constant" and bool(node.detail == value)
+    return node.op is Op.CONSTANT and bool(node.detail == value)
 
 
 def view(node: Node, layout: View) -> Node:
-    if node.op == "constant":
+    if node.op is Op.CONSTANT:
         return constant(node.detail, layout.shape, node.kind)
-    if node.op == "view" and (composed := compose(layout, node.detail)):
+    if node.op is Op.VIEW and (composed := compose(layout, node.detail)):
         node, layout = node.args[0], composed
     if layout == contiguous(node.shape):
         return node
-    return _node("view", (node,), layout, layout.shape, node.kind)
+    return _node(Op.VIEW, (node,), layout, layout.shape, node.kind)
 
 
 def reshape(node: Node, shape: Shape) -> Node:
@@ -133,7 +136,7 @@ def reshape(node: Node, shape: Shape) -> Node:
 
 
 def without_reshape(node: Node) -> Node:
-    is_reshape = node.op == "view" and node.detail == contiguous(node.shape)
+    is_reshape = node.op is Op.VIEW and node.detail == contiguous(node.shape)
     return node.args[0] if is_reshape and node.size == node.args[0].size else node
 
 
@@ -159,16 +162,16 @@ def spread(node: Node, shape: Shape) -> Node:
     return broadcast(reshape(node, node.shape + (1,) * (len(shape) - len(node.shape))), shape)
 
 
-def apply(op: str, *args: Node, detail: Hashable = None) -> Node:
+def apply(op: Op, *args: Node, detail: Hashable = None) -> Node:
     """An element-wise operation on arguments of the right kinds."""
     shape = np.broadcast_shapes(*(arg.shape for arg in args))
     kind = Kind.BOOL if op in _TESTS else args[-1].kind
     args = tuple(broadcast(arg, shape) for arg in args)
-    if op == "multiply" and is_constant(args[0], 1):
+    if op is Op.MULTIPLY and is_constant(args[0], 1):
         return args[1]
-    if op in ("multiply", "divide") and is_constant(args[1], 1):
+    if op in (Op.MULTIPLY, Op.DIVIDE) and is_constant(args[1], 1):
         return args[0]
-    if op == "negative" and args[0].op == "negative":
+    if op is Op.NEGATIVE and args[0].op is Op.NEGATIVE:
         return args[0].args[0]
     return _node(op, args, detail, shape, kind)
 
@@ -176,16 +179,16 @@ def apply(op: str, *args: Node, detail: Hashable = None) -> Node:
 def cast(node: Node, kind: Kind) -> Node:
     if node.kind == kind:
         return node
-    if node.op == "constant":
+    if node.op is Op.CONSTANT:
         return constant(node.detail, node.shape, kind)
     if kind == Kind.BOOL:
-        return apply("not_equal", node, constant(0, (), node.kind))
-    if node.op == "cast":
+        return apply(Op.NOT_EQUAL, node, constant(0, (), node.kind))
+    if node.op is Op.CAST:
         return cast(node.args[0], kind)
-    return _node("cast", (node,), None, node.shape, kind)
+    return _node(Op.CAST, (node,), None, node.shape, kind)
 
 
-def reduce(op: str, node: Node, axes: Iterable[int]) -> Node:
+def reduce(op: Op, node: Node, axes: Iterable[int]) -> Node:
     """A "sum" or "max" that drops these axes."""
     dropped = set(axes)
     shape = tuple(n for axis, n in enumerate(node.shape) if axis not in dropped)
@@ -201,19 +204,19 @@ def product(node: Node, weights: Node) -> Node:
     shape = (*node.shape[:-1], weights.shape[1])
     if node.size == 0:
         return constant(0, shape)
-    return _node("product", (node, weights), None, shape, Kind.REAL)
+    return _node(Op.PRODUCT, (node, weights), None, shape, Kind.REAL)
 
 
 def chosen_product(vector: Node, matrices: Node, position: Node) -> Node:
     """``vector @ matrices[position]``. It lasts only until `products` has picked a way to do it."""
     return _node(
-        "chosen_product", (vector, matrices, position), None, matrices.shape[2:], Kind.REAL
+        Op.CHOSEN_PRODUCT, (vector, matrices, position), None, matrices.shape[2:], Kind.REAL
     )
 
 
 def assemble(parts: Sequence[Node], layouts: Sequence[View], shape: Shape) -> Node:
     """Zeros of that shape, with each part written where its layout says. None overlap."""
-    return _node("assemble", tuple(parts), tuple(layouts), shape, parts[0].kind)
+    return _node(Op.ASSEMBLE, tuple(parts), tuple(layouts), shape, parts[0].kind)
 
 
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
@@ -231,23 +234,23 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
 
 def packed(node: Node) -> Node:
     """A contiguous copy of a shared node, which later views cannot undo."""
-    return _node("packed", (node,), None, node.shape, node.kind)
+    return _node(Op.PACKED, (node,), None, node.shape, node.kind)
 
 
 def take(node: Node, position: Node) -> Node:
     """``node[position]``, for an integer that is in range."""
-    return _node("take", (node, position), None, node.shape[1:], node.kind)
+    return _node(Op.TAKE, (node, position), None, node.shape[1:], node.kind)
 
 
 def softmax(scores: Node) -> Node:
     """Normalised over the row's edges."""
-    return _node("softmax", (scores, edge_id()), None, scores.shape, Kind.REAL)
+    return _node(Op.SOFTMAX, (scores, edge_id()), None, scores.shape, Kind.REAL)
 
 
 def draws(seed: Node, shape: Shape) -> Node:
     """Random numbers from 0 to 1, which are the same in every pass."""
     places = reshape(cast(counting(math.prod(shape)), Kind.REAL), shape)
-    return apply("draw", edge_id(), seed, places)
+    return apply(Op.DRAW, edge_id(), seed, places)
 
 
 def in_order(roots: Iterable[Node], ends: Container[Node] = ()) -> list[Node]:
@@ -279,8 +282,8 @@ def rebuild(
 
 def cost(node: Node) -> int:
     """About how many additions of one element this node takes, without its arguments."""
-    if node.op == "product":
+    if node.op is Op.PRODUCT:
         return node.args[0].size * node.shape[-1]
-    if node.op in ("sum", "max"):
+    if node.op in (Op.SUM, Op.MAX):
         return node.args[0].size + 4 * node.size
-    return node.size * COSTS.get(node.op, int(node.op == "assemble"))
+    return node.size * COSTS.get(node.op, int(node.op is Op.ASSEMBLE))

@@ -18,6 +18,7 @@ from fusedmm._core.dtypes import name_of
 from . import expression as ir
 from .arithmetic import as_real, matmul, promoted, ufunc
 from .expression import Kind, Node
+from .operations import Op
 from .unsupported import Unsupported, untraceable
 from .views import Shape
 
@@ -81,15 +82,15 @@ def reduced(name: str, node: Node, axes: Shape, keepdims: bool) -> Node:
     if name in ("max", "min") and count == 0:
         raise ValueError(f"fn takes the {name} of no elements")
     if name == "mean":
-        result = ir.apply("divide", ir.reduce("sum", as_real(node), axes), ir.constant(count))
+        result = ir.apply(Op.DIVIDE, ir.reduce(Op.SUM, as_real(node), axes), ir.constant(count))
     elif name == "min":
-        result = ir.apply("negative", ir.reduce("max", ir.apply("negative", number), axes))
+        result = ir.apply(Op.NEGATIVE, ir.reduce(Op.MAX, ir.apply(Op.NEGATIVE, number), axes))
     elif name == "any":
-        result = ir.cast(ir.reduce("sum", as_real(ir.cast(node, Kind.BOOL)), axes), Kind.BOOL)
+        result = ir.cast(ir.reduce(Op.SUM, as_real(ir.cast(node, Kind.BOOL)), axes), Kind.BOOL)
     elif name == "all":
         result = ufunc("logical_not", reduced("any", ufunc("logical_not", node), axes, False))
     else:
-        result = ir.reduce(name, number, axes)
+        result = ir.reduce(Op(name), number, axes)
     if name in ("max", "min"):
         result = ir.cast(result, node.kind)
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(node.shape))
@@ -121,7 +122,7 @@ def norm(node: Node, order: Any, axes: Shape, keepdims: bool) -> Node:
     """Euclidean, unless the order is 1 or infinity."""
     if order in (1, np.inf):
         return reduced("sum" if order == 1 else "max", ufunc("absolute", node), axes, keepdims)
-    return ir.apply("root", reduced("sum", ufunc("square", node), axes, keepdims))
+    return ir.apply(Op.ROOT, reduced("sum", ufunc("square", node), axes, keepdims))
 
 
 def _where(lift: Lift, condition: object, x: object, y: object) -> Node:

@@ -8,18 +8,19 @@ from typing import NamedTuple
 from . import expression as ir
 from .arithmetic import swap_last_axes
 from .expression import SHARED, Kind, Node
+from .operations import Op
 from .products import gather_factors
 from .views import View, contiguous
 
 _ZERO, _HALF, _ONE = ir.constant(0), ir.constant(0.5), ir.constant(1)
 _add, _sub, _div, _neg, _where, _less, _equal = (
     functools.partial(ir.apply, op)
-    for op in ("add", "subtract", "divide", "negative", "where", "less", "equal")
+    for op in (Op.ADD, Op.SUBTRACT, Op.DIVIDE, Op.NEGATIVE, Op.WHERE, Op.LESS, Op.EQUAL)
 )
 
 
 def _mul(a: Node, b: Node) -> Node:
-    return gather_factors(ir.apply("multiply", a, b))
+    return gather_factors(ir.apply(Op.MULTIPLY, a, b))
 
 
 def _unless_zero(tested: Node, value: Node) -> Node:
@@ -29,42 +30,42 @@ def _unless_zero(tested: Node, value: Node) -> Node:
 def _of_extreme(d: Node, node: Node, k: int) -> Node:
     """Share a tie, as PyTorch does, unless the node is a rectifier. NaN passes the adjoint on."""
     own, other = node.args[k], node.args[1 - k]
-    lower, upper = (own, other) if node.op == "maximum" else (other, own)
-    if other.op == "constant" and node.detail != ir.SHARES_TIES:
-        return _where(ir.apply("less_equal", lower, upper), _ZERO, d)
+    lower, upper = (own, other) if node.op is Op.MAXIMUM else (other, own)
+    if other.op is Op.CONSTANT and node.detail != ir.SHARES_TIES:
+        return _where(ir.apply(Op.LESS_EQUAL, lower, upper), _ZERO, d)
     return _where(_less(lower, upper), _ZERO, _where(_equal(own, other), _mul(d, _HALF), d))
 
 
 def _of_power(d: Node, node: Node, k: int) -> Node:
     base, exponent = node.args
     if k:
-        return _unless_zero(base, _mul(d, _mul(node, ir.apply("log", base))))
-    slope = _mul(exponent, ir.apply("power", base, _sub(exponent, _ONE)))
+        return _unless_zero(base, _mul(d, _mul(node, ir.apply(Op.LOG, base))))
+    slope = _mul(exponent, ir.apply(Op.POWER, base, _sub(exponent, _ONE)))
     return _unless_zero(exponent, _mul(d, slope))
 
 
 def _of_erf(d: Node, node: Node, k: int) -> Node:
-    bell = ir.apply("exp", _neg(_mul(*node.args, *node.args)))
+    bell = ir.apply(Op.EXP, _neg(_mul(*node.args, *node.args)))
     return _mul(d, _mul(bell, ir.constant(2 / math.sqrt(math.pi))))
 
 
 def _of_reduction(d: Node, node: Node, k: int) -> Node:
     (arg,) = node.args
     kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(arg.shape))
-    if node.op == "sum":
+    if node.op is Op.SUM:
         return ir.broadcast(ir.reshape(d, kept), arg.shape)
     # The forward pass may have kept `node`, and rounded otherwise than the pass that computes `arg`
     # again. So the winners are those of a maximum that only this pass knows.
-    capped = ir.apply("minimum", arg, ir.reshape(node, kept))
-    wins = _equal(capped, ir.reshape(ir.reduce("max", capped, node.detail), kept))
-    winners = ir.reduce("sum", ir.cast(wins, Kind.REAL), node.detail)
+    capped = ir.apply(Op.MINIMUM, arg, ir.reshape(node, kept))
+    wins = _equal(capped, ir.reshape(ir.reduce(Op.MAX, capped, node.detail), kept))
+    winners = ir.reduce(Op.SUM, ir.cast(wins, Kind.REAL), node.detail)
     return _where(wins, ir.reshape(_div(d, winners), kept), _ZERO)
 
 
 def _of_view(d: Node, node: Node, k: int) -> Node:
     (arg,), layout = node.args, node.detail
     moving = [axis for axis, stride in enumerate(layout.strides) if stride]
-    d = ir.reduce("sum", d, set(range(len(node.shape))) - set(moving))
+    d = ir.reduce(Op.SUM, d, set(range(len(node.shape))) - set(moving))
     taken: View = layout.only(moving)
     order = sorted(range(len(moving)), key=lambda axis: -taken.strides[axis])
     if d.size == arg.size and taken.only(order) == contiguous(taken.only(order).shape):
@@ -81,7 +82,7 @@ def _of_product(d: Node, node: Node, k: int) -> Node:
     right = ir.reshape(d, (count, 1, weights.shape[1]))
     if count == 1:
         return _mul(ir.reshape(left, left.shape[1:]), ir.reshape(right, right.shape[1:]))
-    return ir.reduce("sum", _mul(left, right), [0])
+    return ir.reduce(Op.SUM, _mul(left, right), [0])
 
 
 def _of_take(d: Node, node: Node, k: int) -> Node:
@@ -90,34 +91,34 @@ def _of_take(d: Node, node: Node, k: int) -> Node:
 
 
 # From a node's adjoint d, the node, and k: what it adds to the adjoint of its argument k.
-_RULES: dict[str, Callable[[Node, Node, int], Node]] = {
-    "add": lambda d, n, k: d,
-    "subtract": lambda d, n, k: _neg(d) if k else d,
-    "multiply": lambda d, n, k: _mul(d, n.args[1 - k]),
-    "divide": lambda d, n, k: _neg(_mul(_div(d, n.args[1]), n)) if k else _div(d, n.args[1]),
-    "negative": lambda d, n, k: _neg(d),
-    "absolute": lambda d, n, k: _mul(d, ir.apply("sign", *n.args)),
-    "sqrt": lambda d, n, k: _div(_mul(d, _HALF), n),
-    "root": lambda d, n, k: _unless_zero(n, _div(_mul(d, _HALF), n)),
-    "exp": lambda d, n, k: _mul(d, n),
-    "log": lambda d, n, k: _div(d, *n.args),
-    "log1p": lambda d, n, k: _div(d, _add(_ONE, *n.args)),
-    "tanh": lambda d, n, k: _mul(d, _sub(_ONE, _mul(n, n))),
-    "sin": lambda d, n, k: _mul(d, ir.apply("cos", *n.args)),
-    "cos": lambda d, n, k: _neg(_mul(d, ir.apply("sin", *n.args))),
-    "expit": lambda d, n, k: _mul(d, _mul(n, _sub(_ONE, n))),
-    "erf": _of_erf,
-    "remainder": lambda d, n, k: _neg(_mul(d, ir.apply("floor_divide", *n.args))) if k else d,
-    "where": lambda d, n, k: _where(n.args[0], *((d, _ZERO) if k == 1 else (_ZERO, d))),
-    "assemble": lambda d, n, k: ir.view(d, n.detail[k]),
-    "power": _of_power,
-    "maximum": _of_extreme,
-    "minimum": _of_extreme,
-    "sum": _of_reduction,
-    "max": _of_reduction,
-    "view": _of_view,
-    "product": _of_product,
-    "take": _of_take,
+_RULES: dict[Op, Callable[[Node, Node, int], Node]] = {
+    Op.ADD: lambda d, n, k: d,
+    Op.SUBTRACT: lambda d, n, k: _neg(d) if k else d,
+    Op.MULTIPLY: lambda d, n, k: _mul(d, n.args[1 - k]),
+    Op.DIVIDE: lambda d, n, k: _neg(_mul(_div(d, n.args[1]), n)) if k else _div(d, n.args[1]),
+    Op.NEGATIVE: lambda d, n, k: _neg(d),
+    Op.ABSOLUTE: lambda d, n, k: _mul(d, ir.apply(Op.SIGN, *n.args)),
+    Op.SQRT: lambda d, n, k: _div(_mul(d, _HALF), n),
+    Op.ROOT: lambda d, n, k: _unless_zero(n, _div(_mul(d, _HALF), n)),
+    Op.EXP: lambda d, n, k: _mul(d, n),
+    Op.LOG: lambda d, n, k: _div(d, *n.args),
+    Op.LOG1P: lambda d, n, k: _div(d, _add(_ONE, *n.args)),
+    Op.TANH: lambda d, n, k: _mul(d, _sub(_ONE, _mul(n, n))),
+    Op.SIN: lambda d, n, k: _mul(d, ir.apply(Op.COS, *n.args)),
+    Op.COS: lambda d, n, k: _neg(_mul(d, ir.apply(Op.SIN, *n.args))),
+    Op.EXPIT: lambda d, n, k: _mul(d, _mul(n, _sub(_ONE, n))),
+    Op.ERF: _of_erf,
+    Op.REMAINDER: lambda d, n, k: _neg(_mul(d, ir.apply(Op.FLOOR_DIVIDE, *n.args))) if k else d,
+    Op.WHERE: lambda d, n, k: _where(n.args[0], *((d, _ZERO) if k == 1 else (_ZERO, d))),
+    Op.ASSEMBLE: lambda d, n, k: ir.view(d, n.detail[k]),
+    Op.POWER: _of_power,
+    Op.MAXIMUM: _of_extreme,
+    Op.MINIMUM: _of_extreme,
+    Op.SUM: _of_reduction,
+    Op.MAX: _of_reduction,
+    Op.VIEW: _of_view,
+    Op.PRODUCT: _of_product,
+    Op.TAKE: _of_take,
 }
 
 
@@ -146,9 +147,9 @@ def differentiable_leaves(roots: tuple[Node, ...]) -> frozenset[Node]:
     """
     reached = set(roots)
     for node in reversed(ir.in_order(roots)):
-        if node in reached and node.op not in ("detach", "draw"):
+        if node in reached and node.op not in (Op.DETACH, Op.DRAW):
             reached.update(arg for arg in node.args if arg.kind is Kind.REAL is node.kind)
-    return frozenset(node for node in reached if node.op == "input" and node.kind is Kind.REAL)
+    return frozenset(node for node in reached if node.op is Op.INPUT and node.kind is Kind.REAL)
 
 
 def add_to(sums: dict[Adjoint, Node], key: Adjoint, term: Node) -> None:
@@ -167,7 +168,7 @@ def propagate(
         for k, arg in enumerate(node.args):
             if arg not in live:
                 continue
-            if node.op == "take" and arg.side == SHARED and is_end(arg):
+            if node.op is Op.TAKE and arg.side == SHARED and is_end(arg):
                 add_to(sums, Adjoint(arg, node.args[1]), d)  # touches one row of a large table
             else:
                 add_to(sums, Adjoint(arg), _RULES[node.op](d, node, k))

@@ -6,6 +6,7 @@ from types import EllipsisType
 
 from . import expression as ir
 from .expression import Kind, Node
+from .operations import Op
 from .unsupported import untraceable
 from .views import contiguous, strided
 
@@ -21,10 +22,10 @@ def _pick(node: Node, axes: list[int], positions: list[Node]) -> Node:
     front = ir.transpose(node, axes + others)
     flat = None
     for length, position in zip(lengths, positions, strict=True):
-        within = ir.apply("index", position, detail=length)
+        within = ir.apply(Op.INDEX, position, detail=length)
         if flat is not None:
-            before = ir.apply("multiply", flat, ir.constant(length, (), Kind.INTEGER))
-            within = ir.apply("add", before, within)
+            before = ir.apply(Op.MULTIPLY, flat, ir.constant(length, (), Kind.INTEGER))
+            within = ir.apply(Op.ADD, before, within)
         flat = within
     assert flat is not None
     return ir.take(ir.reshape(front, (math.prod(lengths), *front.shape[len(axes) :])), flat)

@@ -10,6 +10,7 @@ from fusedmm._core.aliases import Array, DType
 
 from . import expression as ir
 from .expression import Kind, Node
+from .operations import Op
 from .views import View
 
 SEEDS = 2**23  # so that any real holds one exactly
@@ -31,13 +32,15 @@ def _draw(ids: Array, seeds: Array, places: Array) -> Array:
     return (uniform(*(each.astype(np.int64) for each in words)) / SEEDS).astype(ids.dtype)  # type: ignore[no-any-return]
 
 
-_ELEMENT_WISE: dict[str, Callable[..., Any]] = {
-    **{op: getattr(np, op) for op in ir.COSTS if isinstance(vars(np).get(op), np.ufunc)},
-    "where": np.where,
-    "erf": lambda a: scipy.special.erf(a),
-    "draw": _draw,
-    "root": np.sqrt,
-    "expit": lambda a: 1 / (1 + np.exp(-a)),  # importing scipy.special would slow every start
+_ELEMENT_WISE: dict[Op, Callable[..., Any]] = {
+    **{
+        op: getattr(np, op.value) for op in ir.COSTS if isinstance(vars(np).get(op.value), np.ufunc)
+    },
+    Op.WHERE: np.where,
+    Op.ERF: lambda a: scipy.special.erf(a),
+    Op.DRAW: _draw,
+    Op.ROOT: np.sqrt,
+    Op.EXPIT: lambda a: 1 / (1 + np.exp(-a)),  # importing scipy.special would slow every start
 }
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 
@@ -55,31 +58,31 @@ def _compute(node: Node, args: list[Array], real: DType) -> Any:
     op, dtype = node.op, (_BOOL, _INT64, real)[node.kind]
     if op in _ELEMENT_WISE:
         return _ELEMENT_WISE[op](*args)
-    if op == "constant":
+    if op is Op.CONSTANT:
         shape = (1, *node.shape)
         return np.ndarray(shape, dtype, np.array(node.detail, dtype), 0, [0] * len(shape))
-    if op == "counting":
+    if op is Op.COUNTING:
         return np.arange(node.size)[None]
-    if op == "cast":
+    if op is Op.CAST:
         return args[0].astype(dtype)
-    if op == "packed":
+    if op is Op.PACKED:
         return np.ascontiguousarray(args[0])
-    if op == "view":
+    if op is Op.VIEW:
         return _laid_out(np.ascontiguousarray(args[0]), node.detail)
-    if op in ("sum", "max"):
-        return getattr(args[0], op)(tuple(axis + 1 for axis in node.detail))
-    if op == "product":  # not by BLAS, whose threads are not the caller's to limit
+    if op in (Op.SUM, Op.MAX):
+        return getattr(args[0], op.value)(tuple(axis + 1 for axis in node.detail))
+    if op is Op.PRODUCT:  # not by BLAS, whose threads are not the caller's to limit
         return np.einsum("...k,kn->...n", args[0], args[1][0])
-    if op == "assemble":
+    if op is Op.ASSEMBLE:
         whole = np.zeros((max(map(len, args)), *node.shape), dtype)
         for part, layout in zip(args, node.detail, strict=True):
             _laid_out(whole, layout)[...] = part
         return whole
-    if op == "index":
+    if op is Op.INDEX:
         return np.where(args[0] < 0, args[0] + node.detail, args[0]).clip(0, node.detail - 1)
-    if op == "take":
+    if op is Op.TAKE:
         return args[0][np.arange(len(args[0])), args[1]]
-    assert op == "same_bits"
+    assert op is Op.SAME_BITS
     return args[0].view(f"i{real.itemsize}") == args[1].view(f"i{real.itemsize}")
 
 

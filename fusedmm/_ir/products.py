@@ -7,6 +7,7 @@ from typing import NamedTuple
 from . import expression as ir
 from .cancellation import Split, terms_size
 from .expression import COLUMN, EDGE, ROW, SHARED, Node
+from .operations import Op
 from .views import contiguous, strided
 
 _GATHER_COST = 3  # of adding in one element of a vertex's product, in multiplications
@@ -31,7 +32,7 @@ class Reuse(NamedTuple):
 
 def _number_in(node: Node) -> Node | None:
     """The one number that a node repeats, if it does."""
-    if node.op == "view" and node.args[0].size == 1 and node.size > 1:
+    if node.op is Op.VIEW and node.args[0].size == 1 and node.size > 1:
         return ir.reshape(node.args[0], ())
     return None
 
@@ -47,7 +48,7 @@ class _Term(NamedTuple):
 
 def _last_axis_starts(node: Node) -> list[int] | None:
     """Where each part starts, if the node concatenates along its last axis."""
-    if node.op != "assemble" or sum(part.size for part in node.args) != node.size:
+    if node.op is not Op.ASSEMBLE or sum(part.size for part in node.args) != node.size:
         return None
     strides = contiguous(node.shape).strides
     for shape, own_strides, _ in node.detail:
@@ -71,32 +72,32 @@ def _of_parts(node: Node) -> Node:
 
     if _last_axis_starts(inner):
         return ir.concatenate([of(part) for part in inner.args], len(shape) - 1)
-    if inner.op == "product":
+    if inner.op is Op.PRODUCT:
         return ir.product(of(inner.args[0]), inner.args[1])
-    return ir.apply(inner.op, *map(of, inner.args)) if inner.op in ("add", "subtract") else node
+    return ir.apply(inner.op, *map(of, inner.args)) if inner.op in (Op.ADD, Op.SUBTRACT) else node
 
 
 def _is_sum(node: Node) -> bool:
-    return node.op in ("add", "subtract")
+    return node.op in (Op.ADD, Op.SUBTRACT)
 
 
 def _split(term: _Term) -> Iterator[_Term]:
     """Yield terms that add up to this one, by one step of linearity, or none if there is none."""
     factor, divisor, vector, weights = term
-    if vector.op == "product" and vector.args[0].shape[-1] <= vector.shape[-1]:
+    if vector.op is Op.PRODUCT and vector.args[0].shape[-1] <= vector.shape[-1]:
         yield _Term(factor, divisor, vector.args[0], ir.product(vector.args[1], weights))
-    elif vector.op in ("add", "subtract", "negative"):
+    elif vector.op in (Op.ADD, Op.SUBTRACT, Op.NEGATIVE):
         *first, last = vector.args
         yield from (term._replace(vector=arg) for arg in first)
-        signed = weights if vector.op == "add" else ir.apply("negative", weights)
+        signed = weights if vector.op is Op.ADD else ir.apply(Op.NEGATIVE, weights)
         yield _Term(factor, divisor, last, signed)
-    elif vector.op == "divide" and ir.is_constant(divisor, 1):
+    elif vector.op is Op.DIVIDE and ir.is_constant(divisor, 1):
         if number := _number_in(vector.args[1]):
             yield _Term(factor, number, vector.args[0], weights)
-    elif vector.op == "multiply":
+    elif vector.op is Op.MULTIPLY:
         for scaled, other in (vector.args, vector.args[::-1]):
             if number := _number_in(other):
-                yield _Term(ir.apply("multiply", factor, number), divisor, scaled, weights)
+                yield _Term(ir.apply(Op.MULTIPLY, factor, number), divisor, scaled, weights)
                 return
     elif starts := _last_axis_starts(vector):
         for part, start in zip(vector.args, starts, strict=True):
@@ -106,8 +107,8 @@ def _split(term: _Term) -> Iterator[_Term]:
 
 def _product_size(vector: Node, weights: Node) -> Node:
     """Return what each element of the vector adds to the magnitude of a product's terms."""
-    row_sizes = ir.reduce("sum", ir.apply("absolute", weights), [1])
-    return ir.apply("multiply", ir.apply("absolute", vector), row_sizes)
+    row_sizes = ir.reduce(Op.SUM, ir.apply(Op.ABSOLUTE, weights), [1])
+    return ir.apply(Op.MULTIPLY, ir.apply(Op.ABSOLUTE, vector), row_sizes)
 
 
 def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | None:
@@ -119,16 +120,16 @@ def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | N
         if not pending:
             return [_Term(*key, weights) for key, weights in merged.items()], splits
         factor, divisor, vector, weights = term = pending.pop()
-        opened = _of_parts(vector) if vector.op == "view" else vector
+        opened = _of_parts(vector) if vector.op is Op.VIEW else vector
         may_split = vector.side == EDGE and (splits_sums or not _is_sum(opened))
         if may_split and (parts := list(_split(term._replace(vector=opened)))):
             pending += reversed(parts)
             if _is_sum(opened):
-                scale = ir.apply("absolute", ir.apply("divide", factor, divisor))
-                apart = ir.apply("multiply", scale, _product_size(terms_size(opened), weights))
+                scale = ir.apply(Op.ABSOLUTE, ir.apply(Op.DIVIDE, factor, divisor))
+                apart = ir.apply(Op.MULTIPLY, scale, _product_size(terms_size(opened), weights))
                 splits.append(Split(apart, _product_size(*node.args)))
         elif (key := (factor, divisor, vector)) in merged:
-            merged[key] = ir.apply("add", merged[key], weights)
+            merged[key] = ir.apply(Op.ADD, merged[key], weights)
         else:
             merged[key] = weights
     return None
@@ -148,11 +149,11 @@ def _pushed(node: Node, reuse: Reuse, splits_sums: bool) -> tuple[Node, list[Spl
         return node, []
     by_side: dict[int, Node] = {}
     for term in terms:
-        part = ir.apply("multiply", term.factor, ir.product(term.vector, term.weights))
-        part = ir.apply("divide", part, term.divisor)
+        part = ir.apply(Op.MULTIPLY, term.factor, ir.product(term.vector, term.weights))
+        part = ir.apply(Op.DIVIDE, part, term.divisor)
         side = ROW if part.side == SHARED else part.side
-        by_side[side] = ir.apply("add", by_side[side], part) if side in by_side else part
-    return functools.reduce(functools.partial(ir.apply, "add"), by_side.values()), splits
+        by_side[side] = ir.apply(Op.ADD, by_side[side], part) if side in by_side else part
+    return functools.reduce(functools.partial(ir.apply, Op.ADD), by_side.values()), splits
 
 
 def _chosen(node: Node, reuse: Reuse) -> Node:
@@ -162,22 +163,22 @@ def _chosen(node: Node, reuse: Reuse) -> Node:
     if node.side == EDGE and 2 * count <= reuse.on(vector.side):
         side_by_side = ir.reshape(ir.transpose(matrices, (1, 0, 2)), (inner, count * outer))
         return ir.take(ir.reshape(ir.product(vector, side_by_side), (count, outer)), position)
-    terms = ir.apply("multiply", ir.reshape(vector, (inner, 1)), ir.take(matrices, position))
-    return ir.reduce("sum", terms, [0])
+    terms = ir.apply(Op.MULTIPLY, ir.reshape(vector, (inner, 1)), ir.take(matrices, position))
+    return ir.reduce(Op.SUM, terms, [0])
 
 
 def gather_factors(node: Node) -> Node:
     """``a * (b * vector)`` as ``(a * b) * vector``, where `a` and `b` are repeated along it."""
-    if node.op != "multiply":
+    if node.op is not Op.MULTIPLY:
         return node
     for outer, inner in (node.args, node.args[::-1]):
-        if inner.op == "multiply" and outer.op == "view" and outer.detail.repeats:
+        if inner.op is Op.MULTIPLY and outer.op is Op.VIEW and outer.detail.repeats:
             for other, vector in (inner.args, inner.args[::-1]):
-                if other.op == "view" and other.detail == outer.detail:
+                if other.op is Op.VIEW and other.detail == outer.detail:
                     numbers = [ir.reshape(n.args[0], (n.args[0].size,)) for n in (outer, other)]
                     if numbers[0].size == numbers[1].size:
-                        factor = ir.view(ir.apply("multiply", *numbers), outer.detail)
-                        return ir.apply("multiply", factor, vector)
+                        factor = ir.view(ir.apply(Op.MULTIPLY, *numbers), outer.detail)
+                        return ir.apply(Op.MULTIPLY, factor, vector)
     return node
 
 
@@ -192,11 +193,11 @@ def save_multiplications(roots: tuple[Node, ...], reuse: Reuse, splits_sums: boo
     splits: list[Split] = []
 
     def change(node: Node) -> Node:
-        if node.op == "chosen_product":
+        if node.op is Op.CHOSEN_PRODUCT:
             return _chosen(node, reuse)
         if node.side != EDGE:
             return node
-        if node.op != "product":
+        if node.op is not Op.PRODUCT:
             return gather_factors(node)
         pushed, own_splits = _pushed(node, reuse, splits_sums)
         splits.extend(own_splits)

@@ -13,6 +13,7 @@ from fusedmm._core.dtypes import real_dtype
 from . import expression as ir
 from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from .gradients import Adjoint, add_to, depending_on, propagate
+from .operations import Op
 from .passes import Pass, Result, changed_results, roots_of
 from .products import Reuse
 
@@ -64,7 +65,7 @@ def highest(
 
 
 def _is_spread(node: Node) -> bool:
-    return node.op == "constant" or (node.op == "view" and node.detail.repeats)
+    return node.op is Op.CONSTANT or (node.op is Op.VIEW and node.detail.repeats)
 
 
 def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) -> list[Node]:
@@ -72,7 +73,7 @@ def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) 
     in_first = set(ir.in_order(first, stored))
 
     def is_worth_it(node: Node) -> bool:
-        is_new = node.side == EDGE and node.op not in ("view", "input", "edge_id")
+        is_new = node.side == EDGE and node.op not in (Op.VIEW, Op.INPUT, Op.EDGE_ID)
         if not is_new or node not in in_first or node.kind is not Kind.REAL or node.size > _FEW:
             return False
         below = [n for n in ir.in_order([node], stored) if n.side == EDGE]
@@ -83,7 +84,7 @@ def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) 
 
 def storage(node: Node, element: DType) -> DType:
     """The dtype in which passes read an operand, or a node that was computed before."""
-    given = node.detail.dtype if node.op == "input" and node.side != SHARED else None
+    given = node.detail.dtype if node.op is Op.INPUT and node.side != SHARED else None
     if node.kind is Kind.INTEGER:
         return np.dtype(np.int64) if given is None else np.dtype(given.type)
     return element if given is not None and given == element else real_dtype(element)
@@ -112,7 +113,7 @@ class Program:
             shape = self.value.shape if self.score is None else (2, *self.score.shape)
             self.notes = ir.leaf("notes", real_dtype(element), shape, Kind.REAL, ROW)
 
-        checks = tuple(node for node in ir.in_order(self._roots) if node.op == "index")
+        checks = tuple(node for node in ir.in_order(self._roots) if node.op is Op.INDEX)
         results = {self.result: Result(how, self.value, self.score)}
         self.stored: set[Node] = set()
         self.steps = self._vertex_steps(roots_of(list(results.values()), checks), self.stored)
@@ -122,7 +123,7 @@ class Program:
         """Compute the costly terms of one vertex, and add them to `stored`."""
 
         def is_worth_storing(node: Node) -> bool:
-            if not self._reuse.on(node.side) or node.kind is not Kind.REAL or node.op == "view":
+            if not self._reuse.on(node.side) or node.kind is not Kind.REAL or node.op is Op.VIEW:
                 return False
             below = [n for n in ir.in_order([node], stored) if n not in stored and n.side != SHARED]
             return sum(map(ir.cost, below)) > _CHEAP * node.size
@@ -144,7 +145,7 @@ class Program:
         roots = roots_of(own, checks)
         shared = highest(roots, stored, lambda n: n.side == SHARED and not _is_spread(n))
         ends = stored.union(shared)
-        inputs = [node for node in ir.in_order(roots, ends) if node in ends or node.op == "input"]
+        inputs = [node for node in ir.in_order(roots, ends) if node in ends or node.op is Op.INPUT]
         leaves = {
             node: ir.leaf(
                 k, storage(node, self.element), node.shape, node.kind, over.value[node.side]
@@ -167,21 +168,25 @@ class Program:
         """What the result's gradient is to one edge's value and score."""
         d, value, notes = self.result_gradient, self.value, self.notes
         if self.how == "mean":
-            d = ir.apply("divide", d, self.counts)
+            d = ir.apply(Op.DIVIDE, d, self.counts)
         if notes is None:
             return {Adjoint(value): d}
         if self.score is None:
-            won = ir.apply("same_bits", notes, ir.edge_id())
-            return {Adjoint(value): ir.apply("where", won, d, ir.constant(0))}
+            won = ir.apply(Op.SAME_BITS, notes, ir.edge_id())
+            return {Adjoint(value): ir.apply(Op.WHERE, won, d, ir.constant(0))}
         score = self.score
         top, inverse = (ir.reshape(ir.section(notes, 0, k, k + 1), score.shape) for k in (0, 1))
-        weight = ir.apply("multiply", ir.apply("exp", ir.apply("subtract", score, top)), inverse)
+        weight = ir.apply(Op.MULTIPLY, ir.apply(Op.EXP, ir.apply(Op.SUBTRACT, score, top)), inverse)
         own, mean = (
-            ir.reduce("sum", ir.apply("multiply", d, z), range(len(score.shape), len(value.shape)))
+            ir.reduce(
+                Op.SUM, ir.apply(Op.MULTIPLY, d, z), range(len(score.shape), len(value.shape))
+            )
             for z in (value, self.result)
         )
-        seeds = {Adjoint(value): ir.apply("multiply", ir.spread(weight, value.shape), d)}
-        add_to(seeds, Adjoint(score), ir.apply("multiply", weight, ir.apply("subtract", own, mean)))
+        seeds = {Adjoint(value): ir.apply(Op.MULTIPLY, ir.spread(weight, value.shape), d)}
+        add_to(
+            seeds, Adjoint(score), ir.apply(Op.MULTIPLY, weight, ir.apply(Op.SUBTRACT, own, mean))
+        )
         return seeds
 
     def backward(self, wanted: Container[Node]) -> Backward:

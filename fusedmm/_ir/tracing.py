@@ -17,6 +17,7 @@ from . import expression as ir
 from .expression import SHARED, Kind, Node
 from .indexing import Key, subscript
 from .interpreter import evaluate
+from .operations import Op
 from .views import Shape
 
 CONSTANT_IN_FN = "a value in fn"
@@ -131,7 +132,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, trace: Trace, node: Node) -> None:
         self._trace, self._node = trace, node
-        self._is_aliased = node.op == "input"  # in NumPy, another array would share its memory
+        self._is_aliased = node.op is Op.INPUT  # in NumPy, another array would share its memory
 
     @property
     def shape(self) -> Shape:
@@ -148,12 +149,12 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def dtype(self) -> DType:
         """That which NumPy would give."""
-        if self._node.op == "input":
+        if self._node.op is Op.INPUT:
             given: DType = self._node.detail.dtype
             return given
         if self._node.kind is not Kind.REAL:
             return _INT64 if self._node.kind is Kind.INTEGER else np.dtype(bool)
-        leaves = [n for n in ir.in_order([self._node]) if n.op == "input" and n.kind is Kind.REAL]
+        leaves = [n for n in ir.in_order([self._node]) if n.op is Op.INPUT and n.kind is Kind.REAL]
         dtypes = [leaf.detail.dtype for leaf in leaves if leaf.side != SHARED or leaf.shape]
         return result_dtype(tuple(dtypes) or (_FLOAT64,))
 

@@ -15,6 +15,7 @@ from fusedmm._core.tensors import shared_array
 from fusedmm._ir import expression as ir
 from fusedmm._ir.cancellation import would_cancel
 from fusedmm._ir.expression import COLUMN, ROW, SHARED, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.products import Reuse
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm._planning.state import PlanState
@@ -31,7 +32,7 @@ _UNEVEN = "it gathers from tensors of different lengths"
 @functools.lru_cache(maxsize=1024)
 def has_draws(node: Node) -> bool:
     """Return whether the node depends on a dropout's random draws."""
-    return any(each.op == "draw" for each in ir.in_order([node]))
+    return any(each.op is Op.DRAW for each in ir.in_order([node]))
 
 
 def _array_of(given: Callable[[Node], Any], leaf: Node) -> Array:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, Node
+from fusedmm._ir.operations import Op
 
 from ._lowering import Lowered, multiplications_in
 
@@ -67,7 +68,7 @@ def result_width(layer: Any) -> int:
 def objection(message: Node, how: str, work: Lowered) -> str:
     """Return why this message should not be compiled, or an empty string."""
     if work.multiplications:
-        steps = [n for n in ir.in_order([message]) if n.side and n.op != "view"]
+        steps = [n for n in ir.in_order([message]) if n.side and n.op is not Op.VIEW]
         unfused = multiplications_in([message], (ROW, COLUMN, EDGE))
         values = sum(node.size for node in steps)
         values += _VALUES_FOR_AN_EXTREME * message.size * (how in ("max", "min"))

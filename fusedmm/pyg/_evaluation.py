@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.tracing import StandIn
 from fusedmm._ir.views import contiguous
 from fusedmm._ops.attention import Attention
@@ -103,8 +104,8 @@ class Evaluation:
 
     def result(self, root: Node) -> Tensor:
         """The caller may change it in place."""
-        inner = root.args[0] if root.op == "view" else root
-        kernel = inner.detail.name if inner.op == "input" else None
+        inner = root.args[0] if root.op is Op.VIEW else root
+        kernel = inner.detail.name if inner.op is Op.INPUT else None
         is_saved = isinstance(kernel, Kernel) and (
             kernel.how == "softmax" or kernel.kind == "edge_softmax"
         )
@@ -115,11 +116,11 @@ class Evaluation:
 
     def _value(self, node: Node) -> Tensor:
         if node not in self._known:
-            self._known[node] = self._leaf(node) if node.op == "input" else self._computed(node)
+            self._known[node] = self._leaf(node) if node.op is Op.INPUT else self._computed(node)
         return self._known[node]
 
     def _computed(self, node: Node) -> Tensor:
-        if node.op == "view" and node.args[0].op == "input":
+        if node.op is Op.VIEW and node.args[0].op is Op.INPUT:
             return _viewed(self._value(node.args[0]), node)
         return self._term(node)
 
@@ -128,13 +129,13 @@ class Evaluation:
         if node in self._guarded:
             return self._guarded[node]
         dtype = self._dtypes[node.kind]
-        if node.op == "input":
+        if node.op is Op.INPUT:
             found = self._value(node).to(dtype)
             if node is DEGREES or isinstance(node.detail.name, Kernel):
                 return found
             if node.side in (ROW, COLUMN) and (places := self._used(node.side)) is not None:
                 found = found.index_select(0, places)
-        elif node.op == "view":
+        elif node.op is Op.VIEW:
             found = _viewed(self._term(node.args[0]), node)
         else:
             count = (1, *self._state.shape, self._state.nnz)[node.side]
@@ -191,9 +192,9 @@ class Evaluation:
         """As a kernel takes it."""
         if node is None:
             return None
-        if node.op == "constant" and not node.shape:
+        if node.op is Op.CONSTANT and not node.shape:
             return node.detail
-        if node.op == "input" and isinstance(node.detail.name, Number):
+        if node.op is Op.INPUT and isinstance(node.detail.name, Number):
             return self._given(node)
         found = self._value(node)[0] if node.side == SHARED else self._value(node)
         if node.kind is Kind.REAL:
@@ -202,8 +203,8 @@ class Evaluation:
 
     def _unchanged(self, node: Node | None) -> Tensor | None:
         """Return the given tensor that the node views, if it is no more than that."""
-        leaf = node.args[0] if node is not None and node.op == "view" else node
-        if leaf is None or leaf.op != "input" or not isinstance(leaf.detail.name, int):
+        leaf = node.args[0] if node is not None and node.op is Op.VIEW else node
+        if leaf is None or leaf.op is not Op.INPUT or not isinstance(leaf.detail.name, int):
             return None
         given: Tensor = self._given(leaf)
         return given
@@ -218,7 +219,7 @@ class Evaluation:
         whole = self._unchanged(node)
         if whole is not None and how == "sum" and (values is None or not values.requires_grad):
             whole = whole.to(self._dtype)  # which is not saved, so it needs no copy
-            features = _viewed(whole, node) if node.op == "view" else whole
+            features = _viewed(whole, node) if node.op is Op.VIEW else whole
         else:
             features = self._operand(node)
         op = SpMM(weights is not None, how)

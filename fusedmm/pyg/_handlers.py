@@ -14,6 +14,7 @@ from torch import Tensor
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, Kind, Node
 from fusedmm._ir.indexing import subscript
+from fusedmm._ir.operations import Op
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch._interpreter import Edges
 from fusedmm.torch._rules import FIRST_EXTREMES, look_up
@@ -65,7 +66,7 @@ def _side_of(recording: Recording, index: Any, axis: int = 0) -> int | None:
         node = index.term.node
         if index.recorder is not recording or node is None or index.term.axis != axis:
             return None
-        return recording.ends.get(node.args[0] if node.op == "view" else node)
+        return recording.ends.get(node.args[0] if node.op is Op.VIEW else node)
     ends = recording.aggregator.edge_index[recording.aggregator.target_row]
     layout = enumerate(zip(index.shape, index.stride(), strict=True))
     moving = {(k, n, step) for k, (n, step) in layout if n > 1 and step}
@@ -233,7 +234,7 @@ def _scattered(
         ends = recording.aggregator.edge_index[recording.aggregator.target_row]
         term = Term.of(None, out.dtype, functools.partial(_part, how, rows), (src, ends))
         term.role, term.scatter = role, Scatter(node, how, rows)
-        term.has_gradient &= node.op != "detach"
+        term.has_gradient &= node.op is not Op.DETACH
         return recording.assign(out, term)
     if src.term.is_free:
         raise Unsupported
@@ -251,7 +252,7 @@ def _scattered(
 
 
 def _unmarked(node: Node) -> Node:
-    return node.args[0] if node.op == "detach" else node
+    return node.args[0] if node.op is Op.DETACH else node
 
 
 def _subject(recording: Recording, leaf: Node, role: str) -> Node | None:
@@ -263,8 +264,8 @@ def _subject(recording: Recording, leaf: Node, role: str) -> Node | None:
 
 def _role_in_softmax(recording: Recording, node: Node, how: str) -> str:
     if how == "max":
-        return "top" if node.op == "detach" else ""
-    if how != "sum" or node.op != "exp" or node.args[0].op != "subtract":
+        return "top" if node.op is Op.DETACH else ""
+    if how != "sum" or node.op is not Op.EXP or node.args[0].op is not Op.SUBTRACT:
         return ""
     score, top = node.args[0].args
     subject = _subject(recording, _unmarked(top), "top")

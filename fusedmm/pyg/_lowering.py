@@ -14,6 +14,7 @@ from fusedmm._core.dtypes import FLOAT32
 from fusedmm._ir import expression as ir
 from fusedmm._ir.cancellation import Split
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.products import Reuse, save_multiplications
 from fusedmm._ir.program import highest
 from fusedmm._ir.views import Shape
@@ -21,7 +22,7 @@ from fusedmm.torch._interpreter import places_of
 
 DEGREES = ir.leaf("degrees", FLOAT32, (), Kind.REAL, ROW)
 _ONE, _ZERO = ir.constant(1), ir.constant(0)
-_add, _multiply = (functools.partial(ir.apply, op) for op in ("add", "multiply"))
+_add, _multiply = (functools.partial(ir.apply, op) for op in (Op.ADD, Op.MULTIPLY))
 
 
 class Kernel(NamedTuple):
@@ -50,7 +51,7 @@ def _result(kernel: Kernel, shape: Shape) -> Node:
     return ir.leaf(kernel, FLOAT32, shape, Kind.REAL, EDGE if kernel.how == "edges" else ROW)
 
 
-def _has(node: Node, op: str) -> bool:
+def _has(node: Node, op: Op) -> bool:
     return any(each.op == op for each in ir.in_order([node]))
 
 
@@ -64,34 +65,34 @@ def _product_of(factors: Sequence[Node], shape: Shape) -> Node:
 
 def _unless_empty(node: Node) -> Node:
     """0 in a row without edges, where a product with 0 might be NaN."""
-    has_edges = ir.spread(ir.apply("less", _ZERO, DEGREES), node.shape)
-    return ir.apply("where", has_edges, node, _ZERO)
+    has_edges = ir.spread(ir.apply(Op.LESS, _ZERO, DEGREES), node.shape)
+    return ir.apply(Op.WHERE, has_edges, node, _ZERO)
 
 
 def _has_reciprocal(node: Node) -> bool:
     """Return whether dividing by the node is known to be multiplying by its reciprocal."""
     number = _number(node)
-    if number.op == "input":
+    if number.op is Op.INPUT:
         return isinstance(number.detail.name, Number) and number.detail.name.is_moderate
-    return number.op == "constant" and number.detail != 0
+    return number.op is Op.CONSTANT and number.detail != 0
 
 
 def _factors(node: Node) -> list[Node]:
     """Nodes of its shape whose product it is."""
     if node.side != EDGE:
         return [node]
-    if node.op == "multiply":
+    if node.op is Op.MULTIPLY:
         return [*_factors(node.args[0]), *_factors(node.args[1])]
-    if node.op == "divide" and _has_reciprocal(node.args[1]):
-        return [*_factors(node.args[0]), ir.apply("divide", _ONE, node.args[1])]
-    if node.op == "view":
+    if node.op is Op.DIVIDE and _has_reciprocal(node.args[1]):
+        return [*_factors(node.args[0]), ir.apply(Op.DIVIDE, _ONE, node.args[1])]
+    if node.op is Op.VIEW:
         return [ir.view(factor, node.detail) for factor in _factors(node.args[0])]
     return [node]
 
 
 def _by_head(factor: Node) -> Node | None:
     """The node whose elements each cover one of the equal parts of the factor, in order."""
-    if factor.op != "view":
+    if factor.op is not Op.VIEW:
         return factor
     (base,) = factor.args
     run, rest = divmod(factor.size, base.size)
@@ -101,31 +102,31 @@ def _by_head(factor: Node) -> Node | None:
 
 def _dropout_of(node: Node) -> tuple[Node, Node] | None:
     """The seed and the probability, if the node is the factor that dropout multiplies by."""
-    if node.op != "where" or node.args[0].op != "less":
+    if node.op is not Op.WHERE or node.args[0].op is not Op.LESS:
         return None
     draw, probability = node.args[0].args
-    return (_number(draw.args[1]), _number(probability)) if draw.op == "draw" else None
+    return (_number(draw.args[1]), _number(probability)) if draw.op is Op.DRAW else None
 
 
 def _number(node: Node) -> Node:
     """Return what a view or a constant repeats, and any other node as it is."""
-    if node.op == "view":
+    if node.op is Op.VIEW:
         return node.args[0]
-    return ir.constant(node.detail) if node.op == "constant" else node
+    return ir.constant(node.detail) if node.op is Op.CONSTANT else node
 
 
 def _leaky_terms(node: Node) -> tuple[Node, Node, Node] | None:
     """The row's term, the column's and the slope of ``leaky_relu(row + column)``."""
-    if node.op != "where" or node.args[2].op != "multiply":
+    if node.op is not Op.WHERE or node.args[2].op is not Op.MULTIPLY:
         return None
     test, inner, scaled = node.args
-    slope = _number(scaled.args[1]) if scaled.args[1].op in ("view", "input") else node
-    if test is not ir.apply("less", _ZERO, inner) or scaled.args[0] is not inner:
+    slope = _number(scaled.args[1]) if scaled.args[1].op in (Op.VIEW, Op.INPUT) else node
+    if test is not ir.apply(Op.LESS, _ZERO, inner) or scaled.args[0] is not inner:
         return None
-    if slope.op != "input" or not isinstance(slope.detail.name, Number):
+    if slope.op is not Op.INPUT or not isinstance(slope.detail.name, Number):
         return None
     terms = sorted(ir.without_reshape(inner).args, key=lambda term: term.side)
-    if ir.without_reshape(inner).op != "add" or [term.side for term in terms] != [ROW, COLUMN]:
+    if ir.without_reshape(inner).op is not Op.ADD or [term.side for term in terms] != [ROW, COLUMN]:
         return None
     return terms[0], terms[1], slope
 
@@ -140,7 +141,7 @@ def _attention_operands(score: Node) -> tuple[Node | None, ...] | None:
     total, *others = [ir.without_reshape(f) for f in factors if f.side not in (SHARED, ROW)] or [
         _ONE
     ]
-    if others or total.op != "sum" or total.size != heads:
+    if others or total.op is not Op.SUM or total.size != heads:
         return None
     (summed,) = total.args
     if total.detail != tuple(range(len(total.shape), len(summed.shape))):
@@ -167,17 +168,17 @@ class _Lowering(NamedTuple):
         """A compiled kernel. Dense products on vertices are left to PyTorch, which has BLAS."""
 
         def weighed(node: Node) -> Node:
-            return self.weights(node.args[0]) if node.op == "softmax" else node
+            return self.weights(node.args[0]) if node.op is Op.SOFTMAX else node
 
         changed = ir.rebuild(roots, weighed)
         roots = tuple(changed[root] for root in roots)
 
         def is_hoisted(node: Node) -> bool:
-            is_spread = node.op == "view" and node.detail.repeats
-            return bool(self.reuse.on(node.side)) and not is_spread and _has(node, "product")
+            is_spread = node.op is Op.VIEW and node.detail.repeats
+            return bool(self.reuse.on(node.side)) and not is_spread and _has(node, Op.PRODUCT)
 
         hoisted = highest(roots, (), lambda node: node.kind is Kind.REAL and is_hoisted(node))
-        operands = [n for n in ir.in_order(roots, hoisted) if n.op == "input" or n in hoisted]
+        operands = [n for n in ir.in_order(roots, hoisted) if n.op is Op.INPUT or n in hoisted]
         return _result(Kernel("function", how, tuple(operands), roots), roots[-1].shape)
 
     def weights(self, score: Node) -> Node:
@@ -194,17 +195,17 @@ class _Lowering(NamedTuple):
             return _unless_empty(total) if node.side else total
         if ir.without_reshape(node) is not node:
             return ir.reshape(self.total(ir.without_reshape(node)), node.shape)
-        if node.op == "product" and (self.reuse.rows or node.side == COLUMN):
+        if node.op is Op.PRODUCT and (self.reuse.rows or node.side == COLUMN):
             return ir.product(self.total(node.args[0]), node.args[1])
-        if node.op == "add" and any(arg.side in (SHARED, ROW) for arg in node.args):
+        if node.op is Op.ADD and any(arg.side in (SHARED, ROW) for arg in node.args):
             # A product has rounded its term already, in PyG's code too.
             is_rounded = any(map(_ends_in_product, node.args))
             if is_rounded or self.splits_sums:
                 self.splits.extend([] if is_rounded else [Split.of(node)])
                 return _add(*map(self.total, node.args))
-        is_by_row = node.op == "divide" and node.args[1].side in (SHARED, ROW)
+        is_by_row = node.op is Op.DIVIDE and node.args[1].side in (SHARED, ROW)
         if is_by_row and not _has_reciprocal(node.args[1]):
-            return _unless_empty(ir.apply("divide", self.total(node.args[0]), node.args[1]))
+            return _unless_empty(ir.apply(Op.DIVIDE, self.total(node.args[0]), node.args[1]))
         factors = _factors(node)
         outer = [factor for factor in factors if factor.side in (SHARED, ROW)]
         inner = [factor for factor in factors if factor.side not in (SHARED, ROW)]
@@ -216,7 +217,7 @@ class _Lowering(NamedTuple):
 
     def _attended(self, factors: list[Node]) -> Node | None:
         bases = list(map(_by_head, factors))
-        softmaxes = [k for k, base in enumerate(bases) if base and base.op == "softmax"]
+        softmaxes = [k for k, base in enumerate(bases) if base and base.op is Op.SOFTMAX]
         if len(softmaxes) != 1:
             return None
         score = bases.pop(softmaxes[0]).args[0]  # type: ignore[union-attr]
@@ -244,16 +245,16 @@ class _Lowering(NamedTuple):
 
 def _is_shifted_column(node: Node) -> bool:
     """Return whether the node adds terms that a row's edges share to a term of the column."""
-    if node.op != "add":
+    if node.op is not Op.ADD:
         return False
     shift, shifted = sorted(node.args, key=lambda term: term.side)
     return shift.side in (SHARED, ROW) and (shifted.side == COLUMN or _is_shifted_column(shifted))
 
 
 def _ends_in_product(node: Node) -> bool:
-    if node.op in ("add", "view"):
+    if node.op in (Op.ADD, Op.VIEW):
         return any(map(_ends_in_product, node.args))
-    return node.op == "product"
+    return node.op is Op.PRODUCT
 
 
 def _is_stored(node: Node) -> bool:
@@ -261,7 +262,7 @@ def _is_stored(node: Node) -> bool:
     return all(
         each.side == SHARED or (each.side == EDGE and each.size <= node.size)
         for each in ir.in_order([node])
-    ) and not _has(node, "edge_id")
+    ) and not _has(node, Op.EDGE_ID)
 
 
 def _weighted_sum(factors: list[Node]) -> Node | None:
@@ -283,14 +284,14 @@ def _weighted_sum(factors: list[Node]) -> Node | None:
 
 def _without_marks(root: Node) -> Node:
     def detached(node: Node) -> Node:
-        if node.op != "input" or node.kind is not Kind.REAL:
+        if node.op is not Op.INPUT or node.kind is not Kind.REAL:
             return node
         if isinstance(node.detail.name, Number | Detached):
             return node
         return ir.leaf(Detached(node), FLOAT32, node.shape, node.kind, node.side)
 
     def change(node: Node) -> Node:
-        return ir.rebuild(node.args, detached)[node.args[0]] if node.op == "detach" else node
+        return ir.rebuild(node.args, detached)[node.args[0]] if node.op is Op.DETACH else node
 
     return ir.rebuild([root], change)[root]
 
@@ -304,7 +305,7 @@ class Lowered(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def leaves_of(node: Node) -> tuple[Node, ...]:
-    return tuple(each for each in ir.in_order([node]) if each.op == "input")
+    return tuple(each for each in ir.in_order([node]) if each.op is Op.INPUT)
 
 
 def _kernels_in(node: Node) -> list[Kernel]:
@@ -316,9 +317,9 @@ def _kernels_in(node: Node) -> list[Kernel]:
 def multiplications_in(roots: Sequence[Node], sides: Sequence[int] = (EDGE,)) -> int:
     """For each edge, in matrix products. One whose matrix differs by edge is a sum of products."""
     return sum(
-        ir.cost(node) if node.op == "product" else math.prod(node.args[1].shape[1:])
+        ir.cost(node) if node.op is Op.PRODUCT else math.prod(node.args[1].shape[1:])
         for node in ir.in_order(roots)
-        if node.side in sides and node.op in ("product", "chosen_product")
+        if node.side in sides and node.op in (Op.PRODUCT, Op.CHOSEN_PRODUCT)
     )
 
 
@@ -328,7 +329,7 @@ def lowered(message: Node, how: str, reuse: Reuse, splits_sums: bool) -> Lowered
     (node,), splits = save_multiplications((_without_marks(message),), reuse, splits_sums)
     lowering = _Lowering(reuse, splits_sums, list(splits))
     if how == "edges":
-        is_weights = ir.without_reshape(node).op == "softmax"
+        is_weights = ir.without_reshape(node).op is Op.SOFTMAX
         root = (
             lowering.weights(ir.without_reshape(node).args[0])
             if is_weights

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import ROW, Kind, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, call_rule
 
@@ -403,7 +404,7 @@ class Recording:
         if self.aggregator.draws_by_seed and has_draws(node):
             return True
         is_narrow = node.size <= _NARROW and not self._replays_all
-        return is_narrow and any(each.op == "softmax" for each in ir.in_order([node]))
+        return is_narrow and any(each.op is Op.SOFTMAX for each in ir.in_order([node]))
 
     def _replayed(self, term: Term, user: str) -> Tensor:
         if term.node is not None and not term.is_free and term.node.kind is Kind.REAL:

@@ -1,6 +1,5 @@
 """Tells PyG's own layers, whose code is known, from those that run code of the user's."""
 
-import functools
 import types
 from typing import Any
 
@@ -13,7 +12,6 @@ _GLOBAL_HOOKS = [
 ]
 
 
-@functools.lru_cache(maxsize=1024)
 def _is_known_class(kind: type) -> bool:
     return kind.__module__.startswith(_KNOWN_MODULES)
 

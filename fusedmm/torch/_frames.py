@@ -11,6 +11,7 @@ from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Node
 from fusedmm._ir.indexing import Key
 from fusedmm._ir.interpreter import SEEDS
+from fusedmm._ir.operations import Op
 from fusedmm._ir.views import Shape
 
 
@@ -75,4 +76,4 @@ class Frame:
 
     def detached(self, node: Node) -> Node:
         """The mark lasts until the lowering has put constants below it."""
-        return node if node.op == "detach" else ir.apply("detach", node)
+        return node if node.op is Op.DETACH else ir.apply(Op.DETACH, node)

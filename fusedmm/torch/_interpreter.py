@@ -14,14 +14,23 @@ from torch import Tensor
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Kind, Node
 from fusedmm._ir.interpreter import SEEDS, uniform
+from fusedmm._ir.operations import Op
 from fusedmm._ir.request import Request
 from fusedmm._ir.views import View
 
 _NAMES = {
-    "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "absolute": "abs",
-    "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne", "power": "pow",
-    "expit": "sigmoid",
-}  # fmt: skip
+    Op.SUBTRACT: "sub",
+    Op.MULTIPLY: "mul",
+    Op.DIVIDE: "div",
+    Op.NEGATIVE: "neg",
+    Op.ABSOLUTE: "abs",
+    Op.LESS: "lt",
+    Op.LESS_EQUAL: "le",
+    Op.EQUAL: "eq",
+    Op.NOT_EQUAL: "ne",
+    Op.POWER: "pow",
+    Op.EXPIT: "sigmoid",
+}
 
 
 class Edges(NamedTuple):
@@ -62,23 +71,23 @@ def _picked(flat: Tensor, places: Any, node: Node) -> Tensor:
 
 def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) -> Tensor:
     op, device = node.op, edges.rows.device
-    if op == "constant":
+    if op is Op.CONSTANT:
         return torch.full((1, *node.shape), node.detail, dtype=dtype, device=device)
-    if op == "counting":
+    if op is Op.COUNTING:
         return torch.arange(node.size, device=device)[None]
-    if op == "edge_id":
+    if op is Op.EDGE_ID:
         return torch.arange(edges.rows.shape[0], device=device)
     first = args[0]
-    if op == "draw":
+    if op is Op.DRAW:
         drawn: Tensor = uniform(*(each.long() for each in args)) / SEEDS
         return drawn.to(dtype)
-    if op == "cast":
+    if op is Op.CAST:
         return first.to(dtype)
-    if op == "view":
+    if op is Op.VIEW:
         if ir.without_reshape(node) is not node:
             return first.reshape(-1, *node.shape)
         return _picked(first.reshape(-1, node.args[0].size), places_of(node.detail), node)
-    if op == "assemble":
+    if op is Op.ASSEMBLE:
         sources, start = np.zeros(node.size, np.int64), 1  # 0 is a column of zeros
         length = edges.rows.shape[0] if node.side else 1
         parts = [first.new_zeros(length, 1)]
@@ -86,31 +95,31 @@ def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) ->
             sources[places_of(view)], start = np.arange(start, start + arg.size), start + arg.size
             parts.append(part.reshape(-1, arg.size).expand(length, arg.size))
         return _picked(torch.cat(parts, 1), sources, node)
-    if op in ("sum", "max"):
-        reduce: Callable[..., Tensor] = torch.sum if op == "sum" else torch.amax
+    if op in (Op.SUM, Op.MAX):
+        reduce: Callable[..., Tensor] = torch.sum if op is Op.SUM else torch.amax
         return reduce(first, [axis + 1 for axis in node.detail])
-    if op == "product":
+    if op is Op.PRODUCT:
         return first @ args[1][0]
-    if op == "index":  # indexing counts from the end, and checks the range, by itself
+    if op is Op.INDEX:  # indexing counts from the end, and checks the range, by itself
         return first
-    if op in ("take", "chosen_product"):
+    if op in (Op.TAKE, Op.CHOSEN_PRODUCT):
         whole, position = args[-2:]
         own = torch.arange(whole.shape[0], device=device)
         taken = whole[own, position] if node.args[-2].side else whole[0][position]
-        return taken if op == "take" else (first[:, None] @ taken)[:, 0]
-    if op == "root":  # whose derivative at 0 counts as 0
+        return taken if op is Op.TAKE else (first[:, None] @ taken)[:, 0]
+    if op is Op.ROOT:  # whose derivative at 0 counts as 0
         return torch.where(first != 0, torch.where(first != 0, first, 1).sqrt(), 0)
-    if op == "detach":
+    if op is Op.DETACH:
         return first.detach()
-    if op == "softmax":
+    if op is Op.SOFTMAX:
         return _softmax(first.expand(edges.rows.shape[0], *node.shape), edges)
-    if op == "sign":  # PyTorch's own gives 0 for NaN
+    if op is Op.SIGN:  # PyTorch's own gives 0 for NaN
         return torch.where(first.isnan(), first.detach(), first.sign())
-    is_rectifier = op in ("maximum", "minimum") and node.detail != ir.SHARES_TIES
-    if is_rectifier and "constant" in (node.args[0].op, node.args[1].op):
-        fixed, other = args if node.args[0].op == "constant" else args[::-1]  # it takes a tie
-        return torch.where(other <= fixed if op == "maximum" else other >= fixed, fixed, other)
-    result: Tensor = getattr(torch, _NAMES.get(op, op))(*args)
+    is_rectifier = op in (Op.MAXIMUM, Op.MINIMUM) and node.detail != ir.SHARES_TIES
+    if is_rectifier and Op.CONSTANT in (node.args[0].op, node.args[1].op):
+        fixed, other = args if node.args[0].op is Op.CONSTANT else args[::-1]  # it takes a tie
+        return torch.where(other <= fixed if op is Op.MAXIMUM else other >= fixed, fixed, other)
+    result: Tensor = getattr(torch, _NAMES.get(op, op.value))(*args)
     return result
 
 
@@ -143,7 +152,7 @@ def run(
     dtypes = {Kind.BOOL: torch.bool, Kind.INTEGER: torch.int64, Kind.REAL: real}
     known: dict[Node, Tensor] = {}
     for node in ir.in_order(request.roots):
-        if node.op == "input":
+        if node.op is Op.INPUT:
             whole = leaves[node].to(edges.rows.device, dtypes[node.kind])
             places = (None, edges.rows, edges.columns)
             known[node] = whole if node.side == ir.EDGE else whole[places[node.side]]

@@ -24,6 +24,7 @@ from fusedmm._ir import expression as ir
 from fusedmm._ir.arithmetic import as_real, ufunc
 from fusedmm._ir.expression import Kind, Node
 from fusedmm._ir.indexing import subscript
+from fusedmm._ir.operations import Op
 from fusedmm._ir.unsupported import untraceable
 
 from ._arrays import FEATURE_DTYPES
@@ -120,7 +121,7 @@ def _(at: Frame, input: Any) -> Node:
 
 def _extremum(name: str, at: Frame, input: Any, other: Any) -> Node:
     node = ufunc(name, *at.aligned(input, other))
-    return ir.apply(name, *node.args, detail=ir.SHARES_TIES) if node.op == name else node
+    return ir.apply(node.op, *node.args, detail=ir.SHARES_TIES) if node.op is Op(name) else node
 
 
 for _name in ("maximum", "minimum"):
@@ -376,7 +377,7 @@ _rule("var")(_variance)
 
 @_rule("std")
 def _(*arguments: Any, **options: Any) -> Node:
-    return ir.apply("root", call_rule(_variance, arguments, options))
+    return ir.apply(Op.ROOT, call_rule(_variance, arguments, options))
 
 
 def _norm_of(x: Node, p: Any, axes: tuple[int, ...], keepdim: bool) -> Node:

@@ -12,6 +12,7 @@ from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._ir import expression as ir
 from fusedmm._ir import interpreter
 from fusedmm._ir.expression import COLUMN, SHARED, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.passes import Pass
 from fusedmm._ir.program import Over, Program, Step
 from fusedmm._ir.request import Arrays, Request
@@ -86,9 +87,9 @@ def _arguments(
 @functools.lru_cache(maxsize=1024)
 def _inputs_of(node: Node, is_root: bool = True) -> tuple[Node, ...]:
     """The leaves below a node. A sum or concatenation stands for those behind it."""
-    if node.op == "product":
+    if node.op is Op.PRODUCT:
         return _inputs_of(as_sum(node), is_root)
-    if node.op == "input" or (node.op in BARRIERS and not is_root):
+    if node.op is Op.INPUT or (node.op in BARRIERS and not is_root):
         return (node,)
     return tuple(dict.fromkeys(found for arg in node.args for found in _inputs_of(arg, False)))
 
@@ -120,9 +121,9 @@ class Run:
         """What needs no walk: shared terms, and the sums of gradients."""
         if node in known:
             return known[node]
-        if node.op == "product":
+        if node.op is Op.PRODUCT:
             return self.evaluate(as_sum(node), known)
-        leaves = {n: known[n] for n in ir.in_order([node]) if n.op == "input"}
+        leaves = {n: known[n] for n in ir.in_order([node]) if n.op is Op.INPUT}
         if not any(isinstance(each, DeviceArray) for each in leaves.values()):
             on_host = {
                 n: interpreter.widened(a, n.kind, self.real)[None] for n, a in leaves.items()
@@ -130,7 +131,7 @@ class Run:
             return np.asarray(interpreter.evaluate(node, on_host, self.real)[0])
         leading = ((), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,))[node.side]
         dtype, rows = (np.dtype(bool), np.dtype(np.int64), self.real)[node.kind], (*leading, 1)[0]
-        is_assembled = node.op == "assemble"
+        is_assembled = node.op is Op.ASSEMBLE
         out = (self.caller.zeros if is_assembled else self.caller.empty)(
             (*leading, *node.shape), dtype
         )

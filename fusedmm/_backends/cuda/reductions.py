@@ -2,6 +2,7 @@
 
 from fusedmm._backends.code import Value
 from fusedmm._ir.expression import Kind, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.views import contiguous
 
 from .values import TYPES, At, Source, Values, joining, offset_in, trailing_run
@@ -11,7 +12,7 @@ _STAGED_ALIGNMENT = 16
 
 def _start(values: Values, node: Node) -> str:
     lowest = "-fm_infinity()" if node.kind is Kind.REAL else "-0x7fffffffffffffffLL - 1"
-    nothing = lowest if node.op == "max" and node.kind is not Kind.BOOL else "0"
+    nothing = lowest if node.op is Op.MAX and node.kind is not Kind.BOOL else "0"
     return values.code.variable(TYPES[node.kind], nothing, "total")
 
 
@@ -71,7 +72,7 @@ def _reduce(values: Values, node: Node, staged: str) -> None:
 
 def compute_first(values: Values, node: Node, groups: int, real_bytes: int) -> int:
     """Make the node a source. Return the bytes of shared memory that a block needs for it."""
-    if node.size == 1 and node.op != "assemble":
+    if node.size == 1 and node.op is not Op.ASSEMBLE:
         _to_one_number(values, node)
         return 0
     code, c_type = values.code, TYPES[node.kind]
@@ -80,7 +81,7 @@ def compute_first(values: Values, node: Node, groups: int, real_bytes: int) -> i
     code.line(f"__shared__ __align__({_STAGED_ALIGNMENT}) {c_type} {memory}[{groups}][{room}];")
     own = f"{memory}[threadIdx.x / {values.lanes}]"
     code.line("__syncwarp(group);")  # the last edge's readers
-    (_assemble if node.op == "assemble" else _reduce)(values, node, own)
+    (_assemble if node.op is Op.ASSEMBLE else _reduce)(values, node, own)
     code.line("__syncwarp(group);")
     values.sources[node] = Source(Value(own, code.depth), c_type)
     return groups * room * (1, 8, real_bytes)[node.kind] + _STAGED_ALIGNMENT

@@ -15,6 +15,7 @@ from fusedmm._core.aliases import DType
 from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, SHARED, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.passes import ROW_REDUCTIONS, Pass
 from fusedmm._ir.views import View
 
@@ -97,8 +98,8 @@ def _widest(work: Pass) -> int:
 
 
 def lanes_for(work: Pass) -> int:
-    nodes = (as_sum(n) if n.op == "product" else n for n in ir.in_order(work.roots))
-    sizes = [n.args[0].size for n in nodes if n.op in ("sum", "max")]
+    nodes = (as_sum(n) if n.op is Op.PRODUCT else n for n in ir.in_order(work.roots))
+    sizes = [n.args[0].size for n in nodes if n.op in (Op.SUM, Op.MAX)]
     values = Values(Code(), 1, _widest(work))
     runs = max(map(values.chunks_in, sizes + [result.node.size for result in work.results]))
     return min(1 << (runs - 1).bit_length(), WARP)
@@ -362,7 +363,7 @@ class _WalkWriter:
             self._combine()
             parameters = [*common, "const int *splits", "int64 tasks"]
             body += "\n" + _function("combine", form.threads, parameters, self.code)
-        has_maximum = any(node.op == "max" for node in ir.in_order(work.roots))
+        has_maximum = any(node.op is Op.MAX for node in ir.in_order(work.roots))
         source = with_prelude(self.real, UNCONTRACTED * has_maximum + body)
         return WalkKernel(source, form, self.tiles, self.registers, self.hubs, packed)
 
@@ -402,7 +403,7 @@ def filler_for(
             row, c_type = Value("0" if each.side == SHARED else "row"), c_type_of(dtype)
             source = Source(_row_of(code, f"in{k}", f"const {c_type}", row), c_type)
         values.sources[each] = source
-    is_reduction = node.op in ("sum", "max") and node not in inputs
+    is_reduction = node.op in (Op.SUM, Op.MAX) and node not in inputs
     value = (
         by_one_thread(values, node, Value("own"))
         if is_reduction

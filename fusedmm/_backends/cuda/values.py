@@ -14,28 +14,32 @@ from fusedmm._backends.code import Code, Value
 from fusedmm._backends.cpu.codegen.formulas import ON_INTEGERS
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Kind, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.views import View, contiguous
 
 TYPES = {Kind.BOOL: "bool", Kind.INTEGER: "int64", Kind.REAL: "real"}
-BARRIERS = ("sum", "max", "assemble")
+BARRIERS = (Op.SUM, Op.MAX, Op.ASSEMBLE)
 
 _FORMULAS = {
     **ON_INTEGERS,
-    **{op: f"fm_{op}({{}}, {{}})" for op in ("maximum", "minimum", "same_bits")},
-    "logical_and": "{} && {}",
-    "logical_or": "{} || {}",
-    "logical_not": "!{}",
+    **{op: f"fm_{op.value}({{}}, {{}})" for op in (Op.MAXIMUM, Op.MINIMUM, Op.SAME_BITS)},
+    Op.LOGICAL_AND: "{} && {}",
+    Op.LOGICAL_OR: "{} || {}",
+    Op.LOGICAL_NOT: "!{}",
 }
 _ON_REALS = {
-    **{op: f"{op}({{}})" for op in ("sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "erf")},
-    **{op: f"fm_{op}({{}}, {{}})" for op in ("floor_divide", "remainder")},
-    "divide": "{} / {}",
-    "root": "sqrt({})",
-    "absolute": "fabs({})",
-    "sign": "fm_sign({})",
-    "expit": "fm_expit({})",
-    "draw": "fm_draw({}, {}, {})",
-    "power": "pow({}, {})",
+    **{
+        op: f"{op.value}({{}})"
+        for op in (Op.SQRT, Op.EXP, Op.LOG, Op.LOG1P, Op.TANH, Op.SIN, Op.COS, Op.ERF)
+    },
+    **{op: f"fm_{op.value}({{}}, {{}})" for op in (Op.FLOOR_DIVIDE, Op.REMAINDER)},
+    Op.DIVIDE: "{} / {}",
+    Op.ROOT: "sqrt({})",
+    Op.ABSOLUTE: "fabs({})",
+    Op.SIGN: "fm_sign({})",
+    Op.EXPIT: "fm_expit({})",
+    Op.DRAW: "fm_draw({}, {}, {})",
+    Op.POWER: "pow({}, {})",
 }
 
 
@@ -92,8 +96,8 @@ class ComputeFirst(Exception):
 @functools.lru_cache(maxsize=1024)
 def as_sum(product: Node) -> Node:
     vector, weights = product.args
-    terms = ir.apply("multiply", ir.reshape(vector, (*vector.shape, 1)), weights)
-    return ir.reduce("sum", terms, [len(terms.shape) - 2])
+    terms = ir.apply(Op.MULTIPLY, ir.reshape(vector, (*vector.shape, 1)), weights)
+    return ir.reduce(Op.SUM, terms, [len(terms.shape) - 2])
 
 
 def trailing_run(node: Node) -> int:
@@ -185,15 +189,15 @@ class Values:
         op = node.op
         if node in self.sources:
             return self._load(node, at)
-        if op in ("constant", "counting"):
-            return self.let(node, repr(node.detail + 0) if op == "constant" else str(at), at.first)
-        if op == "product":
+        if op in (Op.CONSTANT, Op.COUNTING):
+            return self.let(node, repr(node.detail + 0) if op is Op.CONSTANT else str(at), at.first)
+        if op is Op.PRODUCT:
             return self(as_sum(node), at)
-        if op == "view":
+        if op is Op.VIEW:
             if times := _spread_over(node):
                 return self(node.args[0], at.coarser(times))
             return self(node.args[0], self.at(offset_in(node.detail, str(at)), at.first.depth))
-        if op == "take":
+        if op is Op.TAKE:
             position = self(node.args[1])
             depth = max(position.depth, at.first.depth)
             return self(node.args[0], self.at(f"{position} * {node.size} + {at}", depth))
@@ -202,14 +206,14 @@ class Values:
                 return self._across_head(node, at)
             raise ComputeFirst(node)
         args = [self(arg, at) for arg in node.args]
-        if op == "index":
+        if op is Op.INDEX:
             return self.let(node, f"fm_index_within({args[0]}, {node.detail})", *args)
         on_reals = _ON_REALS.get(op) if node.kind is Kind.REAL else None
         return self.let(node, (on_reals or _FORMULAS[op]).format(*args), *args)
 
     def lines_up(self, node: Node) -> bool:
         """Does each sum take the runs of a power of two of lanes?"""
-        if node.op == "assemble":
+        if node.op is Op.ASSEMBLE:
             return False
         lanes, rest = divmod(trailing_run(node), self.width_for(node.args[0].size))
         return not rest and lanes.bit_count() == 1 and lanes <= self.lanes
@@ -222,7 +226,7 @@ class Values:
         return self.let(node, joining(node).format(*halves), *halves)
 
     def across(self, node: Node, lanes: int, part: Value) -> Value:
-        return self.let(node, f"fm_{node.op}_across<{lanes}>(group, {part})", part)
+        return self.let(node, f"fm_{node.op.value}_across<{lanes}>(group, {part})", part)
 
     def _across_head(self, node: Node, at: At) -> Value:
         own = [self(node.args[0], at._replace(step=step, divisor=1)) for step in range(at.width)]
@@ -230,4 +234,4 @@ class Values:
 
 
 def joining(node: Node) -> str:
-    return "{} + {}" if node.op == "sum" else "fm_maximum({}, {})"
+    return "{} + {}" if node.op is Op.SUM else "fm_maximum({}, {})"

@@ -9,24 +9,25 @@ import numpy as np
 from fusedmm._core.dense import as_dense
 from fusedmm._core.pattern import SPMM_PATTERNS, MOp, Pattern, ROp
 from fusedmm._ir.expression import SHARED, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.tracing import Trace
 from fusedmm._ops.stages import MESSAGE, SCALAR, TERMS, VECTOR, finished
 
 from .contract import Case
 
 _IN_C = {
-    "add": "({} + {})",
-    "subtract": "({} - {})",
-    "multiply": "({} * {})",
-    "divide": "({} / {})",
-    "negative": "(-{})",
-    "less": "({} < {})",
-    "not_equal": "({} != {})",
-    "where": "({} ? {} : {})",
-    "maximum": "({0} > {1} || {0} != {0} ? {0} : {1})",
-    "minimum": "({0} < {1} || {0} != {0} ? {0} : {1})",
-    "expit": "(1 / (1 + exp(-({}))))",
-    "cast": "{}",
+    Op.ADD: "({} + {})",
+    Op.SUBTRACT: "({} - {})",
+    Op.MULTIPLY: "({} * {})",
+    Op.DIVIDE: "({} / {})",
+    Op.NEGATIVE: "(-{})",
+    Op.LESS: "({} < {})",
+    Op.NOT_EQUAL: "({} != {})",
+    Op.WHERE: "({} ? {} : {})",
+    Op.MAXIMUM: "({0} > {1} || {0} != {0} ? {0} : {1})",
+    Op.MINIMUM: "({0} < {1} || {0} != {0} ? {0} : {1})",
+    Op.EXPIT: "(1 / (1 + exp(-({}))))",
+    Op.CAST: "{}",
 }  # the others have C's name
 _AGGREGATE = {
     "sum": "z[k] += v;",
@@ -63,12 +64,12 @@ def _in_c(formula: Callable[..., Any], *names: str) -> str:
     named = {trace.operand(object(), np.zeros(()), SHARED): name for name in names}
 
     def text(node: Node) -> str:
-        if node.op in ("input", "constant"):
+        if node.op in (Op.INPUT, Op.CONSTANT):
             number = float(trace.arrays.get(node, node.detail))
             return named.get(node) or (
                 f"{number:.0f}" if number.is_integer() else f"(real){number}"
             )
-        return _IN_C.get(node.op, f"{node.op}({{}})").format(*map(text, node.args))
+        return _IN_C.get(node.op, f"{node.op.value}({{}})").format(*map(text, node.args))
 
     whole = text(trace.node(formula(*map(trace.wrap, named))))
     return whole[1:-1] if whole.startswith("(") else whole

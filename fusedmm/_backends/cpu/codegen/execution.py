@@ -13,6 +13,7 @@ from fusedmm._ir import blockwise
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import SHARED, Node
 from fusedmm._ir.interpreter import compute_each
+from fusedmm._ir.operations import Op
 from fusedmm._ir.passes import Pass
 from fusedmm._ir.program import Over, Step
 from fusedmm._kernels import driver, kernels_for
@@ -39,7 +40,7 @@ class Executable:
         passes = [step.work for step in (steps[:-1] if self._tiles else steps)]
         self._passes = list(dict.fromkeys([*passes, *(tile.work for tile in self._tiles)]))
         shared = ir.in_order(node for step in steps for node in step.inputs if node.side == SHARED)
-        self._shared = [node for node in shared if node.op != "input"]
+        self._shared = [node for node in shared if node.op is not Op.INPUT]
         self._addresses: dict[int, int] = {}  # by the pass's id, as hashing one takes long
 
     def source(self) -> str:

@@ -5,30 +5,31 @@ import math
 from fusedmm._backends.code import Value
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Node
+from fusedmm._ir.operations import Op
 
-_OPERATORS = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "negative": "-{}"}
-_COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
-_ON_MASKS = {"logical_and": "{} & {}", "logical_or": "{} | {}", "logical_not": "~{}"}
+_OPERATORS = {Op.ADD: "{} + {}", Op.SUBTRACT: "{} - {}", Op.MULTIPLY: "{} * {}", Op.NEGATIVE: "-{}"}
+_COMPARISONS = {Op.LESS: "<", Op.LESS_EQUAL: "<=", Op.EQUAL: "==", Op.NOT_EQUAL: "!="}
+_ON_MASKS = {Op.LOGICAL_AND: "{} & {}", Op.LOGICAL_OR: "{} | {}", Op.LOGICAL_NOT: "~{}"}
 _ON_VECTORS = {
     **_OPERATORS,
-    "divide": "{} / {}",
-    "cast": "{}",
-    "root": "fm_sqrt({})",
-    "maximum": "fm_max({}, {})",
-    "minimum": "fm_min({}, {})",
-    "expit": "fm_sigmoid_of_minus(-{})",
+    Op.DIVIDE: "{} / {}",
+    Op.CAST: "{}",
+    Op.ROOT: "fm_sqrt({})",
+    Op.MAXIMUM: "fm_max({}, {})",
+    Op.MINIMUM: "fm_min({}, {})",
+    Op.EXPIT: "fm_sigmoid_of_minus(-{})",
 }  # the others have NumPy's name, after fm_
 ON_INTEGERS = {
     **_OPERATORS,
     **{op: f"{{}} {sign} {{}}" for op, sign in _COMPARISONS.items()},
-    "cast": "{}",
-    "absolute": "{0} < 0 ? -{0} : {0}",
-    "sign": "({0} > 0) - ({0} < 0)",
-    "maximum": "{0} > {1} ? {0} : {1}",
-    "minimum": "{0} < {1} ? {0} : {1}",
-    "where": "{} ? {} : {}",
-    "floor_divide": "fm_integer_quotient({}, {})",
-    "remainder": "fm_integer_remainder({}, {})",
+    Op.CAST: "{}",
+    Op.ABSOLUTE: "{0} < 0 ? -{0} : {0}",
+    Op.SIGN: "({0} > 0) - ({0} < 0)",
+    Op.MAXIMUM: "{0} > {1} ? {0} : {1}",
+    Op.MINIMUM: "{0} < {1} ? {0} : {1}",
+    Op.WHERE: "{} ? {} : {}",
+    Op.FLOOR_DIVIDE: "fm_integer_quotient({}, {})",
+    Op.REMAINDER: "fm_integer_remainder({}, {})",
 }
 
 
@@ -52,27 +53,27 @@ def _selection(node: Node, args: list[Value]) -> str:
 def vector_formula(node: Node, args: list[Value]) -> Value:
     op, depth = node.op, max((arg.depth for arg in args), default=0)
     vectors = list(map(as_vector, args))
-    if op == "constant":
+    if op is Op.CONSTANT:
         assert math.isfinite(node.detail)
         return Value(f"fm_splat({float(node.detail)!r})")
     if op in _COMPARISONS:
         return Value(f"(fm_bits)({vectors[0]} {_COMPARISONS[op]} {vectors[1]})", depth, True)
     if op in _ON_MASKS:
         return Value(_ON_MASKS[op].format(*map(_as_mask, args)), depth, True)
-    if op == "where":
+    if op is Op.WHERE:
         return Value(_selection(node, args), depth)
-    if op in ("maximum", "minimum") and "constant" in (node.args[0].op, node.args[1].op):
+    if op in (Op.MAXIMUM, Op.MINIMUM) and Op.CONSTANT in (node.args[0].op, node.args[1].op):
         # Only one side can be NaN, and the instruction passes on its second.
-        fixed, other = vectors if node.args[0].op == "constant" else vectors[::-1]
-        return Value(f"fm_if_{'above' if op == 'maximum' else 'below'}({fixed}, {other})", depth)
-    template = _ON_VECTORS.get(op, f"fm_{op}({', '.join(['{}'] * len(args))})")
-    return Value(template.format(*vectors), depth, op == "same_bits")
+        fixed, other = vectors if node.args[0].op is Op.CONSTANT else vectors[::-1]
+        return Value(f"fm_if_{'above' if op is Op.MAXIMUM else 'below'}({fixed}, {other})", depth)
+    template = _ON_VECTORS.get(op, f"fm_{op.value}({', '.join(['{}'] * len(args))})")
+    return Value(template.format(*vectors), depth, op is Op.SAME_BITS)
 
 
 def integer_formula(node: Node, args: list[Value]) -> Value:
     depth = max((arg.depth for arg in args), default=0)
-    if node.op == "constant":
+    if node.op is Op.CONSTANT:
         return Value(str(int(node.detail)))
-    if node.op == "index":
+    if node.op is Op.INDEX:
         return Value(f"fm_index_within({args[0]}, {node.detail})", depth)
     return Value(ON_INTEGERS[node.op].format(*args), depth)

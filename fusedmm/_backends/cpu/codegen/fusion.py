@@ -7,6 +7,7 @@ import numpy as np
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import EDGE, Kind, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.passes import Pass, Result, changed_results, roots_of
 from fusedmm._ir.views import Shape, View, compose, contiguous, strided
 
@@ -27,7 +28,7 @@ def _weighted(result: Result) -> Result:
     if result.how != "softmax" or result.extra is None:
         return result._replace(node=ir.without_reshape(result.node))
     weights = ir.spread(ir.softmax(result.extra), result.node.shape)
-    return Result("sum", ir.apply("multiply", weights, result.node))
+    return Result("sum", ir.apply(Op.MULTIPLY, weights, result.node))
 
 
 def _is_cheap_to_repeat(node: Node) -> bool:
@@ -50,11 +51,11 @@ def _buffered_nodes(order: list[Node], results: tuple[Result, ...]) -> set[Node]
         is_inline = node.op in ir.COSTS and node not in buffered
         for k, arg in enumerate(node.args):
             users[arg] |= (
-                users[node] if is_inline else {(node, k) if node.op == "assemble" else node}
+                users[node] if is_inline else {(node, k) if node.op is Op.ASSEMBLE else node}
             )
-            if node.op in ("view", "take") or is_on_integers(arg) != is_on_integers(node):
+            if node.op in (Op.VIEW, Op.TAKE) or is_on_integers(arg) != is_on_integers(node):
                 buffered.add(arg)
-    return {node for node in buffered if node.op in ir.COSTS or node.op == "constant"}
+    return {node for node in buffered if node.op in ir.COSTS or node.op is Op.CONSTANT}
 
 
 class Fusion:
@@ -75,7 +76,7 @@ class Fusion:
         self.block_edges = self._block_edges(buffered)
         self.capacity = self.block_edges + SPARE_EDGES
         for node in self.order:
-            if node in buffered or (node.op not in ir.COSTS and node.op != "constant"):
+            if node in buffered or (node.op not in ir.COSTS and node.op is not Op.CONSTANT):
                 self._places[node] = self._place(node)
         for check in work.checks:
             length = Place("length", check.detail, _INT64, View((), ()))
@@ -85,7 +86,7 @@ class Fusion:
 
     def _block_edges(self, buffered: set[Node]) -> int:
         """So many that what one stage leaves in the cache is still there for the next."""
-        held = [n for n in self.order if n in buffered or n.op in ("sum", "max", "assemble")]
+        held = [n for n in self.order if n in buffered or n.op in (Op.SUM, Op.MAX, Op.ASSEMBLE)]
         gathered = [leaf for leaf in self.work.inputs if leaf.side & ir.COLUMN]
         edges = _BLOCK_BYTES // (sum(n.size for n in held + gathered) * self.real.itemsize + 1)
         # Multiples of 48 suit both the lanes and a matrix product's tile.
@@ -114,7 +115,7 @@ class Fusion:
                 0 if k in reduction.detail else next(kept) for k in range(len(root.shape))
             )
             output = output._replace(layout=View(root.shape, strides))
-            stage = Stage(sink, nodes, reads, output, reduction.op, reduction.detail)
+            stage = Stage(sink, nodes, reads, output, reduction.op.value, reduction.detail)
         return with_fewest_axes(stage)
 
     def _add(self, stage: Stage, lane_axis: int) -> None:
@@ -149,29 +150,31 @@ class Fusion:
 
     def _place(self, node: Node) -> Place:
         whole = contiguous(node.shape)
-        if node.op == "input":
+        if node.op is Op.INPUT:
             number, dtype = node.detail
             if node.side == EDGE and node.size == 1 and dtype == self.real:
                 return Place("value", number, dtype, whole, 1)
             return Place(_SOURCES[node.side], number, dtype, whole)
-        if node.op == "edge_id":
+        if node.op is Op.EDGE_ID:
             return Place("id", 0, self.real, whole, 1)
-        if node.op == "view":
+        if node.op is Op.VIEW:
             inner = self._places[node.args[0]]
             if not compose(node.detail, inner.layout):
                 inner = self._stored(node.args[0])
             return inner._replace(layout=compose(node.detail, inner.layout) or whole)
-        if node.op == "take":
+        if node.op is Op.TAKE:
             inner, position = (self._places[arg] for arg in node.args)
             moves = (*inner.moves, (position, inner.layout.strides[0]))
             return inner._replace(
                 layout=inner.layout.only(range(1, len(inner.layout.shape))), moves=moves
             )
-        if node.op == "assemble":
+        if node.op is Op.ASSEMBLE:
             return self._assembled(node)
-        if node.op == "softmax":
+        if node.op is Op.SOFTMAX:
             return self._normalised(node.args[0])
-        return self._stored(node.args[0], node) if node.op in ("sum", "max") else self._stored(node)
+        return (
+            self._stored(node.args[0], node) if node.op in (Op.SUM, Op.MAX) else self._stored(node)
+        )
 
     def _assembled(self, node: Node) -> Place:
         place = self._buffer(node.shape, node.kind, False)

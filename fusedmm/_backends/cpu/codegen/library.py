@@ -147,7 +147,7 @@ def _array(c_type: str, items: list[str]) -> str:
 
 def _describe(stage: Stage) -> str:
     operations = [
-        node.op for node in stage.nodes if node.op in ir.COSTS and node not in stage.reads
+        node.op.value for node in stage.nodes if node.op in ir.COSTS and node not in stage.reads
     ]
     steps = [*dict.fromkeys(operations), *[stage.reduction] * bool(stage.reduced)]
     sink = f"{stage.sink} by row" if stage.sink in ROW_REDUCTIONS[:4] else stage.sink

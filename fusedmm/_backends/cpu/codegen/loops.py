@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from fusedmm._backends.code import Value
+from fusedmm._ir.operations import Op
 
 from .formulas import as_vector
 from .nest import Nest, Slot
@@ -57,7 +58,7 @@ class Loops:
         is_ragged = stage.lane_axis in stage.reduced and slot.used < self.target.lanes
         if (
             reduction == "sum"
-            and root.op == "multiply"
+            and root.op is Op.MULTIPLY
             and root not in stage.reads
             and not (is_ragged or is_first)
         ):

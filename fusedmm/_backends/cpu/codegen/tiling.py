@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import SHARED, Node
+from fusedmm._ir.operations import Op
 from fusedmm._ir.passes import Pass, changed_results
 from fusedmm._ir.views import contiguous, strided
 
@@ -39,15 +40,15 @@ def _nodes_to_cut(work: Pass) -> set[Node] | None:
     cut, whole = set(work.roots) - set(work.checks), set(work.checks)
     for node in reversed(ir.in_order(work.roots)):
         if node in whole:
-            if node in cut or (node.op in ("sum", "max") and node.side != SHARED):
+            if node in cut or (node.op in (Op.SUM, Op.MAX) and node.side != SHARED):
                 return None  # each tile would need all the features
             whole.update(node.args)
-        elif not node.shape or node.op in ("assemble", "take", "product"):
+        elif not node.shape or node.op in (Op.ASSEMBLE, Op.TAKE, Op.PRODUCT):
             return None
-        elif node.op == "view" and node.detail.strides[0] == 0:
+        elif node.op is Op.VIEW and node.detail.strides[0] == 0:
             whole.update(node.args)
-        elif (node.op == "view" and not _follows_first_axis(node)) or (
-            node.op in ("sum", "max") and 0 in node.detail
+        elif (node.op is Op.VIEW and not _follows_first_axis(node)) or (
+            node.op in (Op.SUM, Op.MAX) and 0 in node.detail
         ):
             return None
         else:
@@ -63,7 +64,7 @@ def _narrowed(work: Pass, cut: set[Node], taken: int, groups: int) -> Pass:
             changed[node] = node
             continue
         shape = (node.shape[0] // groups * taken, *node.shape[1:])
-        if node.op == "view":
+        if node.op is Op.VIEW:
             changed[node] = ir.view(args[0], strided(shape, *node.detail[1:]))
         else:
             changed[node] = node.with_args(args, shape)
