@@ -77,10 +77,8 @@ def _array_over(tensor: Any) -> Array:
 def _as_array(tensor: Any) -> Array:
     """View the tensor's values where they lie in the host's memory, and otherwise copy them."""
     torch, tensor = sys.modules["torch"], tensor.detach()
-    is_direct = tensor.is_cpu and not (
-        tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
-    )
-    if type(tensor) is torch.Tensor and is_direct and not torch._C._get_tracing_state():
+    is_direct = tensor.is_cpu and not (tensor.is_neg() or tensor.is_conj())
+    if type(tensor) is torch.Tensor and is_direct and not torch.jit.is_tracing():
         return _array_over(tensor)
     copy = tensor.to("cpu", copy=True)
     is_bits = copy.dtype == torch.bfloat16

@@ -19,6 +19,7 @@ from fusedmm._core.sparse import Sparse
 from . import expression as ir
 from .expression import ROW, SHARED, Kind, Node
 from .interpreter import evaluate, widened
+from .kernels import DEGREES, Kernel
 from .operations import Op
 
 _MOST_RATIO = 5  # of the sizes, which is about the factor by which the error grows
@@ -62,12 +63,19 @@ def _cancelling_edges(split: Split, known: dict[Node, Array]) -> Array:
     return cancels
 
 
+def _needs_whole_rows(node: Node) -> bool:
+    """Return whether the node cannot be computed from a sample of the edges."""
+    if node.op is Op.INPUT:
+        return node is DEGREES or isinstance(node.detail.name, Kernel)
+    return node.op in (Op.SOFTMAX, Op.SCATTER)
+
+
 def would_cancel(splits: Sequence[Split], A: Sparse, array_of: Callable[[Node], Array]) -> bool:
     """Return whether any of the splits would lose digits. `array_of` gives a leaf's values."""
     if not splits or not A.nnz:
         return False
     nodes = ir.in_order(size for split in splits for size in split)
-    if any(node.op is Op.SOFTMAX for node in nodes):  # it cannot be computed from a sample
+    if any(map(_needs_whole_rows, nodes)):
         return True
     arrays = {node: array_of(node) for node in nodes if node.op is Op.INPUT and node.size}
     of_rows = [

@@ -84,7 +84,8 @@ def _node(
     if args:
         if 0 in shape:  # so that no pass ever meets an empty array
             return constant(0, shape, kind)
-        side = functools.reduce(operator.or_, [arg.side for arg in args])
+        sides = [arg.side for arg in args]
+        side = ROW if op is Op.SCATTER else functools.reduce(operator.or_, sides)
     key = op, args, detail, shape, kind, side
     node = _interned.get(key)
     if node is None:
@@ -240,6 +241,11 @@ def packed(node: Node) -> Node:
 def take(node: Node, position: Node) -> Node:
     """``node[position]``, for an integer that is in range."""
     return _node(Op.TAKE, (node, position), None, node.shape[1:], node.kind)
+
+
+def scatter(message: Node, how: str) -> Node:
+    """Return the "sum", "max" or "min" of a message over a row's edges, or 0 if it has none."""
+    return _node(Op.SCATTER, (message,), how, message.shape, message.kind)
 
 
 def softmax(scores: Node) -> Node:

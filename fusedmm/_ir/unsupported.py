@@ -5,12 +5,12 @@ class Unsupported(TypeError):
     """A call cannot become part of an expression.
 
     An edge function's author sees the message. A fused layer runs PyTorch's code instead, and
-    reports the `reason`, which is empty where nothing is lost by that.
+    reports the `reason` and the `advice`, which are empty where nothing is lost by that.
     """
 
-    def __init__(self, reason: str = "", message: str = "") -> None:
+    def __init__(self, reason: str = "", message: str = "", advice: str = "") -> None:
         super().__init__(message or reason)
-        self.reason = reason
+        self.reason, self.advice = reason, advice
 
 
 def untraceable(action: str, advice: str = "") -> Unsupported:

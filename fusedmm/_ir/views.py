@@ -3,6 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from fusedmm._core.aliases import Array
+
 Shape = tuple[int, ...]
 
 
@@ -58,3 +62,9 @@ def compose(outer: View, inner: View) -> View | None:
         offset += first * stride
         below *= length
     return View(outer.shape, tuple(strides), offset)
+
+
+def places_of(view: View) -> Array:
+    """Return the place in the viewed array of each of a view's elements, in order."""
+    steps = zip(np.indices(view.shape), view.strides, strict=True)
+    return np.ravel(view.offset + sum(index * stride for index, stride in steps))

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusedmm.torch import _compat
+
 from ._counts import Count
 
 MIXED = -1  # in place of an axis: each element of the result depends on several vertices or edges
@@ -43,12 +45,12 @@ _BATCHED = {
 def _dim_parameters(function: Any, name: str) -> tuple[tuple[int, Any], ...]:
     """Return the position and the default of the function's ``dim``, for each of its overloads."""
     if isinstance(function, types.FunctionType):
-        parameters = enumerate(inspect.signature(function).parameters.values())
-        return tuple((k, each.default) for k, each in parameters if each.name in _DIM_NAMES)
+        listed = enumerate(inspect.signature(function).parameters.values())
+        return tuple((k, each.default) for k, each in listed if each.name in _DIM_NAMES)
     return tuple(
         (k, argument.default_value)
-        for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}")
-        for k, argument in enumerate(schema.arguments)
+        for parameters in _compat.overloads_of(name)
+        for k, argument in enumerate(parameters)
         if argument.name in _DIM_NAMES
     )
 

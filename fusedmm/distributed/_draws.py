@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
+from fusedmm.torch import _compat
+
 
 def _generators() -> list[torch.Generator]:
     if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
@@ -14,7 +16,7 @@ def _generators() -> list[torch.Generator]:
 
 def new_seed() -> int:
     """Draw a seed from PyTorch's generator."""
-    with torch._C.DisableTorchFunction():
+    with _compat.no_torch_function():
         return int(torch.randint(2**62, (), device="cpu"))
 
 

@@ -18,9 +18,10 @@ from torch_geometric.nn import Aggregation, MessagePassing
 
 from fusedmm.pyg._adjacency import edge_index_of
 from fusedmm.pyg._call import running
-from fusedmm.pyg._deferred import mapped
-from fusedmm.pyg._memory import Memory, remembering
+from fusedmm.pyg._transforms import trust_in, with_cached_transforms
 from fusedmm.torch._handles import Distributed
+from fusedmm.torch.fusion.deferred import mapped
+from fusedmm.torch.fusion.graphs import GraphLookup
 
 from ._counts import Count
 from ._models import check_norms_are_whole, current_tracking, following, mark_by_length
@@ -31,24 +32,24 @@ from ._tracking import Mark, Tracking
 _STEP_PARTS = {"propagate": ["message", "aggregate", "update"], "edge_updater": ["edge_update"]}
 
 
-class _StructureMemory(Memory):
+class _StructureLookup(GraphLookup):
     """It keeps only what follows from the edges alone, so that all ranks recall alike."""
 
-    def call(self, utility: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def transformed(self, transform: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         tensors = [each for each in (*arguments, *options.values()) if isinstance(each, Tensor)]
-        if not all(each is self._graph or self.is_kept(each) for each in tensors):
-            return utility(*arguments, **options)
+        if not all(each is self.graph or self.is_lent(each) for each in tensors):
+            return transform(*arguments, **options)
         # A count is part of the key, which must not depend on how it was come by.
         arguments, options = mapped(int, Count, (arguments, options))
-        result = super().call(utility, *arguments, **options)
+        result = super().transformed(transform, *arguments, **options)
         for part in result if isinstance(result, tuple) else [result]:
             if isinstance(part, Tensor) and (tracking := current_tracking()):
                 tracking.mark(part, Mark(1, True) if is_edge_index(part) else Mark(0))
         return result
 
 
-def _current_memory() -> Memory | None:
-    return running.ranks.memory if running.ranks else None
+def _current_lookup() -> GraphLookup | None:
+    return running.ranks.graphs if running.ranks else None
 
 
 def _edge_index(graph: Distributed, device: torch.device) -> Tensor:
@@ -80,7 +81,9 @@ def run(
         running.ranks = ranks = _AcrossRanks(graph, edge_index, layer, tracking)
         try:
             with ranks:
-                result = remembering(forward, _current_memory)(layer, *arguments, **options)
+                result = with_cached_transforms(forward, _current_lookup)(
+                    layer, *arguments, **options
+                )
         finally:
             running.ranks = outer
         mark_by_length(tracking, graph, result)
@@ -101,7 +104,7 @@ class _AcrossRanks(WholeBatches):
         super().__init__(graph)
         self._tracking = tracking
         self.edge_index = edge_index
-        self.memory = _StructureMemory(edge_index, layer)
+        self.graphs = _StructureLookup(edge_index, *trust_in(layer))
         self._sources = Sources(graph)
         self.stepped: list[Tensor] = []  # each step's edges
         self._is_watching = False  # a part of a step that was handed the sources

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusedmm.torch import _compat
+
 from . import _draws
 from ._counts import is_local, one_rank_error, within
 from ._norms import WholeBatches, is_whole, spans_vertices
@@ -95,7 +97,7 @@ def _tracked(graph: Any, seed: int) -> Iterator[Tracking]:
             yield tracking
     finally:
         _thread.tracking = None
-    if torch._C._current_graph_task_id() < 0:  # a checkpoint has passed this check before
+    if not _compat.is_in_backward():  # a checkpoint has passed this check before
         _check_scalars(tracking, graph)
 
 

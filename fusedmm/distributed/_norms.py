@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch.overrides import TorchFunctionMode
 
+from fusedmm.torch import _compat
 from fusedmm.torch._handles import Distributed
 
 from ._counts import is_local
@@ -44,7 +45,7 @@ def is_whole() -> bool:
 
 def spans_vertices(module: torch.nn.Module) -> bool:
     """Return whether the module is a norm that would now take its statistics from the vertices."""
-    if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+    if isinstance(module, _compat.BatchNorm):
         return module.training or module.running_mean is None
     return bool(_pyg_classes(module) & _GRAPH_NORMS) and getattr(module, "mode", "") != "node"
 
@@ -66,7 +67,7 @@ class WholeBatches(TorchFunctionMode):
 
     def __enter__(self) -> "WholeBatches":
         self._depth += 1
-        self._is_repeated_too = is_within_function() or not torch.is_grad_enabled()
+        self._is_repeated_too = _compat.is_in_function() or not torch.is_grad_enabled()
         if _outermost.context is None:
             _outermost.context = self
             self._exits.callback(_Outermost.__init__, _outermost)
@@ -130,7 +131,7 @@ class WholeBatches(TorchFunctionMode):
             _outermost.graph_norm = norm
 
     def check_norm(self) -> None:
-        if is_within_function() and not self._is_repeated_too:
+        if _compat.is_in_function() and not self._is_repeated_too:
             raise ValueError(
                 "a checkpoint would repeat this norm on one rank alone; expected a fused module or "
                 "`with G.whole_batches():` within the checkpointed function"
@@ -185,8 +186,3 @@ class WholeBatches(TorchFunctionMode):
 
 def _spans_rows(x: Tensor, dim: Any = None, *arguments: Any, **options: Any) -> bool:
     return dim in (None, 0, -x.ndim)
-
-
-def is_within_function() -> bool:
-    """The forward of an autograd.Function, where a reentrant checkpoint runs its code first."""
-    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

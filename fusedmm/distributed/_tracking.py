@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from fusedmm.torch import _compat
+
 from . import _draws
 from ._axes import MIXED, axis_after, axis_of_count, by_length, dims_of
 from ._counts import Count, is_checking, one_rank_error
-from ._norms import is_within_function
 from ._sources import SAME_IDS
 
 _PASSING_ON = {"__torch_function__", "call_watched"}  # other modes' frames, above this one's
@@ -139,8 +140,7 @@ class Tracking(TorchFunctionMode):
 
     def _drawn_alike(self, function: Any, arguments: Any, options: Any) -> Any:
         """Make a draw that belongs to no vertex or edge, such as a weight's, alike on all ranks."""
-        hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
-        is_repeated = is_within_function() or hooks(False) or torch._C._current_graph_task_id() >= 0
+        is_repeated = _compat.is_in_function() or _compat.saving_hooks() or _compat.is_in_backward()
         if is_repeated:  # a checkpoint repeats the draw outside this mode
             return function(*arguments, **options)
         self._shared_seed += 1

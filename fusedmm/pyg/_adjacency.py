@@ -12,11 +12,11 @@ from torch_geometric.utils import to_edge_index
 
 from fusedmm._api.plan import Plan, state_of
 from fusedmm._planning.state import PlanState
+from fusedmm.torch import _compat
 from fusedmm.torch._functions import spmm
-
-from ._frame import is_ordinary
-from ._memory import Memory
-from ._outcome import Tally
+from fusedmm.torch.fusion.frame import is_ordinary
+from fusedmm.torch.fusion.graphs import GraphLookup
+from fusedmm.torch.fusion.tally import Tally
 
 _VALUE_NAMES = ("edge_weight", "edge_attr", "edge_type")  # PyG's, for an adjacency's values
 
@@ -26,7 +26,11 @@ def objection(graph: Tensor) -> str:
         return ""
     if graph.layout not in (torch.sparse_csr, torch.sparse_coo) or graph.dense_dim():
         return "the adjacency is no CSR or COO matrix of numbers"
-    if graph.ndim != 2 or graph._nnz() < 2 or (graph.is_sparse and not graph.is_coalesced()):
+    if (
+        graph.ndim != 2
+        or _compat.stored_count(graph) < 2
+        or (graph.is_sparse and not graph.is_coalesced())
+    ):
         return "the adjacency is not coalesced, or has hardly an edge"
     return ""
 
@@ -36,7 +40,7 @@ def edge_index_of(state: PlanState) -> Tensor:
 
 
 def edges_of_plan(plan: Plan) -> Tensor:
-    """The ``edge_index`` of a plan of ones. It is kept, so that its own plan is made once."""
+    """Return the ``edge_index`` of a plan of ones. It is kept, so that it is planned once."""
 
     def build() -> Tensor:
         if not (plan.data == 1).all():
@@ -56,9 +60,9 @@ def _sources_and_targets(adjacency: Tensor) -> Tensor:
 
 
 def as_edge_list(
-    layer: MessagePassing, step: str, graph: Tensor, rest: Any, options: Any, memory: Memory
+    layer: MessagePassing, step: str, graph: Tensor, rest: Any, options: Any, graphs: GraphLookup
 ) -> tuple[Tensor, dict[str, Any]] | None:
-    """The ``edge_index`` and the options with which the step does what it would on `graph`."""
+    """Return an ``edge_index`` and options with which the step does what it would on `graph`."""
     if type(graph) is Tensor and graph.layout == torch.strided:
         return graph, options
     if rest:
@@ -75,7 +79,7 @@ def as_edge_list(
     name = next((name for name in _VALUE_NAMES if name in names), "edge_attr")
     if name != "edge_attr" and options.get(name) is None:
         options[name] = graph.values()
-    return memory.call(_sources_and_targets, graph), options
+    return graphs.transformed(_sources_and_targets, graph), options
 
 
 class FusedProducts(TorchFunctionMode):

@@ -12,17 +12,20 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
+from fusedmm.torch import _compat
 from fusedmm.torch._arrays import on_gpu
 from fusedmm.torch._handles import Distributed
+from fusedmm.torch.fusion.aggregator import Aggregator
+from fusedmm.torch.fusion.deferred import Deferred, mapped
+from fusedmm.torch.fusion.graphs import GraphLookup
+from fusedmm.torch.fusion.handlers import HANDLERS
+from fusedmm.torch.fusion.recording import Recording
+from fusedmm.torch.fusion.tally import Need, Tally
+from fusedmm.torch.fusion.writes import watching
 
 from . import _adjacency, _costs
-from ._aggregator import Aggregator
-from ._deferred import Deferred, mapped
-from ._handlers import HANDLERS
-from ._memory import Memory
-from ._outcome import OUTCOME, TOO_SMALL, Tally
-from ._recording import Recording
-from ._writes import watching
+from ._outcome import OUTCOME, TOO_SMALL
+from ._transforms import lookup_for
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
 
@@ -35,12 +38,12 @@ class _Running(threading.local):
 running = _Running()
 
 
-def current_memory() -> Memory | None:
-    return running.call.memory if running.call else None
+def current_lookup() -> GraphLookup | None:
+    return running.call.graphs if running.call else None
 
 
 def graph_among(arguments: Any) -> Any:
-    """The first that is an ``edge_index``, an adjacency or a plan; of a dict, the largest."""
+    """Return the first ``edge_index``, adjacency or plan. Of a dict's graphs it is the largest."""
     for each in arguments:
         if isinstance(each, Tensor):
             is_integer = each.dtype in _INDEX_DTYPES
@@ -58,7 +61,7 @@ def graph_among(arguments: Any) -> Any:
 def edge_count(graph: Any) -> Any:
     if not isinstance(graph, Tensor) or graph.ndim != 2:
         return graph.nnz if isinstance(graph, Plan) else sys.maxsize
-    return graph.shape[1] if graph.layout == torch.strided else graph._nnz()
+    return graph.shape[1] if graph.layout == torch.strided else _compat.stored_count(graph)
 
 
 def _has_deferred(options: dict[str, Any]) -> bool:
@@ -70,7 +73,7 @@ class Call:
 
     def __init__(self, layer: MessagePassing, graph: Tensor | None, skipped: str = "") -> None:
         self.layer, self.tally, self.is_off = layer, Tally(skipped=skipped), bool(skipped)
-        self.memory = None if graph is None or skipped else Memory(graph, layer)
+        self.graphs = None if graph is None or skipped else lookup_for(layer, graph)
         self._recordings: list[Recording] = []
         self._returns_weights = False
 
@@ -82,7 +85,7 @@ class Call:
         try:
             with contextlib.nullcontext() if self.is_off else watching():
                 result = function(*arguments, **options)
-            with torch._C.DisableTorchFunction():
+            with _compat.no_torch_function():
                 for recording in self._recordings:
                     recording.finish()
         finally:
@@ -91,9 +94,9 @@ class Call:
                 recording.close()
             self._recordings.clear()  # they refer back to this call
         vars(self.layer)[OUTCOME] = self.tally.outcome()
-        if isinstance(result, Tensor) or (memory := self.memory) is None:
+        if isinstance(result, Tensor) or (graphs := self.graphs) is None:
             return result
-        return mapped(lambda each: each.clone() if memory.is_kept(each) else each, Tensor, result)
+        return mapped(lambda each: each.clone() if graphs.is_lent(each) else each, Tensor, result)
 
     def _objection(self, graph: Any, options: Any) -> str:
         width = 0 if self.layer.fuse else _costs.result_width(self.layer)  # a sum shows its own
@@ -113,44 +116,44 @@ class Call:
         if self.is_off or (reason := self._objection(graph, options)):
             self.tally.skipped = self.tally.skipped if self.is_off else reason
             return step(graph, *rest, **options)
-        layer, self.memory = self.layer, self.memory or Memory(graph, self.layer)
+        layer, self.graphs = self.layer, self.graphs or lookup_for(self.layer, graph)
         if graph.layout != torch.strided and name == "propagate" and layer.fuse:
             with _adjacency.FusedProducts(self.tally):
                 return step(graph, *rest, **options)
         if (
-            listed := _adjacency.as_edge_list(layer, name, graph, rest, options, self.memory)
+            listed := _adjacency.as_edge_list(layer, name, graph, rest, options, self.graphs)
         ) is None:
             self.tally.skipped = "it reads the adjacency itself"
             return step(graph, *rest, **options)
         edge_index, options = listed
-        with torch._C.DisableTorchFunction():  # our own looks at the tensors are no writes
+        with _compat.no_torch_function():  # our own looks at the tensors are no writes
             recording = self._recording(edge_index, options)
             options = {key: recording.per_edge(each) for key, each in options.items()}
         result = step(recording.graph(), *rest, **options)
         if isinstance(result, Deferred) and (name == "propagate" or self._returns_weights):
-            with torch._C.DisableTorchFunction():
-                return result.recorder.stored(result.term, "the layer's result")
+            with _compat.no_torch_function():
+                return result.recorder.stored(result.term, Need("the layer's result"))
         return result
 
     def _kept_by_layer(self) -> list[Deferred]:
         """Return the deferred tensors in the layer's attributes. PyG's own clear theirs again."""
         kept: list[Deferred] = []
-        if self._returns_weights or not (self.memory and self.memory.is_stock):
+        if self._returns_weights or not (self.graphs and self.graphs.is_trusted):
             mapped(kept.append, Deferred, vars(self.layer))
         return kept
 
     def _recording(self, edge_index: Tensor, options: Any) -> Recording:
-        """A step goes on with the recording that its operands come from, as attention's does."""
+        """Return the recording that a step's operands come from, as in attention, or a new one."""
         for each in options.values():
             earlier: Any = each.recorder if isinstance(each, Deferred) else None
             is_open = earlier in self._recordings and not earlier.is_closed
             if is_open and earlier.aggregator.edge_index.is_set_to(edge_index):
                 return earlier  # type: ignore[no-any-return]
-        assert self.memory is not None
+        assert self.graphs is not None
         target_row = int(self.layer.flow == "source_to_target")
         is_forced = _costs.is_forced(self.layer)
-        aggregator = Aggregator(edge_index, target_row, self.memory, self.tally, is_forced)
+        aggregator = Aggregator(edge_index, target_row, self.graphs, self.tally, is_forced)
         self._recordings.append(
-            Recording(aggregator, self.tally, HANDLERS, self.memory.is_stock, self._kept_by_layer)
+            Recording(aggregator, self.tally, HANDLERS, self.graphs.is_trusted, self._kept_by_layer)
         )
         return self._recordings[-1]

@@ -7,6 +7,7 @@ import torch_geometric.nn
 from torch import Tensor
 
 from fusedmm._ops.products import SpMM
+from fusedmm.torch import _compat
 from fusedmm.torch._arrays import real_dtype
 from fusedmm.torch._handles import Distributed, Handle, derived
 from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
@@ -32,11 +33,8 @@ def _add_bias(fresh: Tensor, bias: Tensor) -> Tensor:
 
 
 def _is_bare(linear: torch.nn.Module) -> bool:
-    """Is it PyG's own Linear, with nothing watching it? Lazy sizes are a hook too."""
-    return type(linear) is torch_geometric.nn.Linear and not (
-        linear._forward_hooks or linear._forward_pre_hooks
-        or linear._backward_hooks or linear._backward_pre_hooks
-    )  # fmt: skip
+    """Return whether it is PyG's own Linear, with no hook. Lazy sizes are a hook too."""
+    return type(linear) is torch_geometric.nn.Linear and not _compat.has_hooks(linear)
 
 
 def _add_linear(out: Tensor, maker: torch.nn.Module, linear: Any, x: Tensor) -> Tensor:

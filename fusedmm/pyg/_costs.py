@@ -1,16 +1,9 @@
 """Where PyG's own code is faster than a fused kernel."""
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from fusedmm._ir import expression as ir
-from fusedmm._ir.expression import COLUMN, EDGE, ROW, Node
-from fusedmm._ir.operations import Op
-
-from ._lowering import Lowered, multiplications_in
 
 FORCED = "_fusedmm_forced"  # the layer's attribute
 # Planning a new graph and tracing cost about a millisecond. They pay from so many values over all
@@ -23,10 +16,6 @@ LEAST_VALUES = {
 }
 LEAST_EDGES = 4096  # at any width; a quarter of that for a layer that is not traced
 _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
-# The backward pass computes the dense products again, twice, and BLAS is faster at wide ones.
-_DEARER_PRODUCTS = 2.3
-_MULTIPLICATIONS_FOR_A_STORED_VALUE = 22
-_VALUES_FOR_AN_EXTREME = 25  # PyG's maximum takes as long as so many steps
 
 
 def _width(value: Any) -> int:
@@ -46,7 +35,7 @@ def is_forced(layer: Any) -> bool:
 
 
 def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool = True) -> bool:
-    """Is PyG's code faster on so few edges, for these arguments or messages of that width?
+    """Return whether PyG's code is faster on so few edges, for these arguments or that width.
 
     It follows from the call alone, since checkpointing needs a repeated call to run alike.
     """
@@ -59,20 +48,6 @@ def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool
 
 
 def result_width(layer: Any) -> int:
-    """As PyG's layers state it."""
+    """Return the width of a layer's messages, as far as PyG's attributes state it."""
     channels, heads = (layer.__dict__.get(name, 1) for name in ("out_channels", "heads"))
     return channels * heads if type(channels) is int and type(heads) is int else 0
-
-
-@functools.lru_cache(maxsize=512)
-def objection(message: Node, how: str, work: Lowered) -> str:
-    """Return why this message should not be compiled, or an empty string."""
-    if work.multiplications:
-        steps = [n for n in ir.in_order([message]) if n.side and n.op is not Op.VIEW]
-        unfused = multiplications_in([message], (ROW, COLUMN, EDGE))
-        values = sum(node.size for node in steps)
-        values += _VALUES_FOR_AN_EXTREME * message.size * (how in ("max", "min"))
-        unfused += _MULTIPLICATIONS_FOR_A_STORED_VALUE * values
-        if _DEARER_PRODUCTS * work.multiplications > unfused:
-            return "BLAS is faster at such large products for each edge"
-    return ""

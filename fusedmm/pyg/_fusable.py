@@ -11,16 +11,17 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
 from fusedmm._api.plan import Plan, state_of
-from fusedmm.torch import _plain
+from fusedmm.torch import _compat, _plain
 from fusedmm.torch._arrays import FEATURE_DTYPES, on_gpu
 from fusedmm.torch._handles import Distributed, Matrix, derived
 from fusedmm.torch._matrices import as_matrix, graph_of, plan_edges
 from fusedmm.torch._plain import is_eager
+from fusedmm.torch.fusion.tally import PREBUILT
 
 from . import _costs
 from ._adjacency import edge_index_of
 from ._fusing import forward_fused, unfused_copy
-from ._outcome import NOT_CALLED, OUTCOME, PREBUILT, TOO_SMALL
+from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL
 
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size: TypeAlias = tuple[int | None, int | None] | None
@@ -153,7 +154,9 @@ def _can_plan(graph: Any) -> bool:
     if graph.dense_dim():
         return False
     if graph.layout == torch.sparse_coo:  # PyG merges duplicates in some layers, but not in all
-        return graph.is_coalesced() or graph.detach().coalesce()._nnz() == graph._nnz()
+        return graph.is_coalesced() or _compat.stored_count(
+            graph.detach().coalesce()
+        ) == _compat.stored_count(graph)
     return graph.layout == torch.sparse_csr
 
 

@@ -11,15 +11,15 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
-from fusedmm.torch import _plain
+from fusedmm.torch import _compat, _plain
 from fusedmm.torch._handles import Distributed
+from fusedmm.torch.fusion.deferred import mapped
+from fusedmm.torch.fusion.tally import Outcome
 
 from . import _adjacency, _costs
-from ._call import Call, current_memory, edge_count, graph_among, running
-from ._deferred import mapped
-from ._history import saving_hooks
-from ._memory import remembering
-from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, Outcome, layers_of
+from ._call import Call, current_lookup, edge_count, graph_among, running
+from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, layers_of
+from ._transforms import with_cached_transforms
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -35,21 +35,23 @@ _IN_ONE_GRAPH: Outcome = False, "PyTorch is compiling or exporting it as one gra
 def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **options: Any) -> Any:
     """Call `function` as a method, with the layer's steps fused as far as they can be."""
     _put_on(layer, *STEPS)  # PyG replaces them whenever it starts or stops explaining
-    function = types.MethodType(remembering(function, current_memory), layer)
+    function = types.MethodType(with_cached_transforms(function, current_lookup), layer)
     given = *arguments, *options.values()
     if isinstance(graph := graph_among(given), Plan):
         edge_index = _adjacency.edges_of_plan(graph)
         arguments, options = mapped(lambda _: edge_index, Plan, (arguments, options))
         graph = edge_index
     refusal = vars(layer).get(_REFUSAL, "")
-    if _plain.is_needed() or torch._C._len_torch_dispatch_stack():
+    if _compat.MISSING:
+        refusal = f"this PyTorch has no {_compat.MISSING[0]}; upgrade fusedmm"
+    elif _plain.is_needed() or _compat.dispatch_modes():
         refusal = "a transform of PyTorch's is running, such as vmap, jvp or tracing"
     elif layer.explain:
         refusal = "PyG is explaining it"
     call = Call(layer, graph, refusal)
     result = call.run(function, arguments, options)
     # A checkpoint repeats this call in the backward pass, and needs it to run alike.
-    if call.tally.refusal and saving_hooks() is None:
+    if call.tally.refusal and _compat.saving_hooks() is None:
         vars(layer)[_REFUSAL] = call.tally.refusal
     return result
 
@@ -57,16 +59,8 @@ def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **option
 _run_outside_the_graph = torch.compiler.disable(run_fused)  # type: ignore[no-untyped-call]
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _may_break_the_graph() -> bool:
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    tracer = InstructionTranslator.current_tx()
-    return not (tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False))
-
-
 def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: Any) -> Any:
-    """`forward` is unbound: after a break in its graph, PyTorch looks a bound one up again."""
+    """Run a layer's `forward`. It is unbound, as PyTorch looks a bound one up after a break."""
     given = (*arguments, *options.values()) if options else arguments
     graph = graph_among(given)
     if isinstance(graph, Distributed):
@@ -81,7 +75,7 @@ def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: 
         return forward(layer, *arguments, **options)
     if not torch.compiler.is_compiling():
         return run_fused(layer, forward, *arguments, **options)
-    if torch.compiler.is_dynamo_compiling() and _may_break_the_graph():
+    if torch.compiler.is_dynamo_compiling() and _compat.may_break_graph():
         return _run_outside_the_graph(layer, forward, *arguments, **options)
     setattr(layer, OUTCOME, _IN_ONE_GRAPH)
     return forward(layer, *arguments, **options)
@@ -231,9 +225,9 @@ def _restore(layer: MessagePassing) -> None:
 
 
 def unfused_copy(layer: MessagePassing) -> MessagePassing:
-    """It shares the parameters."""
+    """Return a copy of the layer that is not fused, and shares its parameters."""
     twin = copy.copy(layer)
-    twin._modules = layer._modules.copy()  # TorchScript replaces the entries
+    _compat.detach_children(twin)  # TorchScript replaces them
     _restore(twin)
     return twin
 

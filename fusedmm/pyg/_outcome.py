@@ -7,40 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric.nn import MessagePassing
 
-Outcome = tuple[bool | None, str]
+from fusedmm.torch.fusion.tally import Outcome
+
 OUTCOME = "_fusedmm_outcome"  # the layer's attribute
 NOT_CALLED: Outcome = None, "not called yet"
 TOO_SMALL: Outcome = False, "the graph is so small that PyG's code is faster"
-PREBUILT: Outcome = True, "prebuilt kernels"
-
-
-@dataclasses.dataclass
-class Tally:
-    """Of one call. Widths count the values for each edge."""
-
-    refusal: str = ""  # why the layer cannot be fused at all
-    skipped: str = ""  # why a step ran PyG's code from the start
-    fused_width: int = 0
-    is_compiled: bool = False
-    stored_width: int = 0
-    stored_for: str = ""
-
-    def add_fused(self, width: int, is_compiled: bool) -> None:
-        self.fused_width = max(self.fused_width, width)
-        self.is_compiled |= is_compiled
-
-    def add_stored(self, width: int, user: str) -> None:
-        if width > self.stored_width:
-            self.stored_width, self.stored_for = width, user
-
-    def outcome(self) -> Outcome:
-        if self.refusal:
-            return False, self.refusal
-        if self.fused_width > self.stored_width:
-            return (True, "a compiled kernel") if self.is_compiled else PREBUILT
-        if self.stored_width:
-            return False, f"stores its edges' values for {self.stored_for}"
-        return False, self.skipped or "passes no messages between vertices"
 
 
 class Record(NamedTuple):

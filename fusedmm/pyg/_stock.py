@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 
+from fusedmm.torch import _compat
+
 _KNOWN_MODULES = ("torch.nn.modules.", "torch.nn.functional", "torch_geometric.", "fusedmm.pyg")
 _FUNCTIONS = (types.FunctionType, types.MethodType)
-_GLOBAL_HOOKS = [
-    f"_global_{step}{when}_hooks" for step in ("forward", "backward") for when in ("_pre", "")
-]
 
 
 def _is_known_class(kind: type) -> bool:
@@ -31,8 +30,7 @@ def is_stock(module: torch.nn.Module) -> bool:
     Such code writes no tensor behind PyTorch's back, and hands no message to code that Python
     cannot follow, so it needs fewer precautions.
     """
-    hooks = vars(torch.nn.modules.module)
-    return not any(hooks[name] for name in _GLOBAL_HOOKS) and _is_stock(module)
+    return not _compat.has_global_hooks() and _is_stock(module)
 
 
 def _is_stock(module: torch.nn.Module) -> bool:
@@ -44,4 +42,4 @@ def _is_stock(module: torch.nn.Module) -> bool:
                 return False
         elif name[-6:] == "_hooks" and value and "state_dict" not in name:
             return False
-    return all(child is None or _is_stock(child) for child in module._modules.values())
+    return all(map(_is_stock, module.children()))

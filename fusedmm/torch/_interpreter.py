@@ -16,7 +16,7 @@ from fusedmm._ir.expression import Kind, Node
 from fusedmm._ir.interpreter import SEEDS, uniform
 from fusedmm._ir.operations import Op
 from fusedmm._ir.request import Request
-from fusedmm._ir.views import View
+from fusedmm._ir.views import places_of
 
 _NAMES = {
     Op.SUBTRACT: "sub",
@@ -49,20 +49,15 @@ class Edges(NamedTuple):
         return found.scatter_reduce(0, places, values, how).reshape_as(found)
 
     def reduced(self, values: Tensor, how: str) -> Tensor:
-        """Return each row's "sum" or "max", which is 0 for a row without edges."""
+        """Return each row's "sum", "max" or "min", which is 0 for a row without edges."""
         if how == "sum":
             return self.by_row(values, how)
         places = self.rows.reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
         zeros = values.new_zeros(self.length, *values.shape[1:])
-        return zeros.scatter_reduce(0, places, values, "amax", include_self=False)
+        return zeros.scatter_reduce(0, places, values, f"a{how}", include_self=False)
 
     def lengths(self) -> Tensor:
         return self.by_row(torch.ones_like(self.rows), "sum")
-
-
-def places_of(view: View) -> Any:
-    steps = zip(np.indices(view.shape), view.strides, strict=True)
-    return np.ravel(view.offset + sum(index * stride for index, stride in steps))
 
 
 def _picked(flat: Tensor, places: Any, node: Node) -> Tensor:
@@ -111,6 +106,9 @@ def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) ->
         return torch.where(first != 0, torch.where(first != 0, first, 1).sqrt(), 0)
     if op is Op.DETACH:
         return first.detach()
+    if op is Op.SCATTER:
+        messages = first.expand(edges.rows.shape[0], *node.shape)
+        return edges.reduced(messages, node.detail)[edges.rows]
     if op is Op.SOFTMAX:
         return _softmax(first.expand(edges.rows.shape[0], *node.shape), edges)
     if op is Op.SIGN:  # PyTorch's own gives 0 for NaN

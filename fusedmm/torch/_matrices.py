@@ -2,14 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from fusedmm._api.plan import Plan, plan_on
 from fusedmm._core.aliases import Array
@@ -23,69 +22,18 @@ from fusedmm._core.tensors import (
     is_sparse_tensor,
     stored_values,
 )
-from fusedmm._kernels import driver
 from fusedmm._planning.choosing import Choices
 from fusedmm._planning.state import USUAL, PlanState
 from fusedmm._planning.strategies import PLAIN
 from fusedmm._planning.structure import Structure, frozen
 
-from . import _plain
-from ._arrays import on_gpu, threads, wants_gradient
+from . import _compat, _plain
+from ._arrays import on_gpu, wants_gradient
+from ._graph_cache import cache_of
 from ._handles import Distributed, Matrix, handle_of, matrix_of
 from ._interpreter import Edges
 
-_MOST_SIZES = 4  # plans kept for one edge_index that comes with changing numbers of nodes
 _PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no layout would pay
-_remembered: Any = WeakIdKeyDictionary()
-
-
-class _DeviceMark:
-    """A copy of a tensor on a GPU. Comparing with it waits for the device only if it must."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.copy, self.state = tensor.clone(), self._state_of(tensor)
-
-    @staticmethod
-    def _state_of(tensor: Tensor) -> Hashable:
-        version = None if tensor.is_inference() else tensor._version
-        return version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-    def matches(self, tensor: Tensor, has_own_version: bool) -> bool:
-        """The parts of a sparse tensor share their memory with others, but not their version."""
-        if has_own_version and not tensor.is_inference() and self.state == self._state_of(tensor):
-            fault = "an edge_index on the GPU was changed without PyTorch's knowledge"
-            torch._assert_async((self.copy == tensor).all(), fault)
-            return True
-        is_alike = (tensor.dtype, tensor.device) == (self.copy.dtype, self.copy.device)
-        if not (is_alike and torch.equal(self.copy, tensor)):
-            return False
-        self.state = self._state_of(tensor)
-        return True
-
-
-def _is_same(owner: object, earlier: Any, mark: Any) -> bool:
-    if isinstance(earlier, _DeviceMark):
-        return isinstance(mark, Tensor) and earlier.matches(mark, mark is owner)
-    return not isinstance(mark, Tensor) and bool(earlier == mark)
-
-
-def _recall(
-    owner: object, arrays: Sequence[Array | Tensor], key: Hashable, build: Callable[[], PlanState]
-) -> PlanState:
-    """Reuse a graph while its owner lives and holds the same arrays.
-
-    Version counters would be cheaper than a hash, but they miss writes through NumPy or
-    `.data`, and tensors made in inference mode have none.
-    """
-    marks = [a if isinstance(a, Tensor) else driver.fingerprint(a, threads()) for a in arrays]
-    earlier, graphs = _remembered.get(owner, ([], {}))
-    is_same = functools.partial(_is_same, owner)
-    if len(earlier) != len(marks) or not all(map(is_same, earlier, marks)):
-        earlier, graphs = [_DeviceMark(m) if isinstance(m, Tensor) else m for m in marks], {}
-    graph: PlanState = graphs.get(key) or build()
-    others = list(graphs.items())[1 - _MOST_SIZES :]
-    _remembered[owner] = earlier, {**dict(others), key: graph}
-    return graph
 
 
 def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = None) -> Plan:
@@ -112,7 +60,7 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
     >>> ft.spmm(P, torch.tensor([1.0, 2.0, 4.0]))
     tensor([0., 0., 3.])
     """
-    with _plain.constants(), torch._C._DisableFuncTorch():
+    with _plain.constants(), _compat.no_transforms():
         ends = _edge_array(edge_index)
     sizes: Any = int(ends.max()) + 1 if size is None and ends.size else 0 if size is None else size
     try:
@@ -183,11 +131,17 @@ def new_graph(edge_index: Tensor, sources: int, targets: int) -> PlanState:
     return _graph_of_edges(_edge_array(edge_index), sources, targets)
 
 
+def arrays_of(graph: Tensor) -> list[Tensor]:
+    """Return the tensors that a graph's plan follows from. Trained values change at each step."""
+    if graph.layout == torch.strided:
+        return [graph]
+    return [*index_tensors(graph), *([] if graph.requires_grad else [stored_values(graph)])]
+
+
 def graph_of(edge_index: Tensor, sources: int, targets: int) -> PlanState:
-    """It is kept while the tensor lives and holds the same edges."""
-    ends = edge_index if on_gpu(edge_index) else _edge_array(edge_index)
+    """Return the plan of an ``edge_index``, from the graph cache if it is there."""
     build = functools.partial(new_graph, edge_index, sources, targets)
-    return _recall(edge_index, [ends], (sources, targets), build)
+    return cache_of(edge_index, arrays_of(edge_index)).plan((sources, targets), build)
 
 
 @torch.library.custom_op("fusedmm::plan_edges", mutates_args=())
@@ -206,9 +160,7 @@ def _tensor_graph(owner: Tensor, A: Tensor) -> PlanState:
         return PlanState.copy_of(from_tensor(A, data), _PLAIN)
 
     stored = stored_values(A)
-    # Values that are trained change at each step, so they stay out.
-    tensors = [*index_tensors(A), *[stored] * (not A.requires_grad)]
-    return _recall(owner, tensors if on_gpu(A) else [*map(constant_array, tensors)], A.shape, build)
+    return cache_of(owner, arrays_of(A)).plan(A.shape, build)
 
 
 def _other_graph(A: Any) -> PlanState:
@@ -220,7 +172,7 @@ def _other_graph(A: Any) -> PlanState:
     source: Any = A
     places = (source.row, source.col) if source.format == "coo" else (source.indptr, source.indices)
     arrays = [np.asarray(part) for part in (*places, source.data)]
-    return _recall(A, arrays, source.shape, build)
+    return cache_of(A, arrays).plan(source.shape, build)
 
 
 def _described(graph: PlanState) -> Matrix:
@@ -235,7 +187,7 @@ def _traced(A: Tensor, reads_values: bool) -> tuple[Matrix, Tensor | None]:
     if not A.is_sparse:
         rows = torch.repeat_interleave(rows.diff())
     _plain.traced_edges[state.structure] = Edges(rows, columns, A.size(0))
-    values = A._values() if A.is_sparse and not A.is_coalesced() else A.values()
+    values = _compat.uncoalesced_values(A) if A.is_sparse and not A.is_coalesced() else A.values()
     return _described(state), values if reads_values else None
 
 

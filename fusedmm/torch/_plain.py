@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from fusedmm import _dispatch
 from fusedmm._core.aliases import Array, DType
@@ -29,7 +28,7 @@ from fusedmm._ops.walk import Walk
 from fusedmm._planning.state import PlanState
 from fusedmm._planning.structure import Structure
 
-from . import _interpreter
+from . import _compat, _interpreter
 from ._arrays import threads
 from ._interpreter import Edges
 
@@ -45,7 +44,7 @@ def is_transforming() -> bool:
     # Asking ONNX takes microseconds, and its exporters always trace or compile.
     could_export = torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
     is_exporting = could_export and torch.onnx.is_in_onnx_export()
-    return bool(torch._C._are_functorch_transforms_active() or is_tracing() or is_exporting)
+    return bool(_compat.has_transforms() or is_tracing() or is_exporting)
 
 
 def is_eager(tensors: Sequence[Tensor | None]) -> bool:
@@ -53,7 +52,7 @@ def is_eager(tensors: Sequence[Tensor | None]) -> bool:
     return (
         not torch.compiler.is_compiling()
         and _ORDINARY.issuperset(map(type, tensors))
-        and not torch._C._len_torch_dispatch_stack()
+        and not _compat.dispatch_modes()
         and not any(each.is_meta for each in tensors if each is not None)
     )
 
@@ -64,9 +63,9 @@ def is_tracing() -> bool:
 
 def is_needed(G: Tensor | None = None) -> bool:
     """`G` is a gradient, which ``is_grads_batched`` hands over as a batch."""
-    if forward_ad._current_level >= 0 or is_transforming():
+    if _compat.forward_ad_level() >= 0 or is_transforming():
         return True
-    return G is not None and torch._C._functorch.is_legacy_batchedtensor(G)
+    return G is not None and _compat.is_batched_gradient(G)
 
 
 @contextlib.contextmanager

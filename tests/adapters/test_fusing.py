@@ -355,7 +355,7 @@ def test_what_is_remembered_cannot_be_spoiled_and_goes_with_the_graph():
 
 
 def test_constant_weights_may_change_between_calls(monkeypatch):
-    monkeypatch.setattr("fusedmm.pyg._memory._LEAST_WEIGHTED_EDGES", 0)
+    monkeypatch.setattr("fusedmm.torch.fusion.graphs._LEAST_WEIGHTED_EDGES", 0)
     theirs, x, graph = pyg.GCNConv(4, 3).double(), leaf(12, 4), edges()
     ours, weights = fuse(copy.deepcopy(theirs)), torch.ones(100, dtype=torch.float64)
     for _ in range(20):

@@ -5,13 +5,16 @@ import dataclasses
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from fusedmm._ir.expression import Node
+from fusedmm.torch import _compat
 from fusedmm.torch._stand_ins import first_among
+
+from .tally import Need
 
 _PROPERTIES = "shape ndim dtype device layout requires_grad is_cpu is_cuda is_sparse is_nested"
 _METHODS = "size dim ndimension numel nelement is_floating_point is_complex element_size __len__"
@@ -24,15 +27,14 @@ _METADATA = {
     torch.is_complex,
     torch.numel,
     # Autograd clears these when it gives a tensor a new history.
-    vars(torch._C.TensorBase)["_backward_hooks"].__set__,
+    _compat.set_backward_hooks,
 }
 
 
 class Scatter(NamedTuple):
-    """The "sum" or the "max" of a node over each of so many targets' edges."""
+    """A scatter node that has not been run, and the number of rows of its result."""
 
     node: Node
-    how: str
     rows: int
 
 
@@ -45,7 +47,7 @@ def _narrowing() -> torch.dtype | None:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Term:
-    """A value, with the call that PyG's code would have computed it by.
+    """A value, with the call that the layer's code would have computed it by.
 
     One that has a row for each edge has a node. Any other has a role: it is the "graph", or the
     "zeros" that a scatter starts from, or the "top" or the "total" of a softmax, whose
@@ -65,7 +67,7 @@ class Term:
     is_gathered: bool = False
     is_view: bool = False  # so it may share its first argument's memory, and must be replayed
     axis: int = 0  # of the edges, which only element-wise steps allow to be other than the first
-    role: str = ""
+    role: Literal["", "graph", "zeros", "top", "total"] = ""
     scatter: Scatter | None = None
 
     @classmethod
@@ -80,7 +82,7 @@ class Term:
 
     @contextlib.contextmanager
     def modes(self) -> Iterator[None]:
-        """As they were at the call."""
+        """Restore the modes of autograd and autocast that the call was made in."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.has_gradient))
             if self.narrowing != _narrowing():
@@ -89,20 +91,20 @@ class Term:
 
     @property
     def is_stored(self) -> bool:
-        """Has its value been paid for, so that it is better read than computed again?"""
+        """Whether its value has been paid for, so that it is better read than computed again."""
         return self.value is not None and not (self.is_free or self.is_gathered)
 
 
 class Recorder(Protocol):
     def call(self, function: Any, arguments: Any, options: Any) -> Any: ...
-    def stored(self, term: Term, user: str) -> Tensor: ...
+    def stored(self, term: Term, need: Need) -> Tensor: ...
     def watch(self, tensor: Tensor) -> None: ...
-    def stop_deferring(self, user: str) -> None: ...
+    def stop_deferring(self, need: Need) -> None: ...
     def dispatch(self, function: Any, arguments: Any, options: Any) -> Any: ...
 
 
 class Deferred(Tensor):
-    """It has a shape and a dtype, but no memory. Whatever is done with it goes to its recorder."""
+    """A tensor with a shape and a dtype, but no memory. Its recorder gets every call on it."""
 
     term: Term
     recorder: Recorder
@@ -112,7 +114,7 @@ class Deferred(Tensor):
 
     @staticmethod
     def __new__(cls: Any, recorder: Recorder, term: Term, shape: Any) -> "Deferred":
-        self: Deferred = Tensor._make_wrapper_subclass(cls, shape, dtype=term.dtype, device=_CPU)
+        self: Deferred = _compat.make_wrapper(cls, shape, dtype=term.dtype, device=_CPU)
         vars(self).update(
             term=term, recorder=recorder, aliases=[weakref.ref(self)], _shape=torch.Size(shape)
         )
@@ -134,7 +136,7 @@ class Deferred(Tensor):
 
     def own_history(self) -> object:
         """Return the ``grad_fn`` that autograd sees, as against that of the tensor's value."""
-        with torch._C.DisableTorchFunctionSubclass():
+        with _compat.no_subclass_function():
             return self.grad_fn
 
     def dim(self) -> int:
@@ -149,7 +151,7 @@ class Deferred(Tensor):
     ) -> Any:
         options = options or {}
         if function in _METADATA:
-            with torch._C.DisableTorchFunctionSubclass():
+            with _compat.no_subclass_function():
                 return function(*arguments, **options)
         record = _record_outside_the_graph if torch.compiler.is_compiling() else _record
         return record(function, arguments, options)

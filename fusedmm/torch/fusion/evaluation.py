@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
+from fusedmm._ir.kernels import DEGREES, Detached, Kernel, Number, leaves_of
 from fusedmm._ir.operations import Op
 from fusedmm._ir.tracing import StandIn
 from fusedmm._ir.views import contiguous
@@ -20,10 +21,10 @@ from fusedmm._ops.softmax import EdgeSoftmax
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _edge_functions, _interpreter
 from fusedmm.torch._arrays import real_dtype
+from fusedmm.torch._graph_cache import fingerprint
 from fusedmm.torch._operators import apply
 
-from ._lowering import DEGREES, Detached, Kernel, Number, leaves_of
-from ._memory import Memory, fingerprint
+from .graphs import GraphLookup
 
 _NOWHERE = torch.zeros(1, dtype=torch.int64, device="cpu")  # the interpreter reads only its length
 _COPIED_WIDTH = 4  # values for each edge, up to which a copy is no larger than the edge_index
@@ -39,8 +40,8 @@ class Operands(Protocol):
         """Return whether the tensor is a copy that the layer cannot reach."""
 
 
-def _check_unchanged(marks: list[tuple[Tensor, Hashable]], *gradients: Any) -> None:
-    if any(fingerprint(tensor) != mark for tensor, mark in marks):
+def _check_unchanged(fingerprints: list[tuple[Tensor, Hashable]], *gradients: Any) -> None:
+    if any(fingerprint(tensor) != before for tensor, before in fingerprints):
         raise RuntimeError(
             "a fused layer's edge features have been modified by an inplace operation, but the "
             "backward pass reads them again; change them afterwards, or pass the layer a copy"
@@ -73,7 +74,7 @@ def _viewed(whole: Tensor, node: Node) -> Tensor:
 
 
 def _first_used(lengths: Any) -> Tensor | None:
-    """Each vertex's own number if it has edges, and otherwise that of one that has."""
+    """Return each vertex's own number if it has edges, and otherwise that of one that has."""
     if lengths.all():
         return None
     return torch.from_numpy(np.where(lengths, np.arange(len(lengths)), lengths.argmax()))
@@ -87,12 +88,14 @@ class Evaluation:
         state: PlanState,
         dtype: torch.dtype,
         operands: Operands,
-        memory: Memory,
+        graphs: GraphLookup,
         has_gradient: bool,
     ) -> None:
-        self._state, self._dtype, self._memory = state, dtype, memory
+        self._state, self._dtype, self._graphs = state, dtype, graphs
         self._operands, self._given, self._has_gradient = operands, operands.given, has_gradient
-        self._marks: dict[Node, tuple[Tensor, Hashable]] = {}  # of the leaves that were not copied
+        self._fingerprints: dict[
+            Node, tuple[Tensor, Hashable]
+        ] = {}  # of the leaves that were not copied
         self._dtypes = {
             Kind.BOOL: torch.bool,
             Kind.INTEGER: torch.int64,
@@ -100,10 +103,10 @@ class Evaluation:
         }
         self._known: dict[Node, Tensor] = {}
         self._guarded: dict[Node, Tensor] = {}
-        self._stand_ins: dict[int, Tensor | None] = {}
+        self._substitutes: dict[int, Tensor | None] = {}
 
     def result(self, root: Node) -> Tensor:
-        """The caller may change it in place."""
+        """Return the root's value, which the caller may change in place."""
         inner = root.args[0] if root.op is Op.VIEW else root
         kernel = inner.detail.name if inner.op is Op.INPUT else None
         is_saved = isinstance(kernel, Kernel) and (
@@ -125,7 +128,7 @@ class Evaluation:
         return self._term(node)
 
     def _term(self, node: Node) -> Tensor:
-        """A vertex without edges takes no part, so its NaN must not reach a shared gradient."""
+        """Compute a node so that the NaN of a vertex without edges reaches no shared gradient."""
         if node in self._guarded:
             return self._guarded[node]
         dtype = self._dtypes[node.kind]
@@ -146,12 +149,12 @@ class Evaluation:
         return found
 
     def _used(self, side: int) -> Tensor | None:
-        if side not in self._stand_ins:
+        if side not in self._substitutes:
             state = self._state
-            self._stand_ins[side] = _first_used(
+            self._substitutes[side] = _first_used(
                 np.diff(state.indptr) if side == ROW else state.kept("used", self._used_columns)
             )
-        return self._stand_ins[side]
+        return self._substitutes[side]
 
     def _used_columns(self) -> Any:
         used = np.zeros(self._state.shape[1], bool)
@@ -185,11 +188,11 @@ class Evaluation:
         if leaf.side != EDGE or leaf.size <= _COPIED_WIDTH or not is_input:
             return given.clone()
         alias = given.view_as(given)  # which an assignment to `data` leaves as it is
-        self._marks[leaf] = alias, fingerprint(alias)
+        self._fingerprints[leaf] = alias, fingerprint(alias)
         return alias
 
     def _operand(self, node: Node | None) -> Any:
-        """As a kernel takes it."""
+        """Return the node's value in the form that a kernel takes."""
         if node is None:
             return None
         if node.op is Op.CONSTANT and not node.shape:
@@ -214,7 +217,7 @@ class Evaluation:
         stored, weighted = self._unchanged(weights), None
         is_constant = stored is not None and not stored.requires_grad
         if stored is not None and is_constant and stored.numel() == state.nnz and not weights.shape:
-            weighted = self._memory.weighted(state, stored) if stored.dtype == self._dtype else None
+            weighted = self._graphs.weighted(state, stored) if stored.dtype == self._dtype else None
         values = None if weighted else self._operand(weights)
         whole = self._unchanged(node)
         if whole is not None and how == "sum" and (values is None or not values.requires_grad):
@@ -229,9 +232,11 @@ class Evaluation:
         result = self._launched(kernel)
         read = (leaf for node in kernel.operands if node for leaf in leaves_of(node))
         names = (n.detail.name.leaf if isinstance(n.detail.name, Detached) else n for n in read)
-        marks = [self._marks[leaf] for leaf in set(names) if leaf in self._marks]
-        if marks and result.grad_fn is not None:
-            result.grad_fn.register_prehook(functools.partial(_check_unchanged, marks))
+        fingerprints = [
+            self._fingerprints[leaf] for leaf in set(names) if leaf in self._fingerprints
+        ]
+        if fingerprints and result.grad_fn is not None:
+            result.grad_fn.register_prehook(functools.partial(_check_unchanged, fingerprints))
         return result
 
     def _launched(self, kernel: Kernel) -> Tensor:

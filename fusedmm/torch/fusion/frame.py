@@ -14,24 +14,30 @@ from fusedmm._ir import arithmetic
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import EDGE, SHARED, Kind, Node
 from fusedmm._ir.indexing import Key
+from fusedmm._ir.kernels import Number
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm._ir.views import Shape
 from fusedmm.torch._arrays import FEATURE_DTYPES
 from fusedmm.torch._frames import Frame, is_every_axis
 
-from ._deferred import Deferred
-from ._lowering import Number
+from .deferred import Deferred
+from .tally import Need
 
 KINDS = {
     **dict.fromkeys(FEATURE_DTYPES, Kind.REAL),
     **dict.fromkeys([torch.int64, torch.int32], Kind.INTEGER),
     torch.bool: Kind.BOOL,
 }
-_MOVES_EDGES = "it works across the edges"
 _MODERATE = 2.0**14  # float16 holds the reciprocals of numbers up to this
 
 
+def _across_edges() -> Unsupported:
+    advice = "keep the edges as the first axis, and work along the others"
+    return Unsupported("it works across the edges", advice=advice)
+
+
 def is_ordinary(value: Any) -> bool:
+    """Return whether the value is a plain dense CPU tensor of a dtype that kernels read."""
     return (
         type(value) in (Tensor, torch.nn.Parameter)
         and value.is_cpu
@@ -44,7 +50,7 @@ class Leaves:
     """The tensors and numbers that a recording reads. Leaves are numbered as they come."""
 
     def __init__(self) -> None:
-        self.given: dict[Node, Any] = {}  # a tensor, a number, or a term that has yet to be run
+        self.given: dict[Node, Tensor | float] = {}
         self._nodes: dict[Any, Node] = {}
 
     def add(self, given: Any, shape: Shape, dtype: torch.dtype, side: int) -> Node:
@@ -69,7 +75,7 @@ class Leaves:
 
 
 class AllEdges(Frame):
-    """It notes the tensors that the rule reads, from which the result's dtype follows."""
+    """A frame that notes the tensors that a rule reads, from which the result's dtype follows."""
 
     def __init__(self, recording: Any) -> None:
         self._recording, self._edges = recording, recording.edges
@@ -87,7 +93,7 @@ class AllEdges(Frame):
             if value.recorder is self._recording and value.term.node is not None:
                 self.tensors.append(value)
                 return value
-            value = self._recording.hold(value.recorder.stored(value.term, "another step"))
+            value = self._recording.hold(value.recorder.stored(value.term, Need("another step")))
         if not is_ordinary(value):
             raise Unsupported(f"it reads a {type(value).__name__} that is no ordinary CPU tensor")
         self.tensors.append(value)
@@ -95,7 +101,7 @@ class AllEdges(Frame):
 
     def _stored(self, value: Tensor, axis: int) -> Node:
         if value.shape[axis : axis + 1] != (self._edges,):
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         value = value.movedim(axis, 0) if axis else value
         return self._leaves.add(value, tuple(value.shape[1:]), value.dtype, EDGE)
 
@@ -119,7 +125,7 @@ class AllEdges(Frame):
         if type(value) in (bool, int, float):
             return self._leaves.number(value)
         if isinstance(value := self._read(value), Deferred):
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         return self._leaves.add(value, tuple(value.shape), value.dtype, SHARED)
 
     def aligned(self, *values: Any) -> list[Node]:
@@ -143,10 +149,10 @@ class AllEdges(Frame):
         if by_matrix and right.ndim <= 2 <= left.ndim:
             return arithmetic.ufunc("matmul", self.node(left), self.whole(right))
         if max(left.ndim, right.ndim) < 3:
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         x, y = self.aligned(left, right)
         if self.edge_axis or min(len(x.shape), len(y.shape)) < 2:
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         if len(x.shape) == len(y.shape) == 2 and x.shape[0] == 1:  # how bmm takes a vector
             return ir.reshape(
                 arithmetic.ufunc("matmul", ir.reshape(x, x.shape[1:]), y), (1, y.shape[1])
@@ -158,7 +164,7 @@ class AllEdges(Frame):
             :1
         ]
         if not first or any(first in own[1:] for own in (*inputs, output)) or output[:1] != first:
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         pairs = zip(inputs, values, strict=True)
         return [
             (own[1:], self.node(value)) if own[:1] == first else (own, self.whole(value))
@@ -167,40 +173,40 @@ class AllEdges(Frame):
 
     def axis(self, dim: Any, rank: int) -> int:
         if not (axis := range(rank + 1)[dim]):
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         return int(axis) - 1
 
     def axes(self, dims: Any, rank: int) -> Shape:
         if is_every_axis(dims):
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         return tuple(
             self.axis(dim, rank) for dim in (dims if isinstance(dims, Sequence) else [dims])
         )
 
     def shape(self, sizes: Sequence[Any]) -> Shape:
         if not sizes or operator.index(sizes[0]) not in (-1, self._edges):
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         return super().shape(sizes[1:])
 
     def reshaped(self, node: Node, sizes: Sequence[Any]) -> Node:
         shape = self.shape(sizes)
         if sizes[0] == -1 and math.prod(shape) != node.size:
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         return super().reshaped(node, sizes)
 
     def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
         if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
-            raise Unsupported("it indexes by a tensor or a list")
+            raise Unsupported("it indexes by a tensor or a list", advice="use slices and torch.cat")
         if not parts:
             return []
         if parts[0] is ... and sum(part is not None for part in parts[1:]) <= rank:
             return list(parts)
         if parts[0] != slice(None):
-            raise Unsupported(_MOVES_EDGES)
+            raise _across_edges()
         return list(parts[1:])
 
     def dtype_of(self, node: Node, is_product: bool) -> torch.dtype:
-        """As PyTorch promotes: a tensor without axes counts only if no other is of its kind."""
+        """Return the result's dtype. A tensor without axes counts if no other is of its kind."""
         if node.kind is Kind.BOOL:
             return torch.bool
         alike = [each for each in self.tensors if KINDS[each.dtype] is node.kind]
@@ -212,7 +218,9 @@ class AllEdges(Frame):
                 raise Unsupported("it multiplies different dtypes")
         if self.dtype is not None:
             if self.dtype is torch.float64 and dtypes - {torch.float64}:
-                raise Unsupported("it computes in two precisions")
+                raise Unsupported(
+                    "it computes in two precisions", advice="convert the features beforehand"
+                )
             return self.dtype
         found = dtypes.pop() if dtypes else None
         for dtype in dtypes:

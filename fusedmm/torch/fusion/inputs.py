@@ -5,8 +5,10 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor
 
-from ._memory import fingerprint, version_of
-from ._writes import is_exposed
+from fusedmm.torch import _compat
+from fusedmm.torch._graph_cache import fingerprint
+
+from .writes import is_exposed
 
 _COPIED_SIZE = 2**14  # elements, whose copy takes a few microseconds
 
@@ -18,15 +20,15 @@ def _address(tensor: Tensor) -> int:
 class Inputs:
     """A small tensor is copied. A large one is watched, so that deferring stops before a write."""
 
-    def __init__(self, is_stock: bool) -> None:
-        """A stock layer writes nothing through NumPy, where no watching would notice it."""
-        self._is_stock = is_stock
+    def __init__(self, is_trusted: bool) -> None:
+        """Trusted code writes nothing through NumPy, where no watching would notice it."""
+        self._is_trusted = is_trusted
         self._snapshots: dict[int, Tensor] = {}
         self._watched: dict[int, tuple[Tensor, int, Hashable]] = {}  # with version and fingerprint
         self._addresses: set[int] = set()
 
     def _may_change_unseen(self, tensor: Tensor) -> bool:
-        return not self._is_stock and is_exposed(tensor)
+        return not self._is_trusted and is_exposed(tensor)
 
     def hold(self, tensor: Tensor) -> Tensor:
         """Return the tensor or a copy, with a history only if gradients are on."""
@@ -42,27 +44,23 @@ class Inputs:
         if id(tensor) not in self._watched:
             is_hashed = tensor.is_floating_point() and self._may_change_unseen(tensor)
             mark = fingerprint(tensor) if is_hashed else None
-            self._watched[id(tensor)] = tensor, version_of(tensor), mark
+            self._watched[id(tensor)] = tensor, _compat.version(tensor), mark
             self._addresses.add(_address(tensor))
 
     def is_snapshot(self, tensor: Tensor) -> bool:
-        return id(tensor if tensor._base is None else tensor._base) in self._snapshots
+        return id(_compat.base_of(tensor)) in self._snapshots
 
     def shares_memory(self, tensor: Tensor) -> bool:
         """Return whether a write to the tensor could change a watched one."""
         is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-        if (
-            not self._addresses
-            or not is_plain
-            or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        ):
+        if not self._addresses or not is_plain or _compat.is_transformed(tensor):
             return False
         return _address(tensor) in self._addresses
 
     def check_unchanged(self) -> None:
         """Raise an error if a write came with no warning, since the earlier values are lost."""
         for tensor, version, mark in self._watched.values():
-            if version_of(tensor) != version or (mark and fingerprint(tensor) != mark):
+            if _compat.version(tensor) != version or (mark and fingerprint(tensor) != mark):
                 raise RuntimeError(
                     f"a tensor of shape {tuple(tensor.shape)} was changed through NumPy, "
                     "TorchScript or another thread while a fused layer's messages depended on it; "

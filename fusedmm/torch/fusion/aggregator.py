@@ -14,19 +14,37 @@ from fusedmm._core.aliases import Array
 from fusedmm._core.tensors import shared_array
 from fusedmm._ir import expression as ir
 from fusedmm._ir.cancellation import would_cancel
-from fusedmm._ir.expression import COLUMN, ROW, SHARED, Node
+from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Node
+from fusedmm._ir.kernels import Detached, leaves_of
+from fusedmm._ir.lowering import Lowered, lowered, multiplications_in
 from fusedmm._ir.operations import Op
 from fusedmm._ir.products import Reuse
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm._planning.state import PlanState
 
-from . import _costs
-from ._evaluation import Evaluation, Operands
-from ._lowering import Detached, Lowered, leaves_of, lowered
-from ._memory import Memory, index_ranges
-from ._outcome import Tally
+from .evaluation import Evaluation, Operands
+from .graphs import GraphLookup, index_ranges
+from .tally import Tally
 
 _UNEVEN = "it gathers from tensors of different lengths"
+# The backward pass computes the dense products again, twice, and BLAS is faster at wide ones.
+_DEARER_PRODUCTS = 2.3
+_MULTIPLICATIONS_FOR_A_STORED_VALUE = 22
+_VALUES_FOR_AN_EXTREME = 25  # PyTorch's scatter of a maximum takes as long as so many steps
+
+
+@functools.lru_cache(maxsize=512)
+def _is_faster_unfused(root: Node, work: Lowered) -> bool:
+    """Return whether BLAS would beat a compiled kernel at the message's dense products."""
+    if not work.multiplications:
+        return False
+    message = root.args[0] if root.op is Op.SCATTER else root
+    values = sum(n.size for n in ir.in_order([message]) if n.side and n.op is not Op.VIEW)
+    if root.op is Op.SCATTER and root.detail != "sum":
+        values += _VALUES_FOR_AN_EXTREME * message.size
+    unfused = multiplications_in([message], (ROW, COLUMN, EDGE))
+    unfused += _MULTIPLICATIONS_FOR_A_STORED_VALUE * values
+    return _DEARER_PRODUCTS * work.multiplications > unfused
 
 
 @functools.lru_cache(maxsize=1024)
@@ -42,17 +60,22 @@ def _array_of(given: Callable[[Node], Any], leaf: Node) -> Array:
 
 
 class Aggregator:
-    """For one ``edge_index``, whose row `target_row` has the targets."""
+    """Runs the kernels of one ``edge_index``, whose row `target_row` has the targets."""
 
     def __init__(
-        self, edge_index: Tensor, target_row: int, memory: Memory, tally: Tally, is_forced: bool
+        self,
+        edge_index: Tensor,
+        target_row: int,
+        graphs: GraphLookup,
+        tally: Tally,
+        is_forced: bool,
     ) -> None:
         self.edge_index, self.target_row = edge_index, target_row
         self.lengths: dict[Node, int] = {}  # of the tensors that were gathered from
         self.has_run = False
         # Dropout's masks come from their seeds or from PyTorch, which cannot repeat each other's.
         self.draws_by_seed = self.draws_by_pytorch = False
-        self._memory, self._tally, self._is_forced = memory, tally, is_forced
+        self._graphs, self._tally, self._is_forced = graphs, tally, is_forced
         self._evaluations: dict[Hashable, Evaluation] = {}
         self._cancels: dict[Hashable, bool] = {}  # for each set of splits that has been tested
 
@@ -69,7 +92,7 @@ class Aggregator:
             raise Unsupported("an index is out of range")
 
     def length(self, side: int, node: Node, otherwise: int = 0) -> int:
-        """The number of vertices on that side: the node's, or else one that has been seen."""
+        """Return the number of vertices on that side: the node's, or else one that was seen."""
         lengths = {self.lengths[leaf] for leaf in leaves_of(node) if leaf.side == side}
         if len(lengths) > 1:
             raise Unsupported(_UNEVEN)
@@ -83,31 +106,31 @@ class Aggregator:
         if self.length(ROW, node, rows) != rows:
             raise Unsupported(_UNEVEN)
         if self.target_row:
-            return self._memory.plan(self.edge_index, self.length(COLUMN, node), rows)
-        return self._memory.plan(self.edge_index, rows, self.length(COLUMN, node)).transposed()
+            return self._graphs.plan(self.edge_index, self.length(COLUMN, node), rows)
+        return self._graphs.plan(self.edge_index, rows, self.length(COLUMN, node)).transposed()
 
-    def _lowered(self, node: Node, how: str, state: PlanState, operands: Operands) -> Lowered:
+    def _lowered(self, node: Node, state: PlanState, operands: Operands) -> Lowered:
         reuse = Reuse.of(state.shape, state.nnz)
-        work = lowered(node, how, reuse, True)
+        work = lowered(node, reuse, True)
         if work.splits and work.splits not in self._cancels:
             array_of = functools.partial(_array_of, operands.given)
             self._cancels[work.splits] = would_cancel(work.splits, state, array_of)
         if self._cancels.get(work.splits):
-            work = lowered(node, how, reuse, False)
-        if work.is_compiled and not (how == "edges" and self.has_run):
-            objection = "" if self._is_forced else _costs.objection(node, how, work)
-            if reason := objection or compiler.absence():
-                raise Unsupported(reason)
+            work = lowered(node, reuse, False)
+        # Values for each edge that a kernel has already used must be computed in the same way.
+        if work.is_compiled and (node.op is Op.SCATTER or not self.has_run):
+            if not self._is_forced and _is_faster_unfused(node, work):
+                raise Unsupported("BLAS is faster at such large products for each edge")
+            if reason := compiler.absence():
+                raise Unsupported(reason, advice="install GCC or Clang, or set CC")
         return work
 
-    def run(
-        self, node: Node, how: str, rows: int, dtype: torch.dtype, operands: Operands
-    ) -> Tensor:
-        """Reduce the node over each row's edges, or with "edges" compute it for each edge."""
+    def run(self, node: Node, rows: int, dtype: torch.dtype, operands: Operands) -> Tensor:
+        """Compute a scatter for each of so many rows, or any other node for each edge."""
         if self.draws_by_pytorch:
             raise Unsupported("its dropout has been drawn")
         state = self._plan(node, rows)
-        work = self._lowered(node, how, state, operands)
+        work = self._lowered(node, state, operands)
         self.draws_by_seed |= has_draws(node)
         tensors = [t for t in map(operands.given, leaves_of(node)) if isinstance(t, Tensor)]
         dtypes = {each.dtype for each in tensors if each.ndim and each.is_floating_point()}
@@ -116,12 +139,13 @@ class Aggregator:
         key = state, element, has_gradient
         if key not in self._evaluations:
             self._evaluations[key] = Evaluation(
-                state, element, operands, self._memory, has_gradient
+                state, element, operands, self._graphs, has_gradient
             )
         is_narrowing = torch.is_autocast_enabled("cpu")
         with torch.autocast("cpu", enabled=False) if is_narrowing else contextlib.nullcontext():
             found = self._evaluations[key].result(work.root)
-        if node.side != SHARED:
+        is_scatter = node.op is Op.SCATTER
+        if (node.args[0] if is_scatter else node).side != SHARED:  # as against counting the edges
             self.has_run = True
-            self._tally.add_fused(0 if how == "edges" else node.size, work.is_compiled)
+            self._tally.add_fused(node.size if is_scatter else 0, work.is_compiled)
         return found if found.dtype == dtype else found.to(dtype)

@@ -16,17 +16,19 @@ from torch import Tensor
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import ROW, Kind, Node
 from fusedmm._ir.operations import Op
+from fusedmm._ir.patterns import as_softmax
 from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch import _compat
 from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, call_rule
 
-from ._aggregator import Aggregator, has_draws
-from ._bypasses import Bypasses
-from ._deferred import Deferred, Term, mapped
-from ._frame import AllEdges, Leaves, is_ordinary
-from ._history import Formula, History, Revealed, autograd_context, on_new_thread
-from ._inputs import Inputs
-from ._outcome import Tally
-from ._writes import add_watcher, call_watched, name_of, written_by
+from .aggregator import Aggregator, has_draws
+from .bypasses import Bypasses
+from .deferred import Deferred, Term, mapped
+from .frame import AllEdges, Leaves, is_ordinary
+from .history import Formula, History, Revealed, autograd_context, on_new_thread
+from .inputs import Inputs
+from .tally import NO_RULE, Need, Tally
+from .writes import add_watcher, call_watched, name_of, written_by
 
 _NARROW = 16  # so many attention weights for each edge are computed by a kernel, and stored
 _IN_PLACE = {
@@ -40,11 +42,12 @@ _IN_PLACE = {
 _HOOKING = {"register_hook", "retain_grad"}
 # After one of these, only the real tensors behave as the layer expects.
 _REVEALING = {*_HOOKING, "backward", "grad", "data", "numpy"}
-_A_WRITE, _KEEPER = "a change in place", "the layer, which keeps them"
+_A_WRITE = Need("a change in place", "another tensor could see it", "make a new tensor instead")
+_KEEPER = Need("the layer, which keeps or returns them")
 
 
 class Recording:
-    """Of the steps of one layer's call on one ``edge_index``.
+    """The deferred tensors of one layer's call on one ``edge_index``.
 
     A handler takes the recording, the function, and then the function's own arguments.
     """
@@ -54,14 +57,14 @@ class Recording:
         aggregator: Aggregator,
         tally: Tally,
         handlers: Mapping[Any, Callable[..., Any]],
-        is_stock: bool,
+        is_trusted: bool,
         kept_by_layer: Callable[[], list[Deferred]],
     ) -> None:
-        self.aggregator, self.leaves, self._inputs = aggregator, Leaves(), Inputs(is_stock)
+        self.aggregator, self.leaves, self._inputs = aggregator, Leaves(), Inputs(is_trusted)
         self.edges = aggregator.edge_index.shape[1]
         self.ends: dict[Node, int] = {}  # the leaves that are an end of each edge, with its side
         self.is_closed = False
-        self._tally, self._handlers, self._is_stock = tally, handlers, is_stock
+        self._tally, self._handlers, self._is_trusted = tally, handlers, is_trusted
         self._context, self._has_gradient = autograd_context(), torch.is_grad_enabled()
         self._made: list[weakref.ref[Deferred]] = []
         self._kept_by_layer, self._bypasses = kept_by_layer, Bypasses()
@@ -88,7 +91,7 @@ class Recording:
             formula = self._formula(term)
             if trained := formula.trained():
                 tensor.formula, self._has_gradient = formula, True
-                if not self._is_stock:
+                if not self._is_trusted:
                     History.apply(tensor, formula, *trained)  # type: ignore[no-untyped-call]
                     tensor.histories = tensor.own_history(), None
         return tensor
@@ -99,7 +102,7 @@ class Recording:
 
     def _link_to_value(self, tensor: Deferred) -> None:
         value: Any = tensor.term.value
-        if value.requires_grad and not (self._is_stock or torch.is_inference_mode_enabled()):
+        if value.requires_grad and not (self._is_trusted or torch.is_inference_mode_enabled()):
             with torch.enable_grad():
                 History.apply(tensor, None, value)  # type: ignore[no-untyped-call]
         tensor.formula, tensor.histories = None, (tensor.own_history(), value.grad_fn)
@@ -147,7 +150,7 @@ class Recording:
     def _alive(self) -> list[Deferred]:
         return [each for each in (made() for made in self._made) if each is not None]
 
-    def stop_deferring(self, user: str) -> None:
+    def stop_deferring(self, need: Need) -> None:
         """Compute all that can still be reached. From here on, the layer's code runs as it is."""
         if self.is_closed:
             return
@@ -156,7 +159,7 @@ class Recording:
             return
         self._replays_all = True  # a kernel would skip tensors that the layer is about to touch
         for each in self._alive():
-            self._computed(each.term, user)
+            self._computed(each.term, need)
             self._link_to_value(each)
         self.close()
 
@@ -175,10 +178,10 @@ class Recording:
             for each in self._alive():
                 if each.formula is not None:
                     each.formula.freeze()
-                each.histories = each.histories[0], self._computed(each.term, "").grad_fn
+                each.histories = each.histories[0], self._computed(each.term, Need(reason)).grad_fn
 
-        if self._is_stock and any(each.requires_grad for each in self._alive()):
-            raise RuntimeError(f"a layer of PyG's {reason}, unlike any known one; unfuse it")
+        if self._is_trusted and any(each.requires_grad for each in self._alive()):
+            raise RuntimeError(f"a library's layer {reason}, unlike any known one; unfuse it")
         if self._has_gradient:
             self._tally.refusal = self._tally.refusal or reason
         self._tally.skipped = reason
@@ -190,7 +193,7 @@ class Recording:
         value = self._real(tensor, _KEEPER)
         for references in (self._made, tensor.aliases):
             references[:] = [each for each in references if each() is not tensor]
-        if tensor._use_count() > 1 or weakref.getweakrefs(tensor):
+        if _compat.reference_count(tensor) > 1 or weakref.getweakrefs(tensor):
             return False
         with torch.set_grad_enabled(value.requires_grad):
             torch.utils.swap_tensors(tensor, value.view_as(value))  # type: ignore[no-untyped-call]
@@ -202,7 +205,7 @@ class Recording:
             is_own = isinstance(each, Deferred) and each.recorder is self and not self.is_closed
             term: Any = each.term if is_own and each.requires_grad else None
             if term and term.node and term.value is None and not term.is_free:
-                with torch._C.DisableTorchFunction():
+                with _compat.no_torch_function():
                     is_real = self._make_real(each)
                 term.value, term.is_gathered = each if is_real else term.value, False
                 self._kept[term.node] = AllEdges(self).stored_node(term)
@@ -225,9 +228,9 @@ class Recording:
 
     def call(self, function: Any, arguments: Any, options: Any) -> Any:
         """Defer a call of one of PyTorch's functions if a rule shows how, or else make it."""
-        if not (self.is_closed or self._is_stock) and (reason := self._foreign_code()):
+        if not (self.is_closed or self._is_trusted) and (reason := self._foreign_code()):
             self._give_up(reason)
-        ways, why = [self._handlers[function]] if function in self._handlers else [], ""
+        ways, why = [self._handlers[function]] if function in self._handlers else [], NO_RULE
         if function in _IN_PLACE or options.get("inplace"):
             ways.append(Recording._in_place)
         elif function in RULES:
@@ -238,10 +241,12 @@ class Recording:
             try:
                 return call_rule(way, (self, function, *arguments), options)
             except Unsupported as unsupported:
-                why = unsupported.reason or why
+                if unsupported.reason or why is NO_RULE:
+                    # Without its traceback, which would keep the deferred tensors alive.
+                    why = Unsupported(unsupported.reason, advice=unsupported.advice)
             except (TypeError, ValueError, IndexError):
                 # If the mistake is the layer's, PyTorch's own error says so in the user's terms.
-                self._eagerly(function, arguments, options, "")
+                self._eagerly(function, arguments, options, why)
                 raise
         return self._eagerly(function, arguments, options, why)
 
@@ -256,8 +261,8 @@ class Recording:
 
         return function(*mapped(plain, Deferred, arguments), **mapped(plain, Deferred, options))
 
-    def _real(self, tensor: Deferred, user: str) -> Tensor:
-        value = self.stored(tensor.term, user)
+    def _real(self, tensor: Deferred, need: Need) -> Tensor:
+        value = self.stored(tensor.term, need)
         if self.is_closed and tensor.own_history() is not tensor.histories[0]:
             if self._foreign_code():
                 return value
@@ -266,23 +271,23 @@ class Recording:
             tensor.histories = tensor.own_history(), value.grad_fn
         return value
 
-    def _eagerly(self, function: Any, arguments: Any, options: Any, why: str) -> Any:
+    def _eagerly(self, function: Any, arguments: Any, options: Any, why: Unsupported) -> Any:
         name, written = name_of(function), written_by(function, arguments, options)
         if not (written or name in _REVEALING):
             self._store_kept()
-        user, given = f"{name} ({why})" if why else name, list[Any]()
+        need, given = Need.of_call(name, why), list[Any]()
         mapped(given.append, Deferred, (arguments, options))
         if name in _REVEALING:
             for each in given:
                 if name in _HOOKING:
                     each.recorder._bypasses.refuse_hook(each.term)
-                each.recorder.stop_deferring(name)
+                each.recorder.stop_deferring(Need(name, "it needs the real tensor"))
         for target in written:
             if isinstance(target, Deferred) and target.term.node is not None:
                 target.recorder.stop_deferring(_A_WRITE)
 
         def real(each: Any) -> Tensor:
-            value: Tensor = each.recorder._real(each, user)
+            value: Tensor = each.recorder._real(each, need)
             if each.term.node is not None and not each.recorder.is_closed:
                 each.recorder.watch(value)
             return value
@@ -292,10 +297,14 @@ class Recording:
         if written:
             is_marked = self._foreign_code()  # an autograd Function must return what it changed
             return next((t for t in given if is_marked and t.term.value is result), result)
-        is_new = isinstance(result, Tensor) and result.is_floating_point() and result._base is None
+        is_new = (
+            isinstance(result, Tensor)
+            and result.is_floating_point()
+            and _compat.base_of(result) is result
+        )
         is_per_edge = is_new and result.shape[:1] == (self.edges,) and not self.is_closed
         if is_per_edge and any(each.term.node is not None for each in given):
-            self._tally.add_stored(result.numel() // self.edges, user)
+            self._tally.add_stored(result.numel() // self.edges, need)
         return result
 
     def _by_rule(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -325,7 +334,7 @@ class Recording:
             return result
 
         if isinstance(found, Node):
-            return deferred(found, None)
+            return deferred(as_softmax(found), None)
         return tuple(deferred(node, part) for part, node in enumerate(found))
 
     def _in_place(self, function: Any, target: Any, /, *others: Any, **options: Any) -> Deferred:
@@ -346,40 +355,37 @@ class Recording:
 
     # Computing values
 
-    def fused(self, node: Node, how: str, rows: int, dtype: torch.dtype) -> Tensor:
-        """Run the kernels that reduce the node over each target's edges."""
+    def fused(self, node: Node, rows: int, dtype: torch.dtype) -> Tensor:
+        """Run the kernels of a scatter, or of any other node for each edge."""
         self._inputs.check_unchanged()
-        if how != "edges":
+        if node.op is Op.SCATTER:
             self._store_kept()
         if self.is_closed:
             raise Unsupported
         node = ir.rebuild([node], lambda each: each, self._kept)[node] if self._kept else node
-        result = self.aggregator.run(node, how, rows, dtype, self)
+        result = self.aggregator.run(node, rows, dtype, self)
         self._bypasses.add(node, result)
         return result
 
-    def given(self, leaf: Node) -> Any:
+    def given(self, leaf: Node) -> Tensor | float:
         """Return the leaf's tensor or number."""
-        given = self.leaves.given[leaf]
-        if isinstance(given, Term):
-            self.watch(given := self._computed(given, "softmax"))
-        return given
+        return self.leaves.given[leaf]
 
-    def stored(self, term: Term, user: str) -> Tensor:
-        """Return the term's value, which `user` needs."""
+    def stored(self, term: Term, need: Need) -> Tensor:
+        """Return the term's value, which is computed for that need if it has none yet."""
         if term.value is None and (reason := self._foreign_code()):
             self._give_up(reason)
-        value = self._computed(term, user)
+        value = self._computed(term, need)
         if self.aggregator.draws_by_pytorch:  # no kernel or formula can repeat that mask
-            self.stop_deferring(user)
+            self.stop_deferring(need)
         return value
 
-    def _computed(self, term: Term, user: str) -> Tensor:
+    def _computed(self, term: Term, need: Need) -> Tensor:
         if term.value is None:
             self._inputs.check_unchanged()
             with term.modes():
                 found = self._by_kernel(term)
-                term.value = self._replayed(term, user) if found is None else found
+                term.value = self._replayed(term, need) if found is None else found
             term.function = term.arguments = term.options = None  # so that their memory can go
             term.role = ""  # its value may change now
         return term.value
@@ -393,27 +399,27 @@ class Recording:
                 return self.fused(*term.scatter, term.dtype) if is_pending else None
             if term.node is not None and self._is_cheaper_fused(term, term.node):
                 rows = self.aggregator.length(ROW, term.node)
-                return self.fused(term.node, "edges", rows, term.dtype)
+                return self.fused(term.node, rows, term.dtype)
         except Unsupported:
             pass
         return None
 
     def _is_cheaper_fused(self, term: Term, node: Node) -> bool:
-        if node.kind is not Kind.REAL or term.is_view or term.axis:
+        if node.kind is not Kind.REAL or node.op is Op.SCATTER or term.is_view or term.axis:
             return False
         if self.aggregator.draws_by_seed and has_draws(node):
             return True
         is_narrow = node.size <= _NARROW and not self._replays_all
         return is_narrow and any(each.op is Op.SOFTMAX for each in ir.in_order([node]))
 
-    def _replayed(self, term: Term, user: str) -> Tensor:
+    def _replayed(self, term: Term, need: Need) -> Tensor:
         if term.node is not None and not term.is_free and term.node.kind is Kind.REAL:
-            self._tally.add_stored(term.node.size, user)
+            self._tally.add_stored(term.node.size, need)
         is_dropout = term.function in (F.dropout, torch.dropout)
         if is_dropout and self.aggregator.draws_by_seed:
             return self._formula(term)()
         arguments, options = mapped(
-            lambda each: self._computed(each, user), Term, (term.arguments, term.options or {})
+            lambda each: self._computed(each, need), Term, (term.arguments, term.options or {})
         )
         found = term.function(*arguments, **options)
         self.aggregator.draws_by_pytorch |= is_dropout and found is not arguments[0]

@@ -1,12 +1,13 @@
-"""The tensor functions that message passing is made of: gathers, scatters, and PyG's softmax.
+"""The tensor functions that message passing is made of: gathers and scatters.
 
 Indexing by an end of the edges gives a deferred tensor, and a scatter by the targets runs a kernel.
+The two scatters of a softmax stay in the expression instead, where `as_softmax` finds them.
 """
 
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -14,16 +15,19 @@ from torch import Tensor
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, Kind, Node
 from fusedmm._ir.indexing import subscript
+from fusedmm._ir.kernels import leaves_of
 from fusedmm._ir.operations import Op
+from fusedmm._ir.patterns import softmax_scores
 from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch import _compat
 from fusedmm.torch._interpreter import Edges
 from fusedmm.torch._rules import FIRST_EXTREMES, look_up
 
-from ._deferred import Deferred, Scatter, Term
-from ._frame import KINDS, AllEdges, is_ordinary
-from ._lowering import leaves_of
-from ._recording import Recording
-from ._writes import call_watched, name_of
+from .deferred import Deferred, Scatter, Term
+from .frame import KINDS, AllEdges, is_ordinary
+from .recording import Recording
+from .tally import Need
+from .writes import call_watched, name_of
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
@@ -33,7 +37,7 @@ _REDUCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
 
 def _handles(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(handler: Callable[..., Any]) -> Callable[..., Any]:
-        for owner in (torch._C._VariableFunctions, Tensor):  # PyG wraps some of torch's own names
+        for owner in (_compat.builtins, Tensor):
             HANDLERS.update(
                 {getattr(owner, n): handler for n in names.split() if hasattr(owner, n)}
             )
@@ -61,7 +65,7 @@ def _end(recording: Any, row: int) -> Any:
 
 
 def _side_of(recording: Recording, index: Any, axis: int = 0) -> int | None:
-    """If the index repeats one end of each edge, along that axis."""
+    """Return the end of each edge that the index repeats along that axis, if it does."""
     if isinstance(index, Deferred):
         node = index.term.node
         if index.recorder is not recording or node is None or index.term.axis != axis:
@@ -96,17 +100,16 @@ def _gathered(recording: Recording, function: Any, table: Any, index: Any, axis:
         table = recording.hold(table)
         node = _looked_up(recording, function, table, index)
     elif is_pending and side == ROW and table.recorder is recording and not axis:
-        node = recording.leaves.add(table.term, tuple(table.shape[1:]), table.dtype, ROW)
+        node = table.term.scatter.node
     else:
         if isinstance(table, Deferred):
-            table = table.recorder.stored(table.term, "indexing")
+            table = table.recorder.stored(table.term, Need("indexing"))
         if not is_ordinary(table) or not table.numel():
             raise Unsupported("it gathers from no ordinary CPU tensor")
         recording.aggregator.check_range(side, table.shape[axis])
         table = recording.hold(table)
         rows = table.movedim(axis, 0) if axis else table
         node = recording.leaves.add(rows, tuple(rows.shape[1:]), table.dtype, side)
-    if side is not None:
         recording.aggregator.lengths[leaves_of(node)[0]] = table.shape[axis]
     if table.requires_grad and not torch.is_grad_enabled():
         node = AllEdges(recording).detached(node)
@@ -142,7 +145,7 @@ def _(recording: Recording, function: Any, input: Any, dim: int = 0) -> Any:
 def _(
     recording: Recording, function: Any, input: Any, dim: Any = None, keepdim: Any = False
 ) -> Any:
-    """Along a dim. The indices are computed only if something reads them."""
+    """Defer an extreme along a dim. Its indices are computed only if something reads them."""
     if type(dim) is not int:
         raise Unsupported
     name, arguments = name_of(function), (input, dim, keepdim)
@@ -171,7 +174,7 @@ def _(recording: Recording, function: Any, input: Any, other: Any) -> Any:
 
 @_handles("new_zeros new_ones new_empty new_full new_tensor")
 def _(recording: Recording, function: Any, like: Deferred, *sizes: Any, **options: Any) -> Any:
-    """None of these reads the values of `like`."""
+    """Make a new tensor without computing the values of `like`."""
     blank = torch.empty(0, dtype=like.dtype, device="cpu")
     shape = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
     is_plain = shape and not options and all(type(n) is int and n > 0 for n in shape)
@@ -210,7 +213,9 @@ def _(
 ) -> Any:  # fmt: skip
     is_plain = reduce == "sum" if include_self else _is_blank(out)
     if index.shape != src.shape or reduce not in _REDUCTIONS or not is_plain:
-        raise Unsupported(f"it reduces by {reduce}")
+        raise Unsupported(
+            f"it reduces by {reduce}", advice="a sum, mean, maximum or minimum is fused"
+        )
     return _scattered(recording, function, out, dim, index, src, _REDUCTIONS[reduce])
 
 
@@ -219,7 +224,9 @@ def _scattered(
 ) -> Any:
     axis = _axis_of(src, dim)
     if _side_of(recording, index, axis) != ROW:
-        raise Unsupported("it does not reduce by the edges' targets")
+        raise Unsupported(
+            "it does not reduce by the edges' targets", advice="pass `index` as it is given"
+        )
     if not isinstance(src, Deferred) or src.term.node is None or src.recorder is not recording:
         raise Unsupported
     row_shape = *out.shape[:axis], *out.shape[axis + 1 :]
@@ -230,15 +237,15 @@ def _scattered(
     node, rows = AllEdges(recording).node(src, axis), out.shape[axis]
     recording.aggregator.check_range(ROW, rows)
     is_blank, in_place = _is_blank(out), name_of(function).endswith("_")
-    if is_blank and in_place and not axis and (role := _role_in_softmax(recording, node, how)):
+    if is_blank and in_place and not axis and (role := _role_in_softmax(node, how)):
         ends = recording.aggregator.edge_index[recording.aggregator.target_row]
         term = Term.of(None, out.dtype, functools.partial(_part, how, rows), (src, ends))
-        term.role, term.scatter = role, Scatter(node, how, rows)
+        term.role, term.scatter = role, Scatter(ir.scatter(node, how), rows)
         term.has_gradient &= node.op is not Op.DETACH
         return recording.assign(out, term)
     if src.term.is_free:
         raise Unsupported
-    found = recording.fused(node, how, rows, out.dtype)
+    found = recording.fused(ir.scatter(node, how), rows, out.dtype)
     found = found.movedim(0, axis).contiguous() if axis else found
     if not is_blank:
         return call_watched(Tensor.add_, (out, found), {}) if in_place else out + found
@@ -247,29 +254,11 @@ def _scattered(
     return found
 
 
-# PyG's softmax is plain tensor code: a top, a total and a quotient. These recognise its steps, and
-# run none of them.
-
-
-def _unmarked(node: Node) -> Node:
-    return node.args[0] if node.op is Op.DETACH else node
-
-
-def _subject(recording: Recording, leaf: Node, role: str) -> Node | None:
-    """Return what is scattered into the part of a softmax that the leaf gathers."""
-    term = recording.leaves.given.get(leaf)
-    is_part = isinstance(term, Term) and term.role == role
-    return term.scatter.node if is_part else None  # type: ignore[union-attr]
-
-
-def _role_in_softmax(recording: Recording, node: Node, how: str) -> str:
-    if how == "max":
-        return "top" if node.op is Op.DETACH else ""
-    if how != "sum" or node.op is not Op.EXP or node.args[0].op is not Op.SUBTRACT:
-        return ""
-    score, top = node.args[0].args
-    subject = _subject(recording, _unmarked(top), "top")
-    return "total" if subject and _unmarked(subject) is _unmarked(score) else ""
+def _role_in_softmax(message: Node, how: str) -> Literal["", "top", "total"]:
+    """Return which of a softmax's two scatters this may be, if any."""
+    if how == "max" and message.op is Op.DETACH:
+        return "top"
+    return "total" if how == "sum" and softmax_scores(message) is not None else ""
 
 
 def _part(how: str, rows: int, values: Tensor, targets: Tensor) -> Tensor:
@@ -287,19 +276,3 @@ def _(recording: Recording, function: Any, input: Any, other: Any) -> Deferred:
     term.role, term.scatter = "total", input.term.scatter
     padded: Deferred = input.recorder.deferred(term, input.shape)
     return padded
-
-
-def _softmax(at: AllEdges, powers: Any, totals: Deferred) -> Node:
-    at.aligned(powers, totals)  # for their dtype
-    weights = ir.softmax(powers.term.node.args[0].args[0])
-    return at.detached(weights) if powers.requires_grad and not torch.is_grad_enabled() else weights
-
-
-@_handles("div true_divide __truediv__")
-def _(recording: Recording, function: Any, input: Any, other: Any) -> Any:
-    nodes = [each.term.node for each in (input, other) if isinstance(each, Deferred)]
-    if len(nodes) < 2 or not nodes[1] or input.recorder is not other.recorder:
-        raise Unsupported
-    if (power := _subject(recording, nodes[1], "total")) is None or power is not nodes[0]:
-        raise Unsupported
-    return recording.traced(_softmax, function, (input, other), {})

@@ -8,31 +8,23 @@ does keep it, the backward pass computes the tensor's formula again in plain PyT
 
 import concurrent.futures
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from fusedmm._core.dtypes import FLOAT32, FLOAT64
 from fusedmm._ir.expression import Node
 from fusedmm._ir.gradients import differentiable_leaves
+from fusedmm._ir.kernels import leaves_of
 from fusedmm._ir.products import Reuse
 from fusedmm._ir.request import Request
-from fusedmm.torch import _interpreter, _plain
+from fusedmm.torch import _compat, _interpreter, _plain
 
-from ._deferred import Scatter, Term
-from ._lowering import leaves_of
+from .deferred import Term, mapped
 
 _Result = TypeVar("_Result")
-
-_top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
-
-
-def saving_hooks() -> object:
-    """Return the hooks that pack saved tensors, as a checkpoint's do, or None."""
-    return _top_hooks(False)
 
 
 def autograd_context() -> dict[str, object]:
@@ -41,12 +33,12 @@ def autograd_context() -> dict[str, object]:
     Each key says what a layer has done, if its value changes in the course of a call.
     """
     return {
-        "hands its edges' values to an autograd Function": torch._C._is_fwd_grad_enabled(),
-        "checkpoints a part of its message": saving_hooks(),
+        "hands its edges' values to an autograd Function": _compat.is_forward_ad_enabled(),
+        "checkpoints a part of its message": _compat.saving_hooks(),
         "runs a transform of PyTorch's in its message": (
-            torch._C._are_functorch_transforms_active(),
-            forward_ad._current_level,
-            torch._C._len_torch_dispatch_stack(),
+            _compat.has_transforms(),
+            _compat.forward_ad_level(),
+            _compat.dispatch_modes(),
         ),
     }
 
@@ -67,21 +59,11 @@ class Formula:
     """A term as a function of the real tensors that it reads."""
 
     def __init__(self, term: Term, given: dict[Node, Any], ends: Tensor, target_row: int) -> None:
-        """`given` has each leaf's tensor, number or pending scatter. `ends` is the edge_index."""
-        self._root = cast(Node | Scatter, term.node or term.scatter)
-        self._axis, self._dtype = term.axis, term.dtype
+        """`given` has each leaf's tensor or number, and `ends` is the ``edge_index``."""
+        self._root = cast(Node, term.scatter.node if term.scatter else term.node)
+        self._scatter, self._axis, self._dtype = term.scatter, term.axis, term.dtype
         self._given, self._ends, self._target_row = given, ends, target_row
-        reached = dict.fromkeys(self._leaves(self._root, _differentiable))
-        self._trained = [leaf for leaf in reached if given[leaf].requires_grad]
-
-    def _leaves(self, root: Node | Scatter, of_node: Callable[[Node], Any]) -> Iterator[Node]:
-        """Yield the leaves that are tensors, also those beneath a pending scatter."""
-        for leaf in of_node(root.node if isinstance(root, Scatter) else root):
-            given = self._given[leaf]
-            if isinstance(given, Tensor):
-                yield leaf
-            elif isinstance(given, Term) and given.scatter is not None:
-                yield from self._leaves(given.scatter, of_node)
+        self._trained = [leaf for leaf in _differentiable(self._root) if given[leaf].requires_grad]
 
     def trained(self) -> list[Tensor]:
         """Return the tensors that get a gradient through the formula."""
@@ -89,31 +71,26 @@ class Formula:
 
     def freeze(self) -> None:
         """Copy what the formula reads, since that may change before the backward pass."""
-        read = set(self._leaves(self._root, leaves_of))
-        self._given = self._given | {leaf: self._given[leaf].clone() for leaf in read}
-        self._ends = self._ends.clone()
+        read = {leaf: self._given[leaf] for leaf in leaves_of(self._root)}
+        self._given, self._ends = mapped(Tensor.clone, Tensor, read), self._ends.clone()
 
     def __call__(self, *trained: Tensor) -> Tensor:
         """Compute the term, with these tensors in place of the `trained` ones."""
         given = self._given | dict(zip(self._trained, trained or self.trained(), strict=True))
-        return self._computed(self._root, given).movedim(0, self._axis).to(self._dtype)
-
-    def _computed(self, root: Node | Scatter, given: dict[Node, Any]) -> Tensor:
+        leaves = {leaf: _as_tensor(given[leaf]) for leaf in leaves_of(self._root)}
         rows, columns = self._ends[self._target_row].long(), self._ends[1 - self._target_row].long()
-        if isinstance(root, Scatter):
-            values = self._computed(root.node, given)
-            return _interpreter.Edges(rows, columns, root.rows).reduced(values, root.how)
-
-        def tensor_of(value: Any) -> Tensor:
-            if isinstance(value, Term) and value.scatter is not None:
-                return self._computed(value.scatter, given)
-            dtype = torch.float64 if isinstance(value, float) else None
-            return torch.as_tensor(value, dtype=dtype)
-
+        length = self._scatter.rows if self._scatter else rows.max() + 1
+        edges = _interpreter.Edges(rows, columns, length)
+        message = self._root.args[0] if self._scatter else self._root
         element = FLOAT64 if self._dtype is torch.float64 else FLOAT32
-        request = Request((root,), "edges", element, Reuse(0, 0), False)
-        leaves = {leaf: tensor_of(given[leaf]) for leaf in leaves_of(root)}
-        return _interpreter.run(request, leaves, _interpreter.Edges(rows, columns, rows.max() + 1))
+        request = Request((message,), "edges", element, Reuse(0, 0), False)
+        values = _interpreter.run(request, leaves, edges)
+        values = edges.reduced(values, self._root.detail) if self._scatter else values
+        return values.movedim(0, self._axis).to(self._dtype)
+
+
+def _as_tensor(given: Tensor | float) -> Tensor:
+    return torch.as_tensor(given, dtype=torch.float64 if isinstance(given, float) else None)
 
 
 class History(torch.autograd.Function):

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._deferred import mapped
+from .deferred import mapped
 
 _OPERATORS = "add sub mul truediv div floordiv mod pow matmul and or xor lshift rshift"
 _ASSIGNMENTS = {"__setitem__", "__set__", *(f"__i{name}__" for name in _OPERATORS.split())}

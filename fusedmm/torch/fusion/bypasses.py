@@ -11,8 +11,9 @@ from torch import Tensor
 
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import Node
+from fusedmm.torch import _compat
 
-from ._deferred import Term
+from .deferred import Term
 
 _ADVICE = (
     "retain_grad or register_hook was called too late on a tensor that a fused layer had deferred; "
@@ -22,7 +23,7 @@ _ADVICE = (
 
 def _check_unhooked(reference: "weakref.ref[Tensor]", *gradients: Any) -> None:
     tensor = reference()
-    if tensor is not None and (tensor.retains_grad or tensor._backward_hooks):
+    if tensor is not None and _compat.has_gradient_hooks(tensor):
         raise RuntimeError(_ADVICE)
 
 
@@ -34,7 +35,7 @@ class Bypasses:
 
     def add(self, node: Node, result: Tensor) -> None:
         if result.grad_fn is not None:
-            self._kernels.append((node, (result if result._base is None else result._base).grad_fn))
+            self._kernels.append((node, _compat.base_of(result).grad_fn))
 
     def _around(self, term: Term) -> list[Any]:
         """Return the grad_fn of each kernel that computed the term on the way to another."""
