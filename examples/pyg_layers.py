@@ -165,9 +165,8 @@ def outcome(name: str, inputs: Inputs) -> tuple[str, str]:
     except ImportError:
         return "not tried", "PyG itself needs pyg-lib or torch-sparse for it"
     record = fusedmm.pyg.report(layer)[0]
-    return "yes" if record.fused else "no", re.sub(
-        r"(?<=values for )(\w+)", r"``\1``", record.reason
-    )
+    reason = record.reason.replace("`", "``").replace('"', "'")
+    return "yes" if record.fused else "no", re.sub(r"(?<=values for )(\w+)", r"``\1``", reason)
 
 
 if __name__ == "__main__":

@@ -562,3 +562,14 @@ def test_small_graphs_run_pygs_code(make):
 def test_the_six_classes_name_a_bad_index_on_a_small_graph_too():
     with pytest.raises(ValueError, match="edge_index has source 9, which is out of range"):
         fp.SAGEConv(4, 3)(torch.randn(9, 4), torch.tensor([[9], [0]]))
+
+
+def test_a_reason_quotes_the_line_and_says_what_to_change():
+    def message(layer, x, y, e, index):
+        return (x + y)[:, [1, 0, 3, 2]]
+
+    (record,) = fp.report(check(Own(message), *given(), reason="indexing"))
+    assert record.reason == (
+        "stores its edges' values for indexing in `return (x + y)[:, [1, 0, 3, 2]]`: "
+        "it indexes by a tensor or a list; use slices and torch.cat"
+    )

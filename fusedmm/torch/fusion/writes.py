@@ -61,7 +61,8 @@ def _written_arguments(function: Any) -> slice | None:
     if is_private or not (is_python or isinstance(function, _BUILT_IN)):
         return None
     if name in _ASSIGNMENTS or name in _EXPOSING or (name[-1:] == "_" and name[-2:] != "__"):
-        return None if is_python and module != "torch._tensor" else slice(0, 1)
+        # Functions such as those of nn.init are passed their tensor by name.
+        return None if is_python and module != Tensor.split.__module__ else slice(0, 1)
     return slice(1, None) if any(part in name for part in _UPDATING) else _NONE
 
 
