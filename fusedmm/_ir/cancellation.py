@@ -23,6 +23,7 @@ from .kernels import DEGREES, Kernel
 from .operations import Op
 
 _MOST_RATIO = 5  # of the sizes, which is about the factor by which the error grows
+_RUINOUS_RATIO = 10_000
 _SPREAD_EDGES, _EDGES_OF_A_ROW = 32, 8
 
 
@@ -50,17 +51,25 @@ def _samples(A: Sparse, row_arrays: Sequence[Array]) -> list[Array]:
     for array in row_arrays:
         extremes = array.argmax(), array.argmin()
         row = max(extremes, key=lambda place: abs(array.flat[place])) // array[0].size
+        if A.indptr[row] == A.indptr[row + 1]:  # so it takes a slower search among the others
+            sizes = abs(array).reshape(len(array), -1).max(1)
+            row = np.where(np.diff(A.indptr) > 0, sizes, -1).argmax()
         start, stop = int(A.indptr[row]), int(A.indptr[row + 1])
         samples.append(np.arange(start, min(stop, start + _EDGES_OF_A_ROW)))
     return samples
 
 
-def _cancelling_edges(split: Split, known: dict[Node, Array]) -> Array:
-    """Return, for each sampled edge, whether the terms are much larger than their sum."""
+def _ratios(split: Split, known: dict[Node, Array]) -> Array:
+    """Return, for each sampled edge, how much larger the terms are than what their sum gave."""
     before, after = (evaluate(size, known, FLOAT64) for size in split)
     before, after = (size.reshape(len(size), -1).sum(1) for size in (before, after))
-    cancels: Array = ~(np.isfinite(before) & (before <= _MOST_RATIO * after))
-    return cancels
+    return np.where(before == 0, 0, before / after)
+
+
+def _cancels(ratios: Array) -> bool:
+    """Return whether most edges lose digits, or any loses most. A self-loop's ratio is infinite."""
+    is_ruined = np.isfinite(ratios) & (ratios > _RUINOUS_RATIO)
+    return bool(2 * np.count_nonzero(~(ratios <= _MOST_RATIO)) > len(ratios) or is_ruined.any())
 
 
 def _needs_whole_rows(node: Node) -> bool:
@@ -96,6 +105,5 @@ def would_cancel(splits: Sequence[Split], A: Sparse, array_of: Callable[[Node], 
         known[leaf] = widened(sampled, leaf.kind, FLOAT64)
     cuts = np.cumsum([len(sample) for sample in samples[:-1]], dtype=int)
     with np.errstate(all="ignore"):
-        groups = [g for split in splits for g in np.split(_cancelling_edges(split, known), cuts)]
-    # Self-loops cancel wholly in any graph, so the majority decides.
-    return any(2 * np.count_nonzero(group) > len(group) for group in groups)
+        groups = [group for split in splits for group in np.split(_ratios(split, known), cuts)]
+    return any(map(_cancels, groups))

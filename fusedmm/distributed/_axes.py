@@ -108,8 +108,9 @@ def _after_einsum(arguments: Any, tensor: Tensor, axis: int, result: Tensor) -> 
     if not isinstance(equation, str) or "." in equation or "->" not in equation:
         return by_length(tensor, axis, result)
     inputs, output = equation.replace(" ", "").split("->")
-    place = next(k for k, operand in enumerate(operands) if operand is tensor)
-    return output.find(inputs.split(",")[place][axis])
+    pairs = zip(inputs.split(","), operands, strict=True)
+    letter, *others = {letters[axis] for letters, operand in pairs if operand is tensor}
+    return MIXED if others else output.find(letter)
 
 
 def _after_indexing(key: Any, tensor: Tensor, axis: int, result: Tensor) -> int:

@@ -1,8 +1,10 @@
 """Runs a fused model's call on one rank, so that it gives one process's result or an error."""
 
 import contextlib
+import dataclasses
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,6 +41,8 @@ def _tensors_in(given: Any) -> Iterator[Tensor]:
         yield from _tensors_in(list(given.values()))
     elif hasattr(type(given), "to_dict"):  # such as PyG's Data
         yield from _tensors_in(given.to_dict())
+    elif isinstance(given, types.SimpleNamespace) or dataclasses.is_dataclass(given):
+        yield from _tensors_in(getattr(given, "__dict__", None))
 
 
 def mark_by_length(tracking: Tracking, graph: Any, given: Any) -> None:
@@ -50,6 +54,19 @@ def mark_by_length(tracking: Tracking, graph: Any, given: Any) -> None:
             axes = [k for k, n in enumerate(tensor.shape[:-1] or tensor.shape) if n in lengths]
             if axes:
                 tracking.mark(tensor, Mark(axes[0]))
+
+
+def _tables_of(model: object) -> list[Tensor]:
+    """Return the model's parameters that may have a row for each vertex, as an embedding has."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    return [
+        parameter
+        for module in modules
+        if isinstance(module, torch.nn.Embedding) or not type(module).__module__.startswith("torch")
+        if not hasattr(module, "propagate")
+        for parameter in module.parameters(recurse=False)
+        if not torch.nn.parameter.is_lazy(parameter) and parameter.ndim > 1
+    ]
 
 
 def _check_scalars(tracking: Tracking, graph: Any) -> None:
@@ -89,7 +106,7 @@ def _tracked(graph: Any, seed: int) -> Iterator[Tracking]:
     if _thread.tracking is not None:
         yield _thread.tracking
         return
-    _thread.tracking = tracking = Tracking(graph.vertex_count, seed + 2**20)
+    _thread.tracking = tracking = Tracking(graph.vertex_count, graph.state.nnz, seed + 2**20)
     tracking.mark(graph.vertices, Mark(0))
     tracking.mark(graph.edges, Mark(0))
     try:
@@ -113,5 +130,6 @@ def following(graph: Any, given: Any) -> Iterator[Tracking]:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def run_model(graph: Any, forward: Callable[..., Any], arguments: Any, options: Any) -> Any:
     """Call the `forward` of a module that holds fused layers."""
-    with following(graph, (arguments, options)), WholeBatches(graph):
+    given = arguments, options, _tables_of(getattr(forward, "__self__", None))
+    with following(graph, given), WholeBatches(graph):
         return forward(*arguments, **options)

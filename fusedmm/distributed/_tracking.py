@@ -5,8 +5,10 @@ local numbers other than as places. PyG's own code may do more, as its tests on 
 """
 
 import enum
+import math
 import sys
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +38,12 @@ _FACTORIES = _names("zeros ones empty full rand randn arange eye")
 _RANDOM = _names("bernoulli normal uniform multinomial")
 _ESCAPING = _names("item tolist numpy equal __array__ __float__ __int__ __bool__ __index__")
 # A user's code may do these to the local numbers of vertices, and must not do the others.
-_PLACING = SAME_IDS | _SCATTERS | _GATHERS | _names("setitem unbind sort argsort eq ne t T")
+_PLACING = (
+    SAME_IDS
+    | _SCATTERS
+    | _GATHERS
+    | _names("setitem index_fill index_copy unbind sort argsort eq ne t T")
+)
 _COMPUTING = _ARITHMETIC | _names("float double half one_hot remainder mod floordiv lt gt le ge")
 
 
@@ -86,11 +93,14 @@ def _flattened(given: Any) -> list[Any]:
 class Tracking(TorchFunctionMode):
     """Watches every call of a PyTorch function within a fused model's call."""
 
-    def __init__(self, vertex_count: int, shared_seed: int) -> None:
+    def __init__(self, vertex_count: int, edge_count: int, shared_seed: int) -> None:
         super().__init__()
         self.is_in_step = False
         self.scalar_count = self.scalar_digest = 0  # of the numbers in the user's formulas
         self._vertex_count, self._shared_seed = vertex_count, shared_seed
+        self._lengths = {vertex_count, edge_count} - {0, 1}
+        self._taken_lengths: set[int] = set()  # that ``len`` has turned into plain integers
+        self._derived: set[float] = set()  # what Python's math makes of a length, past any Count
         self._marks: Any = WeakIdKeyDictionary()
 
     def mark(self, tensor: Tensor, mark: Mark) -> None:
@@ -106,7 +116,27 @@ class Tracking(TorchFunctionMode):
         if hasattr(given, "recorder"):  # a deferred tensor, which may stand for a marked one
             return vars(given).get("rank_mark") or self.mark_of(vars(given)["term"].value)
         mark: Mark | None = self._marks.get(given)
-        return mark if mark and mark.axis < given.ndim else None
+        if mark is None and self._has_own_rows(given) and not isinstance(given, torch.nn.Parameter):
+            mark = Mark(0)  # it was kept from before the call, or made where no mode sees
+        return mark if mark and 0 <= mark.axis < given.ndim else None
+
+    def _has_own_rows(self, tensor: Tensor) -> bool:
+        return tensor.ndim > 1 and tensor.shape[0] in self._lengths
+
+    def _note_whole(self, result: Any) -> Any:
+        """Return a call's result, which all ranks have whole, whatever its length."""
+        for part in _flattened(result):
+            if type(part) is Tensor and part not in self._marks and self._has_own_rows(part):
+                self._marks[part] = Mark(MIXED)
+        return result
+
+    def _with_taken_lengths(self, sizes: Sequence[Any]) -> tuple[Any, ...]:
+        """Return the sizes of a new tensor, with a `Count` again for one that ``len`` gave."""
+        first = sizes[0]
+        if isinstance(first, list | tuple) and first:
+            return (self._with_taken_lengths(first), *sizes[1:])
+        is_length = type(first) is int and first in self._taken_lengths
+        return (Count(first) if is_length else first, *sizes[1:])
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
@@ -114,20 +144,25 @@ class Tracking(TorchFunctionMode):
         options = options or {}
         if torch.compiler.is_compiling():
             return function(*arguments, **options)
-        name, given = _plain_name(function), _flattened((arguments, list(options.values())))
+        name = _plain_name(function)
+        if self._taken_lengths and name in _FACTORIES and arguments:
+            arguments = self._with_taken_lengths(arguments)
+        given = _flattened((arguments, list(options.values())))
         marked = [(each, mark) for each in given if (mark := self.mark_of(each))]
         has_count = any(isinstance(each, Count) for each in given)
         is_random = name in _RANDOM or "dropout" in name or name.startswith(("rand", "kaiming"))
         if not (marked or has_count or is_random or name in _ARITHMETIC):
-            return function(*arguments, **options)
+            return self._note_whole(function(*arguments, **options))
         caller = _caller(self.is_in_step)
         if is_random and not (marked or has_count) and caller is not Caller.OURS:
-            return self._drawn_alike(function, arguments, options)
+            return self._note_whole(self._drawn_alike(function, arguments, options))
         is_checked = is_checking() and caller is not Caller.OURS
         if is_checked:
             self._check_arguments(name, arguments, given, marked, caller)
         result = function(*arguments, **options)
         if name in ("shape", "size", "len", "numel") and marked:
+            if caller is Caller.USER:
+                self._note_length(marked[0][0].shape[marked[0][1].axis], name == "len")
             return _with_counts(name, arguments, options, marked[0][1].axis, result)
         for part in _flattened(arguments[0] if name == "setitem" else result):
             if isinstance(part, Tensor):
@@ -136,7 +171,17 @@ class Tracking(TorchFunctionMode):
                     self.mark(part, mark)
                 elif mark is not None and is_checked and _must_not_mix(name, marked, caller):
                     raise one_rank_error(name)
-        return result
+        return self._note_whole(result)
+
+    def _note_length(self, length: int, is_plain: bool) -> None:
+        """Remember a length that the user's code has read, since ranks may have it alike."""
+        if length > 1:
+            logarithms = math.log(length), math.log(length + 1), math.log2(length)
+            derived = (*logarithms, *(1 / n for n in logarithms), 1 / length)
+            # A round number is more likely a constant of the formula.
+            self._derived.update(n for n in derived if n != round(n, 9))
+            if is_plain:
+                self._taken_lengths.add(length)
 
     def _drawn_alike(self, function: Any, arguments: Any, options: Any) -> Any:
         """Make a draw that belongs to no vertex or edge, such as a weight's, alike on all ranks."""
@@ -152,7 +197,8 @@ class Tracking(TorchFunctionMode):
     ) -> None:
         ids = [tensor for tensor, mark in marked if mark.holds_ids]
         others = [each for each in given if isinstance(each, Tensor) and not _is_among(each, ids)]
-        if name in _GATHERS and ids and others and not self._is_own_table(name, arguments[0]):
+        is_by_place = ids or any(type(n) is slice and isinstance(n.stop, Count) for n in given)
+        if name in _GATHERS and is_by_place and others and not self._is_own_table(name, others[0]):
             raise ValueError(
                 "a table is indexed by the local numbers of vertices, which cannot be followed "
                 "across ranks; expected table(G.vertices) to be passed in like the features"
@@ -165,17 +211,17 @@ class Tracking(TorchFunctionMode):
         if name in _ESCAPING and marked:
             raise one_rank_error(name)
         if name in _ARITHMETIC or name in ("tensor", "as_tensor"):
-            if any(isinstance(each, Count) for each in given):
-                raise one_rank_error("a formula with the length of a tensor")
             for number in (each for each in given if isinstance(each, int | float)):
+                is_taken = type(number) is int and number in self._taken_lengths
+                if isinstance(number, Count) or is_taken or number in self._derived:
+                    raise one_rank_error("a formula with the length of a tensor")
                 self.scalar_count += 1
                 self.scalar_digest = zlib.crc32(repr(number).encode(), self.scalar_digest)
 
-    def _is_own_table(self, name: str, first: Tensor) -> bool:
-        """Return whether a gather's first argument has a row for each of this rank's vertices."""
-        return name != "embedding" and bool(
-            self.mark_of(first) or self._vertex_count in first.shape
-        )
+    def _is_own_table(self, name: str, table: Tensor) -> bool:
+        """Return whether a gather's table has a row for each of this rank's vertices."""
+        is_as_long = name != "embedding" and self._vertex_count in table.shape
+        return is_as_long or self.mark_of(table) is not None
 
     def _mark_after(
         self,
@@ -196,6 +242,8 @@ class Tracking(TorchFunctionMode):
             if axis is not None and name == "arange":
                 return Mark(0, True)
             return None if axis is None else Mark(MIXED if name == "eye" else axis)
+        if name in ("nonzero", "argwhere") or (name == "where" and len(arguments) == 1):
+            return Mark(0, True) if marked else None
         if name in ("type_as", "to"):
             marked = [pair for pair in marked if pair[0] is arguments[0]]
         if not marked:
@@ -225,7 +273,7 @@ class Tracking(TorchFunctionMode):
     def _mark_of_scatter(
         self, function: Any, name: str, arguments: Any, options: Any, by_ids: bool, result: Tensor
     ) -> Mark:
-        """A scatter along the shared axis is whole only if it is by the vertices."""
+        """Return a scatter's mark. One along the shared axis is whole only if it is by vertices."""
         axis = (dims_of(function, name, arguments, options) or [0])[0] % max(result.ndim, 1)
         given = _flattened((arguments[name != "bincount" :], list(options.values())))
         axes = {mark.axis for each in given if (mark := self.mark_of(each))}
@@ -243,7 +291,7 @@ def _is_among(tensor: Any, tensors: list[Tensor]) -> bool:
 def _must_not_mix(name: str, marked: list[Any], caller: Caller) -> bool:
     """Return whether this caller is refused a call that combines vertices or edges."""
     if caller is Caller.USER:
-        return True
+        return name != "is_all_true"  # by which torch.distributions checks its arguments
     if caller is Caller.AGGREGATION or name in _SLICING or any(m.holds_ids for _, m in marked):
         return False
     # With integers, PyG checks the range of indices and counts the edges of each type.

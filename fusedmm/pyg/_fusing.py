@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
@@ -18,6 +17,7 @@ from fusedmm.torch.fusion.tally import Outcome
 
 from . import _adjacency, _costs
 from ._call import Call, current_lookup, edge_count, graph_among, running
+from ._holders import distributed_in, entry_points, holders_of
 from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, layers_of
 from ._transforms import with_cached_transforms
 
@@ -25,7 +25,6 @@ _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 STEPS = ("propagate", "edge_updater")
 _COPIERS = ("__prepare_scriptable__", "_replicate_for_data_parallel")
-_COPYING = ("__reduce__", "__reduce_ex__", "__copy__", "__deepcopy__")
 _REFUSAL = "_fusedmm_refusal"  # the layer's attribute
 _PICKLE_VERSION = 1
 
@@ -96,6 +95,12 @@ class FusedMethod:
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self.__wrapped__)
 
+    def __getattr__(self, name: str) -> object:
+        """Look like a function to code that inspects a method, as ``torch.export`` does."""
+        if name not in ("__code__", "__annotations__", "__globals__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
 
 class _Forward(FusedMethod):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -108,25 +113,25 @@ class _Forward(FusedMethod):
         return forward_fused(layer, forward, arguments, options)
 
 
-class _ModelForward(FusedMethod):
+class _ModelMethod(FusedMethod):
     """Stands on a module that holds layers, whose work between them must see all ranks."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         model = self.__self__
-        if Distributed.is_in_use and (graph := _distributed_in([arguments, options, vars(model)])):
+        if Distributed.is_in_use and (graph := self._graph(arguments, options)):
             return graph.run_model(self.__wrapped__, arguments, options)
         if self.earlier is not None:
             return self.earlier(*arguments, **options)
-        return type(model).forward(model, *arguments, **options)
+        return getattr(type(model), self.__name__)(model, *arguments, **options)
 
-
-def _distributed_in(given: Any) -> Distributed | None:
-    if isinstance(given, Distributed):
-        return given
-    if isinstance(given, Data | dict):
-        given = list((given if isinstance(given, dict) else given.to_dict()).values())
-    parts = given if type(given) in (list, tuple) else ()
-    return next(filter(None, map(_distributed_in, parts)), None)
+    def _graph(
+        self, arguments: tuple[object, ...], options: dict[str, object]
+    ) -> Distributed | None:
+        if self.__name__ == "forward":
+            return distributed_in([arguments, options, vars(self.__self__)])
+        # Another method that gets a whole batch is a training step, whose loss is one rank's.
+        given = *arguments, *options.values()
+        return next((each for each in given if isinstance(each, Distributed)), None)
 
 
 def _earlier_forward(layer: MessagePassing, /, *arguments: Any, **options: Any) -> Any:
@@ -192,8 +197,8 @@ def _put_on(layer: MessagePassing, *names: str) -> None:
     own = vars(layer)
     for name in (*names, *_COPIERS, "__reduce_ex__"):
         if not isinstance(own.get(name), FusedMethod):
-            is_model = name == "forward" and not isinstance(layer, MessagePassing)
-            kind = _ModelForward if is_model else _METHODS.get(name, _Step)
+            is_own = isinstance(layer, MessagePassing) or name in (*_COPIERS, "__reduce_ex__")
+            kind = _METHODS.get(name, _Step) if is_own else _ModelMethod
             own[name] = kind(layer, name, own.get(name))
 
 
@@ -219,7 +224,7 @@ def _take_off(own: dict[str, Any], *names: str) -> None:
 
 
 def _restore(layer: MessagePassing) -> None:
-    _take_off(vars(layer), *_METHODS, *STEPS)
+    _take_off(vars(layer), *vars(layer))
     for name in (OUTCOME, _REFUSAL, _costs.FORCED):
         vars(layer).pop(name, None)
 
@@ -230,20 +235,6 @@ def unfused_copy(layer: MessagePassing) -> MessagePassing:
     _compat.detach_children(twin)  # TorchScript replaces them
     _restore(twin)
     return twin
-
-
-def _holders(model: torch.nn.Module) -> list[torch.nn.Module]:
-    """Return the modules that hold layers, but for those that PyTorch copies in its own way."""
-    layers = {layer for _, layer in layers_of(model)}
-    return [
-        module
-        for module in model.modules()
-        if module not in layers
-        and not layers.isdisjoint(module.modules())
-        and all(
-            getattr(type(module), name, None) is getattr(object, name, None) for name in _COPYING
-        )
-    ]
 
 
 def fuse(model: _Model, force: bool = False) -> _Model:
@@ -273,14 +264,13 @@ def fuse(model: _Model, force: bool = False) -> _Model:
         if not is_ours and not isinstance(own.get("forward"), FusedMethod):
             _put_on(layer, "forward", *STEPS)
             own[OUTCOME] = NOT_CALLED
-    for module in _holders(model):
-        has_forward = type(module).forward is not torch.nn.Module.forward
-        _put_on(module, *(["forward"] if has_forward else []))
+    for module in holders_of(model):
+        _put_on(module, *entry_points(module))
     return model
 
 
 def unfuse(model: _Model) -> _Model:
     """Undo `fuse` in place, and return the model."""
-    for module in (*_holders(model), *(layer for _, layer in layers_of(model))):
+    for module in (*holders_of(model), *(layer for _, layer in layers_of(model))):
         _restore(module)
     return model

@@ -80,6 +80,7 @@ is_batched_gradient: Callable[[Tensor], bool] = _private(
     "_C._functorch.is_legacy_batchedtensor", lambda tensor: False
 )
 make_wrapper: Callable[..., Any] = _private("Tensor._make_wrapper_subclass")
+forbid_address: Callable[[Tensor], None] = _private("_C._set_throw_on_mutable_data_ptr")
 reference_count: Callable[[Tensor], int] = _private("Tensor._use_count")
 set_backward_hooks = _private("_C.TensorBase._backward_hooks.__set__")
 assert_on_device: Callable[[Tensor, str], None] = _private("_assert_async", lambda *check: None)

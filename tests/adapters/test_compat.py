@@ -137,6 +137,9 @@ def test_a_wrapper_has_a_shape_and_one_reference():
     wrapper = _compat.make_wrapper(Wrapper, (3, 2), dtype=torch.float64)
     assert (wrapper.shape, wrapper.dtype) == ((3, 2), torch.float64)
     assert _compat.reference_count(wrapper) == 1
+    _compat.forbid_address(wrapper)
+    with pytest.raises(RuntimeError, match="data pointer"):
+        torch.utils.dlpack.to_dlpack(wrapper)
 
 
 def test_versions_views_and_hooks():

@@ -501,6 +501,12 @@ def test_torchscript_gets_pygs_layer():
     assert_close(torch.jit.script(check(theirs, *arguments))(*arguments), theirs(*arguments))
 
 
+def test_a_fused_model_can_be_exported():
+    theirs, arguments = pyg.GraphSAGE(4, 3, 2).double(), given()[:2]
+    exported = torch.export.export(fp.fuse(copy.deepcopy(theirs)), arguments)
+    assert_close(exported.module()(*arguments), theirs(*arguments))
+
+
 def test_scripting_a_model_leaves_it_fused():
     theirs, arguments = pyg.GraphSAGE(4, 3, 2).double(), given()[:2]
     ours = check(theirs, *arguments)

@@ -59,12 +59,19 @@ def same(theirs, *arguments, calls=2):
 # Cancellation
 
 
+LAYOUTS = ["one offset", "two clusters", "a small cluster", "the farthest alone"]
+
+
 def far_points(nodes, width, layout):
     points, graph = torch.rand(nodes, width) * 30, edges(nodes, nodes, 12 * nodes)
     if layout == "a small cluster":
         graph = graph[:, (graph[0] < 6) == (graph[1] < 6)]
         graph = torch.cat([graph, edges(7, 7, 30)], 1)
         points[:6] += 4e6
+    elif layout == "the farthest alone":
+        graph = graph[:, (graph[0] % 3 == graph[1] % 3)]
+        points[::3] += 4e6
+        points[-1] = 5e6
     elif layout == "two clusters":
         graph = graph[:, graph[0] % 2 == graph[1] % 2]
         points[::2] += 4e6
@@ -100,7 +107,7 @@ GEOMETRIC = {
 }
 
 
-@pytest.mark.parametrize("layout", ["one offset", "two clusters", "a small cluster"])
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", GEOMETRIC)
 def test_points_far_from_the_origin_keep_their_digits(name, layout):
     make, names = GEOMETRIC[name]
@@ -120,7 +127,7 @@ def test_points_far_from_the_origin_keep_their_digits(name, layout):
     assert fp.report(ours)[0].fused
 
 
-@pytest.mark.parametrize("layout", ["one offset", "two clusters", "a small cluster"])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_edge_function_keeps_the_digits_of_a_difference(layout):
     points, graph = far_points(300, 16, layout)
     A, W = ft.from_edge_index(graph, 300), torch.randn(16, 8)

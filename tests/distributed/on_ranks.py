@@ -12,6 +12,7 @@ import pickle
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyg_layers
@@ -330,6 +331,8 @@ ACROSS = """
     F.layer_norm(x, x.shape); rnn(x)[0]; attention(x, x, x)[0]; torch.cdist(x, x) @ x
     x + pyg_nn.global_mean_pool(x, None); x - torch.from_numpy(x.detach().numpy().mean(0))
     x + pyg_nn.global_add_pool(x, (x[:, 0] > 0).long()).sum(0); x - torch.cat([x, x], 1).var(0)[:4]
+    torch.einsum("nd,md,me->ne", x, x, x); x - torch.vmap(torch.sin)(x).mean(0)
+    x + table(torch.arange(len(x))); x + table.weight[: x.size(0)]
 """
 ACROSS_IN = {
     "before": "x / edge_index.size(1); x + table(torch.arange(x.size(0))); x * edge_index.max()",
@@ -339,6 +342,7 @@ APART = """
     x - x.mean(1, keepdim=True); x.softmax(-1); F.normalize(x); F.layer_norm(x, (4,)); x.T.T * 2
     x.view(-1, 2, 2).flip(1).flatten(1); x.view(x.size(0), 2, 2).sum(1).repeat(1, 2) / x.size(1)
     x @ table.weight[:4]; (table.weight[:4] @ x.T).T; torch.stack([x, x]).mean(0)
+    torch.distributions.Normal(x, 1.0).mean; x.index_fill(0, (x[:, 0] > 0).nonzero()[:, 0], 0)
     x[:, [1, 0, 2, 3]]; torch.zeros(len(x), 4) + x
     F.scaled_dot_product_attention(*[x[:, None]] * 3)[:, 0]
     torch.cat([x[:, :2], x.new_ones(x.size(0), 2)], 1); x * table.weight.sum(); x * (x > 0).float()
@@ -371,8 +375,18 @@ def sums(folder):
 
     # The ranks have as many vertices each, so no number differs between them.
     even = fd.distribute(ends, np.arange(NODES + 1) % 2)
-    with pytest.raises(ValueError, match="length of a tensor"):
-        built("model", "x / x.size(0)")(random(NODES // 2 + 1, 4), even)
+    for expression in (
+        "x / x.size(0)",
+        "x / len(x)",
+        "x * math.log(x.size(0))",
+        "1.0 / len(x) * x",
+    ):
+        with pytest.raises(ValueError, match="length of a tensor"):
+            built("model", expression)(random(NODES // 2 + 1, 4), even)
+    keeping = built("model", "x - KEPT.mean(0)")
+    globals()["KEPT"] = x.detach()[G.vertices]
+    with pytest.raises(ValueError, match="across ranks"):
+        keeping(x[G.vertices], G)
 
     def locally(x):
         with G.local():
@@ -404,18 +418,21 @@ def models(folder):
             compare(norm, G, ends, lambda A, x, m=model: m(x, A), [x], list(model.parameters()))
     G, model = fd.distribute(ends, owner_choices()[0]), fusedmm.pyg.fuse(Encoder().double())
     compare("Data", G, ends, lambda A, x: model(Data(x, A)), [x])
+    compare("namespace", G, ends, lambda A, x: model(SimpleNamespace(x=x, edge_index=A)), [x])
+    compare("another method", G, ends, lambda A, x: model.encode(x, A), [x])
     with pytest.raises(ValueError, match="the norms of Encoder would see only this rank"):
-        model.encode(x[G.vertices], G)
+        Encoder().double().encode(x[G.vertices], G)
     compare("whole", G, ends, lambda A, x: checkpoint(model, Data(x, A), use_reentrant=False), [x])
 
 
 class Dropping(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv = pyg_nn.SimpleConv()
+        self.conv, self.table = pyg_nn.SimpleConv(), torch.nn.Embedding(200, 4)
 
     def forward(self, x, graph):
         self.drawn = torch.rand(())
+        self.own = [torch.nn.functional.dropout(self.table.weight), torch.rand(len(x), 1)]
         dropped = checkpoint(torch.nn.functional.dropout, x, use_reentrant=False)
         return self.conv(dropped, graph)
 
@@ -443,6 +460,7 @@ def dropout(folder):
         assert torch.equal(out, call())
     out = model(x, G)
     assert torch.equal(*on_all_ranks(model.drawn))
+    assert not any(torch.equal(*on_all_ranks(each)) for each in model.own)
     assert torch.equal(torch.autograd.grad(out.sum(), x)[0], out)
 
 

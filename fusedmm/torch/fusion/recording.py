@@ -79,6 +79,8 @@ class Recording:
         if term.node is not None:
             shape = *term.node.shape[: term.axis], self.edges, *term.node.shape[term.axis :]
         tensor = Deferred(self, term, shape)
+        if not self._is_trusted:  # so that C code gets an error, and not a null pointer
+            _compat.forbid_address(tensor)
         self._made.append(tensor.aliases[0])
         return self.assign(tensor, term)
 
