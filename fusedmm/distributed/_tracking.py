@@ -252,8 +252,8 @@ class Tracking(TorchFunctionMode):
         holds_ids = any(mark.holds_ids for _, mark in marked)
         if name in _SCATTERS:
             return self._mark_of_scatter(function, name, arguments, options, holds_ids, result)
-        if name in ("setitem", "copy") and self.mark_of(result):
-            return self.mark_of(result)
+        if name in ("setitem", "copy", "index_fill", "index_copy") and self.mark_of(arguments[0]):
+            return self.mark_of(arguments[0])
         if (name in _GATHERS and not self.mark_of(arguments[0])) or name == "embedding":
             return Mark(by_length(marked[0][0], marked[0][1].axis, result))
         if name in _GATHERS or name.endswith("_like"):
