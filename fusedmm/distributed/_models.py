@@ -72,7 +72,10 @@ def _tables_of(model: object) -> list[Tensor]:
 def _check_scalars(tracking: Tracking, graph: Any) -> None:
     """Refuse numbers that differ between ranks, as those do that Python derives from a length."""
     numbers = tracking.scalar_count, tracking.scalar_digest
-    count, digest, *negated = graph.highest_of([*numbers, *(-n for n in numbers)])
+    lowest = [-n for n in (*numbers, tracking.may_use_length)]
+    count, digest, *negated = graph.highest_of([*numbers, *lowest])
+    if negated[2]:
+        raise one_rank_error("a formula with the length of a tensor")
     if count == -negated[0] and digest != -negated[1]:
         raise one_rank_error("a formula with a number that differs between the ranks")
 

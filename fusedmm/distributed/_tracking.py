@@ -97,6 +97,7 @@ class Tracking(TorchFunctionMode):
         super().__init__()
         self.is_in_step = False
         self.scalar_count = self.scalar_digest = 0  # of the numbers in the user's formulas
+        self.may_use_length = False  # by chance on one rank, or else on all
         self._vertex_count, self._shared_seed = vertex_count, shared_seed
         self._lengths = {vertex_count, edge_count} - {0, 1}
         self._taken_lengths: set[int] = set()  # that ``len`` has turned into plain integers
@@ -149,7 +150,7 @@ class Tracking(TorchFunctionMode):
             arguments = self._with_taken_lengths(arguments)
         given = _flattened((arguments, list(options.values())))
         marked = [(each, mark) for each in given if (mark := self.mark_of(each))]
-        has_count = any(isinstance(each, Count) for each in given)
+        has_count = any(isinstance(_bound_of(each), Count) for each in given)
         is_random = name in _RANDOM or "dropout" in name or name.startswith(("rand", "kaiming"))
         if not (marked or has_count or is_random or name in _ARITHMETIC):
             return self._note_whole(function(*arguments, **options))
@@ -197,7 +198,7 @@ class Tracking(TorchFunctionMode):
     ) -> None:
         ids = [tensor for tensor, mark in marked if mark.holds_ids]
         others = [each for each in given if isinstance(each, Tensor) and not _is_among(each, ids)]
-        is_by_place = ids or any(type(n) is slice and isinstance(n.stop, Count) for n in given)
+        is_by_place = ids or any(isinstance(_bound_of(n), Count) for n in given)
         if name in _GATHERS and is_by_place and others and not self._is_own_table(name, others[0]):
             raise ValueError(
                 "a table is indexed by the local numbers of vertices, which cannot be followed "
@@ -212,9 +213,10 @@ class Tracking(TorchFunctionMode):
             raise one_rank_error(name)
         if name in _ARITHMETIC or name in ("tensor", "as_tensor"):
             for number in (each for each in given if isinstance(each, int | float)):
-                is_taken = type(number) is int and number in self._taken_lengths
-                if isinstance(number, Count) or is_taken or number in self._derived:
+                if isinstance(number, Count):
                     raise one_rank_error("a formula with the length of a tensor")
+                is_taken = type(number) is int and number in self._taken_lengths
+                self.may_use_length |= is_taken or number in self._derived
                 self.scalar_count += 1
                 self.scalar_digest = zlib.crc32(repr(number).encode(), self.scalar_digest)
 
@@ -282,6 +284,10 @@ class Tracking(TorchFunctionMode):
         if not axes:
             return self.mark_of(arguments[0]) or Mark(MIXED)
         return Mark(axis if by_ids else MIXED)
+
+
+def _bound_of(argument: object) -> object:
+    return argument.stop if isinstance(argument, slice) else argument
 
 
 def _is_among(tensor: Any, tensors: list[Tensor]) -> bool:

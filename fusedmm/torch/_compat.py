@@ -7,13 +7,16 @@ gives the answer for an ordinary eager call, so the functions of `fusedmm.torch`
 import contextlib
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+
+_Tensor = TypeVar("_Tensor", bound=Tensor)
 
 MISSING: list[str] = []
 
@@ -82,6 +85,7 @@ is_batched_gradient: Callable[[Tensor], bool] = _private(
 make_wrapper: Callable[..., Any] = _private("Tensor._make_wrapper_subclass")
 forbid_address: Callable[[Tensor], None] = _private("_C._set_throw_on_mutable_data_ptr")
 reference_count: Callable[[Tensor], int] = _private("Tensor._use_count")
+_fix_weakref = getattr(Tensor, "_fix_weakref", lambda tensor: None)
 set_backward_hooks = _private("_C.TensorBase._backward_hooks.__set__")
 assert_on_device: Callable[[Tensor, str], None] = _private("_assert_async", lambda *check: None)
 for _attribute in ("_version", "_base", "_nnz", "_values"):
@@ -91,6 +95,17 @@ for _attribute in ("_version", "_base", "_nnz", "_values"):
 def version(tensor: Tensor) -> int:
     """Return the count of the tensor's changes in place, or 0 if inference mode kept none."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def referent(reference: "weakref.ref[_Tensor]") -> _Tensor | None:
+    """Return the tensor behind a weak reference, if it lives.
+
+    One that only C++ holds must be handed back to Python first, or older versions free it twice.
+    """
+    tensor = reference()
+    if tensor is not None:
+        _fix_weakref(tensor)
+    return tensor
 
 
 def base_of(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Each private name of PyTorch's that fusedmm uses exists, and means what fusedmm takes it to."""
 
 import re
+import weakref
 from pathlib import Path
 
 import pytest
@@ -139,7 +140,16 @@ def test_a_wrapper_has_a_shape_and_one_reference():
     assert _compat.reference_count(wrapper) == 1
     _compat.forbid_address(wrapper)
     with pytest.raises(RuntimeError, match="data pointer"):
-        torch.utils.dlpack.to_dlpack(wrapper)
+        wrapper.data_ptr()
+
+
+def test_a_tensor_that_only_autograd_holds_can_be_looked_at():
+    x = torch.ones(2, requires_grad=True)
+    saved = x + 1
+    reference, total = weakref.ref(saved), saved.square().sum()
+    del saved
+    assert [_compat.referent(reference).tolist() for _ in range(2)] == [[2, 2]] * 2
+    assert torch.autograd.grad(total, x)[0].tolist() == [4, 4]
 
 
 def test_versions_views_and_hooks():

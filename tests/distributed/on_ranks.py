@@ -332,9 +332,9 @@ ACROSS = """
     x + pyg_nn.global_mean_pool(x, None); x - torch.from_numpy(x.detach().numpy().mean(0))
     x + pyg_nn.global_add_pool(x, (x[:, 0] > 0).long()).sum(0); x - torch.cat([x, x], 1).var(0)[:4]
     torch.einsum("nd,md,me->ne", x, x, x); x - torch.vmap(torch.sin)(x).mean(0)
-    x + table(torch.arange(len(x))); x + table.weight[: x.size(0)]
 """
 ACROSS_IN = {
+    "model": "x + table(torch.arange(len(x))); x + table.weight[: x.size(0)]",
     "before": "x / edge_index.size(1); x + table(torch.arange(x.size(0))); x * edge_index.max()",
     "message": "x + table(index); x * index[:, None]; x + table.weight[index]; x / size_i",
 }

@@ -22,7 +22,7 @@ _ADVICE = (
 
 
 def _check_unhooked(reference: "weakref.ref[Tensor]", *gradients: Any) -> None:
-    tensor = reference()
+    tensor = _compat.referent(reference)
     if tensor is not None and _compat.has_gradient_hooks(tensor):
         raise RuntimeError(_ADVICE)
 

@@ -153,8 +153,7 @@ class Deferred(Tensor):
         if function in _METADATA:
             with _compat.no_subclass_function():
                 return function(*arguments, **options)
-        record = _record_outside_the_graph if torch.compiler.is_compiling() else _record
-        return record(function, arguments, options)
+        return _record(function, arguments, options)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -164,12 +163,10 @@ class Deferred(Tensor):
         return known.recorder.dispatch(function, arguments, options or {})
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _record(function: Any, arguments: Any, options: Any) -> Any:
     known = first_among((*arguments, *options.values()), Deferred)
     return known.recorder.call(function, arguments, options)
-
-
-_record_outside_the_graph = torch.compiler.disable(_record)  # type: ignore[no-untyped-call]
 
 
 def mapped(function: Callable[[Any], Any], kind: Any, given: Any) -> Any:

@@ -150,7 +150,7 @@ class Recording:
     # Ending
 
     def _alive(self) -> list[Deferred]:
-        return [each for each in (made() for made in self._made) if each is not None]
+        return [each for each in map(_compat.referent, self._made) if each is not None]
 
     def stop_deferring(self, need: Need) -> None:
         """Compute all that can still be reached. From here on, the layer's code runs as it is."""
@@ -194,7 +194,7 @@ class Recording:
         """Turn a deferred tensor into a view of its value, unless autograd has saved it."""
         value = self._real(tensor, _KEEPER)
         for references in (self._made, tensor.aliases):
-            references[:] = [each for each in references if each() is not tensor]
+            references[:] = [each for each in references if _compat.referent(each) is not tensor]
         if _compat.reference_count(tensor) > 1 or weakref.getweakrefs(tensor):
             return False
         with torch.set_grad_enabled(value.requires_grad):
@@ -347,7 +347,7 @@ class Recording:
         if target.requires_grad and not torch.is_grad_enabled():
             raise Unsupported("it changes a tensor behind its gradient's back")
         is_seen = target.term.is_free or target.term.value is not None
-        if is_seen or sum(alias() is not None for alias in target.aliases) > 1:
+        if is_seen or sum(_compat.referent(alias) is not None for alias in target.aliases) > 1:
             raise Unsupported("it changes a view")
         options.pop("inplace", None)
         found = self._by_rule(function, target, *others, **options)
