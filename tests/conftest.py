@@ -5,7 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from fusedmm import _kernels
+from fusedmm import _dispatch, _kernels
 from fusedmm._backends.cpu.codegen import requests
 from fusedmm._core import threads
 
@@ -30,8 +30,10 @@ def isa(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_kernels, "instruction_set", request.param)
         _kernels.kernels_for.cache_clear()
+        _dispatch.CSR_EXECUTABLES.clear()
         yield request.param
     _kernels.kernels_for.cache_clear()
+    _dispatch.CSR_EXECUTABLES.clear()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,15 +1,17 @@
 """The kernels that give one result per row: spmm, spmv and fusedmm."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmm._core.aliases import Array, SciPySparse
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.pattern import AOp, Pattern, as_pattern, as_reduction
 from fusedmm._core.threads import thread_limit
-from fusedmm._dispatch import by_shortcut, execute
+from fusedmm._dispatch import executables_for, execute
 from fusedmm._ops.products import SpMM, SpMV
 from fusedmm._ops.stages import FusedMM
+
+# To make the operation and its key would take as long as a small product.
+PRODUCT_KEY, _SPMV_KEY = SpMM().cache_key(), SpMV().cache_key()
 
 
 def spmm(
@@ -71,16 +73,11 @@ def spmm(
            [0., 0.]])
     """
     limit = thread_limit(workers)
-    is_product = (
-        type(reduce) is str
-        and reduce == "sum"
-        and weighted is True
-        and values is None
-        and out is None
-    )
-    is_product = is_product and type(empty) is float and not empty
-    if is_product and (product := by_shortcut(A, X, limit)) is not None:
-        return product
+    is_product = type(reduce) is str and reduce == "sum" and weighted is True
+    if is_product and type(empty) is float and not empty and (table := executables_for(A)):
+        product: Array | None = table.run(PRODUCT_KEY, A, (X, values), limit, out)
+        if product is not None:
+            return product
     result: Array = execute(SpMM(weighted, as_reduction(reduce)), A, (X, values), limit, out, empty)
     return result
 
@@ -115,9 +112,10 @@ def spmv(
     array([20., 31.])
     """
     limit = thread_limit(workers)
-    is_vector = type(x) is np.ndarray and x.ndim == 1
-    if is_vector and out is None and (product := by_shortcut(A, x, limit)) is not None:
-        return product
+    if table := executables_for(A):
+        product: Array | None = table.run(_SPMV_KEY, A, (x,), limit, out)
+        if product is not None:
+            return product
     result: Array = execute(SpMV(), A, (x,), limit, out)
     return result
 

@@ -25,7 +25,7 @@ from fusedmm._planning.choosing import Choices
 from fusedmm._planning.state import PlanState
 
 from . import report
-from .aggregation import spmm
+from .aggregation import PRODUCT_KEY, spmm
 from .spgemm import spgemm
 
 
@@ -169,7 +169,8 @@ class Plan(Snapshot, LinearOperator):
         return report.explanation(self._state)
 
     def __matmul__(self, other: Any) -> Any:
-        if (product := self._state.products(other, default_threads)) is not None:
+        product = self._state.executables.run(PRODUCT_KEY, self, (other,), default_threads)
+        if product is not None:
             return product
         return self.dot(other) if isinstance(other, LinearOperator) else self._matmat(other)
 
@@ -203,9 +204,11 @@ class Plan(Snapshot, LinearOperator):
 
     def matvec(self, x: Any) -> Any:
         """``P @ x`` for `x` of shape (n,) or (n, 1). The solvers call this."""
-        is_vector = type(x) is np.ndarray and x.ndim == 1
-        product = self._state.products(x, default_threads) if is_vector else None
-        return super().matvec(x) if product is None else product
+        if type(x) is np.ndarray and x.ndim == 1:
+            product = self._state.executables.run(PRODUCT_KEY, self, (x,), default_threads)
+            if product is not None:
+                return product
+        return super().matvec(x)
 
     def _matvec(self, x: Array) -> Array:
         return spmm(self, x)

@@ -2,8 +2,8 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dtypes import real_dtype
@@ -13,6 +13,8 @@ from fusedmm._ir.request import Arrays, Request
 from fusedmm._ops.operation import Gradients, Job, Policy
 from fusedmm._ops.walk import Walk
 from fusedmm._planning.choosing import Device
+
+Results = TypeVar("Results")
 
 
 class Backend(abc.ABC):
@@ -37,6 +39,15 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def result(self, job: Job, out: Any) -> Any:
         """Run `forward` into the caller's `out`, or into a new array, and hand that over."""
+
+    @abc.abstractmethod
+    def prepare(
+        self, job: Job, operands: tuple[Any, ...], work: Callable[[], Results]
+    ) -> tuple[Results, object]:
+        """Do the work, and return its results and an executable that repeats it, or else None.
+
+        The executable is good for any operands that have the signature of these.
+        """
 
     @abc.abstractmethod
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None: ...
@@ -66,12 +77,6 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def numbers(self, result: Any) -> Array:
         """Those of any call's result, on the host."""
-
-    def repeatable(
-        self, job: Job, kind: Hashable, operands: Sequence[Any], work: Callable[[], Sequence[Any]]
-    ) -> Sequence[Any]:
-        """The work's results. A back end may note its steps in the plan's `replays`."""
-        return work()
 
     def kept_numbers(self, result: Any) -> Any:
         """A copy of them, on the device."""

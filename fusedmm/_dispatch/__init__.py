@@ -1,74 +1,88 @@
-"""The one way from an operation to a kernel: find the back end, bind the operands, and run."""
+"""Takes an operation and its operands to a kernel.
 
-from collections.abc import Sequence
+Every call first looks for a prepared executable, by the operation's ``cache_key`` and the operands'
+signature. Each plan has a table of them, and SciPy's CSR matrices share one. A call that finds none
+takes the general path: it finds the back end, binds and checks the operands, and runs. The back end
+records what it did as an executable, if it can, and that goes into the table.
+
+This file holds both steps, for NumPy's rules (`execute`) and PyTorch's (`forward`, `backward`).
+row_blocks.py makes a task for each block of a Dask array, and scipy_products.py decides which of an
+accelerated matrix's products are ours.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fusedmm._backends.backend import Backend, Results
 from fusedmm._backends.cpu import any_layout
 from fusedmm._backends.lookup import backend_for
-from fusedmm._core.aliases import CSR_TYPES, Allocator, Array, DType, Limit
+from fusedmm._core.aliases import CSR_TYPES, Array, DType, Limit
+from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.forks import between_forks
 from fusedmm._core.memory import blame
-from fusedmm._core.pattern import DOT
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.interpreter import narrowed
-from fusedmm._kernels import driver, kernels_for
-from fusedmm._ops.operation import Gradients, Operation, Policy
-from fusedmm._ops.products import Aggregation, EdgeDot, SpMV
+from fusedmm._kernels import driver
+from fusedmm._ops.operation import Gradients, Job, Operation, Policy
 from fusedmm._planning.state import PlanState, state_in
 
+# A SciPy matrix may change between calls, so these hold nothing of one, and read it at each call.
+CSR_EXECUTABLES = driver.Executables(is_for_plan=False)
 
-def _short_way(
-    op: Operation,
-    A: Any,
-    operands: Sequence[Any],
-    limit: Limit,
-    out: Any,
-    empty: Allocator | None = None,
-) -> Any:
-    """The result, if the driver can take the operands as they are: see shortcuts.pxi."""
-    if (key := op.repeat_key()) is None:
-        return None
-    y, x = operands[op.features - 1], operands[0] if op.features > 1 else None
-    values = operands[-1] if len(operands) > op.features else None
-    if type(A) not in CSR_TYPES:
-        if (state := state_in(A)) is None:
-            return None
-        found = state.repeats(key, values is not None)(y, limit, x, values, out, empty)
-        if found is None or not op.is_sparse:
-            return found
-        return state.csr_like(found, state.indices.copy())
-    if isinstance(op, Aggregation) and op.weighted:
-        pattern = op.stages
-        if pattern.reads_y and pattern.reads_x == (x is not None) and type(op) is not SpMV:
-            return driver.csr_product(A, y, kernels_for, limit, pattern.codes, x, values, out)
-    if type(op) is EdgeDot and x is not None:
-        return driver.csr_product(A, y, kernels_for, limit, DOT.codes, x, None, out, True)
-    return None
+
+def executables_for(A: object) -> driver.Executables | None:
+    """Return the table of prepared executables for a matrix, or None if its kind has none."""
+    if type(A) in CSR_TYPES:
+        return CSR_EXECUTABLES
+    # This is `state_in` written out, as its two calls would add a tenth to a small product.
+    state = A._state if isinstance(A, Snapshot) else A  # noqa: SLF001
+    return state.executables if isinstance(state, PlanState) else None
+
+
+def _run_and_prepare(
+    table: driver.Executables | None,
+    key: Hashable,
+    backend: Backend,
+    job: Job,
+    operands: tuple[Any, ...],
+    work: Callable[[], Results],
+) -> Results:
+    """Do the work, and add the back end's executable for it to the table."""
+    if table is None or key is None:
+        return work()
+    results, executable = backend.prepare(job, operands, work)
+    if executable is not None:
+        table.add(key, job.given[0], operands, executable)
+    return results
 
 
 def is_row_blocks(A: object) -> bool:
-    """A Dask array, or the plan of one."""
+    """Return whether this is a Dask array, or the plan of one."""
     return hasattr(A, "__dask_graph__") or hasattr(A, "_row_blocks")
 
 
 def execute(
-    op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any = None,
+    op: Operation,
+    A: Any,
+    operands: Sequence[Any],
+    limit: Limit,
+    out: Any = None,
     empty: object = 0.0,
-) -> Any:  # fmt: skip
-    """A row with no edges gives `empty`."""
+) -> Any:
+    """Run an operation by NumPy's rules. A row with no edges gives `empty`."""
     number = empty if type(empty) is float else as_number(empty, "empty")
+    table, key, operands = None if number else executables_for(A), op.cache_key(), tuple(operands)
     try:
-        if not number and (found := _short_way(op, A, operands, limit, out)) is not None:
-            return found
-        is_plain = out is None and not number
-        replays = state.replays if is_plain and (state := state_in(A)) else None
-        if replays and (found := replays((op.replay_key(), "result"), operands)):
-            return found[0]
-        if is_row_blocks(A):
+        if table is not None and (result := table.run(key, A, operands, limit, out)) is not None:
+            if op.is_sparse and (state := state_in(A)):  # the executable gives only the values
+                return state.csr_like(result, state.indices.copy())
+            return result
+        if table is None and is_row_blocks(A):
             with between_forks():
                 from . import row_blocks  # here, as it needs Dask
 
@@ -77,16 +91,13 @@ def execute(
         with backend.working():
             job = op.bind(backend, A, operands)
             if op.is_sparse:
-                return backend.sparse_result(job)
-            if is_plain:
-                results = backend.repeatable(
-                    job, "result", operands, lambda: [backend.result(job, None)]
-                )
-                return results[0]
-            filler = _filler(number, job.element) if number else None
-            result = backend.result(job, out)
-            if filler is not None:
-                backend.fill_empty_rows(job, result, filler)
+                work = functools.partial(backend.sparse_result, job)
+            else:
+                work = functools.partial(backend.result, job, out)
+            if not number:
+                return _run_and_prepare(table, key, backend, job, operands, work)
+            filler, result = _filler(number, job.element), work()
+            backend.fill_empty_rows(job, result, filler)
             return result
     except MemoryError as error:
         blame(error, _by_name(op, A, operands))
@@ -106,20 +117,8 @@ def _filler(number: float, dtype: DType) -> Array:
     return filler
 
 
-def by_shortcut(A: object, X: object, limit: Limit) -> Array | None:
-    """``A @ X`` if the driver can take the operands as they are: see shortcuts.pxi."""
-    try:
-        if type(A) in CSR_TYPES:
-            return driver.csr_product(A, X, kernels_for, limit)
-        state = state_in(A)
-        return None if state is None else state.products(X, limit)
-    except MemoryError as error:
-        blame(error, {"A": A, "X": X})
-        raise
-
-
 def dense_product(A: Sparse, X: Array, dtype: DType, limit: Limit, transposes: bool) -> Array:
-    """``A @ X`` or ``A.T @ X`` on the CPU, with no copy of `X`: see cpu/any_layout.py."""
+    """Return ``A @ X`` or ``A.T @ X`` on the CPU, without copying `X`: see cpu/any_layout.py."""
     try:
         return (any_layout.scattered if transposes else any_layout.gathered)(A, X, dtype, limit)
     except MemoryError as error:
@@ -127,18 +126,25 @@ def dense_product(A: Sparse, X: Array, dtype: DType, limit: Limit, transposes: b
         raise
 
 
+def _key_in_torch(op: Operation, *what: Hashable) -> Hashable:
+    """Return the key for what PyTorch asks of an operation, whose dtypes differ from NumPy's."""
+    key = op.cache_key()
+    return None if key is None else (key, *what)
+
+
 def forward(
     op: Operation, A: PlanState, tensors: Sequence[Any], limit: Limit, keeps_residual: bool
 ) -> tuple[Any, Any]:
-    """`execute` by PyTorch's rules. It returns the result, and the residual or None."""
-    kind = "result and residual" if keeps_residual else "result alone"
-    if A.replays and (found := A.replays((op.replay_key(), kind), tensors)):
-        return found[0], found[1]
+    """Run an operation by PyTorch's rules, and return the result and the residual or None."""
+    table, key = A.executables, _key_in_torch(op, "forward", keeps_residual)
+    operands = tuple(tensors)
+    if results := table.run(key, A, operands, limit):
+        return results[0], results[1]
     backend = backend_for(tensors, limit, Policy.TORCH)
-    if backend.device.gpu is None and not keeps_residual:
-        tensors = [t if t is None else backend.dense(t, "an operand") for t in tensors]
-        if (found := _short_way(op, A, tensors, limit, None, backend.empty)) is not None:
-            return backend.handed(found), None
+    if backend.device.gpu is None and not keeps_residual:  # the CPU's executables take arrays
+        operands = tuple([t if t is None else backend.dense(t, "an operand") for t in tensors])
+        if (array := table.run(key, A, operands, limit, None, backend.empty)) is not None:
+            return backend.handed(array), None
 
     def work() -> list[Any]:
         out, residual = backend.empty(job.shape, job.element), None
@@ -148,25 +154,31 @@ def forward(
         return [backend.handed(out), None if residual is None else backend.handed(residual)]
 
     with backend.working():
-        job = op.bind(backend, A, tensors)
-        result, residual = backend.repeatable(job, kind, tensors, work)
+        job = op.bind(backend, A, operands)
+        result, residual = _run_and_prepare(table, key, backend, job, operands, work)
     return result, residual
 
 
 def backward(
-    op: Operation, A: PlanState, tensors: Sequence[Any], limit: Limit, G: Any, result: Any,
-    residual: Any, wanted: list[bool],
-) -> Gradients:  # fmt: skip
-    """The gradients of an operation that has no derivative rule."""
+    op: Operation,
+    A: PlanState,
+    tensors: Sequence[Any],
+    limit: Limit,
+    G: Any,
+    result: Any,
+    residual: Any,
+    wanted: list[bool],
+) -> Gradients:
+    """Return the gradients of an operation that has no derivative rule."""
     if residual is None and op.residual_shape(*tensors) is not None:  # as in a traced module
         result, residual = forward(op, A, tensors, limit, True)
-    kind, given = ("gradients", *wanted), (*tensors, G, result, residual)
-    if A.replays and (found := A.replays((op.replay_key(), kind), given)):
-        return found  # type: ignore[no-any-return]
+    key, operands = _key_in_torch(op, "backward", *wanted), (*tensors, G, result, residual)
+    gradients: Gradients | None = A.executables.run(key, A, operands, limit)
+    if gradients is not None:
+        return gradients
     backend = backend_for(tensors, limit, Policy.TORCH)
     with backend.working():
-        G, result, residual = (t if t is None else backend.dense(t, "G") for t in given[-3:])
+        G, result, residual = (t if t is None else backend.dense(t, "G") for t in operands[-3:])
         job = op.bind(backend, A, tensors)
-        return backend.repeatable(
-            job, kind, given, lambda: backend.backward(job, G, result, residual, wanted)
-        )
+        work = functools.partial(backend.backward, job, G, result, residual, wanted)
+        return _run_and_prepare(A.executables, key, backend, job, operands, work)

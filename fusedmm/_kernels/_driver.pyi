@@ -1,5 +1,6 @@
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import ModuleType
+from typing import Any
 
 from ._types import Array, Csr, DType
 
@@ -35,19 +36,8 @@ def run(
     inner: object = None,
     prefetch: int | None = None,
     least_task_cost: int = 0,
-    repeats: Repeats | None = None,
+    executable: Executable | None = None,
 ) -> bool: ...
-def csr_product(
-    A: object,
-    given: object,
-    kernels_for: Callable[[DType], ModuleType],
-    thread_limit: Callable[[], int],
-    stages: tuple[int, ...] | None = None,
-    own: object = None,
-    values: object = None,
-    out: object = None,
-    is_per_edge: bool = False,
-) -> Array | None: ...
 def run_generated(
     kernel: object,
     structure: Csr,
@@ -86,17 +76,33 @@ def run_limit(
     prefetch_distance: int,
 ) -> None: ...
 
-class Repeats:
-    def __init__(self, takes_values: bool) -> None: ...
-    def __call__(
+class Executable:
+    def __init__(
         self,
-        y: object,
+        operands: tuple[object, ...],
+        features: int,
+        is_per_edge: bool,
+        A: Csr,
+        is_for_plan: bool,
+    ) -> None: ...
+    @property
+    def kernel(self) -> object: ...
+
+class Executables:
+    def __init__(self, is_for_plan: bool) -> None: ...
+    def clear(self) -> None: ...
+    def add(
+        self, key: Hashable, A: object, operands: tuple[object, ...], executable: object
+    ) -> None: ...
+    def run(
+        self,
+        key: Hashable,
+        A: object,
+        operands: tuple[object, ...],
         thread_limit: Callable[[], int],
-        x: object = None,
-        values: object = None,
         out: object = None,
         empty: Callable[[tuple[int, ...], DType], Array] | None = None,
-    ) -> Array | None: ...
+    ) -> Any: ...
 
 class CallersTeam:
     def __init__(self, thread_limit: Callable[[], int]) -> None: ...

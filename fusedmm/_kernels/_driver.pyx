@@ -247,7 +247,7 @@ include "driver/shortcuts.pxi"
 def run(
     kernel, structure, tuple stages, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values,
     cnp.ndarray out, Py_ssize_t heads, thread_limit, cnp.ndarray indices_copy, extras,
-    inner=None, prefetch=None, int64_t least_task_cost=0, Repeats repeats=None,
+    inner=None, prefetch=None, int64_t least_task_cost=0, Executable executable=None,
 ):
     """Run `kernel` and return False if the structure is broken.
 
@@ -257,7 +257,7 @@ def run(
 
     With `inner`, the structure is a part of a layout, and that is the kernel for PLACED to run.
     `prefetch` is a distance of at most 128 edges; 0 is off, and None decides by the matrix.
-    `repeats` is to remember the job, which must be all of a call on a plan.
+    `executable` is to record the job, which must be all of a call.
     """
     cdef Job job, second
     memset(&job, 0, sizeof(job))
@@ -269,10 +269,10 @@ def run(
     set_operands(&job, x, y, values, out, prefetch)
     if extras is not None:
         set_extras(&job, &second, extras, prefetch)
-    if repeats is not None:
+    if executable is not None:
         part = None if inner is None else structure
         owners = part, structure.indptr, structure.indices, structure.edge_ids
-        repeats.note(kernel, &job, least_task_cost, x, y, values, out, owners)
+        executable.record(kernel, &job, prefetch, least_task_cost, x, y, values, out, owners)
     second_y = None if extras is None else extras.y
     return run_aligned(kernel, &job, y, least_task_cost, thread_limit, indices_copy, second_y)
 

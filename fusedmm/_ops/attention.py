@@ -45,8 +45,8 @@ class Attention(Operation):
     constant: float | None  # the slope, or the scale
     dropout: float = 0.0
 
-    def replay_key(self) -> Hashable:
-        return None if self.dropout else (Attention, *vars(self).values())
+    def cache_key(self) -> Hashable:
+        return None if self.dropout else (self.name, self.is_additive, self.constant)
 
     def checked(
         self, A: Any, Q: Any, K: Any, V: Any, att: Any, bias: Any, seed: Any = None,

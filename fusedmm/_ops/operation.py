@@ -93,15 +93,9 @@ class Operation:
         element: DType = next(dtype for dtype in dtypes if dtype is not None)
         return element
 
-    def repeat_key(self) -> Hashable:
-        """If not None, a plan may remember the kernel's job under this, and skip the checks."""
+    def cache_key(self) -> Hashable:
+        """Return what names this operation among prepared executables, or None to have none."""
         return None
-
-    def replay_key(self) -> Hashable:
-        """Likewise for a GPU's launches."""
-        kind: type = type(self)
-        key = self.repeat_key()
-        return None if key is None or self.is_sparse else (kind, key)
 
     def reads(self, name: str) -> bool:
         return True

@@ -24,12 +24,11 @@ class Aggregation(Operation):
     def stages(self) -> Pattern:
         raise NotImplementedError
 
-    def repeat_key(self) -> Hashable:
-        return (
-            (self.features, self.stages.names, self.weighted)
-            if type(self.weighted) is bool
-            else None
-        )
+    def cache_key(self) -> Hashable:
+        if type(self.weighted) is not bool:  # 1.0 is an error, and would find True's executable
+            return None
+        # A string keeps its hash, which spares a small product a twentieth of its time.
+        return f"{self.name} {self.stages.names} {'weighted' if self.weighted else 'unweighted'}"
 
 
 def _times(y: Any, weight: Any) -> Any:
@@ -106,9 +105,6 @@ class SpMV(SpMM):
     name, names, ndims = "spmv", ("x", "values"), (1,)
     column_names = ("x",)
 
-    def repeat_key(self) -> Hashable:
-        return self.name  # its own, as it takes fewer shapes
-
 
 def dot(x: Any, y: Any, weight: Any = None) -> Any:
     return _times((x * y).sum(-1), weight)
@@ -119,7 +115,7 @@ class EdgeDot(Operation):
     name, names, features, is_per_edge = "edge_dot", ("X", "Y"), 2, True
     column_names = ("Y",)
 
-    def repeat_key(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         return self.name
 
     def checked(self, A: Any, X: Any, Y: Any) -> Sequence[Any]:
@@ -152,7 +148,7 @@ class SDDMM(Operation):
 
     weighted: bool
 
-    def repeat_key(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         return (self.name, self.weighted) if type(self.weighted) is bool else None
 
     def checked(self, A: Any, X: Any, Y: Any) -> Sequence[Any]:

@@ -29,8 +29,8 @@ def _share(s: Any, top: Any, total: Any) -> Any:
 class EdgeSoftmax(Operation):
     name, names, is_per_edge, saves_result = "edge_softmax", ("scores",), True, True
 
-    def replay_key(self) -> Hashable:
-        return EdgeSoftmax
+    def cache_key(self) -> Hashable:
+        return self.name
 
     def checked(self, A: Any, given: Any) -> Sequence[Any]:
         scores = as_dense(given, "scores")
@@ -69,8 +69,8 @@ class SoftmaxGradient(Operation):
     name, names, features, is_per_edge = "softmax_gradient", ("G", "weights"), 2, True
     has_fused_gradient = False
 
-    def replay_key(self) -> Hashable:
-        return SoftmaxGradient
+    def cache_key(self) -> Hashable:
+        return self.name
 
     def checked(self, A: Any, G: Any, weights: Any) -> Sequence[Any]:
         return G, weights

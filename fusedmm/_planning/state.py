@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import secrets
 import time
 import weakref
@@ -18,7 +17,6 @@ from fusedmm._core.schedule import Schedule
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._kernels import copied, driver
-from fusedmm._ops.products import SpMM
 
 from .choosing import Choices, Device, choose
 from .features import structure_digest
@@ -75,9 +73,9 @@ class PlanState(Sparse):
         self.chosen: dict[tuple[int | None, Work, Schedule | None], Choice] = {}
         self.problems: dict[Problem, Sparse | None] = {}  # that a scout met, each with its B
         self.seconds = collections.defaultdict[Work, float](float)  # to choose and to build
-        self.repeats = functools.cache(lambda _, takes_values: driver.Repeats(takes_values))
-        self.products = self.repeats(SpMM().repeat_key(), False)
-        self.replays: Any = None  # a GPU's counterpart of `repeats`
+        self.executables = driver.Executables(
+            is_for_plan=True
+        )  # which `_dispatch` looks up and fills
         self._copies = {} if copies is None else copies
         self._kept: dict[Hashable, Any] = {}
         self._number = secrets.randbits(63)  # so that one from another process finds nothing
@@ -194,6 +192,6 @@ def product_problem(B: Sparse, dtype: DType) -> Problem:
 
 
 def state_in(A: object) -> PlanState | None:
-    """That of a plan, and None for any other matrix."""
+    """Return the state of a plan, and None for any other matrix."""
     state = as_sparse(A) if isinstance(A, Snapshot) else A
     return state if isinstance(state, PlanState) else None

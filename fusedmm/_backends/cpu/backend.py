@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fusedmm._backends.backend import Backend
+from fusedmm._backends.backend import Backend, Results
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.conversion import as_sparse, checked_sparse
 from fusedmm._core.dense import as_dense, check_out
@@ -21,11 +21,12 @@ from fusedmm._kernels import driver, kernels_for
 from fusedmm._ops.edge_function import EdgeFunction
 from fusedmm._ops.operation import Gradients, Job, Policy
 from fusedmm._ops.spgemm import SpGEMM
+from fusedmm._planning.state import PlanState
 
 from .arrays import deliver, writable
 from .candidates import CPU
 from .codegen import requests
-from .forward import KERNELS, sddmm
+from .forward import KERNELS, ONE_LAUNCH, sddmm
 from .gradients import GRADIENTS, Backward
 from .spgemm import spgemm
 
@@ -34,6 +35,7 @@ _AS_IT_IS = contextlib.nullcontext()
 
 class Cpu(Backend):
     device = CPU
+    _executable: driver.Executable | None = None  # that is to record the call's launch
 
     def __init__(self, limit: Limit, policy: Policy = Policy.NUMPY) -> None:
         self.limit, self.policy = limit, policy
@@ -69,15 +71,28 @@ class Cpu(Backend):
         deliver(target, out)
         return out
 
+    def prepare(
+        self, job: Job, operands: tuple[Any, ...], work: Callable[[], Results]
+    ) -> tuple[Results, driver.Executable | None]:
+        op, is_plan = job.op, isinstance(job.A, PlanState)
+        if type(op) not in ONE_LAUNCH or (op.is_sparse and not is_plan):
+            return work(), None
+        executable = driver.Executable(operands, op.features, op.is_per_edge, job.A, is_plan)
+        self._executable = executable
+        results = work()
+        return results, None if executable.kernel is None else executable
+
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
         result[job.A.indptr[1:] == job.A.indptr[:-1]] = filler[0]
 
     def sparse_result(self, job: Job) -> Any:
-        return (spgemm if type(job.op) is SpGEMM else sddmm)(job, self.limit)
+        if type(job.op) is SpGEMM:
+            return spgemm(job, self.limit)
+        return sddmm(job, self.limit, self._executable)
 
     def forward(self, job: Job, out: Array, residual: Array | None = None) -> None:
         if kernel := KERNELS.get(type(job.op)):
-            kernel(job, out, residual, self.limit)
+            kernel(job, out, residual, self.limit, self._executable)
         else:
             super().forward(job, out, residual)
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from fusedmm._core.aliases import Array, DType, Limit, Sampled
 from fusedmm._core.dense import heads_of
-from fusedmm._core.dtypes import FLOAT32, FLOAT64, has_kernel, name_of, real_dtype, result_dtype
+from fusedmm._core.dtypes import FLOAT32, FLOAT64, has_kernel, name_of, real_dtype
 from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS, AOp, Pattern, ROp
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.expression import Kind
@@ -16,7 +16,7 @@ from fusedmm._ir.interpreter import widened
 from fusedmm._kernels import Kernel, driver
 from fusedmm._ops.attention import Attention
 from fusedmm._ops.operation import Job, Operation
-from fusedmm._ops.products import EdgeDot, SpMM, SpMV
+from fusedmm._ops.products import SDDMM, EdgeDot, SpMM, SpMV
 from fusedmm._ops.softmax import EdgeSoftmax, SoftmaxGradient
 from fusedmm._ops.stages import FusedMM
 from fusedmm._planning.outcomes import Problem
@@ -27,7 +27,9 @@ from fusedmm._planning.structure import Layout
 from .arrays import check_ids_fit, plain_each, plain_rows, readable
 from .candidates import CPU
 from .launch import Extras, Launch, Score
+from .written import Converted
 
+_Recorder: TypeAlias = driver.Executable | None  # that is to record a call's one launch
 _PRODUCT = SPMM_PATTERNS["sum"].codes
 _WIDENING = {each.codes for each in (*SPMM_PATTERNS.values(), *NAMED_PATTERNS.values())}
 _REUSE = 48  # edges per column, from which blocks of columns can repay a wider copy
@@ -52,49 +54,75 @@ def _reading(
     return Launch(kernel, element, x=x, y=y, widens=widens)
 
 
+class _Variant(NamedTuple):
+    """How an aggregation runs. A written kernel goes before a layout, and that before CSR."""
+
+    kernel: Kernel
+    written: Converted | None = None
+    layout: Layout | None = None
+    work: Work | None = None  # that the layout was chosen for
+
+
+_CSR_ROWS, _CSR_VECTOR = _Variant("ROWS"), _Variant("VECTOR")
+
+
+def _choose_variant(A: Sparse, launch: Launch, uses_stored_values: bool, limit: Limit) -> _Variant:
+    """Choose the variant of spmm or fusedmm. Prepared executables only repeat this choice."""
+    y, pattern = launch.y, launch.pattern
+    if y is None or launch.widens or not (A.nnz and y.size):
+        return _CSR_ROWS
+    width, is_half = y.size // len(y), y.itemsize == 2
+    is_sum = launch.heads == 1 and pattern.codes == _PRODUCT
+    is_vector = is_sum and width == 1 and len(y) < 2**31 and not is_half
+    on_csr = _CSR_VECTOR if is_vector else _CSR_ROWS
+    if not isinstance(A, PlanState):
+        return on_csr
+    kernel, dtype = on_csr.kernel, name_of(launch.element)
+    if A.may_be_written and (uses_stored_values or launch.values is None) and not is_half:
+        problem = Problem(pattern, width, dtype, uses_stored_values)
+        if written := A.written_for(CPU, problem):
+            return _Variant(kernel, written)
+    is_featurewise = pattern.rop is ROp.NONE and launch.heads == 1
+    family = family_of(is_featurewise, pattern.aop is AOp.MAX or pattern.aop is AOp.MIN)
+    work = Work("vector" if is_vector else family, width, dtype, is_sum and uses_stored_values)
+    return _Variant(kernel, None, A.layout_for(CPU, work, limit), work)
+
+
 def rows(
-    A: Sparse, pattern: Pattern, X: Array | None, Y: Array | None, values: Array | None, out: Array,
-    limit: Limit, repeats: driver.Repeats | None = None,
-) -> None:  # fmt: skip
-    """``out[i]`` is the pattern's aggregate of row i. An operand that no stage reads is None."""
-    heads = heads_of(values)
+    A: Sparse,
+    pattern: Pattern,
+    X: Array | None,
+    Y: Array | None,
+    values: Array | None,
+    out: Array,
+    limit: Limit,
+    executable: _Recorder = None,
+) -> None:
+    """Aggregate the pattern's messages by row into `out`. An operand that is not read is None."""
+    heads, uses_stored_values = heads_of(values), values is A.data
     launch = _reading("ROWS", A, out.dtype, X, Y, heads == 1 and pattern.codes in _WIDENING)
     launch.values, launch.out, launch.heads = readable(values), out, heads
-    launch.pattern, y = pattern, launch.y
-    launch.repeats = None if y is None or launch.widens else repeats
-    is_sum = heads == 1 and pattern.codes == _PRODUCT
-    if is_sum and y is not None and y.size == len(y) < 2**31 and y.itemsize > 2:
-        launch.kernel, launch.y = "VECTOR", np.ascontiguousarray(y)
-    if isinstance(A, PlanState) and A.nnz and out.size:
-        _rows_of_plan(A, launch, values is A.data, is_sum, limit)
+    launch.pattern, launch.executable = pattern, executable
+    launch.kernel, written, layout, work = _choose_variant(A, launch, uses_stored_values, limit)
+    if launch.kernel == "VECTOR":
+        launch.y = np.ascontiguousarray(launch.y)
+    if written is not None:
+        assert launch.y is not None
+        written.fill(launch.y if launch.x is None else launch.x, launch.y, out, limit)
+    elif layout is not None:
+        assert isinstance(A, PlanState)
+        assert work is not None
+        for piece, part in launch.pieces(layout):
+            if uses_stored_values:
+                part, piece.values = A.values_for(part, work, limit)
+            piece.run_part(part, layout, limit)
+    elif isinstance(A, PlanState) and (uses_stored_values or values is None):
+        matrix = A.by_row(limit)  # which needs no edge ids
+        if uses_stored_values:
+            launch.values = readable(matrix.data)
+        launch.run(matrix, limit)
     else:
         launch.run(A, limit)
-
-
-def _rows_of_plan(A: PlanState, launch: Launch, is_own: bool, is_sum: bool, limit: Limit) -> None:
-    """By a written kernel, else by the chosen layout, else by the plain kernel."""
-    x, y, element, pattern = launch.x, launch.y, launch.element, launch.pattern
-    needs_no_ids = is_own or launch.values is None
-    if y is not None and not launch.widens:
-        width, dtype = y.size // len(y), name_of(element)
-        is_covered = A.may_be_written and needs_no_ids and element.itemsize > 2
-        if is_covered and (written := A.written_for(CPU, Problem(pattern, width, dtype, is_own))):
-            written.fill(y if x is None else x, y, launch.out, limit)
-            return
-        is_vector = launch.kernel == "VECTOR"
-        is_featurewise = pattern.rop is ROp.NONE and launch.heads == 1
-        family = family_of(is_featurewise, pattern.aop is AOp.MAX or pattern.aop is AOp.MIN)
-        work = Work("vector" if is_vector else family, width, dtype, is_sum and is_own)
-        if layout := A.layout_for(CPU, work, limit):
-            for piece, part in launch.pieces(layout):
-                if is_own:
-                    part, piece.values = A.values_for(part, work, limit)
-                piece.run_part(part, layout, limit)
-            return
-    matrix = A.by_row(limit) if needs_no_ids else A
-    if is_own and matrix is not A:
-        launch.values = readable(matrix.data)
-    launch.run(matrix, limit)
 
 
 def _layout(
@@ -107,10 +135,17 @@ def _layout(
 
 
 def dots(
-    A: Sparse, X: Array, Y: Array, values: Array | None, element: DType, out: Array, limit: Limit,
-    indices_copy: Array | None = None, repeats: driver.Repeats | None = None,
-) -> None:  # fmt: skip
-    """``out[e]`` is each head's dot product of edge e's ends, times its value."""
+    A: Sparse,
+    X: Array,
+    Y: Array,
+    values: Array | None,
+    element: DType,
+    out: Array,
+    limit: Limit,
+    indices_copy: Array | None = None,
+    executable: _Recorder = None,
+) -> None:
+    """Set ``out[e]`` to each head's dot product of edge e's ends, times the edge's value."""
     launch = _reading("EDGES", A, element, X, Y, True)
     launch.values, launch.out, launch.heads = readable(values), out, heads_of(out)
     if layout := _layout(A, launch, "dots", limit, Y):
@@ -119,7 +154,7 @@ def dots(
         if indices_copy is not None:
             indices_copy[...] = A.indices
     else:
-        launch.indices_copy, launch.repeats = indices_copy, None if launch.widens else repeats
+        launch.indices_copy, launch.executable = indices_copy, executable
         launch.run(A, limit)
 
 
@@ -159,7 +194,7 @@ def scoring(
     return Launch(kernel, element, x=x, y=y, values=bias, out=out, heads=heads, extras=extras)
 
 
-def _attention(job: Job, out: Array, notes: Array | None, limit: Limit) -> None:
+def _attention(job: Job, out: Array, notes: Array | None, limit: Limit, _: _Recorder) -> None:
     A, (q, k, v) = job.A, plain_each(job.element, *job.operands[:3])
     extras = Extras(y=v, out=out, notes=notes)
     launch = scoring("ATTENTION", job, q, k, None, extras)
@@ -176,7 +211,7 @@ def _attention(job: Job, out: Array, notes: Array | None, limit: Limit) -> None:
         launch.run(A, limit)
 
 
-def _edge_softmax(job: Job, out: Array, _: None, limit: Limit) -> None:
+def _edge_softmax(job: Job, out: Array, residual: None, limit: Limit, _: _Recorder) -> None:
     scores, heads = readable(job.operands[0]), heads_of(out)
     extras = Extras(notes=driver.empty((job.A.shape[0], 2, heads), real_dtype(out.dtype)))
     Launch("ATTENTION", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
@@ -184,7 +219,7 @@ def _edge_softmax(job: Job, out: Array, _: None, limit: Limit) -> None:
     Launch("SOFTMAX", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
 
 
-def _softmax_gradient(job: Job, out: Array, _: None, limit: Limit) -> None:
+def _softmax_gradient(job: Job, out: Array, residual: None, limit: Limit, _: _Recorder) -> None:
     (G, weights), heads = map(readable, job.operands), heads_of(out)
     means = driver.empty((job.A.shape[0], heads), real_dtype(out.dtype))
     launch = Launch("SOFTMAX_GRADIENT", out.dtype, values=weights, out=means, heads=heads)
@@ -194,52 +229,39 @@ def _softmax_gradient(job: Job, out: Array, _: None, limit: Limit) -> None:
     launch.run(job.A, limit)
 
 
-def _repeats(job: Job, values: Array | None) -> driver.Repeats | None:
-    """Where a plan remembers this call, if NumPy operands of these forms would ask the same."""
-    A, element = job.A, job.element
-    if not isinstance(A, PlanState) or A.may_be_written or element.itemsize == 2:
-        return None
-    # PyTorch's calls cast the values to the features' dtype, and NumPy's would not.
-    if values is not None and result_dtype((element,), values.dtype) != element:
-        return None
-    key = job.op.repeat_key()
-    return None if key is None else A.repeats(key, values is not None and values is not A.data)
-
-
-def _spmm(job: Job, out: Array, won: Array | None, limit: Limit) -> None:
+def _spmm(job: Job, out: Array, won: Array | None, limit: Limit, executable: _Recorder) -> None:
     A, pattern, (X, values) = job.A, cast(SpMM, job.op).stages, job.operands
     if won is not None:
         winners(A, pattern, X, values, out, won, limit)
     elif has_kernel(job.element):
-        rows(A, pattern, None, X, values, out, limit, _repeats(job, values))
+        rows(A, pattern, None, X, values, out, limit, executable)
     else:  # integers and complex numbers
         A.check()
         flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
         out[...] = (A.tocsr(out.dtype) @ flat).reshape(out.shape)
 
 
-def _fusedmm(job: Job, out: Array, _: None, limit: Limit) -> None:
+def _fusedmm(job: Job, out: Array, residual: None, limit: Limit, executable: _Recorder) -> None:
     X, Y, values = job.operands
-    rows(job.A, cast(FusedMM, job.op).pattern, X, Y, values, out, limit, _repeats(job, values))
+    rows(job.A, cast(FusedMM, job.op).pattern, X, Y, values, out, limit, executable)
 
 
-def _edge_dot(job: Job, out: Array, _: None, limit: Limit) -> None:
+def _edge_dot(job: Job, out: Array, residual: None, limit: Limit, executable: _Recorder) -> None:
     X, Y = job.operands
-    dots(job.A, X, Y, None, job.element, out, limit, None, _repeats(job, None))
+    dots(job.A, X, Y, None, job.element, out, limit, None, executable)
 
 
-def sddmm(job: Job, limit: Limit) -> Sampled:
+def sddmm(job: Job, limit: Limit, executable: _Recorder) -> Sampled:
     A: Sparse = job.A
     (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
     indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
     is_small = indices is not None and A.nnz <= _FEW_EDGES
-    repeats = _repeats(job, values) if is_small else None
-    dots(A, X, Y, values, job.element, data, limit, indices, repeats)
+    dots(A, X, Y, values, job.element, data, limit, indices, executable if is_small else None)
     return A.reordered_like(data) if indices is None else A.csr_like(data, indices)
 
 
 # Each fills the result, and the residual if there is one.
-KERNELS: dict[type[Operation], Callable[[Job, Array, Any, Limit], None]] = {
+KERNELS: dict[type[Operation], Callable[[Job, Array, Any, Limit, _Recorder], None]] = {
     SpMM: _spmm,
     SpMV: _spmm,
     FusedMM: _fusedmm,
@@ -248,3 +270,5 @@ KERNELS: dict[type[Operation], Callable[[Job, Array, Any, Limit], None]] = {
     SoftmaxGradient: _softmax_gradient,
     Attention: _attention,
 }
+# The operations whose calls can be one launch, which an executable can record.
+ONE_LAUNCH = {SpMM, SpMV, FusedMM, EdgeDot, SDDMM}

@@ -61,7 +61,7 @@ class Launch:
     pattern: Pattern = DOT
     extras: Extras | None = None
     indices_copy: Array | None = None
-    repeats: driver.Repeats | None = None  # is to remember the job
+    executable: driver.Executable | None = None  # that is to record this launch
     widens: bool = False  # x and y are float32, and the element float64
 
     def is_idle(self, A: Sparse) -> bool:
@@ -89,7 +89,7 @@ class Launch:
         """The launches that together do this one, in order."""
         assert self.y is not None
         extras, tile = self.extras, layout.strategy.feature_tile
-        repeats = None if tile or layout.strategy.column_block else self.repeats
+        executable = None if tile or layout.strategy.column_block else self.executable
         for first in range(0, self.y.size // len(self.y), tile) if tile else (0,):
             x, out = self.x, self.out
             y: Array | None = self.y
@@ -103,7 +103,7 @@ class Launch:
                 piece = Launch(
                     part.kernel or self.kernel, self.element, x=x, y=y[part.columns],
                     values=self.values, out=out, heads=self.heads, pattern=self.pattern,
-                    extras=more, repeats=repeats,
+                    extras=more, executable=executable,
                 )  # fmt: skip
                 yield piece, part
 
@@ -120,5 +120,5 @@ class Launch:
         return driver.run(
             kernel, A, self.pattern.codes, self.x, self.y, self.values, self.out, self.heads, limit,
             self.indices_copy, self.extras, inner, 0 if least_cost else prefetch, least_cost,
-            self.repeats,
+            self.executable,
         )  # fmt: skip

@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fusedmm._backends.backend import Backend
+from fusedmm._backends.backend import Backend, Results
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dense import overlaps_itself
 from fusedmm._core.devices import DeviceArray, is_cupy_sparse
@@ -26,7 +26,7 @@ from .candidates import Gpu
 from .device import Caller, check_dtype, cupy, in_rows, is_sparse, uploaded, widened
 from .execution import Run
 from .matrices import GpuMatrix, as_matrix, lines_of, sparse_result
-from .replay import Replays
+from .replay import Replay, replay_of
 from .tape import taping
 from .timing import EventTimer
 
@@ -98,17 +98,15 @@ class Cuda(Backend):
             target.array[...] = written.array
         return (target or written).owner
 
-    def repeatable(
-        self, job: Job, kind: Hashable, operands: Sequence[Any], work: Callable[[], Sequence[Any]]
-    ) -> Sequence[Any]:
-        state, key = state_in(job.given[0]), job.op.replay_key()
-        if state is None or key is None or state.may_be_written:
-            return work()
+    def prepare(
+        self, job: Job, operands: tuple[Any, ...], work: Callable[[], Results]
+    ) -> tuple[Results, Replay | None]:
+        state = state_in(job.given[0])
+        if state is None or state.may_be_written or job.op.is_sparse:  # their steps are not taped
+            return work(), None
         with taping() as tape:
             results = work()
-        state.replays = state.replays or Replays()
-        state.replays.note((key, kind), operands, tape, results, job.A.held_values())
-        return results
+        return results, replay_of(tape, operands, results, job.A.held_values())
 
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
         rows = cupy.flatnonzero(job.A.lengths == 0)

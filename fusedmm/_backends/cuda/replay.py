@@ -1,8 +1,9 @@
-"""Repeats the steps of an earlier call on a plan, for operands that are laid out alike.
+"""A GPU's prepared executable, which repeats the allocations and launches of a call on a plan.
 
 Tracing and checking take several times as long as a small kernel.
 """
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -15,7 +16,6 @@ from fusedmm._core import devices
 from .device import cupy, torchs_stream
 from .tape import Step, Tape
 
-_MOST_CALLS = 64
 _DATA = ("in", "out", "notes", "partials", "fault")  # the other parameters describe the matrix
 
 
@@ -26,30 +26,23 @@ class _Step(NamedTuple):
     is_launch: bool
 
 
-class _Call(NamedTuple):
-    makers: list[Callable[[], Any]]  # of the arrays that follow the operands
-    steps: list[_Step]
-    results: list[int | None]
-
-
-def _layout(key: Hashable, operands: Sequence[Any], arrays: list[Any]) -> Hashable:
-    """Put those that are there into `arrays`. None unless each is a plain array or tensor."""
-    found: list[Hashable] = [key, cupy.cuda.runtime.getDevice()]
+def _signature_of(operands: Sequence[Any]) -> Hashable:
+    """Return all that the launches depend on, or None unless each operand is a plain GPU array."""
+    parts: list[Hashable] = []
     pointers = []
     for place, array in enumerate(operands):
         if array is None:
             continue
         if type(array) is cupy.ndarray:
             pointer = array.data.ptr
-            found += array.strides, array.device.id
+            parts += array.strides, array.device.id
         elif _is_plain_tensor(array) and (pointer := array.data_ptr()):
-            found += array.stride(), array.device, array.requires_grad
+            parts += array.stride(), array.device, array.requires_grad
         else:
             return None
-        arrays.append(array)
         pointers.append(pointer)
-        found += place, array.shape, array.dtype, pointer % 16, pointers.index(pointer)
-    return tuple(found)
+        parts += place, array.shape, array.dtype, pointer % 16, pointers.index(pointer)
+    return cupy.cuda.runtime.getDevice(), *parts
 
 
 def _is_plain_tensor(given: Any) -> bool:
@@ -85,43 +78,54 @@ def _view(array: Any) -> Any:
     return array if type(array) is cupy.ndarray else cupy.from_dlpack(array.detach())
 
 
-class Replays:
-    def __init__(self) -> None:
-        self._calls: dict[Hashable, _Call] = {}
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """A call's steps, which know its arrays by their slots: the operands, then those it made."""
 
-    def __call__(self, key: Hashable, operands: Sequence[Any]) -> list[Any] | None:
-        """The results; or None if no such call has been noted."""
-        arrays: list[Any] = []
-        if (call := self._calls.get(_layout(key, operands, arrays))) is None:
-            return None
-        arrays += [make() for make in call.makers]
+    makers: list[Callable[[], Any]]
+    steps: list[_Step]
+    results: int | list[int | None]  # the slot of the one result, or of each
+
+    signature_of = staticmethod(_signature_of)  # for the table that holds this
+
+    def __call__(self, operands: Sequence[Any]) -> Any:
+        arrays = [operand for operand in operands if operand is not None]
+        arrays += [make() for make in self.makers]
         if type(first := arrays[0]) is cupy.ndarray:
-            _run(call.steps, arrays, arrays)
+            _run(self.steps, arrays, arrays)
         else:
             with torchs_stream(first.device.index or 0):
-                _run(call.steps, arrays, [np.uint64(each.data_ptr()) for each in arrays])
-        return [None if slot is None else arrays[slot] for slot in call.results]
+                _run(self.steps, arrays, [np.uint64(array.data_ptr()) for array in arrays])
+        if isinstance(self.results, int):
+            return arrays[self.results]
+        return [None if slot is None else arrays[slot] for slot in self.results]
 
-    def note(
-        self, key: Hashable, operands: Sequence[Any], tape: Tape, results: Sequence[Any],
-        constants: Sequence[Any],
-    ) -> None:  # fmt: skip
-        """Nothing is noted if a step used an array that the call made in another way."""
-        arrays: list[Any] = []
-        layout, made = _layout(key, operands, arrays), [each.owner for each in tape.made]
-        arrays += made
-        if not (layout and tape.steps) or len(self._calls) >= _MOST_CALLS:
-            return
-        # Two libraries' streams must wait for each other, and an empty array has no address.
-        homes = {"cupy" if type(each) is cupy.ndarray else each.device for each in arrays}
-        has_bits = "cupy" in homes and any(each.dtype.kind == "V" for each in tape.made)
-        if len(homes) > 1 or has_bits or any(0 in each.shape for each in arrays):
-            return
-        steps = [_with_slots(step, arrays, constants) for step in tape.steps]
-        slots = {id(each): slot for slot, each in enumerate(arrays)} | {id(None): None}
-        if None not in steps and all(id(each) in slots for each in results):
-            found = [slots[id(each)] for each in results]
-            self._calls[layout] = _Call(list(map(_maker, made)), list(filter(None, steps)), found)
+
+def replay_of(
+    tape: Tape, operands: Sequence[Any], results: Any, constants: Sequence[Any]
+) -> Replay | None:
+    """Return the tape's replay, or None if a step used an array that the tape does not know.
+
+    `results` is one array, or a list of arrays and Nones.
+    """
+    if _signature_of(operands) is None or not tape.steps:
+        return None
+    made = [array.owner for array in tape.made]
+    arrays = [operand for operand in operands if operand is not None] + made
+    # Two libraries' streams must wait for each other, and an empty array has no address.
+    homes = {"cupy" if type(array) is cupy.ndarray else array.device for array in arrays}
+    has_bits = "cupy" in homes and any(array.dtype.kind == "V" for array in tape.made)
+    if len(homes) > 1 or has_bits or any(0 in array.shape for array in arrays):
+        return None
+    steps = [_with_slots(step, arrays, constants) for step in tape.steps]
+    # A result that the call did not make is the caller's `out`, which may be an unread operand.
+    slots = {id(array): slot for slot, array in enumerate(made, len(arrays) - len(made))}
+    is_list = isinstance(results, list)
+    returned = [array for array in results if array is not None] if is_list else [results]
+    if None in steps or any(id(array) not in slots for array in returned):
+        return None
+    result_slots = [slots.get(id(array)) for array in results] if is_list else slots[id(results)]
+    return Replay(list(map(_maker, made)), list(filter(None, steps)), result_slots)
 
 
 def _with_slots(step: Step, arrays: list[Any], constants: Sequence[Any]) -> _Step | None:

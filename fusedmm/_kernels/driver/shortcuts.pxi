@@ -1,28 +1,40 @@
-# Short ways for small calls, on which Python's checks would take most of the time. They take only
-# operands that need no conversion, and run the job that `run` would. For anything else, and for a
-# broken matrix, they return None, and the long way gives the result or the error.
+# Prepared executables, which spare small calls the checks and choices that Python makes.
+#
+# A first call takes the general path, and `run` records its job. A later call whose operands have
+# the same signature runs that job on its own arrays. Nothing here chooses a kernel or words an
+# error: what does not fit gives None, and the general path then gives the result or the error.
 
-cdef struct Repeat:
-    Job job
-    int64_t least_task_cost
-    int dtype, ndim, out_ndim
-    cnp.npy_intp out_rows
-    bint reads_x
-    int values_dtype  # of the values that come with the call, or NO_VALUES
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING
+from libc.string cimport memcmp
 
 cdef enum:
-    NO_VALUES = -1
+    MOST_OPERANDS = 3
+    MOST_EXECUTABLES = 256  # in one table
+
+cdef struct Signature:
+    int64_t[MOST_OPERANDS] operands
+    int64_t csr_values
 
 
-cdef inline bint is_plain(given, int ndim) noexcept:
+cdef inline cnp.ndarray if_plain(operand):
+    """Return a vector or a matrix that a kernel can read as it is, and None for anything else."""
+    if not cnp.PyArray_CheckExact(operand):
+        return None
+    cdef cnp.ndarray array = <cnp.ndarray>operand
+    # The second test includes the byte order.
+    return array if 1 <= array.ndim <= 2 and cnp.PyArray_ISCARRAY_RO(array) else None
+
+
+cdef inline bint are_indices(cnp.ndarray array) noexcept:
     return (
-        cnp.PyArray_CheckExact(given) and cnp.PyArray_NDIM(given) == ndim
-        and cnp.PyArray_ISCARRAY_RO(given) and cnp.PyArray_ISNOTSWAPPED(given)
+        array is not None and array.ndim == 1 and cnp.PyArray_ISSIGNED(array)
+        and cnp.PyArray_ITEMSIZE(array) >= 4
     )
 
 
-cdef inline bint are_plain_indices(given) noexcept:
-    return is_plain(given, 1) and cnp.PyArray_ISSIGNED(given) and cnp.PyArray_ITEMSIZE(given) >= 4
+cdef inline bint has_length(cnp.ndarray array, cnp.npy_intp length) noexcept:
+    return array is None or array.shape[0] == length
 
 
 cdef inline bint overlaps(cnp.ndarray out, cnp.ndarray other) noexcept:
@@ -32,142 +44,235 @@ cdef inline bint overlaps(cnp.ndarray out, cnp.ndarray other) noexcept:
     )
 
 
-cdef inline bint is_like(given, int dtype, int ndim, cnp.npy_intp rows, Py_ssize_t width) noexcept:
-    return (
-        is_plain(given, ndim) and cnp.PyArray_TYPE(given) == dtype
-        and cnp.PyArray_DIM(given, 0) == rows and (ndim == 1 or cnp.PyArray_DIM(given, 1) == width)
-    )
-
-
-cdef object multiply(
-    kernel, Repeat* call, cnp.ndarray x, cnp.ndarray y, thread_limit, cnp.ndarray out=None
-):
-    cdef Job* job = &call.job
-    cdef cnp.npy_intp[2] shape = [call.out_rows, job.width]
-    if out is None:  # a vector that owns its memory is one that NumPy may reuse as a temporary
-        out = new_array(call.out_ndim, shape, y.descr, call.out_ndim > 1)
-    job.y = Rows(cnp.PyArray_BYTES(y), job.width * cnp.PyArray_ITEMSIZE(y))
-    job.x = Rows(job.y.data, 0) if x is None else Rows(cnp.PyArray_BYTES(x), job.y.stride)
-    job.out = Rows(cnp.PyArray_BYTES(out), job.y.stride if out.ndim > 1 else out.itemsize)
-    return out if run_aligned(kernel, job, y, call.least_task_cost, thread_limit, None) else None
-
-
-cdef bint can_fill(const Repeat* call, out, tuple inputs) except -1:
-    if not is_like(out, call.dtype, call.out_ndim, call.out_rows, call.job.width):
+cdef inline bint is_copy(cnp.ndarray read, operand) except -1:
+    """Return whether a launch read something else in the place of this operand."""
+    if read is None or operand is None:
         return False
-    for each in inputs:
-        if overlaps(out, each):
-            return False
-    return cnp.PyArray_ISWRITEABLE(out)
+    return if_plain(operand) is None or cnp.PyArray_BYTES(read) != cnp.PyArray_BYTES(operand)
 
 
-def csr_product(
-    A, given, kernels_for, thread_limit, tuple stages=None, own=None, values=None, out=None,
-    bint is_per_edge=False,
-):
-    """`A` is a SciPy CSR matrix or array. `stages` read the neighbours, and `own` if given.
+cdef inline int64_t array_signature(operand) except -2:
+    """Return an array's dtype and the shape of its rows as one number, or -1 if it has none.
 
-    A result for each edge is unweighted.
+    The length is left out, so that one executable serves SciPy matrices of any size. Only a length
+    of 2**31 or more could change the choice of a kernel.
     """
-    indptr, indices, data, shape = A.indptr, A.indices, A.data, A.shape
+    if operand is None:
+        return 0
+    cdef cnp.ndarray array = if_plain(operand)
+    if array is None or cnp.PyArray_ISFLEXIBLE(array):
+        return -1
+    cdef int64_t width = row_width(array)
+    if max(array.shape[0], width) > INT32_MAX:
+        return -1
+    return <int64_t>cnp.PyArray_TYPE(array) << 34 | width << 2 | array.ndim
+
+
+cdef bint read_signature(tuple operands, csr, Signature* signature) except -1:
+    """Fill in the signature of NumPy operands, and return False if they have none."""
+    cdef Py_ssize_t place, count = len(operands)
+    if count > MOST_OPERANDS:
+        return False
+    for place in range(MOST_OPERANDS):
+        signature.operands[place] = array_signature(operands[place]) if place < count else 0
+        if signature.operands[place] < 0:
+            return False
+    signature.csr_values = 0 if csr is None else array_signature(csr.data)
+    return signature.csr_values >= 0
+
+
+cdef inline bint is_signature(known, const Signature* signature) noexcept:
+    if type(known) is not bytes:
+        return False
+    return memcmp(PyBytes_AS_STRING(known), signature, sizeof(Signature)) == 0
+
+
+cdef tuple read_csr(csr, Matrix* matrix):
+    """Describe a SciPy CSR matrix, and return its arrays; or None if they need a closer look."""
+    cdef cnp.ndarray indptr = if_plain(csr.indptr), indices = if_plain(csr.indices)
+    cdef cnp.ndarray data = if_plain(csr.data)
+    shape = csr.shape
     if not (
-        (is_plain(given, 1) or is_plain(given, 2)) and is_plain(data, 1) and len(shape) == 2
-        and are_plain_indices(indptr) and are_plain_indices(indices)
+        len(shape) == 2 and are_indices(indptr) and are_indices(indices)
+        and data is not None and data.ndim == 1
     ):
         return None
-    cdef cnp.ndarray x = given
-    cdef Repeat call
-    cdef Job* job = &call.job
-    cdef Matrix* matrix = &job.matrix
-    cdef int dtype = cnp.PyArray_TYPE(x)
-    memset(&call, 0, sizeof(call))
+    memset(matrix, 0, sizeof(Matrix))
     matrix.rows, matrix.columns = shape
-    matrix.edges = len(data)
+    matrix.edges = data.shape[0]
     matrix.indptr, matrix.indices = indices_of(indptr), indices_of(indices)
     if not (
-        dtype == cnp.PyArray_TYPE(data) and dtype in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
-        and x.shape[0] == matrix.columns < 2**31 and cnp.PyArray_SIZE(x)
-        and len(indptr) == matrix.rows + 1 and index_at(matrix.indptr, 0) == 0
-        and index_at(matrix.indptr, matrix.rows) == matrix.edges == len(indices) > 0
-        and (values is None or is_like(values, dtype, 1, matrix.edges, 1))
+        matrix.rows > 0 and matrix.columns > 0 and matrix.edges > 0
+        and has_length(indptr, matrix.rows + 1) and has_length(indices, matrix.edges)
+        and index_at(matrix.indptr, 0) == 0 and index_at(matrix.indptr, matrix.rows) == matrix.edges
     ):
         return None
-    job.heads, job.out_is_real, job.vop, job.width = 1, True, V_COL, row_width(x)
-    call.dtype, call.out_ndim, call.out_rows = dtype, 1, matrix.edges
-    if not is_per_edge:
-        job.values = values_of(data if values is None else values)
-        call.out_ndim, call.out_rows = x.ndim, matrix.rows
-    if stages is not None:
-        job.vop, job.rop, job.sop, job.mop, job.aop = stages
-        if job.width == 1 or not (own is None or is_like(own, dtype, 2, matrix.rows, job.width)):
-            return None
-    if not (out is None or can_fill(&call, out, (x, own, values, data, indices, indptr))):
-        return None
-    kernels = kernels_for(x.descr)
-    if job.width == 1:
-        call.least_task_cost = VECTOR_TASK_COST
-        return multiply(kernels.VECTOR, &call, None, x, thread_limit, out)
-    job.y = rows_of(x)
-    decide_prefetching(job, job.width * cnp.PyArray_ITEMSIZE(x))
-    kernel = kernels.EDGES if is_per_edge else kernels.ROWS
-    return multiply(kernel, &call, own, x, thread_limit, out)
+    return data, indices, indptr
 
 
-cdef class Repeats:
-    """The calls of one operation that a plan has done as one job."""
+@cython.final
+cdef class Executable:
+    """A call on the CPU that is one launch of a prebuilt kernel, ready for other operands.
 
-    cdef list known  # each Repeat's bytes, its kernel, and what keeps its arrays alive
-    cdef bint takes_values  # they come with each call, where others are the plan's own or none
+    The first `features` operands are features, and the last of those is gathered. The edges' values
+    may follow. `A` is the first call's matrix. Unless that is a plan, each call brings its own.
+    """
 
-    def __init__(self, bint takes_values):
-        self.known, self.takes_values = [], takes_values
+    cdef Job job
+    cdef readonly object kernel  # None until a launch has been recorded
+    cdef object prefetch, plan_arrays
+    cdef tuple first_arrays  # x, y and the values, until then
+    cdef cnp.dtype out_dtype
+    cdef int64_t least_task_cost
+    cdef cnp.npy_intp rows, columns, edges, out_width
+    cdef int features, out_ndim
+    cdef bint is_per_edge, is_for_plan, reads_x, reads_values
 
-    cdef tuple find(self, x, given, values):
-        if not (is_plain(given, 1) or is_plain(given, 2)):
-            return None
-        cdef const Repeat* repeat
-        cdef tuple entry
-        for entry in self.known:
-            repeat = <const Repeat*><const char*><bytes>entry[0]
-            if fits(repeat, x, given, values):
-                return entry
-        return None
+    def __init__(self, tuple operands, int features, bint is_per_edge, A, bint is_for_plan):
+        self.features, self.is_per_edge, self.is_for_plan = features, is_per_edge, is_for_plan
+        (self.rows, self.columns), self.edges = A.shape, A.nnz
+        values = self.values_in(operands)
+        if values is None and not is_for_plan:
+            values = A.data
+        self.first_arrays = self.x_in(operands), operands[features - 1], values
 
-    cdef int note(
-        self, kernel, const Job* job, int64_t least_task_cost, x, cnp.ndarray y, values,
-        cnp.ndarray out, owners,
+    cdef inline object x_in(self, tuple operands):
+        return operands[0] if self.features > 1 else None
+
+    cdef inline object values_in(self, tuple operands):
+        return operands[self.features] if len(operands) > self.features else None
+
+    cdef int record(
+        self, kernel, const Job* job, prefetch, int64_t least_task_cost, cnp.ndarray x,
+        cnp.ndarray y, cnp.ndarray values, cnp.ndarray out, owners,
     ) except -1:
-        given, own = (values, None) if self.takes_values else (None, values)
-        cdef Repeat repeat = Repeat(
-            job[0], least_task_cost, cnp.PyArray_TYPE(y), y.ndim, out.ndim, out.shape[0],
-            x is not None, NO_VALUES if given is None else cnp.PyArray_TYPE(given),
-        )
-        if y.ndim <= 2 and fits(&repeat, x, y, given) and self.find(x, y, given) is None:
-            self.known.append(((<char*>&repeat)[:sizeof(repeat)], kernel, owners, own))
+        """Keep the job, unless its launcher had to convert an operand."""
+        first_x, first_y, first_values = self.first_arrays
+        self.first_arrays = None
+        if y is None or is_copy(x, first_x) or is_copy(y, first_y) or is_copy(values, first_values):
+            return 0
+        self.job, self.kernel = job[0], kernel
+        self.prefetch, self.least_task_cost = prefetch, least_task_cost
+        self.reads_x, self.reads_values = x is not None, values is not None
+        self.out_dtype, self.out_ndim, self.out_width = out.dtype, out.ndim, row_width(out)
+        if self.is_for_plan:  # the job points into these
+            self.plan_arrays = owners, values if first_values is None else None
         return 0
 
-    def __call__(self, y, thread_limit, x=None, values=None, out=None, empty=None):
-        """`empty` allocates the result, if it is given and `out` is not."""
-        cdef Repeat repeat
-        cdef tuple entry = self.find(x, y, values)
-        if entry is None:
+    cdef bint can_fill(self, cnp.ndarray out, cnp.npy_intp length, tuple inputs) except -1:
+        if not (
+            out is not None and cnp.PyArray_ISWRITEABLE(out)
+            and cnp.PyArray_TYPE(out) == self.out_dtype.type_num
+            and out.ndim == self.out_ndim and has_length(out, length)
+            and row_width(out) == self.out_width
+        ):
+            return False
+        for array in inputs:
+            if overlaps(out, array):
+                return False
+        return True
+
+    cdef object run(self, A, tuple operands, thread_limit, out, empty):
+        """Run on operands of the recorded signature. Return None if they or `out` do not fit."""
+        cdef Job job = self.job
+        cdef cnp.npy_intp rows = self.rows, columns = self.columns, edges = self.edges
+        cdef tuple csr_arrays = ()
+        cdef cnp.ndarray x = <cnp.ndarray>self.x_in(operands)
+        cdef cnp.ndarray y = <cnp.ndarray>operands[self.features - 1]
+        cdef cnp.ndarray values = <cnp.ndarray>self.values_in(operands)
+        if not self.is_for_plan:
+            csr_arrays = read_csr(A, &job.matrix)
+            if csr_arrays is None:
+                return None
+            rows, columns, edges = job.matrix.rows, job.matrix.columns, job.matrix.edges
+        if not (has_length(x, rows) and has_length(y, columns) and has_length(values, edges)):
             return None
-        memcpy(&repeat, <const char*><bytes>entry[0], sizeof(repeat))
-        if out is None and empty is not None:
-            out = empty((repeat.out_rows, repeat.job.width)[:repeat.out_ndim], y.dtype)
-        elif not (out is None or can_fill(&repeat, out, (x, y, values))):
-            return None
-        if values is not None:
-            repeat.job.values = values_of(values)
-        return multiply(entry[1], &repeat, x, y, thread_limit, out)
+
+        cdef cnp.npy_intp[2] shape = [edges if self.is_per_edge else rows, self.out_width]
+        if out is not None:
+            if not self.can_fill(if_plain(out), shape[0], (x, y, values) + csr_arrays):
+                return None
+        elif empty is not None:
+            out = empty((shape[0], shape[1])[:self.out_ndim], self.out_dtype)
+        else:  # a vector that owns its memory is one that NumPy may reuse as a temporary
+            out = new_array(self.out_ndim, shape, self.out_dtype, self.out_ndim > 1)
+
+        if not self.reads_x:
+            x = None
+        if self.is_for_plan:  # whose stored values and prefetching stay as they were recorded
+            job.y, job.out = rows_of(y), rows_of(out)
+            job.x = Rows(job.y.data, 0) if x is None else rows_of(x)
+            if values is not None:
+                job.values = values_of(values)
+        else:
+            if values is None and self.reads_values:
+                values = csr_arrays[0]
+            set_operands(&job, x, y, values, out, self.prefetch)
+        is_sound = run_aligned(self.kernel, &job, y, self.least_task_cost, thread_limit, None)
+        return out if is_sound else None
 
 
-cdef bint fits(const Repeat* repeat, x, y, values) noexcept:
-    cdef const Job* job = &repeat.job
-    cdef cnp.npy_intp rows = job.part.rows or job.matrix.rows
-    return (
-        is_like(y, repeat.dtype, repeat.ndim, job.matrix.columns, job.width)
-        and (is_like(x, repeat.dtype, 2, rows, job.width) if repeat.reads_x else x is None)
-        and (values is None if repeat.values_dtype == NO_VALUES
-             else is_like(values, repeat.values_dtype, 1, job.matrix.edges, 1))
-    )
+@cython.final
+@cython.binding(False)  # so that CPython calls its methods as quickly as a built-in type's
+cdef class Executables:
+    """A table of prepared executables, by an operation's key and its operands' signature.
+
+    The CPU's are of the class above. A GPU's are called with the operands, and their attribute
+    ``signature_of`` is a function that gives the signature of arrays on that device.
+    """
+
+    # Each key has a short list of signatures and their executables. To search it takes less time
+    # than to make a signature into an object and hash that.
+    cdef dict entries
+    cdef Py_ssize_t size
+    cdef bint is_for_plan  # or else for any SciPy CSR matrix
+    cdef object device_signature_of  # None until a GPU adds an executable
+
+    def __init__(self, bint is_for_plan):
+        self.entries, self.is_for_plan = {}, is_for_plan
+
+    def clear(self):
+        self.entries, self.size = {}, 0
+
+    def add(self, key, A, tuple operands, executable):
+        """Keep an executable for operands like these, if they have a signature."""
+        cdef Signature host
+        if type(executable) is not Executable:
+            self.device_signature_of = executable.signature_of
+            signature = self.device_signature_of(operands)
+        elif read_signature(operands, None if self.is_for_plan else A, &host):
+            signature = (<char*>&host)[:sizeof(host)]
+        else:
+            return
+        if self.size >= MOST_EXECUTABLES:
+            self.clear()
+        cdef list entries = self.entries.setdefault(key, [])
+        for known, _ in entries:
+            if type(known) is type(signature) and known == signature:
+                return
+        entries.append((signature, executable))
+        self.size += 1
+
+    def run(self, key, A, tuple operands, thread_limit, out=None, empty=None):
+        """Return the result of the executable for this call, or None if none fits.
+
+        On the CPU, `empty` allocates the result if it is given and `out` is not.
+        """
+        cdef list entries = self.entries.get(key)
+        cdef tuple entry
+        cdef Signature host
+        if entries is None:
+            return None
+        if read_signature(operands, None if self.is_for_plan else A, &host):
+            for entry in entries:
+                if is_signature(entry[0], &host):
+                    try:
+                        return (<Executable>entry[1]).run(A, operands, thread_limit, out, empty)
+                    except MemoryError:  # the general path meets it again, and names the operands
+                        return None
+        elif self.device_signature_of is not None and out is None:
+            signature = self.device_signature_of(operands)
+            for entry in entries:
+                if type(entry[0]) is tuple and entry[0] == signature:
+                    return entry[1](operands)
+        return None

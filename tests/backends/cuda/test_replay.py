@@ -40,6 +40,16 @@ def test_a_call_that_copies_its_operand_is_not_repeated():
         np.testing.assert_allclose(fm.spmm(P, up(Y).T).get(), A @ Y.T, atol=1e-3)
 
 
+def test_a_call_with_out_is_not_repeated():
+    P, Y = fm.plan(A), np.random.default_rng(0).random((13, 8), np.float32)
+    X = up(np.zeros((5, 8), np.float32))
+    assert fm.fusedmm(P, X, up(Y), "gcn", out=X) is X  # which that pattern does not read
+    for _ in range(2):
+        np.testing.assert_allclose(fm.fusedmm(P, X, up(2 * Y), "gcn").get(), 2 * A @ Y, atol=1e-3)
+        np.testing.assert_allclose(X.get(), A @ Y, atol=1e-3)
+    assert fm.fusedmm(P, X, up(Y), "gcn", out=X) is X
+
+
 def test_a_call_on_cusparse_is_repeated(monkeypatch):
     P = forced(A, Mapping(cusparse=2))
     runtime.launches.clear()
