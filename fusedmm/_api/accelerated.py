@@ -66,7 +66,7 @@ def _compressed(M: Any) -> Any:
 
 
 def _twin(M: Any, kind: type) -> Any:
-    """The two have one set of attributes, so even an array that is replaced is shared."""
+    """Return an instance of `kind` that shares the attributes of `M`, even those set later."""
     twin: Any = object.__new__(kind)
     twin.__dict__ = vars(M)
     return twin
@@ -84,7 +84,7 @@ class _Accelerated:
         return _accelerated(super()._csc_container)  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        """A pickle holds only SciPy's own, and the name `accelerate`."""
+        """Pickle as SciPy's class and a call of `accelerate`, so that no private name is stored."""
         plain = object.__new__(self._plain)
         vars(plain).update(vars(self))
         return accelerate, (plain,)
@@ -92,7 +92,7 @@ class _Accelerated:
 
 @functools.cache
 def _accelerated(plain: type) -> type:
-    """It has SciPy's name, which SciPy's messages show."""
+    """Make the accelerated subclass. It has SciPy's name, which SciPy's messages show."""
     members: dict[str, Any] = {"_plain": plain, "__doc__": plain.__doc__}
     members |= {f"__r{name}__": _reflected(plain, name) for name in ("matmul", "mul", "add", "sub")}
     for ours, names in _HOOKS.items():
@@ -104,15 +104,15 @@ def _accelerated(plain: type) -> type:
 
 def _hook(ours: _Product, theirs: _Product) -> _Product:
     def product(M: Any, other: Any) -> Any:
-        found = ours(M, other)
-        return theirs(M, other) if found is None else found
+        result = ours(M, other)
+        return theirs(M, other) if result is None else result
 
     return product
 
 
 def _by_sparse(M: Any, other: Any) -> Any:
-    found = scipy_products.by_sparse(M, other)
-    return None if found is None else _twin(found, type(M))
+    result = scipy_products.by_sparse(M, other)
+    return None if result is None else _twin(result, type(M))
 
 
 # The second names are those of SciPy 1.12.
@@ -124,7 +124,7 @@ _HOOKS: dict[_Product, tuple[str, str]] = {
 
 
 def _reflected(plain: type, name: str) -> _Product:
-    """Python asks this first if the left operand has the plain class."""
+    """Make a reflected operator, which Python tries first if the left operand is SciPy's."""
     theirs = getattr(plain, f"__r{name}__")
 
     def reflected(M: Any, other: Any) -> Any:

@@ -83,7 +83,7 @@ class ClusterPlan(LinearOperator):
         return np.empty((rows, *X.shape[1:]), dtype)
 
     def _each_block(self, work: Callable[[int], Any]) -> Iterator[Any]:
-        """On threads, so that one block's rows travel while another's are multiplied."""
+        """Map the work over the blocks on threads, so that transfers overlap with products."""
         with concurrent.futures.ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
             yield from pool.map(work, range(len(self._columns)))
 

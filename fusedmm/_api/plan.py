@@ -72,10 +72,10 @@ def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Pla
         if schedule is not None:
             raise ValueError("schedule is given, but A is a Dask array; expected no schedule")
         return A if isinstance(A, ClusterPlan) else ClusterPlan(A)  # type: ignore[return-value]
-    given = A if isinstance(A, Plan) else Plan(A)
+    planned = A if isinstance(A, Plan) else Plan(A)
     if chosen is None:
-        return given
-    state = state_of(given)
+        return planned
+    state = state_of(planned)
     return plan_on(state.with_choices(Choices(chosen, state.choices.records)))
 
 
@@ -227,7 +227,7 @@ class Plan(Snapshot, LinearOperator):
 
 
 class TransposedPlan(Plan):
-    """Of a matrix with far more columns than edges. Its rows are laid out only for a product."""
+    """This transposes a plan with far more columns than edges, and builds its rows when used."""
 
     def __init__(self, original: PlanState) -> None:
         LinearOperator.__init__(self, original.data.dtype, original.shape[::-1])  # type: ignore[call-arg]
@@ -276,7 +276,7 @@ def handle_of(plan: Plan) -> Array:
 
 
 def _sparse_product(A: Any, B: Any) -> Any:
-    """A CSC matrix is its transpose's CSR, so it need not be converted for a small plan."""
+    """Return ``A @ B``. A large CSC matrix is read as its transpose's CSR, and not converted."""
     small, other = (A, B) if isinstance(A, Plan) else (B, A)
     if (
         getattr(other, "format", None) == "csc"
@@ -288,10 +288,10 @@ def _sparse_product(A: Any, B: Any) -> Any:
     return spgemm(A, B)
 
 
-def _is_sparse(given: object) -> bool:
+def _is_sparse(operand: object) -> bool:
     return (
-        isinstance(given, Plan)
-        or scipy.sparse.issparse(given)
-        or is_cupy_sparse(given)
-        or is_sparse_tensor(given)
+        isinstance(operand, Plan)
+        or scipy.sparse.issparse(operand)
+        or is_cupy_sparse(operand)
+        or is_sparse_tensor(operand)
     )

@@ -20,7 +20,7 @@ from fusedmm._planning.strategies import PLAIN, Mapping, Record, Strategy, Work
 
 
 class Candidate(NamedTuple):
-    """Seconds of one call."""
+    """A candidate is one row of the report. Its times are the seconds of one call."""
 
     strategy: Strategy
     predicted: float | None
@@ -41,10 +41,11 @@ def _feature_lines(A: Sparse, F: Features) -> Iterator[tuple[str, str]]:
         repeated = f"{F.repeated_share:.0%} of edges are in repeated rows"
         yield "dense blocks", f"4 x 4 blocks are {F.block_occupancy:.0%} full; {repeated}"
         yield "padding", f"{F.slice_padding:.0%} in slices, {F.diagonal_padding:.0%} in diagonals"
-        yield "products", f"{F.products:,} in A @ A{'.T' * (F.rows != F.columns)}"
-    own, shared = model.caches()
+        product = "A @ A" if F.rows == F.columns else "A @ A.T"
+        yield "products", f"{F.products:,} in {product}"
+    private, shared = model.caches()
     yield "instruction set", _kernels.instruction_set
-    yield "caches", f"{own >> 10:,} KiB for each core, {shared >> 10:,} KiB shared"
+    yield "caches", f"{private >> 10:,} KiB for each core, {shared >> 10:,} KiB shared"
 
 
 def known_works(state: PlanState) -> list[tuple[Work, Schedule | None]]:
@@ -87,19 +88,19 @@ def _pay_off(state: PlanState, work: Work, plain: Candidate, chosen: Candidate) 
         cost, source = state.seconds.get(work, 0), "predicted"
         saved = (plain.predicted or 0) - (chosen.predicted or 0)
     calls = max(math.ceil(cost / saved), 1) if saved > 0 else 0
-    verdict = f"pays after {calls:,} call{'s' * (calls > 1)}" if calls else "never pays"
+    verdict = f"pays after {calls:,} call{'s' if calls > 1 else ''}" if calls else "never pays"
     return f"planning took {milliseconds(cost)} and {verdict}, by the {source} times"
 
 
 def _work_lines(state: PlanState, work: Work, schedule: Schedule | None) -> Iterator[str]:
     candidates = candidates_of(state, work, schedule)
-    width = max(len(str(work)), *(len(str(each.strategy)) + 2 for each in candidates))
+    width = max(len(str(work)), *(len(str(row.strategy)) + 2 for row in candidates))
     yield f"\n{work!s:<{width}}{'predicted':>13}{'measured':>13}"
-    for each in candidates:
-        name = f"{'*' if each.is_chosen else ' '} {each.strategy}"
-        measured = "disagreed" if each.is_wrong else milliseconds(each.measured)
-        yield f"{name:<{width}}{milliseconds(each.predicted):>13}{measured:>13}"
-    chosen = next(each for each in candidates if each.is_chosen)
+    for row in candidates:
+        name = f"{'*' if row.is_chosen else ' '} {row.strategy}"
+        measured = "disagreed" if row.is_wrong else milliseconds(row.measured)
+        yield f"{name:<{width}}{milliseconds(row.predicted):>13}{measured:>13}"
+    chosen = next(row for row in candidates if row.is_chosen)
     if chosen.strategy in (PLAIN, candidates[0].strategy):
         yield f"chose {chosen.strategy}"
     else:
@@ -132,7 +133,8 @@ def explanation(state: PlanState) -> str:
     if not works:
         lines.append(f"{'layout':<17}plain CSR, until a call needs one")
     for (gpu, work), record in state.choices.records.items():
-        lines += _gpu_lines(gpu, work, record) if isinstance(record.choice, Mapping) else ()
+        if isinstance(record.choice, Mapping):
+            lines += _gpu_lines(gpu, work, record)
     for (hardware, problem), outcome in state.choices.outcomes.items():
         lines += _search_lines(state, hardware, problem, outcome)
     return "\n".join(lines)

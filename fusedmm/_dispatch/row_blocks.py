@@ -35,7 +35,7 @@ class Block:
         return Block, (self.state.tocsr(self.state.data.dtype), self.columns)
 
     def __sizeof__(self) -> int:
-        """By this, Dask leaves a block where it is and moves the tasks."""
+        """Return the arrays' bytes, by which Dask knows to move the tasks and not the block."""
         arrays = self.state.data, self.state.indices, self.state.indptr, self.columns
         return sum(array.nbytes for array in arrays)
 
@@ -99,7 +99,7 @@ def row_blocks_of(A: Any) -> RowBlocks:
 
 
 def task_threads(most: int | None, blocks: int) -> Limit:
-    """This task's share of its worker's threads, which other tasks may be using too."""
+    """Return this task's share of its worker's threads, which other tasks may be using too."""
     try:
         with between_forks():
             from distributed import get_worker
@@ -119,13 +119,13 @@ def _stacked(parts: Sequence[Any]) -> Any:
 
 
 def _taken(chunk: Any, rows: Array, start: int) -> Any:
-    """Those of the rising rows that lie in this chunk."""
+    """Return those of the sorted rows that lie in this chunk."""
     first, end = np.searchsorted(rows, [start, start + chunk.shape[0]])
     return chunk if end - first == chunk.shape[0] else chunk[rows[first:end] - start]
 
 
 class _Operand:
-    """As chunks of whole rows, which stay where they are until a block asks for some."""
+    """An operand is chunks of whole rows, which stay in place until a block asks for some."""
 
     def __init__(self, given: Any, name: str, is_sparse: bool, rows: int, usual: int) -> None:
         if hasattr(given, "_row_blocks"):
@@ -199,14 +199,14 @@ def lazily(
             chunked[name] = _Operand(given, name, is_sparse, length, length // count + 1)
 
     # A call on no rows checks the rest, and tells the result's dtype and row shape.
-    def stand_in(shape: tuple[int, ...], dtype: DType, is_matrix: bool) -> Any:
+    def without_rows(shape: tuple[int, ...], dtype: DType, is_matrix: bool) -> Any:
         shape = 0, *shape[1:]
         return scipy.sparse.csr_array(shape, dtype=dtype) if is_matrix else np.empty(shape, dtype)
 
     samples = [
-        stand_in(o.shape, o.dtype, is_sparse) if (o := chunked.get(n)) else None for n in named
+        without_rows(o.shape, o.dtype, is_sparse) if (o := chunked.get(n)) else None for n in named
     ]
-    meta = execute(op, stand_in((0, 0), matrix.dtype, True), samples, limit, None, empty)
+    meta = execute(op, without_rows((0, 0), matrix.dtype, True), samples, limit, None, empty)
     most = None if limit is default_threads else limit()
     kernel, results = (
         dask.delayed(_Kernel(execute, op, empty, most, count), name=None, pure=False),

@@ -60,7 +60,7 @@ def by_dense(M: Any, X: Array) -> Array | None:
 
 
 def by_sparse(M: Any, other: Any) -> scipy.sparse.csr_array | None:
-    """It has the attributes of the result, which is in the format of `M`."""
+    """Return a CSR array whose attributes are those of the product in the format of `M`."""
     if len(M.shape) != 2 or len(other.shape) != 2 or _kernel_dtype(M.dtype, other.dtype) is None:
         return None
     if other.format not in ("csr", "csc"):
@@ -70,7 +70,7 @@ def by_sparse(M: Any, other: Any) -> scipy.sparse.csr_array | None:
     if B.format == M.format and 64 * A.nnz < M.shape[1] and B.nnz > _LEAST_WORK:
         return None  # checking all of B's indices would take longer than the product
     if is_csc:  # the rows of the transposes' product are the result's columns
-        A, B = (transpose_of_csc(each) if each.format == "csc" else each.T for each in (A, B))
+        A, B = (transpose_of_csc(X) if X.format == "csc" else X.T for X in (A, B))
     product: scipy.sparse.csr_array = execute(_WHOLE, A, (B, None, None), default_threads)
     vars(product)["_shape"] = M.shape[0], other.shape[1]
     if isinstance(M, scipy.sparse.sparray) and _has_wide_indices(M, other) and len(product.data):
@@ -80,4 +80,4 @@ def by_sparse(M: Any, other: Any) -> scipy.sparse.csr_array | None:
 
 
 def _has_wide_indices(*matrices: Any) -> bool:
-    return any(each.indices.dtype == INT64 for each in matrices)
+    return any(matrix.indices.dtype == INT64 for matrix in matrices)

@@ -1,8 +1,15 @@
 """Fits the kernel to the matrix.
 
-A plan's inside (state.py) is a structure that plans share (structure.py), with values and choices
-of its own. A call on it is one kind of work (strategies.py). On first meeting a work, the plan asks
-the device for candidates and picks one (choosing.py), by a cost model (model.py) over the matrix's
-features (features.py). It then builds that one's layout (layouts.py): a list of parts, each a
-matrix that an ordinary kernel can walk. records.py and pickling.py hold the stored formats.
+A call on a plan is one kind of work. On first meeting a work, the plan asks the device for
+candidates, picks one by a cost model, and builds that one's layout: a list of parts, each a matrix
+that an ordinary kernel can walk.
+
+state.py       the inside of a plan: its values, its choices and its prepared executables
+structure.py   the edges, which plans share, with the layouts that have been built
+strategies.py  the kinds of work, and the ways of doing them
+choosing.py    the choice among a device's candidates
+model.py       the cost model, over the features in features.py and the costs in costs.py
+layouts.py     the building of a strategy's parts
+outcomes.py    what a search for a written kernel was asked, and how it ended
+records.py     the stored format of tuning results; pickling.py has that of plans
 """

@@ -29,67 +29,71 @@ _NO_OUTCOMES: Outcomes = {}
 
 
 class Device(Protocol):
-    """What planning and tuning ask of a back end."""
+    """A device tells planning and tuning what its back end can do."""
 
     @property
     def gpu(self) -> int | None:
-        """Its number, or None for the CPU."""
+        """Return the GPU's number, or None for the CPU."""
 
     @property
     def hardware(self) -> str:
-        """What a measurement is good for."""
+        """Return a name for the hardware, on which alone a measurement holds."""
 
     def candidates(
         self, work: Work, F: Features, schedule: Schedule | None, is_thorough: bool = True
     ) -> Sequence[Choice]:
-        """The plain kernel comes first."""
+        """Return the ways of doing this work, with the plain kernel first."""
 
     def variants(self, work: Work, F: Features, best: Choice) -> Sequence[Choice]:
-        """Those that share the best one's layout, and that only a timing can tell apart."""
+        """Return the choices that share the best one's layout, which only a timing tells apart."""
 
     def written(self, source: str, problem: Problem, A: Sparse, B: Sparse | None) -> Any:
-        """A written kernel that is ready to run, or None if it cannot be built here."""
+        """Return a written kernel that is ready to run, or None if it cannot be built here."""
 
 
 class Choices(NamedTuple):
-    """What a plan has been told, by its user or by `tune`. Nothing changes the dicts."""
+    """These are a plan's instructions, from its user or from `tune`. Nothing changes the dicts."""
 
     schedule: Schedule | None = None
     records: Records = _NO_RECORDS
     outcomes: Outcomes = _NO_OUTCOMES  # no derived plan gets them
     forced: Choice | None = None  # is used wherever it applies, and the plain kernel elsewhere
-    is_scout: bool = False  # it notes the problems that a written kernel could solve
+    is_dry_run: bool = False  # the plan lists the problems that a written kernel could solve
 
     def record_for(self, device: Device, work: Work) -> Record | None:
         return self.records.get((device.hardware, work)) if self.records else None
 
     def inherited(self, is_alike: bool = True) -> "Choices":
-        """Tuning carries over to a matrix that is much the same."""
+        """Return the choices for a derived plan, which keeps the tuning only if it is alike."""
         return Choices(self.schedule, self.records if is_alike else {}, forced=self.forced)
 
 
 def choose(
     choices: Choices, device: Device, work: Work, F: Features, schedule: Schedule | None = None
 ) -> Choice:
-    """What is forced, else what tuning found, else the model's favourite.
+    """Return the forced choice, or else the tuned one, or else the cost model's best.
 
-    A call's schedule stands in for the plan's. There is no model of a GPU.
+    A call's schedule replaces the plan's. There is no model of a GPU.
     """
     record, schedule = choices.record_for(device, work), schedule or choices.schedule
-    given = choices.forced or (record and record.choice)
-    if device.gpu is None and isinstance(given, Strategy):
-        return overridden(given if applies(given, work, F) else PLAIN, work, F, schedule)
-    if device.gpu is not None and isinstance(given, Mapping):
-        return given
+    preset = choices.forced or (record and record.choice)
+    if device.gpu is None and isinstance(preset, Strategy):
+        return overridden(preset if applies(preset, work, F) else PLAIN, work, F, schedule)
+    if device.gpu is not None and isinstance(preset, Mapping):
+        return preset
     candidates = device.candidates(work, F, schedule, is_thorough=False)
-    strategies = [each for each in candidates if isinstance(each, Strategy)]
+    strategies = [choice for choice in candidates if isinstance(choice, Strategy)]
     return model.cheapest(strategies, work, F) if len(strategies) > 1 else candidates[0]
 
 
 def applies(strategy: Strategy, work: Work, F: Features) -> bool:
-    """Would it give the right result? Stored strategies are held to this too."""
-    block, tile, reorders, layout, prefetch = strategy
-    if layout not in FORMATS or min(block, tile) < 0 or not 0 <= (prefetch or 0) <= MOST_PREFETCH:
+    """Return whether the strategy gives the right result. Stored strategies must pass too."""
+    block, tile, reorders, format_name, prefetch = strategy
+    if (
+        format_name not in FORMATS
+        or min(block, tile) < 0
+        or not 0 <= (prefetch or 0) <= MOST_PREFETCH
+    ):
         return False
     if work.is_function and strategy != Strategy(block):
         return False
@@ -97,14 +101,14 @@ def applies(strategy: Strategy, work: Work, F: Features) -> bool:
         return False
     if tile and not (tile < work.width and work.family in ("sum", "extreme")):
         return False
-    if not (block or reorders or layout != "csr"):
+    if not (block or reorders or format_name != "csr"):
         return F.allow_layouts or strategy == PLAIN
     if not F.allow_layouts or work.itemsize < 4:  # parts would each round to 16 bits
         return False
-    if layout != "csr":
-        is_alone = strategy == Strategy(format=layout)
-        fits = layout != "diagonals" or F.longest <= _kernels.slices.LONGEST_SLICED
-        family = "sum" if layout == "panels" else "vector"
+    if format_name != "csr":
+        is_alone = strategy == Strategy(format=format_name)
+        fits = format_name != "diagonals" or F.longest <= _kernels.slices.LONGEST_SLICED
+        family = "sum" if format_name == "panels" else "vector"
         return is_alone and fits and work.is_product and work.family == family
     if reorders:
         return not block and F.rows == F.columns
@@ -113,7 +117,7 @@ def applies(strategy: Strategy, work: Work, F: Features) -> bool:
 
 
 def overridden(strategy: Strategy, work: Work, F: Features, schedule: Schedule | None) -> Strategy:
-    """With as much of the schedule as applies. Blocks are widened to keep within MOST_BLOCKS."""
+    """Apply as much of the schedule as can be, with blocks widened to keep within MOST_BLOCKS."""
     if schedule is None:
         return strategy
     block, tile = schedule.column_block, schedule.feature_tile

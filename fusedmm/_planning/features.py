@@ -20,7 +20,7 @@ def structure_digest(shape: tuple[int, int], indptr: Array, indices: Array) -> s
 
 
 class Features:
-    """Of a checked matrix. All but the row lengths need int32 indices and at least one edge."""
+    """These describe a checked matrix. All but the row lengths need int32 indices and an edge."""
 
     def __init__(self, shape: tuple[int, int], indptr: Array, indices: Array) -> None:
         self.rows, self.columns = shape
@@ -29,7 +29,7 @@ class Features:
 
     @property
     def allow_layouts(self) -> bool:
-        """The passes keep a number for each column, so nearly all may not be empty."""
+        """Return whether layouts can be built. That takes a number for each column, used or not."""
         is_compact = self.columns < 64 * self.edges + 1024
         return self.edges > 0 and is_compact and self.indices.dtype == np.int32
 
@@ -47,7 +47,7 @@ class Features:
 
     @cached_property
     def length_changes(self) -> float:
-        """The share of rows that take another count of 8-edge steps than the row before."""
+        """Return the share of rows whose count of 8-edge steps differs from the row before."""
         steps = (self.lengths + 7) >> 3
         return float(np.count_nonzero(steps[1:] != steps[:-1])) / self.rows
 
@@ -61,7 +61,7 @@ class Features:
 
     @cached_property
     def repeated_share(self) -> float:
-        """Of the edges, those in a row with the columns of the row before."""
+        """Return the share of edges in rows that have the same columns as the row before."""
         return float(self.lengths[self.repeats.view(bool)].sum()) / self.edges
 
     @cached_property
@@ -69,7 +69,7 @@ class Features:
         return structure.cluster_order(self.indptr, self.indices)
 
     def miss_ratio(self, row_bytes: int, cache_bytes: float, reorders: bool = False) -> float:
-        """The share of edges whose neighbour has left an LRU cache, when calls follow each other.
+        """Return the share of edges whose neighbour has left an LRU cache, in repeated calls.
 
         A row leaves after as many edges as it takes to touch a cache's worth of distinct rows.
         """
@@ -92,12 +92,12 @@ class Features:
 
     @cached_property
     def slice_padding(self) -> float:
-        """Empty slots for each edge, in slices of 8 rows."""
+        """Return the empty slots for each edge, in slices of 8 rows."""
         return slices.slice_padding(self.indptr, self.indices, 8, self.rows // _SAMPLES | 1)
 
     @cached_property
     def diagonal_padding(self) -> float:
-        """The same for sliced diagonals."""
+        """Return the empty slots for each edge, in sliced diagonals of 8 rows."""
         every = min(self.edges // 1024, self.rows // 256) | 1
         return slices.diagonal_padding(self.indptr, self.indices, 8, every)
 
@@ -107,13 +107,13 @@ class Features:
 
     @property
     def bandwidth(self) -> int:
-        """Nine edges in ten lie this near the diagonal, in columns."""
+        """Return the distance from the diagonal, in columns, within which 9 edges in 10 lie."""
         rows, columns = self._sampled_edges()
         return int(np.quantile(abs(columns - rows * (self.columns / self.rows)), 0.9))
 
     @property
     def block_occupancy(self) -> float:
-        """How full the 4 × 4 blocks are that hold any edge."""
+        """Return how full the 4 × 4 blocks are that hold any edge."""
         edges = blocks = 0
         for first in np.unique(self._sampled_edges()[0][:256] // 4 * 4):
             columns = self.indices[self.indptr[first] : self.indptr[min(first + 4, self.rows)]]
@@ -126,6 +126,6 @@ class Features:
 
     @property
     def products(self) -> int:
-        """The intermediate products of A @ A, or of A @ A.T if A is not square."""
+        """Count the intermediate products of A @ A, or of A @ A.T if A is not square."""
         counts = np.bincount(self.indices, minlength=self.columns)
         return int(counts @ (self.lengths if self.rows == self.columns else counts))

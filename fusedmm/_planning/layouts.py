@@ -17,7 +17,7 @@ _SHORT_COLUMNS = 2**16
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Part:
-    """The driver reads it as it does a Sparse. job.pxd says what the other arrays mean."""
+    """The driver reads a part as it does a Sparse. job.pxd says what the other arrays mean."""
 
     shape: tuple[int, int]
     nnz: int
@@ -39,11 +39,11 @@ class Part:
 
     @property
     def is_placed(self) -> bool:
-        """Must its rows be moved, or merged with those of earlier parts?"""
+        """Return whether its rows must be moved, or merged with those of earlier parts."""
         return self.kernel is None and not (self.row_ids is self.earlier_edges is None)
 
     def values_from(self, A: Sparse, dtype: DType, limit: Limit) -> Array:
-        """The plan's values in this part's order."""
+        """Return the plan's values in this part's order."""
         if self.arrange is not None:
             return self.arrange(A.data_by_row().astype(dtype, copy=False), limit)
         values = A.data if self.edge_ids is None else reordered(A.data, self.edge_ids, limit)
@@ -51,7 +51,7 @@ class Part:
 
 
 def layout_key(strategy: Strategy, itemsize: int) -> tuple[object, ...]:
-    """Strategies with equal keys share their parts."""
+    """Return a key that is equal for strategies that can share their parts."""
     size = itemsize if strategy.format in ("slices", "diagonals") else 0
     return strategy.column_block, strategy.reorders, strategy.format, size
 
@@ -97,8 +97,8 @@ def _column_blocks(F: Features, block: int) -> list[Part]:
     for first, indptr in zip(range(0, F.columns, block), indptrs, strict=True):
         edges = int(indptr[-1])
         if edges:
-            own, shape = slice(start, start + edges), (F.rows, min(block, F.columns - first))
-            part = Part(shape, edges, indptr, columns[own], positions[own], F.rows, first)
+            span, shape = slice(start, start + edges), (F.rows, min(block, F.columns - first))
+            part = Part(shape, edges, indptr, columns[span], positions[span], F.rows, first)
             part.earlier_edges = earlier if parts else None
             parts.append(part)
             earlier, start = earlier + np.diff(indptr), start + edges

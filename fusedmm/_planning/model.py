@@ -22,29 +22,30 @@ _MOST_SHARED_CACHE = 2**25  # a larger one is divided among more cores, and no f
 
 @functools.cache
 def caches() -> tuple[int, int]:
-    """Bytes of a core's own cache, and of the shared one."""
+    """Return the bytes of a core's private cache, and of the shared one."""
     sizes = system.cache_bytes()
-    own = sizes.get(2, _USUAL_CACHES[0])
-    return own, min(sizes.get(3, own if sizes else _USUAL_CACHES[1]), _MOST_SHARED_CACHE)
+    private = sizes.get(2, _USUAL_CACHES[0])
+    return private, min(sizes.get(3, private if sizes else _USUAL_CACHES[1]), _MOST_SHARED_CACHE)
 
 
 def hardware() -> str:
-    """What a measurement is good for."""
+    """Return a name for this hardware, on which alone a measurement holds."""
     return f"{system.cpu_name()}, {_kernels.instruction_set}, caches {caches()}"
 
 
 def counts(
     strategy: Strategy, work: Work, F: Features, with_misses: bool = True
 ) -> dict[str, float]:
-    """How often a call does each thing that has a cost."""
-    own, shared = caches()
+    """Count how often a call does each thing that has a cost."""
+    private, shared = caches()
     blocks = math.ceil(F.columns / strategy.column_block) if strategy.column_block else 1
     tiles = math.ceil(work.width / strategy.feature_tile) if strategy.feature_tile else 1
     row_bytes = math.ceil(work.row_bytes / tiles)
     lines, all_lines = math.ceil(row_bytes / CACHE_LINE), work.row_bytes / CACHE_LINE
     loads = F.edges * tiles * (1 - F.repeated_share if strategy.format == "panels" else 1)
-    placed = F.rows * (blocks - 1 + strategy.reorders)
-    found = {
+    placed = F.rows * (blocks if strategy.reorders else blocks - 1)
+    is_far = F.rows * work.row_bytes > shared // 2
+    events = {
         "launches": blocks * tiles,
         "loads": loads,
         "loaded lines": loads * lines,
@@ -53,26 +54,27 @@ def counts(
         "row lines": F.rows * all_lines,
         "placed rows": placed * tiles,
         "placed lines": placed * all_lines,
-        "far placed lines": placed * all_lines * (F.rows * work.row_bytes > shared // 2),
-        "scattered lines": F.rows * max(all_lines, 1) * strategy.reorders,
-        "tiled lines": (F.rows * blocks + F.columns) * all_lines * (tiles > 1),
-        "panel lines": F.edges * all_lines * (strategy.format == "panels"),
+        "far placed lines": placed * all_lines if is_far else 0,
+        "scattered lines": F.rows * max(all_lines, 1) if strategy.reorders else 0,
+        "tiled lines": (F.rows * blocks + F.columns) * all_lines if tiles > 1 else 0,
+        "panel lines": F.edges * all_lines if strategy.format == "panels" else 0,
     }
     if strategy.format in ("slices", "diagonals"):
         is_sliced = strategy.format == "slices"
         padding = F.slice_padding if is_sliced else F.diagonal_padding
-        found = {
+        events = {
             "launches": 1,
             f"slots of {strategy.format}": F.edges * (1 + padding),
             f"rows of {strategy.format}": F.rows,
         }
-    levels = ("near", own), ("middle", shared // 4), ("far", shared)
+    levels = ("near", private), ("middle", shared // 4), ("far", shared)
     for name, size in levels if with_misses else ():
         # Within a block of columns, each is met again that much sooner.
         misses = F.edges * tiles * F.miss_ratio(row_bytes, size * blocks, strategy.reorders)
-        misses = max(misses, F.columns * tiles * (blocks > 1) * min(row_bytes / CACHE_LINE, 1))
-        found[f"{name} misses"], found[f"{name} missed lines"] = misses, misses * lines
-    return found
+        if blocks > 1:
+            misses = max(misses, F.columns * tiles * min(row_bytes / CACHE_LINE, 1))
+        events[f"{name} misses"], events[f"{name} missed lines"] = misses, misses * lines
+    return events
 
 
 def cost_group(work: Work) -> str:
@@ -82,15 +84,15 @@ def cost_group(work: Work) -> str:
 def predicted_seconds(
     strategy: Strategy, work: Work, F: Features, with_misses: bool = True
 ) -> float:
-    """On the machine that the costs were fitted on."""
-    costs, found = NANOSECONDS[cost_group(work)], counts(strategy, work, F, with_misses)
-    return 1e-9 * sum(costs.get(name, 0) * n for name, n in found.items())
+    """Predict a call's seconds on the machine that the costs were fitted on."""
+    costs, events = NANOSECONDS[cost_group(work)], counts(strategy, work, F, with_misses)
+    return 1e-9 * sum(costs.get(name, 0) * n for name, n in events.items())
 
 
 def cheapest(candidates: Sequence[Strategy], work: Work, F: Features) -> Strategy:
-    """The first, unless another is clearly faster."""
+    """Return the first candidate, unless another is clearly faster."""
     first, *others = candidates
-    misses_differ = any(each.format == "csr" for each in others)  # they take a pass to count
-    seconds = {each: MARGIN * predicted_seconds(each, work, F, misses_differ) for each in others}
+    misses_differ = any(other.format == "csr" for other in others)  # they take a pass to count
+    seconds = {other: MARGIN * predicted_seconds(other, work, F, misses_differ) for other in others}
     best = min(others, key=seconds.__getitem__)
     return best if seconds[best] < predicted_seconds(first, work, F, misses_differ) else first

@@ -8,7 +8,7 @@ FIRST_LINE = '#line 1 "kernel.c"\n'  # what follows in a source is the model's
 
 
 class Problem(NamedTuple):
-    """What a written kernel computes. A sparse product has no pattern, and names B's structure."""
+    """This says what a written kernel computes. A sparse product has B's digest and no pattern."""
 
     pattern: Pattern | None
     width: int
@@ -22,14 +22,16 @@ class Problem(NamedTuple):
         if self.pattern is None:
             return f"A @ B, {self.dtype}"
         name = "A @ X" if self.pattern == SPMM_PATTERNS["sum"] else repr(self.pattern)
-        return f"{name}{', unweighted' * (not self.is_weighted)}, width {self.width}, {self.dtype}"
+        if not self.is_weighted:
+            name += ", unweighted"
+        return f"{name}, width {self.width}, {self.dtype}"
 
 
 NO_PROBLEM = Problem(None, 0, "")
 
 
 class Outcome(NamedTuple):
-    """How a search ended. Without a `source`, the built-in kernel stays."""
+    """This says how a search ended. Without a `source`, the built-in kernel stays."""
 
     reason: str
     source: str = ""  # whole: it includes no header of ours, so later releases compile it

@@ -72,13 +72,13 @@ def _plain_problem(problem: Problem) -> dict[str, object]:
 
 
 def outcomes_from_plain(entries: list[dict[str, Any]]) -> Outcomes:
-    found = {}
+    outcomes = {}
     for entry in entries:
         stages = entry["problem"]["pattern"]
         problem = Problem(**entry["problem"] | {"pattern": stages and Pattern(*stages)})
         outcome = Outcome(entry["reason"], entry["source"], tuple(entry["transcript"]))
-        found[entry["hardware"], problem] = outcome
-    return found
+        outcomes[entry["hardware"], problem] = outcome
+    return outcomes
 
 
 def winner_key(F: Features, problem: Problem, hardware: str) -> str:
@@ -91,7 +91,7 @@ def _seal(key: str, entries: object) -> str:
 
 
 def _read(folder: str, key: str, parse: Callable[[Any], dict[_Key, _Value]]) -> dict[_Key, _Value]:
-    """Empty if the entry is missing, damaged, or another key's."""
+    """Read a cached entry. The result is empty if it is missing, damaged, or another key's."""
     try:
         stored = json.loads((private_folder(folder) / f"{key}.json").read_bytes())
         is_whole = stored["seal"] == _seal(key, stored["records"])

@@ -31,7 +31,7 @@ _by_number: "weakref.WeakValueDictionary[int, PlanState]" = weakref.WeakValueDic
 
 
 def _stored_values(data: Array) -> Array:
-    """A copy in a dtype that SciPy's matrices can hold."""
+    """Return a copy in a dtype that SciPy's matrices can hold."""
     dtype = FLOAT32 if is_half(data.dtype) else native(data.dtype)
     return frozen(copied(data, dtype, default_threads))
 
@@ -39,8 +39,8 @@ def _stored_values(data: Array) -> Array:
 def _kept_in(table: dict[Any, Any], key: Hashable, build: Callable[[], _Kept]) -> _Kept:
     if key not in table:
         table.setdefault(key, build())  # the first of several threads counts
-    found: _Kept = table[key]
-    return found
+    built: _Kept = table[key]
+    return built
 
 
 class _Owner(bytearray):
@@ -48,7 +48,7 @@ class _Owner(bytearray):
 
 
 class PlanState(Sparse):
-    """A checked matrix that never changes. All else that it holds follows from its three parts.
+    """This is a checked matrix that never changes. All else follows from its three arguments.
 
     Nothing that it holds refers back to it, so it is freed as soon as it is dropped.
     """
@@ -59,7 +59,7 @@ class PlanState(Sparse):
         self, structure: Structure, data: Array, choices: Choices = USUAL,
         copies: dict[Hashable, Any] | None = None,
     ) -> None:  # fmt: skip
-        """`copies` are those of a state with the same values."""
+        """Make a state, which may share `copies` with another that has the same values."""
         places = structure.indptr, structure.indices
         super().__init__(structure.shape, len(data), *places, data, structure.edge_ids)
         self.structure: Final = structure
@@ -67,11 +67,11 @@ class PlanState(Sparse):
 
     def _start(self, choices: Choices, copies: dict[Hashable, Any] | None) -> None:
         self.choices = choices
-        self.may_be_written = choices.is_scout or any(
+        self.may_be_written = choices.is_dry_run or any(
             outcome.source for outcome in choices.outcomes.values()
         )
         self.chosen: dict[tuple[int | None, Work, Schedule | None], Choice] = {}
-        self.problems: dict[Problem, Sparse | None] = {}  # that a scout met, each with its B
+        self.problems: dict[Problem, Sparse | None] = {}  # of a dry run, each with its B
         self.seconds = collections.defaultdict[Work, float](float)  # to choose and to build
         self.executables = driver.Executables(
             is_for_plan=True
@@ -90,16 +90,16 @@ class PlanState(Sparse):
         return PlanState(self.structure, _stored_values(values), self.choices.inherited())
 
     def with_choices(self, choices: Choices, is_trial: bool = False) -> "PlanState":
-        """A trial's layouts are its own, and go when it does."""
+        """Return this matrix with other choices. A trial's layouts go when the trial does."""
         structure = self.structure.apart() if is_trial else self.structure
         return PlanState(structure, self.data, choices, self._copies)
 
     def kept(self, key: Hashable, build: Callable[[], _Kept]) -> _Kept:
-        """Something that follows from this state, such as another state."""
+        """Build something that follows from this state on first use, and return it from then on."""
         return _kept_in(self._kept, key, build)
 
     def copy_for(self, key: Hashable, build: Callable[[], _Kept]) -> _Kept:
-        """The matrix in another order or on another device, which no choice affects."""
+        """Return a cached copy in another order or on another device, which no choice affects."""
         return _kept_in(self._copies, key, build)
 
     def transposed(self, limit: Limit = default_threads) -> "PlanState":
@@ -114,7 +114,7 @@ class PlanState(Sparse):
         return self.by_row(limit).data
 
     def by_row(self, limit: Limit) -> Sparse:
-        """With its values in CSR's order, so that they are read in runs."""
+        """Return the matrix with its values in CSR's order, so that they are read in runs."""
 
         def build() -> Sparse:
             data = Sparse.data_by_row(self, limit)
@@ -134,14 +134,14 @@ class PlanState(Sparse):
     def layout_for(
         self, cpu: Device, work: Work, limit: Limit, schedule: Schedule | None = None
     ) -> Layout | None:
-        """None for the plain kernel."""
+        """Return the layout that is chosen for this work, or None for the plain kernel."""
         strategy = self.choice_for(cpu, work, schedule)
         if strategy == PLAIN or not isinstance(strategy, Strategy):
             return None
         return self._timed(work, strategy, lambda: self.structure.layout(strategy, work, limit))
 
     def values_for(self, part: Part, work: Work, limit: Limit) -> tuple[Part, Array]:
-        """The plan's own values in the order that the part is walked, and the part to read them."""
+        """Return the part without its edge ids, and the stored values in that part's order."""
 
         def build() -> tuple[Part, Array]:
             values = part.values_from(self, FLOAT64 if work.itemsize == 8 else FLOAT32, limit)
@@ -154,14 +154,14 @@ class PlanState(Sparse):
             start = time.perf_counter()
             self._kept.setdefault((key, work.dtype), build())
             self.seconds[work] += time.perf_counter() - start
-        found: _Kept = self._kept[key, work.dtype]
-        return found
+        built: _Kept = self._kept[key, work.dtype]
+        return built
 
     def written_for(self, device: Device, problem: Problem, B: Sparse | None = None) -> Any:
-        """The kernel that won a search for this problem, which goes before any choice; or None."""
+        """Return the kernel that won a search for this problem, or None. It overrides choices."""
         if (device.gpu, problem) in self._kept:
             return self._kept[device.gpu, problem]
-        if self.choices.is_scout:
+        if self.choices.is_dry_run:
             self.problems[problem] = B
         outcome = self.choices.outcomes.get((device.hardware, problem))
         if outcome is None or not outcome.source:
@@ -170,7 +170,7 @@ class PlanState(Sparse):
         return self.kept((device.gpu, problem), lambda: device.written(source, problem, self, B))
 
     def new_handle(self) -> Array:
-        """An array that names this state and keeps it alive, for code that passes only arrays."""
+        """Return an array that names this state and keeps it alive, for PyTorch's operators."""
         owner = _Owner(np.int64(self._number).tobytes())
         owner.state = self
         return np.frombuffer(owner, np.int64)

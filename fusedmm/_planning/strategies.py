@@ -8,7 +8,7 @@ MOST_PREFETCH = 128  # see block.pxi
 
 
 class Work(NamedTuple):
-    """Calls that are alike enough to share a strategy.
+    """A work describes calls that are alike enough to share a strategy.
 
     "vector" is a sum of one feature. "sum" and "extreme" treat each feature by itself, and the
     others need a neighbour's whole row: "fused", "fused extreme", "dots" and "attention". An edge
@@ -31,16 +31,23 @@ class Work(NamedTuple):
 
     def __str__(self) -> str:
         kind = "A @ X" if self.is_product else self.family
-        width = f", width {self.width}" * (self.width > 0)
-        return f"{kind}{' function' * self.is_function}{width}, {self.dtype}"
+        if self.is_function:
+            kind += " function"
+        width = f", width {self.width}" if self.width > 0 else ""
+        return f"{kind}{width}, {self.dtype}"
 
 
 def family_of(is_featurewise: bool, is_extreme: bool) -> str:
-    return ("fused", "fused extreme", "sum", "extreme")[2 * is_featurewise + is_extreme]
+    if is_featurewise:
+        return "extreme" if is_extreme else "sum"
+    return "fused extreme" if is_extreme else "fused"
 
 
 class Strategy(NamedTuple):
-    """0 is off. A format other than CSR goes with nothing else, nor does reordering with blocks."""
+    """A strategy says how the CPU walks the matrix. A size of 0 turns that option off.
+
+    A format other than CSR goes with no other option, and reordering does not go with blocks.
+    """
 
     column_block: int = 0
     feature_tile: int = 0
@@ -64,7 +71,7 @@ PLAIN = Strategy()
 
 
 class Mapping(NamedTuple):
-    """How a GPU's threads share the rows. 0 leaves a size to the matrix."""
+    """A mapping says how a GPU's threads share the rows. 0 leaves a size to the matrix."""
 
     team: int = 0  # threads on one row: a part of a warp, a warp, or a block
     edges_per_group: int = 0  # a row that would give a team's groups of lanes more is split
@@ -95,7 +102,7 @@ Choice = Strategy | Mapping
 
 
 class Trial(NamedTuple):
-    """Seconds of the whole call, and of building the layout."""
+    """A trial holds the seconds of the whole call, and those of building the layout."""
 
     strategy: Choice
     seconds: float | None  # None if its result was not the plain kernel's
@@ -103,7 +110,7 @@ class Trial(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What tuning found. The first trial is the plain kernel's."""
+    """A record holds what tuning found. The first trial is the plain kernel's."""
 
     choice: Choice
     trials: tuple[Trial, ...]

@@ -22,7 +22,7 @@ class Layout(NamedTuple):
 
 
 def frozen(array: Array) -> Array:
-    """A view of an array that we own, whose writeable flag cannot be set again."""
+    """Return a view of an array that we own, whose writeable flag cannot be set again."""
     owner = array if array.base is None else array.copy()
     owner.flags.writeable = False
     return owner.view()
@@ -33,24 +33,24 @@ def _rises(ids: Array) -> bool:
 
 
 class Structure:
-    """It never changes. What follows from it is built on first use, and kept.
+    """A structure never changes. What follows from it is built on first use, and kept.
 
     Threads that race to build the same thing get equal results, so nothing is locked.
     """
 
     def __init__(self, A: Sparse, is_ours: bool = False) -> None:
-        """`A` has been checked. Arrays that are ours need no copy."""
+        """Take the edges of a checked matrix, and copy them unless the arrays are ours."""
         dtype = INT32 if max(A.nnz, *A.shape) < 2**31 else INT64
 
-        def kept(indices: Array) -> Array:
+        def snapshot(indices: Array) -> Array:
             is_ready = is_ours and indices.dtype == dtype
             return frozen(indices if is_ready else copied(indices, dtype, default_threads))
 
         self.shape: Final = A.shape
-        self.indptr: Final = kept(A.indptr)
-        self.indices: Final = kept(A.indices)
+        self.indptr: Final = snapshot(A.indptr)
+        self.indices: Final = snapshot(A.indices)
         self.edge_ids: Final = (
-            None if A.edge_ids is None or _rises(A.edge_ids) else kept(A.edge_ids)
+            None if A.edge_ids is None or _rises(A.edge_ids) else snapshot(A.edge_ids)
         )
         self.features: Final = Features(A.shape, self.indptr, self.indices)
         # What the CPU knows of its product with each other structure, for as long as that lives.
@@ -59,7 +59,7 @@ class Structure:
         self._transposes: list[Structure] = []  # one or none; a list, so that copies share it
 
     def transposed(self) -> "Structure":
-        """With the same edge order."""
+        """Return the transpose's structure, which has the same edge order."""
         if not self._transposes:
             edges = self.indptr, self.indices, self.indices, self.edge_ids  # any data will do
             flipped = Sparse(self.shape, len(self.indices), *edges).transposed()
@@ -67,7 +67,7 @@ class Structure:
         return self._transposes[0]
 
     def apart(self) -> "Structure":
-        """The same, for layouts that may be thrown away."""
+        """Return a copy with no layouts, so that those it builds go when it does."""
         other = copy.copy(self)
         other._parts = {}
         return other

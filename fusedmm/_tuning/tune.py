@@ -101,14 +101,14 @@ def tune(
         if isinstance(a, np.ndarray) or (library_of(a) and not is_sparse_tensor(a))
     ]
     arrays = [backend.numbers(each) for each in (gpu_operands(operands) or dense)[:1]]
-    scout, hardware = tuner.scouted(given, bind), backend.device.hardware
+    dry_run, hardware = tuner.dry_run_of(given, bind), backend.device.hardware
     scale = math.prod(map(_largest, (given.data, *arrays)))
-    tuned = tuner.tuned(backend, given, scout, bind, seconds / 2 if bounded else seconds, scale)
+    tuned = tuner.tuned(backend, given, dry_run, bind, seconds / 2 if bounded else seconds, scale)
 
     outcomes = dict(given.choices.outcomes)
-    if bounded is not None and not scout.problems:
+    if bounded is not None and not dry_run.problems:
         outcomes[hardware, NO_PROBLEM] = _logged(Outcome(_NOT_COVERED))
-    for problem, B in scout.problems.items():
+    for problem, B in dry_run.problems.items():
         name, key = (
             (hardware, problem),
             records.winner_key(given.structure.features, problem, hardware),

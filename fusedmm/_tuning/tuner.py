@@ -147,20 +147,24 @@ class _Search:
         return Record(self.best.strategy, trials, None if is_complete else budget)
 
 
-def scouted(given: PlanState, bind: Bind) -> PlanState:
+def dry_run_of(given: PlanState, bind: Bind) -> PlanState:
     """A state that has met the call's works, and its problems that a written kernel could do."""
-    scout = given.with_choices(Choices(given.choices.schedule, forced=PLAIN, is_scout=True), True)
-    bind(scout)()
-    return scout
+    dry_run = given.with_choices(
+        Choices(given.choices.schedule, forced=PLAIN, is_dry_run=True), True
+    )
+    bind(dry_run)()
+    return dry_run
 
 
 def tuned(
-    backend: Backend, given: PlanState, scout: PlanState, bind: Bind, budget: float, scale: float
+    backend: Backend, given: PlanState, dry_run: PlanState, bind: Bind, budget: float, scale: float
 ) -> PlanState:
     """A state that also knows the best strategy for each work that the call does."""
     deadline, hardware = time.perf_counter() + budget, backend.device.hardware
     state = given.with_choices(Choices(given.choices.schedule, given.choices.records))
-    works = [(work, schedule) for gpu, work, schedule in scout.chosen if gpu == backend.device.gpu]
+    works = [
+        (work, schedule) for gpu, work, schedule in dry_run.chosen if gpu == backend.device.gpu
+    ]
     for done, (work, own_schedule) in enumerate(works):
         schedule, name = own_schedule or given.choices.schedule, (hardware, work)
         key = records.key_for(given.structure.features, work, schedule, hardware)

@@ -31,7 +31,7 @@ from .written import Converted
 
 _Recorder: TypeAlias = driver.Executable | None  # that is to record a call's one launch
 _PRODUCT = SPMM_PATTERNS["sum"].codes
-_WIDENING = {each.codes for each in (*SPMM_PATTERNS.values(), *NAMED_PATTERNS.values())}
+_WIDENING = {pattern.codes for pattern in (*SPMM_PATTERNS.values(), *NAMED_PATTERNS.values())}
 _REUSE = 48  # edges per column, from which blocks of columns can repay a wider copy
 _FEW_EDGES = 2**14  # whose indices sddmm may as well copy after the kernel
 
@@ -39,7 +39,7 @@ _FEW_EDGES = 2**14  # whose indices sddmm may as well copy after the kernel
 def _reading(
     kernel: Kernel, A: Sparse, element: DType, X: Array | None, Y: Array | None, may_widen: bool
 ) -> Launch:
-    """A launch with these features. Float32 ones become float64 as they are loaded.
+    """Return a launch on these features, which may widen float32 to float64 as it loads them.
 
     A vector is copied for its own kernel, and so are features that a plan's layout may reuse.
     """
@@ -55,7 +55,7 @@ def _reading(
 
 
 class _Variant(NamedTuple):
-    """How an aggregation runs. A written kernel goes before a layout, and that before CSR."""
+    """This says how an aggregation runs: by a written kernel, on a layout, or else on CSR."""
 
     kernel: Kernel
     written: Converted | None = None
@@ -130,7 +130,7 @@ def _layout(
 ) -> Layout | None:
     if not isinstance(A, PlanState) or launch.widens or launch.is_idle(A):
         return None
-    width = sum(each.size // len(each) for each in gathered)
+    width = sum(array.size // len(array) for array in gathered)
     return A.layout_for(CPU, Work(family, width, name_of(launch.element)), limit)
 
 
@@ -162,7 +162,7 @@ def winners(
     A: Sparse, pattern: Pattern, X: Array, values: Array | None, out: Array, won: Array,
     limit: Limit,
 ) -> None:  # fmt: skip
-    """spmm's maximum or minimum, with the id of the edge that won each element."""
+    """Compute spmm's maximum or minimum, with the id of the edge that won each element."""
     check_ids_fit(A, won.dtype)
     if A.nnz == 0:
         won[...] = 0

@@ -13,7 +13,7 @@ from fusedmm._planning.structure import Layout
 
 
 class Score(enum.IntEnum):
-    """What attention adds to the bias. The kernels know these by number: see job.pxd."""
+    """This says what attention adds to the bias. The kernels know these by number: see job.pxd."""
 
     NONE = 0
     SCALED_DOT = 1
@@ -23,7 +23,7 @@ class Score(enum.IntEnum):
 
 @dataclasses.dataclass(slots=True, kw_only=True)
 class Extras:
-    """The second set of operands of attention and the gradients. job.pxd says what each is."""
+    """These are the further operands of attention and the gradients. job.pxd says what each is."""
 
     x: Array | None = None
     y: Array | None = None
@@ -48,7 +48,7 @@ def _tile_of(array: Array | None, tile: slice) -> Array | None:
 
 @dataclasses.dataclass(slots=True)
 class Launch:
-    """The launchers make these. Every array is in a form that the kernel can use."""
+    """A launch is a kernel with its arguments. Every array is in a form that the kernel can use."""
 
     kernel: Kernel
     element: DType
@@ -65,7 +65,7 @@ class Launch:
     widens: bool = False  # x and y are float32, and the element float64
 
     def is_idle(self, A: Sparse) -> bool:
-        """The kernels need an edge, a head, and a feature to gather."""
+        """Return whether there is no edge, no head or no feature, each of which kernels need."""
         gathered = self.y if self.extras is None or self.extras.y is None else self.extras.y
         gathered = self.x if gathered is None else gathered
         return A.nnz == 0 or self.heads == 0 or (gathered is not None and gathered.size == 0)
@@ -86,7 +86,7 @@ class Launch:
             raise changed_meanwhile()
 
     def pieces(self, layout: Layout) -> Iterator[tuple["Launch", Part]]:
-        """The launches that together do this one, in order."""
+        """Yield the launches that together do this one, in order."""
         assert self.y is not None
         extras, tile = self.extras, layout.strategy.feature_tile
         executable = None if tile or layout.strategy.column_block else self.executable
@@ -94,7 +94,7 @@ class Launch:
             x, out = self.x, self.out
             y: Array | None = self.y
             if tile:
-                x, y, out = (_tile_of(each, slice(first, first + tile)) for each in (x, y, out))
+                x, y, out = (_tile_of(array, slice(first, first + tile)) for array in (x, y, out))
             for part in layout.parts:
                 assert y is not None
                 more = extras

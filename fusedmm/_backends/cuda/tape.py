@@ -1,4 +1,4 @@
-"""What a call does on the device, noted so that replay.py can do it again.
+"""Records what a call does on the device, so that replay.py can do it again.
 
 Whatever writes to an array that the call has made must be a launch, or go through `perform`.
 """
@@ -41,7 +41,7 @@ def taping() -> Iterator[Tape]:
 
 
 def perform(function: Callable[..., object], *arrays: Any) -> None:
-    """Call a function of CuPy arrays."""
+    """Call a function of CuPy arrays, and put it on the tape if one is being recorded."""
     function(*arrays)
     if current.tape is not None:
         named = {f"out{place}": array for place, array in enumerate(arrays)}
