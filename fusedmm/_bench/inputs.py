@@ -23,7 +23,7 @@ def power_law_graph(
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """float32 operands, as ordinary NumPy and SciPy objects. Y is X if A is square."""
+    """The float32 operands of a benchmark, as NumPy and SciPy objects. Y is X if A is square."""
 
     A: scipy.sparse.csr_array
     X: Array
@@ -31,7 +31,7 @@ class Inputs:
 
 
 def random_inputs(structure: scipy.sparse.csr_array, width: int) -> Inputs:
-    """Random values on this structure, and features whose dot products have variance 1."""
+    """Draw random values on this structure, and features whose dot products have variance 1."""
     rng = np.random.default_rng(0)
     A = structure.astype(bool)
     A.sum_duplicates()  # some peers need the canonical form
@@ -47,5 +47,5 @@ def random_inputs(structure: scipy.sparse.csr_array, width: int) -> Inputs:
 
 
 def least_bytes(structure: scipy.sparse.csr_array, width: int) -> int:
-    """The size of the neighbours' features and of one result."""
+    """Return the size of the neighbours' features and of one result."""
     return 4 * width * sum(structure.shape)

@@ -109,6 +109,7 @@ def _dgl(inputs: Inputs) -> Ways:
 
 
 def start_mkl() -> None:
+    """Load MKL, and give it as many threads as fusedmm uses."""
     # pip puts the library where the loader does not look. GNU threading shares our runtime.
     for library in sorted(Path(sys.prefix, "lib").glob("libmkl_rt.so.*")):
         os.environ.setdefault("MKL_RT", str(library))
@@ -134,7 +135,7 @@ _OPTIONAL_PEERS = (
 
 
 def installed_peers() -> dict[str, Peer]:
-    """The peers that can run here, each set to as many threads as fusedmm uses."""
+    """Return the peers that can run here, each set to as many threads as fusedmm uses."""
     peers: dict[str, Peer] = {"SciPy": _scipy}
     for name, module, start, peer in _OPTIONAL_PEERS:
         spec = importlib.util.find_spec(module)

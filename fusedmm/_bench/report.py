@@ -18,7 +18,7 @@ LEGEND = (
 
 
 def agreeing_peers(work: str, ours: Timed, peers: Mapping[str, Ways]) -> dict[str, Timed]:
-    """The fastest way of each peer that does this work, once its result has been checked."""
+    """Return the fastest way of each peer that does this work, once its result has been checked."""
     calls = {
         name: fastest({str(k): way for k, way in enumerate(ways[work])})
         for name, ways in peers.items()
@@ -33,7 +33,7 @@ def agreeing_peers(work: str, ours: Timed, peers: Mapping[str, Ways]) -> dict[st
 def table_lines(
     structure: scipy.sparse.csr_array, widths: Sequence[int], peers: Mapping[str, Peer]
 ) -> Iterator[str]:
-    """Each line as soon as it has been measured."""
+    """Time every operation at every width, and yield each line as soon as it is measured."""
     columns = [*peers, "limit"]
     yield f"{'work':<10}{'d':>5}{'fusedmm':>13}" + "".join(f"{name:>9}" for name in columns)
     for width in widths:

@@ -21,7 +21,7 @@ _LIMIT_DISTANCES = (0, 4, 8, 16, 32, 64)
 
 
 def our_calls(inputs: Inputs) -> dict[str, Timed]:
-    """Public calls on the plain SciPy matrix, so that checks and allocation count."""
+    """Return the public calls to time, on a SciPy matrix so that checks and allocation count."""
     A, X, Y = inputs.A, inputs.X, inputs.Y
     return {
         "spmm": lambda: spmm(A, Y),
@@ -33,7 +33,7 @@ def our_calls(inputs: Inputs) -> dict[str, Timed]:
 
 
 def limit_call(inputs: Inputs) -> Timed:
-    """A loop that only loads each edge's neighbour row, at its best prefetch distance."""
+    """Return a loop that only loads each edge's neighbour row, at its best prefetch distance."""
     sparse = as_sparse(inputs.A)
     sparse.check()
     load_rows = functools.partial(

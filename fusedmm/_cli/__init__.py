@@ -1,4 +1,9 @@
-"""The ``fusedmm`` command."""
+"""The ``fusedmm`` command. This file has its parser, and ``info``, ``demo`` and ``bench``.
+
+``graphs``   the commands ``embed`` and ``layout``
+``tuning``   the command ``tune``
+``reading``  the options that say how to read a graph's file
+"""
 
 import argparse
 import io
@@ -48,20 +53,21 @@ def _info() -> None:
     )
 
 
-def _bench(given: argparse.Namespace) -> None:
-    with threadpoolctl.threadpool_limits(given.threads):
-        _compare(given)
+def _bench(options: argparse.Namespace) -> None:
+    with threadpoolctl.threadpool_limits(options.threads):
+        _compare(options)
 
 
-def _compare(given: argparse.Namespace) -> None:
-    path = given.file
+def _compare(options: argparse.Namespace) -> None:
+    """Print the table of fusedmm's times beside those of the installed peers."""
+    path = options.file
     if path is None:
         name, matrix = "a generated power-law graph", power_law_graph(20_000, 150_000, skew=0.6)
     else:
-        name, matrix = str(path), read(path, given, is_graph=False)[0]
+        name, matrix = str(path), read(path, options, is_graph=False)[0]
     if matrix.nnz == 0:
         raise ValueError(f"{name} has no entries, so there is nothing to time")
-    widths = given.width or [32, 128]
+    widths = options.width or [32, 128]
     check_fits(least_bytes(matrix, max(widths)), {"a matrix": matrix, "--width": max(widths)})
     peers = installed_peers()  # first, as they bring thread pools of their own
     _info()
@@ -121,6 +127,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, and return its exit status."""
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's encoding lacks most letters
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -55,8 +55,9 @@ def _add_command(
     summary: str,
     output: str,
     use: str,
-    own_help: Mapping[str, str],
+    help_overrides: Mapping[str, str],
 ) -> argparse.ArgumentParser:
+    """Add a command with an option for each of the function's settings, and return its parser."""
     parser: argparse.ArgumentParser = commands.add_parser(
         function.__name__, help=summary, description=summary.capitalize() + "."
     )
@@ -80,7 +81,7 @@ def _add_command(
         if name in _SETTINGS:
             kind, meaning = _SETTINGS[name]
             default = "" if parameter.default is None else f" (default: {parameter.default})"
-            flag, text = "--" + name.replace("_", "-"), own_help.get(name, meaning + default)
+            flag, text = "--" + name.replace("_", "-"), help_overrides.get(name, meaning + default)
             parser.add_argument(flag, type=kind, default=parameter.default, help=text)
     parser.add_argument(
         "--weighted",
@@ -93,6 +94,7 @@ def _add_command(
 
 
 def add_commands(commands: Any) -> None:
+    """Add the commands ``embed`` and ``layout``."""
     _add_command(
         commands,
         embed,
@@ -106,103 +108,109 @@ def add_commands(commands: Any) -> None:
     ).set_defaults(run=_layout)
 
 
-def _output_kind(given: argparse.Namespace, suffixes: Sequence[str]) -> str:
-    """Standard output gets the last kind."""
-    if given.graph == given.labels == "-":
+def _output_kind(options: argparse.Namespace, suffixes: Sequence[str]) -> str:
+    """Check the output's path, and return its format. Standard output gets the last suffix's."""
+    if options.graph == options.labels == "-":
         raise ValueError("the graph and --labels are both -; expected a file for one of them")
-    if given.output == "-":
+    if options.output == "-":
         return suffixes[-1].removeprefix(".")
-    suffix: str = given.output.suffix.lower()
+    suffix: str = options.output.suffix.lower()
     check_writable(
-        given.output, [path for path in (given.graph, given.labels) if isinstance(path, Path)]
+        options.output,
+        [path for path in (options.graph, options.labels) if isinstance(path, Path)],
     )
     if suffix not in suffixes:
         known = ", ".join(filter(None, suffixes))
-        raise ValueError(f"{given.output} has the extension {suffix!r}; expected one of {known}")
+        raise ValueError(f"{options.output} has the extension {suffix!r}; expected one of {known}")
     return suffix.removeprefix(".")
 
 
 @contextlib.contextmanager
-def _output(given: argparse.Namespace) -> Iterator[BinaryIO]:
-    if given.output == "-":
+def _output(options: argparse.Namespace) -> Iterator[BinaryIO]:
+    """Open the output, which replaces an existing file only once it is complete."""
+    if options.output == "-":
         yield sys.stdout.buffer
         sys.stdout.flush()
     else:
-        with replacing(given.output) as file:
+        with replacing(options.output) as file:
             yield file
 
 
-def _reports(given: argparse.Namespace) -> TextIO:
-    return sys.stderr if given.output == "-" else sys.stdout
+def _reports(options: argparse.Namespace) -> TextIO:
+    """Return the stream for messages, which must not be the one that takes the output."""
+    return sys.stderr if options.output == "-" else sys.stdout
 
 
 def _inputs(
-    given: argparse.Namespace,
+    options: argparse.Namespace,
 ) -> tuple[scipy.sparse.csr_array, list[str], labels.Classes | None]:
-    A, nodes = read(given.graph, given, True, _reports(given))
-    if given.labels is None:
+    """Read the graph, and return its matrix, its nodes' labels and their classes, if any."""
+    A, nodes = read(options.graph, options, True, _reports(options))
+    if options.labels is None:
         return A, nodes, None
-    known = labels.read_classes(given.labels, nodes, given.encoding, given.label_column)
+    known = labels.read_classes(options.labels, nodes, options.encoding, options.label_column)
     if known.strangers:
-        note(f"{given.labels}: left out {known.strangers:,} lines whose node the graph lacks")
+        note(f"{options.labels}: left out {known.strangers:,} lines whose node the graph lacks")
     return A, nodes, known
 
 
-def _settings(given: argparse.Namespace, A: scipy.sparse.csr_array) -> dict[str, Any]:
-    if given.seed < 0:
-        raise ValueError(f"--seed is {given.seed}; expected 0 or more")
-    chosen = {name: value for name, value in vars(given).items() if name in _SETTINGS}
-    weighted = given.model == "spectral" if given.weighted is None else given.weighted
+def _settings(options: argparse.Namespace, A: scipy.sparse.csr_array) -> dict[str, Any]:
+    """Check the options, and return them as keyword arguments for `embed` or `layout`."""
+    if options.seed < 0:
+        raise ValueError(f"--seed is {options.seed}; expected 0 or more")
+    chosen = {name: value for name, value in vars(options).items() if name in _SETTINGS}
+    weighted = options.model == "spectral" if options.weighted is None else options.weighted
     if A.nnz and weighted and not A.data.min() >= 0:
         raise ValueError(
-            f"{given.graph} has the weight {A.data.min()}; expected none under 0, or --no-weighted"
+            f"{options.graph} has the weight {A.data.min()}; "
+            "expected none under 0, or --no-weighted"
         )
-    if A.nnz and not weighted and given.weighted is None and A.data.min() != A.data.max():
+    if A.nnz and not weighted and options.weighted is None and A.data.min() != A.data.max():
         note("the edges have weights, which are not used; --weighted uses them")
-    return chosen | {"weighted": weighted, "rng": given.seed, "progress": sys.stderr.isatty()}
+    return chosen | {"weighted": weighted, "rng": options.seed, "progress": sys.stderr.isatty()}
 
 
-def _report(given: argparse.Namespace, A: scipy.sparse.csr_array) -> None:
-    line = f"wrote {given.output}: {A.shape[0]:,} nodes, from {A.nnz:,} stored edges"
-    print(line, file=_reports(given), flush=True)
+def _report(options: argparse.Namespace, A: scipy.sparse.csr_array) -> None:
+    line = f"wrote {options.output}: {A.shape[0]:,} nodes, from {A.nnz:,} stored edges"
+    print(line, file=_reports(options), flush=True)
 
 
-def _embed(given: argparse.Namespace) -> None:
-    kind = _output_kind(given, (".csv", ".npz", *vector_files.WORD2VEC_SUFFIXES))
-    given.model = embedding_model(given.model, given.init, vars(given))
-    if given.labels:
+def _embed(options: argparse.Namespace) -> None:
+    kind = _output_kind(options, (".csv", ".npz", *vector_files.WORD2VEC_SUFFIXES))
+    options.model = embedding_model(options.model, options.init, vars(options))
+    if options.labels:
         require("sklearn", "--labels", extra="score")
-    A, nodes, known = _inputs(given)
+    A, nodes, known = _inputs(options)
     if known:
         classes.check_scorable(known)
     words = nodes if kind in ("csv", "npz") else vector_files.as_words(nodes)
     if words != nodes:
         note("word2vec text gets _ for each space in a label; .csv and .npz keep the spaces")
 
-    Z = embed(A, **_settings(given, A))
-    with _output(given) as file:
+    Z = embed(A, **_settings(options, A))
+    with _output(options) as file:
         if kind == "csv":
-            vector_files.write_csv(file, {"node": nodes}, [f"z{k}" for k in range(given.dim)], Z)
+            vector_files.write_csv(file, {"node": nodes}, [f"z{k}" for k in range(options.dim)], Z)
         elif kind == "npz":
             vector_files.write_npz(file, nodes, Z)
         else:
             vector_files.write_word2vec(file, words, Z)
-    _report(given, A)
+    _report(options, A)
     if known:
         print(
             "micro-F1 {:.3f}, macro-F1 {:.3f}".format(*classes.f1_scores(Z, known)),
-            file=_reports(given),
+            file=_reports(options),
         )
 
 
-def _layout(given: argparse.Namespace) -> None:
-    kind = _output_kind(given, (".png", ".svg", ".csv"))
+def _layout(options: argparse.Namespace) -> None:
+    kind = _output_kind(options, (".png", ".svg", ".csv"))
     if kind != "csv":
         require("matplotlib", "a picture", extra="plot")
-    A, nodes, known = _inputs(given)
+    A, nodes, known = _inputs(options)
 
-    xy = layout(A, **_settings(given, A))
-    with _output(given) as file:
+    xy = layout(A, **_settings(options, A))
+    with _output(options) as file:
         if kind == "csv":
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})
             vector_files.write_csv(file, texts, ["x", "y"], xy)
@@ -211,4 +219,4 @@ def _layout(given: argparse.Namespace) -> None:
 
             if lacking := write_picture(file, kind, A, xy, nodes, known):
                 note(f"warning: the font lacks {lacking!r:.60}, shown as boxes; an .svg keeps them")
-    _report(given, A)
+    _report(options, A)

@@ -17,11 +17,12 @@ GRAPH_HELP = "a graph's file in any ordinary format, or - for standard input"
 
 
 def path_or_dash(text: str) -> Path | str:
-    """Path would make ./- into - as well."""
+    """Return "-" as it is, and anything else as a path. `Path` alone would turn ./- into - too."""
     return text if text == "-" else Path(text)
 
 
 def note(text: str) -> None:
+    """Print a message to standard error."""
     print(f"fusedmm: {text}", file=sys.stderr)
 
 
@@ -32,6 +33,7 @@ def positive_integer(text: str) -> int:
 
 
 def name_or_place(text: str) -> str | int:
+    """Parse a column as its position if it is a number, and otherwise as its name."""
     return int(text) if text.isdecimal() else text
 
 
@@ -44,6 +46,7 @@ def _columns(text: str) -> list[str | int]:
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that override what is detected about a graph's file."""
     group = parser.add_argument_group("reading the graph (found out by default)")
     direction = group.add_mutually_exclusive_group()
     direction.add_argument("--directed", action="store_const", const=True, help="u v is not v u")
@@ -80,10 +83,12 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read(
-    source: Path | str, given: argparse.Namespace, is_graph: bool, report: TextIO | None = None
+    source: Path | str, arguments: argparse.Namespace, is_graph: bool, report: TextIO | None = None
 ) -> tuple[scipy.sparse.csr_array, list[str]]:
-    """`report` is told how the file was read."""
-    options = Options(**{each.name: vars(given)[each.name] for each in dataclasses.fields(Options)})
+    """Return a file's matrix and node labels, and tell `report` how the file was read."""
+    options = Options(
+        **{field.name: vars(arguments)[field.name] for field in dataclasses.fields(Options)}
+    )
     account, name = Account(), name_of(source)
     A, nodes = reading.read(source, options, account, is_graph)
     if is_graph and A.dtype.kind == "c":

@@ -30,6 +30,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 
 
 def _call(op: str, inputs: Inputs) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """Return the function that `op` names, with its arguments after the matrix."""
     A, X, Y = inputs.A, inputs.X, inputs.Y
     if op == "spgemm":
         return spgemm, (A if A.shape[0] == A.shape[1] else A.T.tocsr(),), {}
@@ -43,21 +44,22 @@ def _call(op: str, inputs: Inputs) -> tuple[Callable[..., Any], tuple[Any, ...],
     return calls.get(op, (fusedmm, (X, Y, op), {}))
 
 
-def _inputs(given: argparse.Namespace) -> Inputs:
-    if given.op == "spmv" and given.width not in (None, 1):
-        raise ValueError(f"--width is {given.width}; expected 1 for spmv, or --op spmm")
-    if given.op == "spgemm" and given.width is not None:
+def _inputs(options: argparse.Namespace) -> Inputs:
+    """Read the matrix, and draw random features for it."""
+    if options.op == "spmv" and options.width not in (None, 1):
+        raise ValueError(f"--width is {options.width}; expected 1 for spmv, or --op spmm")
+    if options.op == "spgemm" and options.width is not None:
         raise ValueError("--width was given with spgemm, which has no features; expected none")
-    A = read(given.file, given, is_graph=False, report=sys.stderr)[0]
+    A = read(options.file, options, is_graph=False, report=sys.stderr)[0]
     if A.nnz == 0:
-        raise ValueError(f"{given.file} has no entries, so there is nothing to tune")
-    width = 1 if given.op in ("spmv", "spgemm") else given.width or 128
+        raise ValueError(f"{options.file} has no entries, so there is nothing to tune")
+    width = 1 if options.op in ("spmv", "spgemm") else options.width or 128
     check_fits(least_bytes(A, width), {"a matrix": A, "--width": width})
     # The structure stays as it was read, or the cached result would not be found again.
     drawn = random_inputs(A, width)
-    A.data = (A.data != 0).astype(given.dtype)
-    Y = drawn.Y.astype(given.dtype, copy=False)
-    return Inputs(A, Y if drawn.X is drawn.Y else drawn.X.astype(given.dtype, copy=False), Y)
+    A.data = (A.data != 0).astype(options.dtype)
+    Y = drawn.Y.astype(options.dtype, copy=False)
+    return Inputs(A, Y if drawn.X is drawn.Y else drawn.X.astype(options.dtype, copy=False), Y)
 
 
 class _Shown(BaseException):
@@ -70,54 +72,58 @@ def _show(messages: list[Message]) -> NoReturn:
     raise _Shown
 
 
-def _agent(given: argparse.Namespace) -> Agent | None:
-    bounds = {name: getattr(given, name) for name in ("rounds", "tokens") if getattr(given, name)}
-    if given.dry_run:
+def _agent(options: argparse.Namespace) -> Agent | None:
+    """Return the agent that the options ask for, or None."""
+    bounds = {
+        name: getattr(options, name) for name in ("rounds", "tokens") if getattr(options, name)
+    }
+    if options.dry_run:
         return Agent(_show)
-    if given.model is None:
-        if given.base_url or bounds:
+    if options.model is None:
+        if options.base_url or bounds:
             raise ValueError(
                 "--base-url, --rounds and --tokens are for a model; expected --model too"
             )
         return None
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fusedmm").setLevel(logging.INFO)
-    server = ChatServer(given.model, given.base_url, reply_tokens=given.reply_tokens)
+    server = ChatServer(options.model, options.base_url, reply_tokens=options.reply_tokens)
     return Agent(server, **bounds)
 
 
-def _tune(given: argparse.Namespace) -> None:
-    if given.plot is not None:
-        if given.plot.suffix.lower() not in _PICTURES:
-            raise ValueError(f"--plot is {given.plot}; expected a name in {', '.join(_PICTURES)}")
-        if given.op == "spgemm":
+def _tune(options: argparse.Namespace) -> None:
+    if options.plot is not None:
+        if options.plot.suffix.lower() not in _PICTURES:
+            raise ValueError(f"--plot is {options.plot}; expected a name in {', '.join(_PICTURES)}")
+        if options.op == "spgemm":
             raise ValueError("--plot draws the layouts, and spgemm has none; expected another --op")
-        check_writable(given.plot, [Path(given.file)])
+        check_writable(options.plot, [Path(options.file)])
         require("matplotlib", "--plot", "plot")
-    agent, inputs = _agent(given), _inputs(given)
-    fn, args, kwargs = _call(given.op, inputs)
-    budget = (10.0 if agent is None else 600.0) if given.budget is None else given.budget
+    agent, inputs = _agent(options), _inputs(options)
+    fn, args, kwargs = _call(options.op, inputs)
+    budget = (10.0 if agent is None else 600.0) if options.budget is None else options.budget
     try:
         plan = tune(fn, inputs.A, *args, budget=budget, agent=agent, **kwargs)
     except _Shown:
         print("That is the first request. Later ones add the model's replies and the verifier's.")
         return
-    if given.dry_run:
+    if options.dry_run:
         print("Nothing would be sent:")
     print(plan.explain(), flush=True)
-    if given.plot is not None:
+    if options.plot is not None:
         from fusedmm._tuning.chart import draw
 
         state, limit = state_of(plan), race({"limit": limit_call(inputs)})["limit"]
         work, schedule = report.known_works(state)[0]
         candidates = report.candidates_of(state, work, schedule)
-        with replacing(given.plot) as file:
-            kind = given.plot.suffix.lower().removeprefix(".")
+        with replacing(options.plot) as file:
+            kind = options.plot.suffix.lower().removeprefix(".")
             draw(file, kind, state.structure.features, str(work), candidates, limit)
-        print(f"\nwrote {given.plot}")
+        print(f"\nwrote {options.plot}")
 
 
 def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
+    """Add the command ``tune``."""
     parser = commands.add_parser("tune", help="find the fastest layout for a matrix")
     parser.add_argument("file", type=path_or_dash, metavar="FILE", help=GRAPH_HELP)
     parser.add_argument(

@@ -10,6 +10,7 @@ from .system import others_can_write
 
 
 def private_folder(name: str) -> Path:
+    """Create and return a folder of the cache, refusing one that others can write to."""
     if not (root := os.environ.get("FUSEDMM_CACHE_DIR")):
         with between_forks():
             import platformdirs
@@ -24,7 +25,10 @@ def private_folder(name: str) -> Path:
 
 
 def write_files(folder_name: str, files: dict[str, bytes]) -> None:
-    """A cache that cannot be written costs only the same work again in each process."""
+    """Write files to a folder of the cache, each by an atomic rename.
+
+    Errors are ignored: a cache that cannot be written only costs the same work in each process.
+    """
     with contextlib.suppress(OSError):
         folder = private_folder(folder_name)
         with tempfile.TemporaryDirectory(dir=folder) as unfinished:

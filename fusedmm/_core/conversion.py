@@ -16,15 +16,15 @@ from .threads import default_threads
 
 
 class Snapshot:
-    """What the layers below `Plan` need to know of one."""
+    """The base class of `Plan`, by which the layers below it recognise one."""
 
     _state: Sparse
 
 
-def checked_sparse(given: Any, name: str, limit: Limit) -> Sparse:
-    """For code that trusts every index. Errors call the matrix by that name."""
+def checked_sparse(matrix: Any, name: str, limit: Limit) -> Sparse:
+    """Convert a matrix and check every index, calling it `name` in errors."""
     try:
-        sparse = as_sparse(given, limit)
+        sparse = as_sparse(matrix, limit)
         if type(sparse) is Sparse:  # a plan's has been checked
             sparse.check(limit)
     except (TypeError, ValueError, TooLargeError) as error:
@@ -33,6 +33,7 @@ def checked_sparse(given: Any, name: str, limit: Limit) -> Sparse:
 
 
 def as_sparse(A: Any, limit: Limit = default_threads) -> Sparse:
+    """Convert any supported sparse matrix to `Sparse`, without checking its column indices."""
     if isinstance(A, Snapshot):
         return A._state
     if isinstance(A, Sparse):
@@ -51,7 +52,7 @@ def as_sparse(A: Any, limit: Limit = default_threads) -> Sparse:
 
 
 def from_tensor(A: Any, data: Array, limit: Limit = default_threads) -> Sparse:
-    """The structure of a PyTorch sparse tensor, with these values."""
+    """Return the structure of a PyTorch sparse tensor, with these values."""
     lines, columns = map(constant_array, index_tensors(A))
     shape = A.shape[0], A.shape[1]
     if A.is_sparse:
@@ -90,13 +91,13 @@ def _from_scipy(A: Any, limit: Limit) -> Sparse:
 
 
 def transpose_of_csc(A: Any) -> Sparse:
-    """It shares the matrix's arrays."""
+    """Return the transpose of a CSC matrix as CSR, sharing the matrix's arrays."""
     indptr, indices, data = compressed(A.indptr, A.indices, A.data, A.shape[1])
     return Sparse(A.shape[::-1], len(data), indptr, indices, data)
 
 
 def compressed(indptr: Any, indices: Any, data: Any, lines: int) -> tuple[Array, Array, Array]:
-    """The arrays of a CSR or CSC matrix, with their lengths checked and spare room cut off."""
+    """Check the lengths of a CSR or CSC matrix's arrays, and return them without spare room."""
     indptr, indices = as_indices(indptr, "A.indptr"), as_indices(indices, "A.indices")
     data = _data(data)
     if len(indptr) != lines + 1:
@@ -114,8 +115,9 @@ def compressed(indptr: Any, indices: Any, data: Any, lines: int) -> tuple[Array,
     return indptr, indices[:nnz], data[:nnz]
 
 
-def as_indices(given: Any, name: str) -> Array:
-    array = np.asarray(given)
+def as_indices(indices: Any, name: str) -> Array:
+    """Return indices as a contiguous, aligned vector of int32 or int64."""
+    array = np.asarray(indices)
     if array.ndim != 1:
         raise ValueError(f"{name} has shape {array.shape}; expected one dimension")
     if array.dtype not in (INT32, INT64):
@@ -126,8 +128,8 @@ def as_indices(given: Any, name: str) -> Array:
     return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
-def _data(given: Any) -> Array:
-    array = np.asarray(given)
+def _data(values: Any) -> Array:
+    array = np.asarray(values)
     if array.ndim != 1:
         raise ValueError(f"A.data has shape {array.shape}; expected one dimension")
     if not is_number(array.dtype):
@@ -136,7 +138,7 @@ def _data(given: Any) -> Array:
 
 
 def _check_convertible(A: Any) -> None:
-    """SciPy's compiled conversions to CSR trust these arrays."""
+    """Check the arrays of a BSR, LIL or DIA matrix, which SciPy's conversions to CSR trust."""
     if A.format == "bsr":
         block_rows, block_columns = A.blocksize
         blocks = np.broadcast_to(0, len(A.data))

@@ -40,8 +40,9 @@ def is_gpu_tensor(tensor: Any) -> bool:
     return bool(tensor.is_cuda)
 
 
-def library_of(given: object) -> str | None:
-    return _library_of(type(given))  # type: ignore[arg-type]
+def library_of(operand: object) -> str | None:
+    """Return "cupy" or "torch" for an object of that library, and None for any other."""
+    return _library_of(type(operand))  # type: ignore[arg-type]
 
 
 @functools.lru_cache(_MOST_TYPES)
@@ -54,19 +55,20 @@ def _library_of(kind: type) -> str | None:
     )
 
 
-def is_cupy_sparse(given: object) -> bool:
-    return library_of(given) == "cupy" and hasattr(given, "nnz")
+def is_cupy_sparse(operand: object) -> bool:
+    return library_of(operand) == "cupy" and hasattr(operand, "nnz")
 
 
 def gpu_operands(operands: Sequence[Any]) -> list[Any]:
-    found: list[Any] = []
+    """Return the operands that are on a GPU."""
+    on_gpu: list[Any] = []
     if _host_types.issuperset(map(type, operands)):
-        return found
+        return on_gpu
     for operand in operands:
-        given = operand.given if isinstance(operand, Marked) else operand
-        library = library_of(given)
-        if library == "cupy" or (library and is_gpu_tensor(given)):
-            found.append(given)
+        array = operand.given if isinstance(operand, Marked) else operand
+        library = library_of(array)
+        if library == "cupy" or (library and is_gpu_tensor(array)):
+            on_gpu.append(array)
         elif library is None and len(_host_types) < _MOST_TYPES:
-            _host_types.add(type(given))
-    return found
+            _host_types.add(type(array))
+    return on_gpu

@@ -27,7 +27,7 @@ def native(dtype: DType) -> DType:
 
 
 def real_dtype(element: DType) -> DType:
-    """What the kernels compute in, for features of this dtype."""
+    """Return the dtype that the kernels compute in, for features of this dtype."""
     return FLOAT32 if element.itemsize < 4 else element
 
 
@@ -45,7 +45,7 @@ def has_kernel(dtype: DType) -> bool:
 
 
 def _promote(dtypes: tuple[DType, ...]) -> DType:
-    """np.result_type, with bfloat16 promoting as float16 does and the two giving float32."""
+    """Return `np.result_type`, where bfloat16 promotes as float16 does, and both give float32."""
     halves = {native(dtype) for dtype in dtypes if is_half(dtype)}
     result = np.result_type(*(FLOAT16 if is_half(dtype) else dtype for dtype in dtypes))
     if result != FLOAT16:
@@ -55,7 +55,7 @@ def _promote(dtypes: tuple[DType, ...]) -> DType:
 
 @functools.cache
 def result_dtype(features: tuple[DType, ...], *values: DType) -> DType:
-    """What the operands that are read promote to. Real values never widen 16-bit features."""
+    """Return the dtype that the operands promote to. Real values never widen 16-bit features."""
     promoted = _promote(features)
     if is_half(promoted) and all(dtype.kind != "c" for dtype in values):
         return promoted
@@ -64,7 +64,10 @@ def result_dtype(features: tuple[DType, ...], *values: DType) -> DType:
 
 @functools.cache
 def kernel_dtype(names: tuple[str, ...], features: int, *dtypes: DType | None) -> DType:
-    """The dtype that kernels read features in. So many of the dtypes are those of features."""
+    """Return the dtype that the kernels read features in.
+
+    The first `features` of the dtypes are those of features, and the rest those of edge values.
+    """
     read = tuple(dtype for dtype in dtypes[:features] if dtype is not None)
     result = result_dtype(read, *(dtype for dtype in dtypes[features:] if dtype is not None))
     if has_kernel(result):

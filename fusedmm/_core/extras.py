@@ -7,6 +7,7 @@ from .forks import between_forks
 
 
 def require(module: str, feature: str, extra: str) -> ModuleType:
+    """Import an optional module, or raise an error that names the extra to install."""
     try:
         with between_forks():
             return importlib.import_module(module)

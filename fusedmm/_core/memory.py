@@ -14,18 +14,21 @@ _Result = TypeVar("_Result")
 
 
 class TooLargeError(MemoryError):
-    """Unlike the error of an allocation that failed, it says what was too large."""
+    """A `MemoryError` that says which argument was too large."""
 
 
 def _described(arguments: Mapping[str, object]) -> str:
-    """Counts by their value, and arrays by their shape. An array may be given as its shape."""
+    """Describe counts by their value, and arrays by their shape.
+
+    An array may be given as its shape.
+    """
     parts = []
-    for name, given in arguments.items():
-        shape = getattr(given, "shape", given)
+    for name, value in arguments.items():
+        shape = getattr(value, "shape", value)
         if isinstance(shape, tuple) and shape:
             parts.append(f"{name} of shape {tuple(shape)}")
-        elif hasattr(given, "__index__") and given:
-            parts.append(f"{name}={given}")
+        elif hasattr(value, "__index__") and value:
+            parts.append(f"{name}={value}")
     return " and ".join(parts)
 
 
@@ -59,9 +62,9 @@ def sized_by(
             try:
                 return function(*args, **kwargs)
             except MemoryError as error:
-                given = inspect.signature(function).bind(*args, **kwargs)
-                given.apply_defaults()
-                blame(error, {name: given.arguments[name] for name in names})
+                bound = inspect.signature(function).bind(*args, **kwargs)
+                bound.apply_defaults()
+                blame(error, {name: bound.arguments[name] for name in names})
                 raise
 
         return blaming

@@ -67,14 +67,15 @@ _CODES = {member: k for stage in (VOp, ROp, SOp, MOp, AOp) for k, member in enum
 _Member = TypeVar("_Member", bound=enum.Enum)
 
 
-def member_of(stage: type[_Member], given: object, argument: str) -> _Member:
-    if isinstance(given, stage):
-        return given
+def member_of(stage: type[_Member], choice: object, argument: str) -> _Member:
+    """Return the stage's member that `choice` is or names, or raise an error about `argument`."""
+    if isinstance(choice, stage):
+        return choice
     names = [member.value for member in stage]
-    if isinstance(given, str) and given in names:
-        return stage(given)
-    raise (ValueError if isinstance(given, str) else TypeError)(
-        f"{argument} is {given!r}; expected one of {', '.join(map(repr, names))}"
+    if isinstance(choice, str) and choice in names:
+        return stage(choice)
+    raise (ValueError if isinstance(choice, str) else TypeError)(
+        f"{argument} is {choice!r}; expected one of {', '.join(map(repr, names))}"
     )
 
 
@@ -165,15 +166,18 @@ NAMED_PATTERNS = {
 
 
 def as_reduction(reduce: object) -> str:
+    """Check a reduction, and return its name."""
     is_name = isinstance(reduce, str) and reduce in SPMM_PATTERNS
     return str(reduce if is_name else member_of(AOp, reduce, "reduce").value)
 
 
-def as_pattern(given: object) -> Pattern:
-    if isinstance(given, Pattern):
-        return given
-    if isinstance(given, str) and given in NAMED_PATTERNS:
-        return NAMED_PATTERNS[given]
-    raise (ValueError if isinstance(given, str) else TypeError)(
-        f"pattern is {given!r}; expected a Pattern or one of {', '.join(map(repr, NAMED_PATTERNS))}"
+def as_pattern(choice: object) -> Pattern:
+    """Return the `Pattern` that the argument is or names."""
+    if isinstance(choice, Pattern):
+        return choice
+    if isinstance(choice, str) and choice in NAMED_PATTERNS:
+        return NAMED_PATTERNS[choice]
+    raise (ValueError if isinstance(choice, str) else TypeError)(
+        f"pattern is {choice!r}; "
+        f"expected a Pattern or one of {', '.join(map(repr, NAMED_PATTERNS))}"
     )

@@ -32,12 +32,13 @@ class Schedule:
     column_block: int | None = None
 
     def __post_init__(self) -> None:
-        for name, given in vars(self).items():
-            if given is not None:
-                vars(self)[name] = as_count(given, name, 0)
+        for name, size in vars(self).items():
+            if size is not None:
+                vars(self)[name] = as_count(size, name, 0)
 
 
-def as_schedule(given: object, otherwise: Schedule | None = None) -> Schedule | None:
-    if given is not None and not isinstance(given, Schedule):
-        raise TypeError(f"schedule is {given!r}; expected None or a fusedmm.Schedule")
-    return otherwise if given is None else given
+def as_schedule(schedule: object, otherwise: Schedule | None = None) -> Schedule | None:
+    """Check a schedule argument, and return it, or `otherwise` if it is None."""
+    if schedule is not None and not isinstance(schedule, Schedule):
+        raise TypeError(f"schedule is {schedule!r}; expected None or a fusedmm.Schedule")
+    return otherwise if schedule is None else schedule

@@ -19,7 +19,7 @@ _CSR_STATE = vars(scipy.sparse.csr_array((1, 1)))
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Sparse:
-    """Lengths and dtypes are checked. The kernels check each index as they use it."""
+    """A CSR matrix with checked lengths and dtypes. The kernels check each index as they use it."""
 
     shape: Final[tuple[int, int]]
     nnz: Final[int]
@@ -30,12 +30,14 @@ class Sparse:
     source: Any = None  # the caller's SciPy matrix
 
     def check(self, limit: Limit = lambda: 1) -> None:
+        """Raise `ValueError` if indptr decreases or a column index is out of range."""
         if not driver.is_sound(self, limit):
             check_indptr(self.indptr)
             check_range(self.indices, self.shape[1], "column")
             raise changed_meanwhile()
 
     def callers_arrays(self) -> list[Array]:
+        """Return the arrays of the caller's matrix, which an output must not overlap."""
         source = self.source
         if source is None:
             return [self.data, self.indices, self.indptr]
@@ -46,15 +48,16 @@ class Sparse:
         return [source.data] if source.format == "dia" else []
 
     def data_by_row(self, limit: Limit = default_threads) -> Array:
+        """Return the values in CSR's order."""
         return self.data if self.edge_ids is None else reordered(self.data, self.edge_ids, limit)
 
     def tocsr(self, dtype: DType) -> scipy.sparse.csr_array:
-        """It may share its arrays with this."""
+        """Return a SciPy CSR array, which may share its arrays with this matrix."""
         data = self.data_by_row(lambda: 1).astype(dtype, copy=False)
         return scipy.sparse.csr_array((data, self.indices, self.indptr), self.shape)
 
     def coordinates(self) -> tuple[Array, Array]:
-        """New arrays of each edge's row and column, in edge order."""
+        """Return new arrays of each edge's row and column, in edge order."""
         rows = _expand(self.indptr)
         if self.edge_ids is None:
             return rows, self.indices.copy()
@@ -64,7 +67,7 @@ class Sparse:
         return ordered_rows, ordered_columns
 
     def transposed(self, limit: Limit = default_threads) -> "Sparse":
-        """Of a checked matrix, with the same edge order."""
+        """Return the transpose of a checked matrix, with the same edge order."""
         shape = self.shape[1], self.shape[0]
         check_rows_fit(shape, "the transpose of A")
         if self.edge_ids is None:
@@ -73,14 +76,14 @@ class Sparse:
         return from_coordinates(shape, columns, rows, self.data, limit)
 
     def csr_like(self, data: Array, indices: Array) -> scipy.sparse.csr_array:
-        """A CSR array of `data` and a copy of the indices, both of which it takes over."""
+        """Return a CSR array with this matrix's rows, which takes over `data` and `indices`."""
         indptr = self.indptr.copy()
         if indptr.dtype != indices.dtype:
             return scipy.sparse.csr_array((data, indices, indptr), self.shape)
         return trusted_csr(data, indices, indptr, self.shape)
 
     def reordered_like(self, data: Array) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
-        """A CSC or COO array with these entries in edge order, that shares only `data`."""
+        """Return a CSC or COO array with these entries in edge order, that shares only `data`."""
         source = self.source
         if source is not None and source.format == "csc":
             indices = source.indices[: self.nnz].copy()
@@ -92,7 +95,7 @@ class Sparse:
 def trusted_csr(
     data: Array, indices: Array, indptr: Array, shape: tuple[int, int]
 ) -> scipy.sparse.csr_array:
-    """As unpickling does. The constructor's checks would take longer than a small kernel."""
+    """Build a CSR array without SciPy's checks, which take longer than a small kernel."""
     result: scipy.sparse.csr_array = object.__new__(scipy.sparse.csr_array)
     vars(result).update(_CSR_STATE, _shape=shape, data=data, indices=indices, indptr=indptr)
     return result
@@ -110,21 +113,22 @@ def grouped(
     shape: tuple[int, int], rows: Array, columns: Array, is_compressed: bool, data: Array,
     limit: Limit,
 ) -> Sparse:  # fmt: skip
+    """Group edges by row. If `is_compressed`, `columns` is the indptr of a CSC matrix."""
     check_rows_fit(shape)
     dtype = np.result_type(
         rows, columns, INT64 if max(len(rows), len(columns)) > _INT32_MAX else INT32
     )
     rows, columns = np.require(rows, dtype, ["C", "A"]), np.require(columns, dtype, ["C", "A"])
-    found = group_by_row(shape[0], rows, columns, is_compressed, limit)
-    if found is None:
+    arrays = group_by_row(shape[0], rows, columns, is_compressed, limit)
+    if arrays is None:
         check_range(rows, shape[0], "row")
         raise changed_meanwhile()
-    indptr, indices, edge_ids = found
+    indptr, indices, edge_ids = arrays
     return Sparse(shape, len(data), indptr, indices, data, edge_ids)
 
 
 def check_rows_fit(shape: tuple[int, ...], name: str = "A") -> None:
-    """CSR takes a number for each row, however few entries there are."""
+    """Refuse a shape whose indptr would not fit in memory, however few entries there are."""
     check_fits(shape[0] * (8 if shape[0] > _INT32_MAX else 4), {name: shape})
 
 
@@ -133,7 +137,7 @@ def changed_meanwhile() -> ValueError:
 
 
 def _expand(indptr: Array) -> Array:
-    """The line of each entry."""
+    """Return the row of each entry of a CSR matrix, or the column of each of a CSC one."""
     lines = len(indptr) - 1
     return np.repeat(
         np.arange(lines, dtype=INT64 if lines > _INT32_MAX else INT32), np.diff(indptr)

@@ -31,7 +31,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
 
 
 def _read(path: Path) -> str:
-    """A kernel file's text; empty where this system has no such file."""
+    """Return the text of a file in /proc or /sys, or an empty string if there is no such file."""
     try:
         return os.fsdecode(path.read_bytes())
     except OSError:
@@ -39,7 +39,7 @@ def _read(path: Path) -> str:
 
 
 def _groups(process: Path, controller: str) -> Iterator[Path]:
-    """The folder of each cgroup that can limit the process's use of that, ancestors included."""
+    """Yield the folder of each cgroup that can limit this controller, ancestors included."""
     groups = {}
     for line in _read(process / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
@@ -59,7 +59,7 @@ def _groups(process: Path, controller: str) -> Iterator[Path]:
 
 
 def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
-    """The cores' worth of time that cgroups (v1 or v2) allow, rounded up; None for no limit."""
+    """Return the cores' worth of time that cgroups allow, rounded up, or None for no limit."""
     quotas = []
     for group in _groups(process, "cpu"):
         limit = _read(group / "cpu.max").split() or [
@@ -72,7 +72,7 @@ def cpu_quota(process: Path = Path("/proc/self")) -> int | None:
 
 
 def memory_bytes(process: Path = Path("/proc/self")) -> int:
-    """The machine's memory, or less under a cgroup, or what `ulimit -v` or `-d` leaves."""
+    """Return the memory that the machine, its cgroups and `ulimit` leave to this process."""
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its length
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
@@ -93,13 +93,15 @@ def memory_bytes(process: Path = Path("/proc/self")) -> int:
 
 
 def cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> dict[int, int]:
-    """The size of each level's data cache; empty where the system does not say."""
+    """Return the size of each level's data cache, or nothing where the system does not say."""
     if sys.platform == "win32":
         records, size = ctypes.create_string_buffer(2**16), ctypes.c_uint32(2**16)
         ctypes.windll.kernel32.GetLogicalProcessorInformation(records, ctypes.byref(size))
-        found = struct.iter_unpack("8xI4xB3xII4x", records.raw)
+        entries = struct.iter_unpack("8xI4xB3xII4x", records.raw)
         # Relation 2 is a cache, and type 1 one of instructions.
-        return {level: size for relation, level, size, kind in found if relation == 2 and kind != 1}
+        return {
+            level: size for relation, level, size, kind in entries if relation == 2 and kind != 1
+        }
     return {
         int(_read(cache / "level")): 1024 * int(size.removesuffix("K"))
         for cache in cpu.glob("cache/index*")
@@ -115,18 +117,24 @@ def cpu_name() -> str:
 
 
 def environment_without_secrets() -> dict[str, str]:
-    """For child processes, which have no business with a model's key."""
+    """Return the environment for a child process, without keys, tokens and passwords."""
     secret = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|^OPENAI_", re.IGNORECASE)
     return {name: value for name, value in os.environ.items() if not secret.search(name)}
 
 
 def split_command(command: str) -> list[str]:
-    """On Windows a backslash is part of a path, and escapes nothing."""
+    """Split a command line into its arguments.
+
+    On Windows a backslash is part of a path, and escapes nothing.
+    """
     return shlex.split(command.replace("\\", "\\\\") if IS_WINDOWS else command)
 
 
 def others_can_write(folder: Path) -> bool:
-    """Windows has no such bits; a folder there inherits the access rules of the user's profile."""
+    """Return whether another user can write to the folder.
+
+    Windows has no permission bits: a folder there inherits the access rules of the user's profile.
+    """
     if sys.platform == "win32":
         return False
     status = folder.stat()
@@ -134,12 +142,13 @@ def others_can_write(folder: Path) -> bool:
 
 
 def at_fork(**handlers: Callable[[], object]) -> None:
+    """Register handlers for a fork, on systems that can fork."""
     if sys.platform != "win32":
         os.register_at_fork(**handlers)
 
 
 def _forked_with_openmp_loaded() -> bool:
-    """Was this process forked, before this import, from one that may have started a team?"""
+    """Return whether this process was forked, before this import, with OpenMP loaded."""
     fields = _read(Path("/proc/self/stat")).rpartition(")")[2].split()
     forked = bool(fields) and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
     return forked and "libgomp" in _read(Path("/proc/self/maps"))

@@ -17,17 +17,19 @@ from .aliases import Array, DType
 from .dtypes import BFLOAT16_BITS, name_of
 
 
-def refuse_gradient(given: object, name: str) -> None:
-    if getattr(given, "requires_grad", False):
+def refuse_gradient(operand: object, name: str) -> None:
+    if getattr(operand, "requires_grad", False):
         raise ValueError(
             f"{name} requires grad, which would be lost; expected a constant. The functions of "
             "fusedmm.torch have gradients, and take edge values that need one as values="
         )
 
 
-def is_sparse_tensor(given: object) -> bool:
+def is_sparse_tensor(operand: object) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(given, torch.Tensor) and given.layout != torch.strided
+    return (
+        torch is not None and isinstance(operand, torch.Tensor) and operand.layout != torch.strided
+    )
 
 
 def check_device(tensor: Any, name: str) -> None:
@@ -44,14 +46,14 @@ def _check_readable(A: Any) -> None:
 
 
 def index_tensors(A: Any) -> tuple[Any, Any]:
-    """The rows and columns of a COO tensor, or the indptr and indices of a CSR one."""
+    """Return the rows and columns of a COO tensor, or the indptr and indices of a CSR one."""
     _check_readable(A)
     lines, columns = A._indices() if A.is_sparse else (A.crow_indices(), A.col_indices())
     return lines, columns
 
 
 def stored_values(A: Any) -> Any:
-    """In stored order, duplicates kept, with no gradient."""
+    """Return a sparse tensor's values in stored order, with duplicates and with no gradient."""
     _check_readable(A)
     return A._values() if A.is_sparse else A.values().detach()
 

@@ -22,15 +22,17 @@ def _quota_during(period: int) -> int:
 
 
 def usable_cores() -> int:
-    """The cores that the CPU affinity and the cgroup quota leave to the calling thread."""
+    """Count the cores that the CPU affinity and the cgroup quota leave to the calling thread."""
     return min(driver.processors(), _quota_during(int(time.monotonic() / _QUOTA_LIFETIME_S)))
 
 
 def _where_teams_work(threads: int) -> int:
+    """Return `threads`, or 1 where OpenMP is missing or a fork has made it unsafe."""
     return threads if driver.HAS_OPENMP and not system.is_forked_child else 1
 
 
 def default_threads() -> int:
+    """Return the most threads that a call uses when it is given no `workers`."""
     return _where_teams_work(min(driver.openmp_limit(), usable_cores()))
 
 

@@ -65,7 +65,10 @@ class Gain(NamedTuple):
 
 
 def gains_over(challenger: Timer, holders: Sequence[Timer], turns: int) -> list[Gain]:
-    """The order alternates, since a call may find the caches as the last one left them."""
+    """Time the challenger in turns with the holders, and return its speed-up over each.
+
+    The order alternates, since a call may find the caches as the last one left them.
+    """
     timers = [challenger, *holders]
     for timer in timers:
         timer.seconds.clear()
@@ -73,7 +76,7 @@ def gains_over(challenger: Timer, holders: Sequence[Timer], turns: int) -> list[
         for timer in timers[:: (-1) ** turn]:
             timer.take_turn()
     ratios = (map(operator.truediv, holder.seconds, challenger.seconds) for holder in holders)
-    return [Gain(*statistics.quantiles(each, method="inclusive")) for each in ratios]
+    return [Gain(*statistics.quantiles(per_turn, method="inclusive")) for per_turn in ratios]
 
 
 def take_turns(contenders: Mapping[str, Contender]) -> None:
@@ -83,7 +86,7 @@ def take_turns(contenders: Mapping[str, Contender]) -> None:
 
 
 def race(calls: Mapping[str, Timed], turns: int = 5) -> dict[str, float]:
-    """Each call's median seconds."""
+    """Time the calls in turns, and return each one's median seconds."""
     contenders = {name: Contender(call) for name, call in calls.items()}
     for _ in range(turns):
         take_turns(contenders)
@@ -91,7 +94,7 @@ def race(calls: Mapping[str, Timed], turns: int = 5) -> dict[str, float]:
 
 
 def fastest(calls: Mapping[str, Timed], turns: int = 3) -> Timed:
-    """The best of several ways in which one peer can do the work."""
+    """Time the calls in turns, and return the fastest."""
     if len(calls) == 1:
         return next(iter(calls.values()))
     seconds = race(calls, turns)

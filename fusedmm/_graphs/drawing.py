@@ -28,12 +28,12 @@ _STYLE = {
 
 
 def _printable(text: str) -> str:
-    """XML cannot hold control characters."""
+    """Replace the characters that cannot be printed, since XML cannot hold control characters."""
     return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
 def _colours(count: int, classes: Classes | None) -> tuple[Array, dict[str, Array]]:
-    """Each node's colour, by its largest class; and the legend."""
+    """Return each node's colour, which is that of its largest class, and the legend."""
     palette = matplotlib.colormaps["tab20"](np.r_[0:_MOST_COLOURS:2, 1:_MOST_COLOURS:2])
     grey = np.array(matplotlib.colors.to_rgba(_GREY))
     colours = np.tile(palette[0] if classes is None else grey, (count, 1))
@@ -50,6 +50,7 @@ def _colours(count: int, classes: Classes | None) -> tuple[Array, dict[str, Arra
 
 
 def draw(A: scipy.sparse.csr_array, xy: Array, nodes: list[str], classes: Classes | None) -> Figure:
+    """Draw the edges as lines and the nodes as dots, coloured by class."""
     figure = Figure(figsize=(9 if classes else 8, 8), layout="constrained")
     axes = figure.add_subplot(aspect="equal")
     axes.set_axis_off()
@@ -90,10 +91,17 @@ def write_picture(
     nodes: list[str],
     classes: Classes | None,
 ) -> str:
-    """Return the letters that the font lacks. An SVG leaves the font to its viewer."""
+    """Write the picture, and return the letters that the font lacks.
+
+    An SVG lacks none, as it leaves the font to its viewer.
+    """
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
         warnings.simplefilter("always")
         metadata = {"Date": None} if kind == "svg" else {}
         draw(A, xy, nodes, classes).savefig(file, format=kind, dpi=150, metadata=metadata)
-    found = (re.match(r"Glyph (\d+) .* missing from", str(each.message)) for each in caught)
-    return "" if kind == "svg" else "".join(dict.fromkeys(chr(int(f[1])) for f in found if f))
+    matches = (re.match(r"Glyph (\d+) .* missing from", str(warning.message)) for warning in caught)
+    return (
+        ""
+        if kind == "svg"
+        else "".join(dict.fromkeys(chr(int(match[1])) for match in matches if match))
+    )

@@ -13,7 +13,7 @@ _LIGHTEST = 1e-12  # of the heaviest, so that sums and quotients stay within flo
 
 
 def weighted_edges(A: Sparse) -> Links:
-    """A copy in float32, without loops and edges that weigh nothing. The heaviest weighs 1."""
+    """Return a float32 copy without loops or edges of weight 0, scaled so the heaviest weighs 1."""
     if A.data.dtype.kind == "c":
         raise TypeError(f"A has dtype {A.data.dtype}; expected real weights, or weighted=False")
     weights = A.data_by_row()[: A.nnz].astype(np.float64)
@@ -35,7 +35,7 @@ def weighted_edges(A: Sparse) -> Links:
 
 
 def undirected(A: Sparse, weighted: bool) -> Links:
-    """Symmetric and sorted, with no loops, and with weights of mean 1.
+    """Return the graph as a symmetric, sorted matrix with no loops, and weights of mean 1.
 
     Duplicates add up, as in SciPy; of an edge's two directions the heavier counts.
     """
@@ -56,35 +56,40 @@ def undirected(A: Sparse, weighted: bool) -> Links:
 
 
 def with_int32(links: Links) -> Links:
-    indices, indptr = (each.astype(np.int32, copy=False) for each in (links.indices, links.indptr))
+    indices, indptr = (
+        array.astype(np.int32, copy=False) for array in (links.indices, links.indptr)
+    )
     return Links((links.data, indices, indptr), links.shape)
 
 
 def without_loops(links: Links) -> Links:
-    """In place."""
+    """Remove the loops in place, and return the matrix."""
     links.data[by_edge(links, np.arange(links.shape[0], dtype=np.int32)) == links.indices] = 0
     links.eliminate_zeros()
     return links
 
 
 def contracted(links: Links, clusters: Array, count: int) -> Links:
-    """The graph of the vertices' clusters, in which the edges between two add up."""
+    """Return the graph of the vertices' clusters, in which the edges between two add up."""
     ends = by_edge(links, clusters), clusters[links.indices]
     return without_loops(with_int32(Links((links.data, ends), (count, count))))
 
 
 def without_isolated(links: Links) -> tuple[Links, Array]:
-    """The graph of the vertices that have an edge, and their numbers in `links`."""
+    """Return the graph of the vertices that have an edge, and their numbers in `links`."""
     has_edges = np.diff(links.indptr) > 0
-    kept = np.flatnonzero(has_edges)
-    if len(kept) < links.shape[0]:
+    connected = np.flatnonzero(has_edges)
+    if len(connected) < links.shape[0]:
         numbers = np.cumsum(has_edges, dtype=np.int32) - np.int32(1)
-        indptr = links.indptr[np.append(kept, -1)]
-        links = Links((links.data, numbers[links.indices], indptr), (len(kept), len(kept)))
-    return links, kept
+        indptr = links.indptr[np.append(connected, -1)]
+        links = Links(
+            (links.data, numbers[links.indices], indptr), (len(connected), len(connected))
+        )
+    return links, connected
 
 
 def components(links: Links) -> Array:
+    """Return the number of each vertex's connected component."""
     with between_forks():  # here, to keep `import fusedmm` light
         from scipy.sparse.csgraph import connected_components
 
@@ -94,4 +99,5 @@ def components(links: Links) -> Array:
 
 
 def by_edge(links: Links, of_rows: Array) -> Array:
+    """Repeat each row's value for each of its edges."""
     return np.repeat(of_rows, np.diff(links.indptr))

@@ -82,14 +82,14 @@ def partition(
 
 def _by_metis(links: Links, loads: Array, parts: int) -> Array:
     pymetis = require("pymetis", "method='metis'", extra="metis")
-    found = pymetis.part_graph(
+    result = pymetis.part_graph(
         parts,
         pymetis.CSRAdjacency(links.indptr.astype(np.int64), links.indices.astype(np.int64)),
         vweights=loads.ravel(),
         recursive=False,
         options=pymetis.Options(seed=0),
     )
-    return np.array(found[1], np.int32)
+    return np.array(result[1], np.int32)
 
 
 def _refine(
@@ -99,7 +99,10 @@ def _refine(
     parts: int,
     price_range: tuple[float, float] | None = None,
 ) -> None:
-    """The price of an excess rises, but not far where vertices are too few to balance anyway."""
+    """Move vertices between parts, in place, to cut fewer edges and balance the parts.
+
+    The price of an excess rises, but not far where vertices are too few to balance anyway.
+    """
     low, high = price_range or (0.1, 1 if len(owners) < _COARSE * parts else 100)
     prices = links.data.sum(dtype=np.float64) / parts * np.geomspace(low, high, _SWEEPS)
     _partitioning.refine(links.indptr, links.indices, links.data, sizes, owners, parts, prices)
@@ -112,17 +115,17 @@ def _cycle(
     inner = links.copy()
     inner.data *= by_edge(links, owners) == owners[links.indices]
     inner.eliminate_zeros()
-    inner, kept = without_isolated(inner)
-    if len(kept) < 0.06 * len(owners) or len(owners) < _COARSEST * parts:
+    inner, connected = without_isolated(inner)
+    if len(connected) < 0.06 * len(owners) or len(owners) < _COARSEST * parts:
         _refine(links, sizes, owners, parts)
         return
-    masses, order = sizes[kept].sum(1, dtype=np.float32), generator.permutation(len(kept))
+    masses, order = sizes[connected].sum(1, dtype=np.float32), generator.permutation(len(connected))
     pairs, paired = _matching.pairs(inner.indptr, inner.indices, inner.data, masses, order)
     labels = np.full(len(owners), -1, np.int32)
-    labels[kept] = pairs
-    count = paired + len(owners) - len(kept)
+    labels[connected] = pairs
+    count = paired + len(owners) - len(connected)
     labels[labels < 0] = np.arange(paired, count)
-    coarse_sizes = np.column_stack([np.bincount(labels, each) for each in sizes.T])
+    coarse_sizes = np.column_stack([np.bincount(labels, column) for column in sizes.T])
     coarse_owners = np.empty(count, np.int32)
     coarse_owners[labels] = owners
     _cycle(contracted(links, labels, count), coarse_sizes, coarse_owners, parts, generator)

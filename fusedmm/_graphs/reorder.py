@@ -27,7 +27,7 @@ class Level(NamedTuple):
 
 @sized_by("A")
 def reorder(A: SciPySparse | Snapshot, *, workers: int | None = None) -> Array:
-    """An order of the vertices in which products with the matrix stay in cache.
+    """Return an order of the vertices in which products with the matrix stay in cache.
 
     Renumber the matrix and its features once, as ``A[order][:, order]`` and ``X[order]``. The
     vertices of a community come together, and so do communities that many edges join. This pays
@@ -73,8 +73,8 @@ def reorder(A: SciPySparse | Snapshot, *, workers: int | None = None) -> Array:
 
 def _undirected(A: Sparse, limit: Limit) -> Level:
     def transposed(M: Sparse) -> Sparse:
-        """Its rows come out sorted."""
-        indptr, indices = (each.astype(np.int32, copy=False) for each in (M.indptr, M.indices))
+        """Transpose M with int32 indices, which leaves each row sorted."""
+        indptr, indices = (array.astype(np.int32, copy=False) for array in (M.indptr, M.indices))
         return Sparse(M.shape, M.nnz, indptr, indices, M.data).transposed(limit)
 
     T = transposed(A)
@@ -83,13 +83,14 @@ def _undirected(A: Sparse, limit: Limit) -> Level:
 
 
 def _by_label(labels: Array, count: int, limit: Limit) -> Array:
-    """A stable argsort."""
+    """Return the stable argsort of labels that lie below `count`."""
     grouped = group_by_row(count, labels, labels, False, limit)
     assert grouped is not None
     return grouped[2]
 
 
 def _numbered(labels: Array) -> tuple[Array, int]:
+    """Renumber the labels from 0 without gaps, and return them with their count."""
     is_used = np.zeros(len(labels), bool)
     is_used[labels] = True
     numbers = np.cumsum(is_used, dtype=np.int32)

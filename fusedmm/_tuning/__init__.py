@@ -1,5 +1,8 @@
-"""Chooses by measuring. It times the user's own call on a `Plan`, so it stands above ``_api``.
+"""Chooses a plan's strategy by timing the user's own call, so it stands above ``_api``.
 
-``tune`` is the way in, and ``tuner`` races the candidates. ``search`` has a language model write
-more of them, through the client in ``agents``. ``chart`` draws the outcome.
+``tune``    the public function
+``tuner``   times the strategies that the cost model ranks highest
+``search``  has a language model write more kernels
+``agents``  the bounds on such a model, and a client for chat servers
+``chart``   draws the outcome
 """

@@ -38,6 +38,7 @@ class TransientError(ConnectionError):
 
 
 def _asked_wait(headers: Any) -> float | None:
+    """Return the seconds that a response's headers ask the client to wait, if any."""
     for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
         if headers.get(name, "").replace(".", "", 1).isdecimal():
             return float(headers[name]) * unit
@@ -45,7 +46,10 @@ def _asked_wait(headers: Any) -> float | None:
 
 
 def _stops_short(body: bytes) -> bool:
-    """Where a server states no length, only the unfinished JSON shows that its answer broke off."""
+    """Return whether the body is JSON that broke off.
+
+    Nothing else shows that where a server states no length.
+    """
     try:
         json.loads(body)
     except (ValueError, RecursionError):
@@ -156,7 +160,10 @@ class ChatServer:
         self._model, self._options = model, options
 
     def _without_key(self, text: str) -> str:
-        """Servers quote a wrong key in their errors. A short one is a placeholder, and a word."""
+        """Remove the API key from a text, since servers quote a wrong key in their errors.
+
+        A short key is left, as it is a placeholder and may be an ordinary word.
+        """
         return text.replace(self._key, "[the key]") if len(self._key) >= 8 else text
 
     def _body(self, messages: list[Message]) -> bytes:
@@ -171,7 +178,7 @@ class ChatServer:
         return bytes(body)
 
     def ask(self, messages: list[Message], may_rename: bool = True) -> Reply:
-        """One try. It raises `ConnectionError` if the server gives no chat completion."""
+        """Send one request. Raise `ConnectionError` if the server gives no chat completion."""
         try:
             body = self._body(messages)
         except self._openai.APIStatusError as error:

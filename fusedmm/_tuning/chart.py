@@ -29,13 +29,16 @@ def _draw_pattern(axes: Axes, F: Features) -> None:
 
 def _draw_times(axes: Axes, candidates: list[Candidate], limit: float) -> None:
     places = np.arange(len(candidates))
-    measured = [1e3 * (each.measured or np.nan) for each in candidates]
-    predicted = [1e3 * (each.predicted or np.nan) for each in candidates]
-    colours = ["tab:orange" if each.is_chosen else "tab:blue" for each in candidates]
+    measured = [1e3 * (candidate.measured or np.nan) for candidate in candidates]
+    predicted = [1e3 * (candidate.predicted or np.nan) for candidate in candidates]
+    colours = ["tab:orange" if candidate.is_chosen else "tab:blue" for candidate in candidates]
     axes.barh(places, measured, color=colours, label="measured")
     axes.plot(predicted, places, "kd", label="predicted")
     axes.axvline(1e3 * limit, color="tab:red", label="only loading the neighbours, in CSR's order")
-    names = [f"{each.strategy}{' (chosen)' * each.is_chosen}" for each in candidates]
+    names = [
+        f"{candidate.strategy}{' (chosen)' if candidate.is_chosen else ''}"
+        for candidate in candidates
+    ]
     axes.set_yticks(places, names)
     axes.set(xlabel="ms for one call", xlim=(0, None), ylim=(len(candidates) - 0.4, -0.6))
 
@@ -43,6 +46,7 @@ def _draw_times(axes: Axes, candidates: list[Candidate], limit: float) -> None:
 def draw(
     file: BinaryIO, kind: str, F: Features, title: str, candidates: list[Candidate], limit: float
 ) -> None:
+    """Write a picture of the sparsity pattern and the candidates' times, in the format `kind`."""
     figure = Figure((12, max(5, 1.5 + 0.28 * len(candidates))), layout="constrained")
     pattern, times = figure.subplots(1, 2)
     _draw_pattern(pattern, F)

@@ -88,7 +88,7 @@ def tune(
         raise OSError(
             "a search by a model needs Linux, where its kernels are checked; expected no agent"
         )
-    given, deadline = state_of(plan(A)), time.perf_counter() + seconds
+    state, deadline = state_of(plan(A)), time.perf_counter() + seconds
 
     def bind(trial: PlanState) -> Callable[[], Any]:
         return functools.partial(fn, plan_on(trial), *args, **kwargs)
@@ -100,18 +100,20 @@ def tune(
         for a in operands
         if isinstance(a, np.ndarray) or (library_of(a) and not is_sparse_tensor(a))
     ]
-    arrays = [backend.numbers(each) for each in (gpu_operands(operands) or dense)[:1]]
-    scout, hardware = tuner.scouted(given, bind), backend.device.hardware
-    scale = math.prod(map(_largest, (given.data, *arrays)))
-    tuned = tuner.tuned(backend, given, scout, bind, seconds / 2 if bounded else seconds, scale)
+    arrays = [backend.numbers(operand) for operand in (gpu_operands(operands) or dense)[:1]]
+    dry_run_state, hardware = tuner.dry_run(state, bind), backend.device.hardware
+    scale = math.prod(map(_largest, (state.data, *arrays)))
+    tuned = tuner.tuned(
+        backend, state, dry_run_state, bind, seconds / 2 if bounded else seconds, scale
+    )
 
-    outcomes = dict(given.choices.outcomes)
-    if bounded is not None and not scout.problems:
+    outcomes = dict(state.choices.outcomes)
+    if bounded is not None and not dry_run_state.problems:
         outcomes[hardware, NO_PROBLEM] = _logged(Outcome(_NOT_COVERED))
-    for problem, B in scout.problems.items():
+    for problem, B in dry_run_state.problems.items():
         name, key = (
             (hardware, problem),
-            records.winner_key(given.structure.features, problem, hardware),
+            records.winner_key(state.structure.features, problem, hardware),
         )
         outcomes |= records.find_winner(key)
         if name in outcomes and outcomes[name].source:
@@ -131,6 +133,7 @@ def tune(
 
 
 def _logged(outcome: Outcome) -> Outcome:
+    """Log why a search found no winner, and return its outcome."""
     if not outcome.source:
         logging.getLogger("fusedmm").warning(
             "The agent's search: %s", outcome.reason.replace("\n", "; ")
@@ -139,6 +142,7 @@ def _logged(outcome: Outcome) -> Outcome:
 
 
 def _largest(array: Array) -> float:
+    """Return the largest finite magnitude in a float array, and 1 for any other array."""
     if array.dtype.kind != "f":
         return 1.0
     return float(np.max(abs(array), where=np.isfinite(array), initial=0))

@@ -27,27 +27,27 @@ _TURNS = 3, 7  # for a challenge, and for the second timing
 _FEWER_TURNS = 2, 3  # where the usual ones would leave no time for a second candidate
 
 
-def agrees(found: Array, wanted: Array, scale: float, is_half: bool = False) -> bool:
-    """To within rounding, at the scale of the result or of the terms that cancelled in it.
+def agrees(actual: Array, expected: Array, scale: float, is_half: bool = False) -> bool:
+    """Compare results to within rounding, at their own scale or that of terms that cancelled.
 
     `is_half` says that the results were in half precision, although these may be wider.
     """
-    if found.shape != wanted.shape:  # a sparse product, whose sums cancel in another order
+    if actual.shape != expected.shape:  # a sparse product, whose sums cancel in another order
         return False
-    if wanted.dtype.kind in "biu":
-        return bool((found == wanted).all())
-    precision = 1e-2 if is_half else {8: 1e-10, 4: 1e-4}.get(wanted.itemsize, 1e-2)
+    if expected.dtype.kind in "biu":
+        return bool((actual == expected).all())
+    precision = 1e-2 if is_half else {8: 1e-10, 4: 1e-4}.get(expected.itemsize, 1e-2)
     with np.errstate(all="ignore"):  # only operators, so that a GPU's arrays stay there
-        finite = abs(wanted[wanted - wanted == 0])
+        finite = abs(expected[expected - expected == 0])
         scale = max(scale, float(finite.max()) if finite.size else 0)
-        is_close = (abs(found - wanted) <= precision * scale) | (found == wanted)
-        return bool((is_close | ~((found == found) | (wanted == wanted))).all())
+        is_close = (abs(actual - expected) <= precision * scale) | (actual == expected)
+        return bool((is_close | ~((actual == actual) | (expected == expected))).all())
 
 
 def same_results(
     backend: Backend, bind: Bind, one: PlanState, other: PlanState, problem: Problem, scale: float
 ) -> bool:
-    """On the user's own operands."""
+    """Return whether two states give the same result on the user's own operands."""
 
     def numbers_from(state: PlanState) -> Array:
         numbers = backend.numbers(bind(state)())
@@ -83,13 +83,13 @@ class _Search:
         start = time.perf_counter()
         F = state.structure.features
         first, *others = backend.device.candidates(work, F, schedule)
-        self.waiting = sorted(others, key=lambda each: _predicted_seconds(each, work, F))
+        self.waiting = sorted(others, key=lambda choice: _predicted_seconds(choice, work, F))
         if backend.device.gpu is None:  # a GPU has no model to thin them out
             del self.waiting[_MOST_CANDIDATES:]
         self.ranking_seconds = time.perf_counter() - start
-        own = self._state_for(first)
-        self.wanted = backend.kept_numbers(bind(own)())
-        self.plain = self.best = _Entrant(first, own, backend.timer(bind(own)))
+        plain_state = self._state_for(first)
+        self.expected = backend.kept_numbers(bind(plain_state)())
+        self.plain = self.best = _Entrant(first, plain_state, backend.timer(bind(plain_state)))
         self.plain.timer.take_turn()
         self.trials = {first: Trial(first, self.plain.timer.median, 0.0)}
 
@@ -102,13 +102,14 @@ class _Search:
         self.trials[entrant.strategy] = Trial(entrant.strategy, entrant.timer.median, building)
 
     def _challenge(self, strategy: Choice, is_variant: bool) -> None:
+        """Check a strategy's result, time it beside the best so far, and keep the faster."""
         state = self._state_for(strategy)
         if is_variant:
             state.structure.share_layouts(self.best.state.structure)
         call = self.bind(state)
-        found = self.backend.kept_numbers(call())
+        actual = self.backend.kept_numbers(call())
         with self.backend.working():
-            is_right = agrees(found, self.wanted, self.scale, self.work.dtype == "bfloat16")
+            is_right = agrees(actual, self.expected, self.scale, self.work.dtype == "bfloat16")
         if not is_right:
             self.trials[strategy] = Trial(strategy, None, 0.0)
             return
@@ -120,7 +121,10 @@ class _Search:
             self.best = entrant
 
     def _try_each(self, strategies: Sequence[Choice], deadline: float, are_variants: bool) -> bool:
-        """Return whether there was time for all. The first of a search is tried regardless."""
+        """Try the strategies, and return whether there was time for all.
+
+        A search's first strategy is tried regardless.
+        """
         for strategy in strategies:
             turn = self.best.timer.median + self.plain.timer.median
             needed = turn * sum(self.turns)
@@ -130,6 +134,7 @@ class _Search:
         return True
 
     def run(self, deadline: float, budget: float) -> Record:
+        """Try the candidates and then the winner's variants, and return the record of it."""
         is_slow = 4 * sum(_TURNS) * self.plain.timer.median > budget
         self.turns = _FEWER_TURNS if is_slow and self.plain.timer.median > _SLOW_CALL_S else _TURNS
         is_complete = self._try_each(self.waiting, deadline, False)
@@ -147,27 +152,38 @@ class _Search:
         return Record(self.best.strategy, trials, None if is_complete else budget)
 
 
-def scouted(given: PlanState, bind: Bind) -> PlanState:
-    """A state that has met the call's works, and its problems that a written kernel could do."""
-    scout = given.with_choices(Choices(given.choices.schedule, forced=PLAIN, is_scout=True), True)
-    bind(scout)()
-    return scout
+def dry_run(original: PlanState, bind: Bind) -> PlanState:
+    """Run the call once, and return a state that lists its works and its kernel problems."""
+    dry_run_state = original.with_choices(
+        Choices(original.choices.schedule, forced=PLAIN, is_scout=True), True
+    )
+    bind(dry_run_state)()
+    return dry_run_state
 
 
 def tuned(
-    backend: Backend, given: PlanState, scout: PlanState, bind: Bind, budget: float, scale: float
+    backend: Backend,
+    original: PlanState,
+    dry_run_state: PlanState,
+    bind: Bind,
+    budget: float,
+    scale: float,
 ) -> PlanState:
-    """A state that also knows the best strategy for each work that the call does."""
+    """Return a state that also knows the best strategy for each work that the call does."""
     deadline, hardware = time.perf_counter() + budget, backend.device.hardware
-    state = given.with_choices(Choices(given.choices.schedule, given.choices.records))
-    works = [(work, schedule) for gpu, work, schedule in scout.chosen if gpu == backend.device.gpu]
-    for done, (work, own_schedule) in enumerate(works):
-        schedule, name = own_schedule or given.choices.schedule, (hardware, work)
-        key = records.key_for(given.structure.features, work, schedule, hardware)
+    state = original.with_choices(Choices(original.choices.schedule, original.choices.records))
+    works = [
+        (work, schedule)
+        for gpu, work, schedule in dry_run_state.chosen
+        if gpu == backend.device.gpu
+    ]
+    for done, (work, call_schedule) in enumerate(works):
+        schedule, name = call_schedule or original.choices.schedule, (hardware, work)
+        key = records.key_for(original.structure.features, work, schedule, hardware)
         record = records.find(key).get(name)
         if record is None or (record.budget is not None and record.budget < budget):
             now = time.perf_counter()
-            search = _Search(backend, state, bind, work, schedule, scale * work.is_product)
+            search = _Search(backend, state, bind, work, schedule, scale if work.is_product else 0)
             record = search.run(now + (deadline - now) / (len(works) - done), budget)
             records.keep(key, {name: record})
         known = state.choices.records | {name: record}

@@ -11,6 +11,7 @@ TRAINED_SHARE, SPLITS = 0.25, 5
 
 
 def check_scorable(classes: Classes) -> None:
+    """Raise `ValueError` if there are too few labelled nodes or classes to score."""
     count = len(np.unique(classes.nodes))
     if len(classes.names) < 2 or count * TRAINED_SHARE < 1:
         raise ValueError(
@@ -20,7 +21,7 @@ def check_scorable(classes: Classes) -> None:
 
 
 def f1_scores(Z: Array, classes: Classes) -> tuple[float, float]:
-    """Micro- and macro-F1 of one-vs-rest logistic regression, as means over random splits.
+    """Return micro- and macro-F1 of one-vs-rest logistic regression, averaged over random splits.
 
     Each test node is predicted as many classes as it has.
     """

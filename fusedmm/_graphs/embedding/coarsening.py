@@ -25,22 +25,22 @@ class Level:
 
     @property
     def work(self) -> int:
-        """Of an epoch, in edges."""
+        """The cost of an epoch on this level, counted in edges."""
         return int(self.links.nnz + 20 * len(self.masses))
 
     def repeated(self, count: int) -> "Level":
-        """That many copies, as the components of one graph."""
+        """Return one graph whose components are `count` copies of this one."""
         links = with_int32(scipy.sparse.block_diag([self.links] * count, format="csr"))
         numbers = self.components + (self.components.max() + 1) * np.arange(count)[:, None]
         return Level(links, np.tile(self.masses, count), numbers.ravel(), count)
 
     def sums(self, values: Array) -> Array:
-        """For each vertex, the sum over its component."""
+        """Return, for each vertex, the sum of the values over its component."""
         sums: Array = np.bincount(self.components, values)[self.components]
         return sums
 
     def means(self, values: Array) -> Array:
-        """Likewise, by mass."""
+        """Return, for each vertex, the mean of the values over its component, weighted by mass."""
         means: Array = self.sums(self.masses * values) / self.sums(self.masses)
         return means
 
@@ -49,7 +49,7 @@ class Level:
         return centred
 
     def inherited(self, coarser: Array) -> Array:
-        """Each vertex at its parent's place, or at 0."""
+        """Place each vertex where its parent is in `coarser`, or at 0 if it has none."""
         return np.vstack([coarser, [0, 0]], dtype=np.float32, casting="unsafe")[self.parents]
 
 
@@ -58,7 +58,10 @@ def finest(links: Links) -> Level:
 
 
 def hierarchy(level: Level, generator: np.random.Generator) -> list[Level]:
-    """From the coarsest level to this one. A component that has become one vertex drops out."""
+    """Coarsen a graph, and return the levels from the coarsest to this one.
+
+    A component that has become one vertex drops out.
+    """
     levels = []
     while level.links.nnz:
         levels.append(level)
@@ -71,11 +74,12 @@ def hierarchy(level: Level, generator: np.random.Generator) -> list[Level]:
 
 
 def _halved(level: Level, generator: np.random.Generator) -> tuple[Array, Level]:
+    """Merge matched pairs of vertices, and return each vertex's parent and the coarser level."""
     links = level.links
     order = generator.permutation(links.shape[0])
     pairs, count = _matching.pairs(links.indptr, links.indices, links.data, level.masses, order)
-    coarse, kept = without_isolated(contracted(links, pairs, count))
+    coarse, connected = without_isolated(contracted(links, pairs, count))
     component, numbers = np.empty(count, np.int32), np.full(count, -1)
-    component[pairs], numbers[kept] = level.components, np.arange(len(kept))
+    component[pairs], numbers[connected] = level.components, np.arange(len(connected))
     masses = np.bincount(pairs, level.masses).astype(np.float32)
-    return numbers[pairs], Level(coarse, masses[kept], component[kept])
+    return numbers[pairs], Level(coarse, masses[connected], component[connected])

@@ -54,7 +54,7 @@ def embed(
     progress: bool = False,
     workers: int | None = None,
 ) -> Array:
-    """A vector for each vertex, such that neighbours get similar ones.
+    """Compute a vector for each vertex, such that neighbours get similar ones.
 
     The default model, ``"spectral"``, is the fastest, and on most graphs the best. It factorises a
     matrix, in O(nnz * dim + n * dim ** 2) time. The other models train: each vertex is pulled
@@ -134,9 +134,9 @@ def embed(
     check_flag(uses_weights, "weighted")
     start = _checked_start(init, (sparse.shape[0], settings.dim))
     if is_spectral or isinstance(start, str):
-        given = None if isinstance(start, str) else start
+        initial = None if isinstance(start, str) else start
         links = undirected(sparse, uses_weights)
-        start = spectral_vectors(links, settings.dim, given, generator, progress, workers)
+        start = spectral_vectors(links, settings.dim, initial, generator, progress, workers)
         if is_spectral:
             return start
     return train(sparse, uses_weights, start, settings, generator, progress, thread_limit(workers))
@@ -154,7 +154,7 @@ def layout(
     progress: bool = False,
     workers: int | None = None,
 ) -> Array:
-    """A place in the plane for each vertex, for drawing the graph.
+    """Place each vertex in the plane, for drawing the graph.
 
     Edges pull, and all vertices push each other away. A coarse version of the graph is placed
     first, and then ever finer ones, so that meshes and trees unfold. Parts of the graph that no
@@ -204,11 +204,11 @@ def layout(
     start = _checked_start(init, (sparse.shape[0], 2))
     check_flag(weighted, "weighted")
     links = undirected(sparse, weighted)
-    given = None if isinstance(start, str) else start
+    initial = None if isinstance(start, str) else start
     if weighted and links.nnz:  # or one light edge would fill the picture
         links.data = (links.data / np.median(links.data)).clip(1e-3, 1e4)
-    if given is not None and (count == 0 or len(given) == 0):
-        return given.copy()
+    if initial is not None and (count == 0 or len(initial) == 0):
+        return initial.copy()
     if isinstance(start, str):
         start = multilevel.eigenmap(links, generator, workers)
     if model in FORCE_MODELS:
@@ -216,10 +216,10 @@ def layout(
     else:
         if start is None and model == "student_t":  # its few negatives would not unfold a mesh
             start = multilevel.places(links, "forceatlas", None, None, generator, progress, workers)
-        if start is not None and given is None:
+        if start is not None and initial is None:
             start = pack_components(start, links)  # here, components repel each other
         xy = _sampled_places(links, weighted, model, count, start, generator, progress, workers)
-    return pack_components(xy, links) if given is None else in_frame_of(given, xy, links)
+    return pack_components(xy, links) if initial is None else in_frame_of(initial, xy, links)
 
 
 def embedding_model(model: object, init: object, training: Mapping[str, object]) -> str:
@@ -238,8 +238,8 @@ def embedding_model(model: object, init: object, training: Mapping[str, object])
 
 def _embedding_settings(dim: int, model: str, training: Mapping[str, object]) -> Settings:
     """Check the training settings, and fill in those that are None."""
-    given = {name: value for name, value in training.items() if value is not None}
-    values = TRAINING_DEFAULTS | given
+    chosen = {name: value for name, value in training.items() if value is not None}
+    values = TRAINING_DEFAULTS | chosen
     step = as_number(values["learning_rate"], "learning_rate")
     if not 0 < step < math.inf:
         raise ValueError(f"learning_rate is {step}; expected a positive, finite number")
@@ -251,7 +251,7 @@ def _embedding_settings(dim: int, model: str, training: Mapping[str, object]) ->
         batch_size=as_count(values["batch_size"], "batch_size", 1),
         negatives=as_count(values["negatives"], "negatives", 0),
         walk_length=as_count(values["walk_length"], "walk_length", 0),
-        most_pull=_MOST_PULL if model == "student_t" and "walk_length" not in given else None,
+        most_pull=_MOST_PULL if model == "student_t" and "walk_length" not in chosen else None,
         step=1 if is_force_model else step,
         decay=0.999 if is_force_model else 1,
         has_set_steps=is_force_model,
@@ -262,7 +262,7 @@ def _sampled_places(
     links: Links, weighted: bool, model: str, epochs: int | None, start: Array | None,
     generator: np.random.Generator, progress: bool, workers: int | None,
 ) -> Array:  # fmt: skip
-    """`embed` in two dimensions, with more repulsion, and steps that shrink until it settles."""
+    """Train as `embed` does in two dimensions, with more repulsion and shrinking steps."""
     epochs = 1000 if epochs is None else epochs
     step, total_repulsion = (1, 16) if model == "student_t" else (0.5, 0.5)
     settings = Settings(
@@ -293,21 +293,22 @@ def _checked_model(model: object, known: tuple[str, ...]) -> str:
 
 
 def _checked_start(init: object, shape: tuple[int, int]) -> Array | Literal["spectral"] | None:
+    """Check `init`, and return it as a float32 array, "spectral" or None."""
     if init is None:
         return None
     if isinstance(init, str):
         if init != "spectral":
             raise ValueError(f"init is {init!r}; expected 'spectral' or an array")
         return "spectral"
-    given = as_dense(init, "init")
-    if not np.can_cast(given.dtype, np.float32, "same_kind"):
-        raise TypeError(f"init has dtype {given.dtype}; expected real numbers")
-    if given.shape != shape:
-        raise ValueError(f"init has shape {given.shape}; expected {shape}")
+    array = as_dense(init, "init")
+    if not np.can_cast(array.dtype, np.float32, "same_kind"):
+        raise TypeError(f"init has dtype {array.dtype}; expected real numbers")
+    if array.shape != shape:
+        raise ValueError(f"init has shape {array.shape}; expected {shape}")
     with np.errstate(over="ignore"):
-        start = given.astype(np.float32, copy=False)
+        start = array.astype(np.float32, copy=False)
     if not np.isfinite(start).all():
-        wrong = given[~np.isfinite(start)][0]
+        wrong = array[~np.isfinite(start)][0]
         raise ValueError(f"init holds {wrong}; expected numbers that are finite in float32")
     return start
 

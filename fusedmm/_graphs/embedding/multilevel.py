@@ -32,15 +32,15 @@ def places(
     links: Links, model: str, epochs: int | None, start: Array | None,
     generator: np.random.Generator, progress: bool, workers: int | None,
 ) -> Array:  # fmt: skip
-    """With a `start`, only the finest level moves."""
+    """Return a force layout of the graph. With a `start`, only the finest level moves."""
     result = np.zeros((links.shape[0], 2), np.float32)
-    links, kept = without_isolated(links)
-    if len(kept) == 0:
+    links, connected = without_isolated(links)
+    if len(connected) == 0:
         return result
     whole = finest(links)
     levels = _with_tries(whole, generator) if start is None else [whole]
     plan = [(level, *_pace(level, whole, level is levels[-1], epochs)) for level in levels]
-    xy = np.zeros((0, 2)) if start is None else standardised(start[kept], generator)
+    xy = np.zeros((0, 2)) if start is None else standardised(start[connected], generator)
     moves = sum(count * len(level.masses) for level, count, _ in plan)
     with progress_bar(progress, moves, "move") as advance:
         for level, count, drag in plan:
@@ -49,12 +49,15 @@ def places(
             xy = _relaxed(level, xy, model, count, drag, advance, workers)
             if level.copies > 1:
                 xy = _best_try(level, xy, generator)
-    result[kept] = xy
+    result[connected] = xy
     return result
 
 
 def _with_tries(whole: Level, generator: np.random.Generator) -> list[Level]:
-    """The levels. A fold that forms at a coarse one stays, so those are placed several times."""
+    """Return the levels, with the coarse ones repeated so that they are placed several times.
+
+    A fold that forms at a coarse level would stay, so the best of those tries is taken.
+    """
     levels = hierarchy(whole, generator)
     cheap = sum(level.work <= max(_TRIED_WORK, whole.work / 30) for level in levels)
     if cheap == 0:
@@ -63,7 +66,10 @@ def _with_tries(whole: Level, generator: np.random.Generator) -> list[Level]:
 
 
 def _pace(level: Level, whole: Level, is_finest: bool, epochs: int | None) -> tuple[int, float]:
-    """The level's epochs and drag. A graph of few edges is floppy, and needs longer to settle."""
+    """Return the level's epochs and drag.
+
+    A graph of few edges is floppy, and needs longer to settle.
+    """
     if not is_finest:
         count = round(_COARSE_EPOCHS * min(max(math.sqrt(whole.work / level.work), 1), 2))
         return count, _COARSE_DRAG
@@ -72,7 +78,7 @@ def _pace(level: Level, whole: Level, is_finest: bool, epochs: int | None) -> tu
 
 
 def _parted(level: Level, xy: Array, generator: np.random.Generator, workers: int | None) -> Array:
-    """Part the vertices that had one parent: toward their neighbours, and a little at random."""
+    """Separate the vertices that had one parent, toward their neighbours and a bit at random."""
     links = level.links
     xy += (spmm(links, xy, workers=workers) / links.sum(axis=1)[:, None] - xy) / 4
     gaps = np.hypot(*(spmm(links, xy, reduce="max", weighted=False, workers=workers) - xy).T)
@@ -85,6 +91,7 @@ def _relaxed(
     level: Level, xy: Array, model: str, epochs: int, drag: float, advance: Advance,
     workers: int | None,
 ) -> Array:  # fmt: skip
+    """Move a level's vertices under the model's forces for this many epochs."""
     kernels, sizes = forces(), np.bincount(level.components)
     repulsion = kernels.Repulsion(
         np.argsort(level.components, kind="stable").astype(np.int32),
@@ -118,7 +125,7 @@ def _relaxed(
 
 
 def _best_try(level: Level, xy: Array, generator: np.random.Generator) -> Array:
-    """For each component, the try whose distances follow the graph's best."""
+    """Return, for each component, the try whose distances are closest to the graph's."""
     count = len(xy) // level.copies
     links, masses = level.links[:count, :count], level.masses[:count]
     points = (xy[:, 0] + 1j * xy[:, 1]).reshape(-1, count)
@@ -138,11 +145,11 @@ def _best_try(level: Level, xy: Array, generator: np.random.Generator) -> Array:
 
 
 def eigenmap(links: Links, generator: np.random.Generator, workers: int | None) -> Array:
-    """About the two smoothest eigenvectors, by power iteration on each level (Koren, 2002)."""
+    """Approximate the two smoothest eigenvectors by power iteration on each level (Koren, 2002)."""
     result = np.zeros((links.shape[0], 2), np.float32)
-    links, kept = without_isolated(links)
+    links, connected = without_isolated(links)
     xy = np.zeros((0, 2))
-    for level in hierarchy(finest(links), generator) if len(kept) else ():
+    for level in hierarchy(finest(links), generator) if len(connected) else ():
         links = level.links
         half_steps = links.data / by_edge(links, 2 * links.sum(axis=1))
         xy = level.inherited(xy) + generator.normal(0, 0.01, (len(level.masses), 2))
@@ -154,5 +161,5 @@ def eigenmap(links: Links, generator: np.random.Generator, workers: int | None) 
             x /= np.sqrt(level.means(x * x)) + 1e-9
             y -= x * level.means(x * y)
             y /= np.sqrt(level.means(y * y)) + 1e-9
-    result[kept] = xy
+    result[connected] = xy
     return result

@@ -34,6 +34,7 @@ def pack_components(xy: Array, links: Links) -> Array:
 
 
 def _boxes(xy: Array, component: Array) -> tuple[Array, Array]:
+    """Return the lower and the upper corner of each component's bounding box."""
     low, high = (np.full((component.max() + 1, 2), start) for start in (np.inf, -np.inf))
     for axis in range(2):
         np.minimum.at(low[:, axis], component, xy[:, axis].astype(np.float64))
@@ -42,7 +43,7 @@ def _boxes(xy: Array, component: Array) -> tuple[Array, Array]:
 
 
 def _frames(xy: Array, component: Array) -> tuple[Array, Array]:
-    """For each vertex, its component's centre and root mean square radius."""
+    """Return, for each vertex, its component's centre and root mean square radius."""
     counts = np.bincount(component)
     centres = np.column_stack([np.bincount(component, axis) / counts for axis in xy.T])[component]
     squares = np.bincount(component, np.square(xy - centres).sum(1)) / counts
@@ -50,23 +51,29 @@ def _frames(xy: Array, component: Array) -> tuple[Array, Array]:
 
 
 def standardised(xy: Array, generator: np.random.Generator) -> Array:
-    """Centred, of size 1, and shaken a little: no force parts two vertices at one place."""
+    """Centre the points, scale them to size 1, and jitter them.
+
+    Without the jitter, no force could part two vertices at one place.
+    """
     centres, sizes = _frames(xy, np.zeros(len(xy), int))
     shaken = (xy - centres) / np.where(sizes, sizes, 1) + generator.normal(0, 1e-4, xy.shape)
     result: Array = shaken.astype(np.float32)
     return result
 
 
-def in_frame_of(given: Array, xy: Array, links: Links) -> Array:
-    """Each component where it was, and as large; or the whole picture, if they were mixed up."""
+def in_frame_of(initial: Array, xy: Array, links: Links) -> Array:
+    """Give each component of `xy` the centre and size that it has in `initial`.
+
+    If the components overlapped there, the picture is moved and scaled as a whole.
+    """
     component = components(links)
-    low, high = _boxes(given, component)
+    low, high = _boxes(initial, component)
     areas, has_edges = (high - low).prod(1), np.bincount(component) > 1
     is_spread = (high - low).max(1)[has_edges].all()
     if not (is_spread and areas.sum() < 1.5 * (high.max(0) - low.min(0)).prod()):
         xy, component = pack_components(xy, links), np.zeros(len(xy), int)
-    (centres, sizes), (own_centres, own_sizes) = _frames(given, component), _frames(xy, component)
-    scales = np.where(sizes, sizes, 1) / np.where(own_sizes, own_sizes, 1)
+    (centres, sizes), (new_centres, new_sizes) = _frames(initial, component), _frames(xy, component)
+    scales = np.where(sizes, sizes, 1) / np.where(new_sizes, new_sizes, 1)
     most = np.finfo(np.float32).max
-    result: Array = ((xy - own_centres) * scales + centres).clip(-most, most).astype(np.float32)
+    result: Array = ((xy - new_centres) * scales + centres).clip(-most, most).astype(np.float32)
     return result

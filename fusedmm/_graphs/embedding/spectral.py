@@ -30,20 +30,25 @@ def spectral_vectors(
     links: Links, dim: int, start: Array | None, generator: np.random.Generator, progress: bool,
     workers: int | None,
 ) -> Array:  # fmt: skip
-    """`start` takes the factors' place. An isolated vertex gets zeros."""
+    """Return the spectral model's vectors, with zeros for an isolated vertex.
+
+    If `start` is given, it is diffused in place of the factors.
+    """
     vertices = links.shape[0]
-    links, kept = without_isolated(links)
-    if len(kept) == 0:
+    links, connected = without_isolated(links)
+    if len(connected) == 0:
         return np.zeros((vertices, dim), np.float32)
-    walk_length = _walk_length(links.nnz / len(kept))
+    walk_length = _walk_length(links.nnz / len(connected))
     rates = _chebyshev_rates(walk_length)
-    products = (2 * _ROUNDS + 1) * (start is None) + _HOPS + len(rates) - 1
+    products = _HOPS + len(rates) - 1
+    if start is None:
+        products += 2 * _ROUNDS + 1
     with progress_bar(progress, products, "product") as advance:
         if start is None:
-            width = min(max(dim, _LEAST_WIDTH), len(kept))
+            width = min(max(dim, _LEAST_WIDTH), len(connected))
             X = _factors(_mutual_information(links), width, generator, advance, workers)
         else:
-            X = start[kept] / (np.abs(start).max() or 1)
+            X = start[connected] / (np.abs(start).max() or 1)
         X = _diffused(links, X, walk_length, rates, advance, workers)
         _set_lengths(X, 1)
         votes = _votes(links)
@@ -54,17 +59,23 @@ def spectral_vectors(
     if X.shape == (vertices, dim):
         return X
     Z = np.zeros((vertices, dim), np.float32)
-    Z[kept, : X.shape[1]] = X
+    Z[connected, : X.shape[1]] = X
     return Z
 
 
 def _walk_length(mean_degree: float) -> float:
-    """The fewer the edges, the further a walk must go to meet a vertex's community."""
+    """Return the mean length of the diffusion's walks.
+
+    The fewer the edges, the further a walk must go to meet a vertex's community.
+    """
     return min(max((70 / mean_degree) ** 2, 2.5), 300)
 
 
 def _votes(links: Links) -> Array:
-    """On the centre and the axes. Thousands of tiny components must not outvote a large one."""
+    """Return each vertex's weight in finding the centre and the principal axes.
+
+    It grows with the component, so that thousands of tiny ones cannot outvote a large one.
+    """
     component = components(links)
     sizes = np.bincount(component)
     votes: Array = sizes[component] / sizes.max()
@@ -72,6 +83,7 @@ def _votes(links: Links) -> Array:
 
 
 def _mutual_information(links: Links) -> Links:
+    """Return the matrix of log(1 + an edge's weight over the weight that its degrees predict)."""
     degrees = links.sum(axis=1, dtype=np.float64)
     ratios = links.data * degrees.sum() / by_edge(links, degrees) / degrees[links.indices]
     return Links((np.log1p(ratios).astype(np.float32), links.indices, links.indptr), links.shape)
@@ -80,7 +92,7 @@ def _mutual_information(links: Links) -> Links:
 def _factors(
     F: Links, width: int, generator: np.random.Generator, advance: Advance, workers: int | None
 ) -> Array:
-    """The leading eigenvectors by magnitude, as Halko, Martinsson and Tropp find them."""
+    """Return the leading eigenvectors by magnitude, as Halko, Martinsson and Tropp find them."""
     Q = uniform((F.shape[0], width), 1, generator)
     Y = spmm(F, Q, out=driver.empty(Q.shape, FLOAT32), workers=workers)
     advance(1)
@@ -95,7 +107,7 @@ def _factors(
 
 
 def _on_principal_axes(Y: Array, spread: float, count: int, out: Array | None = None) -> Array:
-    """The first columns of U S ** spread, where U S Vᵀ is the singular value decomposition."""
+    """Return the first `count` columns of U S ** spread, where U S Vᵀ is the SVD of Y."""
     squares, axes = np.linalg.eigh((Y.T @ Y).astype(np.float64))
     floor = 1e-7 * squares[-1] or 1  # below this, float32 has only noise, which must not grow
     squares, axes = np.maximum(squares[::-1][:count], floor), axes[:, ::-1][:, :count]
@@ -112,7 +124,7 @@ def _set_lengths(X: Array, length: float) -> None:
 
 
 def _chebyshev_rates(walk_length: float) -> list[float]:
-    """The steps of Richardson's iteration for (I − aP) x = b, where a is the chance to walk on.
+    """Return the steps of Richardson's iteration for (I − aP) x = b, a being the chance to go on.
 
     They are the inverse roots of a Chebyshev polynomial, so their number grows only as the square
     root of the walks' length. Leja's order keeps the iterates small enough for float32.
@@ -132,7 +144,7 @@ def _diffused(
     links: Links, X: Array, walk_length: float, rates: list[float], advance: Advance,
     workers: int | None,
 ) -> Array:  # fmt: skip
-    """About (I − aP)⁻¹ P² X, up to a factor. X is overwritten."""
+    """Approximate (I − aP)⁻¹ P² X, up to a factor. X is overwritten."""
     degrees = links.sum(axis=1, dtype=np.float64)
     loops = (degrees / np.diff(links.indptr)).astype(np.float32)  # as heavy as a usual edge
     P = links + scipy.sparse.diags_array(loops, format="csr")

@@ -15,7 +15,7 @@ _TUPLE = re.compile(r"\([^()]*\)")
 
 
 def delimiter_before_attributes(text: str) -> str | None:
-    """None unless the first lines all end in a dictionary."""
+    """Return the delimiter before the dictionaries, if the first lines all end in one."""
     lines = text[: 2**16].lstrip().split("\n")[:-1][:SAMPLE_LINES]
     ends = [_LINE.match(line) for line in lines if line.strip()]
     delimiters = [end[2] for end in ends if end and (end[3] == "{}" or ":" in end[3])]
@@ -23,26 +23,30 @@ def delimiter_before_attributes(text: str) -> str | None:
 
 
 def weight_key(head: Piece, options: Options, account: Account) -> str | None:
+    """Return the attribute that holds the weight, or None if the caller wants no weights."""
     if options.columns is not None:
         key = options.columns[2:]
         if key and isinstance(key[0], str) and key[0] not in head.text:
             raise ValueError(f"its first edges have no attribute {key[0]!r}")
         return None if not key else key[0] if isinstance(key[0], str) else "weight"
     values: dict[str, str] = {}
-    for found in _LINE.finditer(head.text, 0, 2**16):
-        values |= _values(found[3]) or {}
+    for match in _LINE.finditer(head.text, 0, 2**16):
+        values |= _values(match[3]) or {}
     numeric = [place for place, value in enumerate(values.values()) if is_number(value)]
     place = weight_among(list(values), numeric, account)
     return "weight" if place is None else list(values)[place]
 
 
 def with_weights(piece: Piece, key: str | None) -> Piece:
-    """Each dictionary becomes a plain third field. An edge that lacks the key weighs 1."""
+    """Replace each dictionary by its weight, as a third field.
 
-    def plain(found: re.Match[str]) -> str:
-        ends, delimiter, dictionary = found.groups()
+    An edge that lacks the key weighs 1.
+    """
+
+    def plain(match: re.Match[str]) -> str:
+        ends, delimiter, dictionary = match.groups()
         if (values := _values(dictionary)) is None:
-            line = piece.line + piece.text.count("\n", 0, found.start())
+            line = piece.line + piece.text.count("\n", 0, match.start())
             raise ValueError(f"line {line} ends in {dictionary!r:.60}; expected a dictionary")
         if ends.startswith("("):  # the nodes of NetworkX's grids
             ends = _TUPLE.sub(r'"\g<0>"', ends)
@@ -52,6 +56,7 @@ def with_weights(piece: Piece, key: str | None) -> Piece:
 
 
 def _values(dictionary: str) -> dict[str, str] | None:
+    """Parse a dictionary into the text of its values, or return None if it is no dictionary."""
     if dictionary == "{}":
         return {}
     if lone := _LONE_NUMBER.fullmatch(dictionary):

@@ -21,7 +21,7 @@ _FIRST_LOOK = 2**21  # rows, before the first look for repeats
 
 
 def collect(pieces: Iterable[Piece], parser: Parser, options: Options) -> Edges:
-    """The file's first edge stays first."""
+    """Parse all the pieces, and return their numbered edges. The file's first edge stays first."""
     names, parts, rows, look = _Names(), [], 0, _FIRST_LOOK
     for ids, weights, is_arc in _parsed(pieces, parser):
         if weights is None and options.duplicates == "sum":
@@ -38,7 +38,10 @@ def collect(pieces: Iterable[Piece], parser: Parser, options: Options) -> Edges:
 
 
 def _parsed(pieces: Iterable[Piece], parser: Parser) -> Iterator[Rows]:
-    """In order. Unlike Executor.map, this reads only a few pieces ahead."""
+    """Parse the pieces on threads, and yield their rows in order.
+
+    Unlike `Executor.map`, this reads only a few pieces ahead.
+    """
     threads = default_threads()
     waiting: collections.deque[Future[Rows]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -79,8 +82,8 @@ class _Names:
                 .ravel()
             )
             numbers = [strings.setdefault(name, len(strings)) for name in names.tolist()]
-            found: Array = np.array(numbers, np.int32)[places]
-            return found.reshape(-1, 2)
+            ends: Array = np.array(numbers, np.int32)[places]
+            return ends.reshape(-1, 2)
         if ids.itemsize > self.width:
             known = self.numbering.names().view(f"S{self.width}")
             self.numbering, self.width = Numbering(ids.itemsize // 8), ids.itemsize
@@ -106,13 +109,14 @@ def _joined(parts: list[Edges], nodes: Iterable[object]) -> Edges:
 
 
 def _mostly_repeat(parts: list[Edges]) -> bool:
-    """By all the rows of one edge in 256; or of the few edges that there are."""
+    """Estimate whether most rows repeat an edge, from all the rows of one edge in 256."""
     keys = (part.ends.view(np.uint64).ravel() for part in parts)
     sample = np.concatenate([key[key * np.uint64(0x9E3779B97F4A7C15) < 2**56] for key in keys])
     return 3 * len(pd.unique(sample)) <= len(sample)
 
 
 def _without_repeats(edges: Edges, options: Options) -> list[Edges]:
+    """Merge the repeats, and return the first edge and the others as two parts."""
     ends, weights = edges.ends, edges.weights
     first = Edges(ends[:1].copy(), None if weights is None else weights[:1].copy(), [])
     edges.ends = ends[1:] if options.directed or options.bipartite else np.sort(ends[1:], axis=1)

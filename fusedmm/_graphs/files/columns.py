@@ -21,7 +21,7 @@ _TIMES = [(1900, 2100), (19000101, 21001231)] + [(3e8 * 1e3**k, 4.2e9 * 1e3**k) 
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """Places within a line, counted from 0."""
+    """The positions of a table's columns within a line, counted from 0."""
 
     source: int
     target: int
@@ -43,16 +43,23 @@ def cells(table: Table, place: int) -> list[str]:
 
 
 def counts_rows(column: list[str]) -> bool:
+    """Return whether the column counts up from 0 or 1."""
     return any(column == [str(first + k) for k in range(len(column))] for first in (0, 1))
 
 
 def are_row_names(column: list[str]) -> bool:
-    """R's stay with their rows when those are sorted or filtered."""
+    """Return whether the column could be R's row names.
+
+    Those are distinct numbers in any order, as they stay with rows that are sorted or filtered.
+    """
     return all(map(str.isdecimal, column)) and len(set(column)) == len(column)
 
 
 def with_row_names(names: list[str], body: Table) -> list[str]:
-    """R's write.table leaves its row names out of the header, which is then one field short."""
+    """Return the header, with an empty name in front if the rows have names.
+
+    R's write.table leaves its row names out of the header, which is then one field short.
+    """
     is_short = bool(names and body) and all(len(fields) == len(names) + 1 for fields in body)
     return ["", *names] if is_short and are_row_names(cells(body, 0)) else names
 
@@ -60,8 +67,11 @@ def with_row_names(names: list[str], body: Table) -> list[str]:
 def find_columns(
     names: list[str], body: Table, options: Options, account: Account, has_times: bool = False
 ) -> Columns:
-    """`names` may be empty. With `has_times`, a fourth column is known to hold no node."""
-    given, names = names, with_row_names(names, body)
+    """Decide which columns hold the nodes, the weight and the direction.
+
+    `names` may be empty. With `has_times`, a fourth column is known to hold no node.
+    """
+    header, names = names, with_row_names(names, body)
     width = len(names) or len(body[0])
     direction = vocabulary.place_of(["type"], names)
     marks = {cell.casefold() for cell in cells(body, direction)} if direction is not None else set()
@@ -74,7 +84,7 @@ def find_columns(
     ends = _named_ends(names, body, account) or _leading_ends(
         names, body, width, has_times, account
     )
-    if names is not given and _share_ids(body, *ends) <= _share_ids(body, 0, 1):
+    if names is not header and _share_ids(body, *ends) <= _share_ids(body, 0, 1):
         account.doubt(
             "the header is one field short, so column 0 was taken for row names", "columns"
         )
@@ -92,6 +102,7 @@ def find_columns(
 
 
 def weight_among(names: Sequence[str], numeric: Sequence[int], account: Account) -> int | None:
+    """Return the position of the weight's column, with a doubt if a likely one is left out."""
     weight = vocabulary.place_of(vocabulary.WEIGHTS, names)
     unused = [names[p] for p in numeric if p < len(names) and vocabulary.could_be_weight(names[p])]
     if weight is None and unused:
@@ -101,6 +112,7 @@ def weight_among(names: Sequence[str], numeric: Sequence[int], account: Account)
 
 
 def chosen_places(columns: Sequence[str | int], names: list[str], width: int) -> list[int]:
+    """Return the positions of the columns that the caller chose by name or by number."""
     places = []
     for column in columns:
         place: str | int | None = column
@@ -121,6 +133,7 @@ def _share_ids(body: Table, one: int, other: int) -> bool:
 
 
 def _after_row_names(names: list[str], body: Table) -> int:
+    """Return the position of the first column after any row names, which is 0 or 1."""
     others = [name for name in names[1:] if vocabulary.plain_name(name) not in vocabulary.WEIGHTS]
     if len(others) < 2 or not vocabulary.is_row_names(names[0]) or names[1] == "Y":
         return 0
@@ -129,7 +142,10 @@ def _after_row_names(names: list[str], body: Table) -> int:
 
 
 def _named_ends(names: list[str], body: Table, account: Account) -> tuple[int, int] | None:
-    """The first two columns compete with named ones further on, which may hold times."""
+    """Return the columns whose names mark an edge's two ends, if there are any.
+
+    The first two columns compete with named ones further on, which may hold times.
+    """
     ends, first = vocabulary.named_ends(names), _after_row_names(names, body)
     if ends is None or min(ends) < first + 2:
         return ends
@@ -152,14 +168,15 @@ def _named_ends(names: list[str], body: Table, account: Account) -> tuple[int, i
 def _leading_ends(
     names: list[str], body: Table, width: int, has_times: bool, account: Account
 ) -> tuple[int, int]:
+    """Return the nodes' columns where no names mark them: as a rule, the first two."""
     first = _after_row_names(names, body)
-    own, shares = names[first : first + 2], _share_ids(body, first, first + 1)
+    leading, shares = names[first : first + 2], _share_ids(body, first, first + 1)
     has_weight = vocabulary.place_of(vocabulary.WEIGHTS, names[first + 2 : first + 3]) is not None
     if (
         (width - first > 3 and not (has_times or has_weight or (names and shares)))
-        or "" in own
-        or len(own) == 1
-        or vocabulary.place_of(vocabulary.WEIGHTS, own) is not None
+        or "" in leading
+        or len(leading) == 1
+        or vocabulary.place_of(vocabulary.WEIGHTS, leading) is not None
     ):
         raise ValueError(
             f"it has {width} fields, {names or body[0]!r:.100}, and no names that mark the two "

@@ -11,15 +11,15 @@ from .options import setting
 
 
 class Commas:
-    """What one file's commas mean. Any that can only be a decimal one settles it."""
+    """Tracks what one file's commas mean. One that can only be a decimal comma settles it."""
 
     def __init__(self, decimal: str | None) -> None:
         self.decimal, self.has_decimal_comma = decimal, False
         self.unclear: dict[int, str] = {}  # by line
 
-    def numbers(self, given: Sequence[str] | Array, line_of: Callable[[int], int]) -> Array:
-        """NaN for each that is none."""
-        words = pd.Series(given, dtype=object).fillna("").astype(str).str.strip()
+    def numbers(self, fields: Sequence[str] | Array, line_of: Callable[[int], int]) -> Array:
+        """Parse the fields as numbers, with NaN for each that is not one."""
+        words = pd.Series(fields, dtype=object).fillna("").astype(str).str.strip()
         has_comma = words.str.contains(",", regex=False).to_numpy()
         if self.decimal is None and has_comma.any():
             if words[has_comma].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
@@ -36,7 +36,7 @@ class Commas:
         return numbers
 
     def check(self) -> None:
-        """At the file's end."""
+        """Raise `ValueError` if the commas so far could mark either decimals or thousands."""
         if self.unclear and not self.has_decimal_comma:
             line, weight = min(self.unclear.items())
             raise ValueError(

@@ -32,6 +32,7 @@ def _are_cells(table: Table) -> bool:
 
 
 def margins_of(table: Table) -> Margins:
+    """Find the names above a table's columns, and whether its rows have names."""
     first, body = table[0], table[1:]
     has_corner = not first[0] and all(first[1:]) and any(len(f) == len(first) for f in body)
     is_short = bool(body) and max(map(len, body)) == len(first) + 1
@@ -41,7 +42,10 @@ def margins_of(table: Table) -> Margins:
 
 
 def is_dense_table(table: Table, is_whole: bool, account: Account) -> bool:
-    """It is square, or has names on both sides. A narrow one must also look the part."""
+    """Return whether the table is a matrix of cells, and not a list of edges.
+
+    A matrix is square, or has names on both sides. A narrow one must also have a matrix's values.
+    """
     names, has_row_names = margins_of(table)
     body = table[bool(names) :]
     cells = [fields[has_row_names:] for fields in body]
@@ -85,6 +89,7 @@ def _cells(words: list[str], line: int, commas: Commas) -> Array:
 def read_dense_table(
     pieces: Iterable[Piece], delimiter: str, margins: Margins, options: Options
 ) -> Matrix:
+    """Read a matrix that is written out cell by cell."""
     rows = (row for p in pieces for row in records(io.StringIO(p.text), delimiter, p.line))
     names, has_row_names = margins
     if names:

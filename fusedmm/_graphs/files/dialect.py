@@ -19,9 +19,9 @@ _NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 
 def declared_delimiter(text: str) -> tuple[str | None, str]:
-    """That of Excel's first line, sep=X; and the text with that line left empty."""
-    found = _EXCEL_DELIMITER.match(text)
-    return (found[1], text[found.end() :]) if found else (None, text)
+    """Return the delimiter of Excel's first line, sep=X, and the text with that line left empty."""
+    match = _EXCEL_DELIMITER.match(text)
+    return (match[1], text[match.end() :]) if match else (None, text)
 
 
 def opening_comments(text: str, marks: str) -> list[str]:
@@ -30,21 +30,27 @@ def opening_comments(text: str, marks: str) -> list[str]:
 
 
 def without_comments(text: str, marks: str, replace: Callable[[str], str] = lambda _: "") -> str:
-    """Each comment line is left empty, so that the others keep their numbers."""
+    """Empty each comment line, or pass it through `replace`, so that lines keep their numbers."""
     if not any(mark in text for mark in marks):
         return text
     comment = re.compile(rf"\n[ \t]*([{re.escape(marks)}][^\n]*)")
-    return comment.sub(lambda found: "\n" + replace(found[1]), "\n" + text)[1:]
+    return comment.sub(lambda match: "\n" + replace(match[1]), "\n" + text)[1:]
 
 
 def without_trailing_comments(text: str, marks: str, delimiter: str) -> str:
-    """Under any other delimiter, a # between spaces may be part of a name."""
+    """Remove the comments at the ends of lines whose fields are separated by spaces.
+
+    Under any other delimiter, a # between spaces may be part of a name.
+    """
     has_any = delimiter == SPACES and "#" in marks and "#" in text
     return _TRAILING_COMMENT.sub("", text) if has_any else text
 
 
 def records(lines: Iterable[str], delimiter: str, first: int = 1) -> Iterator[Record]:
-    """Each record that is not blank, with its line's number and no empty fields at its end."""
+    """Yield the line number and fields of each record that is not blank.
+
+    Empty fields at a record's end are dropped.
+    """
     if delimiter == SPACES:
         lines = (line.replace("\t", " ").lstrip(" ") for line in lines)
     reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), first
@@ -63,26 +69,27 @@ def records(lines: Iterable[str], delimiter: str, first: int = 1) -> Iterator[Re
 
 
 def sample(text: str, delimiter: str) -> list[Record]:
+    """Return the first records of the text."""
     first = _VISIBLE.search(text)
     start = text.rfind("\n", 0, first.start()) + 1 if first else len(text)
     end = text.find("\n", start + 2**16) + 1 or len(text)
-    found = records(io.StringIO(text[start:end]), delimiter, 1 + text.count("\n", 0, start))
-    return list(itertools.islice(found, SAMPLE_LINES))
+    parsed = records(io.StringIO(text[start:end]), delimiter, 1 + text.count("\n", 0, start))
+    return list(itertools.islice(parsed, SAMPLE_LINES))
 
 
 def is_number(field: str) -> bool:
     return _NUMBER.fullmatch(field) is not None
 
 
-def checked_delimiter(given: str) -> str:
-    delimiter = {"tab": "\t", "\\t": "\t", "space": SPACES}.get(given, given)
+def checked_delimiter(name: str) -> str:
+    delimiter = {"tab": "\t", "\\t": "\t", "space": SPACES}.get(name, name)
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
-        raise ValueError(f"delimiter is {given!r}; expected one ASCII character, 'tab' or 'space'")
+        raise ValueError(f"delimiter is {name!r}; expected one ASCII character, 'tab' or 'space'")
     return delimiter
 
 
 def find_delimiter(text: str) -> str:
-    """The first of tab, semicolon and comma that splits most lines, or else spaces."""
+    """Return the first of tab, semicolon and comma that splits most lines, or else spaces."""
     by_spaces = [fields for _, fields in sample(text, SPACES)]
     for delimiter in "\t;,":
         lines = [fields for _, fields in sample(text, delimiter)]

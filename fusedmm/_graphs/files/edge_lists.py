@@ -23,6 +23,7 @@ _DELIMITERS = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
 
 
 def read_table(pieces: Iterator[Piece], options: Options, account: Account) -> Edges | Matrix:
+    """Read a table of text as a list of edges, or as a matrix of cells if it is one."""
     marks = dialect.MARKS if options.comments is None else options.comments
     declared, head = dialect.declared_delimiter(_head(pieces, marks))
     opening, text = dialect.opening_comments(head, marks), dialect.without_comments(head, marks)
@@ -32,13 +33,14 @@ def read_table(pieces: Iterator[Piece], options: Options, account: Account) -> E
         key = attributes.weight_key(Piece(1, text), options, account)
         text = attributes.with_weights(Piece(1, text), key).text
         options = dataclasses.replace(options, columns=(0, 1, 2), header=False)
-    given = declared if options.delimiter is None else options.delimiter
-    delimiter = dialect.find_delimiter(text) if given is None else dialect.checked_delimiter(given)
+    stated = declared if options.delimiter is None else options.delimiter
+    delimiter = (
+        dialect.find_delimiter(text) if stated is None else dialect.checked_delimiter(stated)
+    )
     rows = dialect.sample(dialect.without_trailing_comments(text, marks, delimiter), delimiter)
     if not rows:
-        raise ValueError(
-            "it has no edges" + ", only comments; see comments (--comments)" * bool(opening)
-        )
+        hint = ", only comments; see comments (--comments)" if opening else ""
+        raise ValueError(f"it has no edges{hint}")
     account.note(f"fields between {_DELIMITERS.get(delimiter, repr(delimiter))}")
 
     def cleaned(first: int, replace: Comments | None = None) -> Iterator[Piece]:
@@ -87,7 +89,7 @@ def read_table(pieces: Iterator[Piece], options: Options, account: Account) -> E
 
 
 def _head(pieces: Iterator[Piece], marks: str) -> str:
-    """The first piece, and more while it has only comments."""
+    """Return the text of the first pieces, up to one that has more than comments."""
     head = ""
     for piece in pieces:
         head += piece.text
@@ -106,7 +108,10 @@ def _heading(
     options: Options,
     account: Account,
 ) -> Heading:
-    """The last comment above the edges may be the header, as in SNAP's and STRING's files."""
+    """Find the header, and note where it was.
+
+    The last comment above the edges may be the header, as in SNAP's and STRING's files.
+    """
     last = next((fields for _, fields in dialect.records(notes[-1:], delimiter)), [])
     fits = len(last) == len(rows[0][1]) and not any(map(dialect.is_number, last))
     ends = vocabulary.named_ends(last)
@@ -154,6 +159,7 @@ def _check_first_edge(body: list[Record], heading: Heading) -> None:
 
 
 def _as_the_comments_say(options: Options, konect: str | None, notes: list[str]) -> Options:
+    """Fill in the direction or the two sides that KONECT's or SNAP's comments declare."""
     if options.directed is not None:
         return options
     if konect == "bip" and options.bipartite is None:
@@ -166,6 +172,7 @@ def _with_first_line_settled(
     edges: Edges, first: Record, heading: Heading, columns: Columns, options: Options,
     account: Account,
 ) -> Edges:  # fmt: skip
+    """Check the first line against the whole file, and drop the edges that were really a header."""
     if heading.has_counts:
         first_line.check_counts(edges, first, account)
     elif heading.lines and columns.names:

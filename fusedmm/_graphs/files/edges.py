@@ -29,14 +29,16 @@ class Edges:
     sides: tuple[str, str] | None = None  # the names of the two columns
     is_bipartite: bool = False  # by the file's word
 
-    def only(self, kept: Array | slice) -> "Edges":
-        """Those edges, and the nodes that they have."""
-        weights = None if self.weights is None else self.weights[kept]
-        is_arc = self.is_arc[kept] if isinstance(self.is_arc, np.ndarray) else self.is_arc
-        return dataclasses.replace(self, weights=weights, is_arc=is_arc).renumbered(self.ends[kept])
+    def only(self, selection: Array | slice) -> "Edges":
+        """Return the selected edges, and the nodes that they have."""
+        weights = None if self.weights is None else self.weights[selection]
+        is_arc = self.is_arc[selection] if isinstance(self.is_arc, np.ndarray) else self.is_arc
+        return dataclasses.replace(self, weights=weights, is_arc=is_arc).renumbered(
+            self.ends[selection]
+        )
 
     def renumbered(self, ends: Array) -> "Edges":
-        """With these ends, and their nodes in order of first appearance."""
+        """Return the edges with these ends, and with their nodes in order of first appearance."""
         numbers, nodes = _by_appearance(ends.ravel(), self.nodes)
         return dataclasses.replace(self, ends=numbers.reshape(-1, 2), nodes=nodes)
 
@@ -46,7 +48,7 @@ class Edges:
         return bool(np.any(self.is_arc))
 
     def merged(self, options: Options) -> scipy.sparse.csr_array:
-        """The matrix. This brings the counts of repeats up to date."""
+        """Return the matrix with repeated edges merged, and update the counts of repeats."""
         ends, weights, directed = self.ends, self.weights, self.is_directed(options)
         if directed and isinstance(self.is_arc, np.ndarray) and not self.is_arc.all():
             copies = 1 + (~self.is_arc & (ends[:, 0] != ends[:, 1]))
@@ -77,7 +79,7 @@ def _by_appearance(numbers: Array, nodes: list[Any]) -> tuple[Array, list[Any]]:
 
 
 def two_sided(edges: Edges, has_own_objects: bool) -> Edges:
-    """The sources, and then the targets, as nodes of their own."""
+    """Number the sources and then the targets as separate nodes, even where they share an id."""
     (rows, sources), (columns, targets) = (_by_appearance(e, edges.nodes) for e in edges.ends.T)
     ends = np.column_stack([rows, columns + np.int32(len(sources))])
     sides = edges.sides if edges.sides and len(set(edges.sides)) == 2 else ("source", "target")
@@ -86,7 +88,10 @@ def two_sided(edges: Edges, has_own_objects: bool) -> Edges:
 
 
 def doubt_sides(edges: Edges, account: Account) -> None:
-    """Two kinds of thing, each numbered from 0 or 1, share their ids by accident."""
+    """Record a doubt if the columns name two kinds of thing, yet share an id.
+
+    That happens by accident when each kind is numbered from 0 or 1.
+    """
     if edges.sides is None or not vocabulary.are_two_kinds(*edges.sides):
         return
     is_source = np.zeros(len(edges.nodes), bool)
@@ -98,14 +103,18 @@ def doubt_sides(edges: Edges, account: Account) -> None:
 
 
 def told_apart(rows: list[str], columns: list[str], sides: tuple[str, str]) -> list[str]:
+    """Join the two sides' labels, prefixing each with its side's name if any are shared."""
     if set(rows).isdisjoint(columns):
         return rows + columns
     return [
-        f"{side}:{node}" for side, own in zip(sides, (rows, columns), strict=True) for node in own
+        f"{side}:{node}"
+        for side, labels in zip(sides, (rows, columns), strict=True)
+        for node in labels
     ]
 
 
 def as_graph(edges: Edges, options: Options, account: Account) -> Graph:
+    """Return the edges' matrix and nodes, and note what became of repeated edges."""
     A, directed = edges.merged(options), edges.is_directed(options)
     account.note("directed" if directed else "undirected")
     fate = {"sum": "added up", "max": "merged by their maximum"}.get(
@@ -121,8 +130,9 @@ def as_graph(edges: Edges, options: Options, account: Account) -> Graph:
     return A, edges.nodes
 
 
-def weight_fault(given: object) -> str:
-    fault = "no weight" if given is None or given != given else f"the weight {str(given)!r:.60}"
+def weight_fault(weight: object) -> str:
+    """Describe a weight that is missing or cannot be read, for an error message."""
+    fault = "no weight" if weight is None or weight != weight else f"the weight {str(weight)!r:.60}"
     return (
         f"{fault}; expected a number that float32 holds. To read only the nodes, set columns "
         "(--columns) to those two"

@@ -12,7 +12,7 @@ _ENOUGH = 10  # edges or nodes, for a pattern among them to be no accident
 
 
 def check_counts(edges: Edges, first: Record, account: Account) -> None:
-    """Of a line that was skipped, since it is as wide as no edge."""
+    """Check that a first line, skipped for being as wide as no edge, counts the edges or nodes."""
     (line, fields), lines = first, len(edges.ends) + edges.repeats
     counts = list(map(int, fields))
     if not {lines, lines / 2} & set(counts) and (len(counts) > 1 or counts[0] < len(edges.nodes)):
@@ -24,18 +24,21 @@ def check_counts(edges: Edges, first: Record, account: Account) -> None:
 
 
 def without_false_edge(edges: Edges, first: Record, account: Account) -> Edges:
-    """Of a line that was read as an edge, but may be counts or a header of unknown names."""
+    """Drop the first edge if its line was really counts, or a header of unknown names."""
     line, fields = first
-    own = set(edges.ends[0].tolist())
-    recurring = sum(bool((edges.ends[1:] == node).any()) for node in own)
-    lines, nodes = len(edges.ends) + edges.repeats - 1, len(edges.nodes) - len(own) + recurring
+    first_ends = set(edges.ends[0].tolist())
+    recurring = sum(bool((edges.ends[1:] == node).any()) for node in first_ends)
+    lines, nodes = (
+        len(edges.ends) + edges.repeats - 1,
+        len(edges.nodes) - len(first_ends) + recurring,
+    )
     if all(map(str.isdecimal, fields)) and _counts(list(map(int, fields)), lines, nodes):
         kind, is_sure = "counts", recurring == 0 and str(nodes) in fields
         is_likely = is_sure or lines >= _ENOUGH
     elif (
         recurring == 0
         and lines
-        and len(own) == 2
+        and len(first_ends) == 2
         and (verdict := _as_header(fields, edges, nodes < 2 * lines))
     ):
         kind, is_likely, is_sure = "a header", verdict != "possible", verdict == "sure"
@@ -51,7 +54,7 @@ def without_false_edge(edges: Edges, first: Record, account: Account) -> Edges:
 
 
 def without_repeated_header(edges: Edges, names: list[str], account: Account) -> Edges:
-    """Files that were joined have it again."""
+    """Drop the edges that repeat the header, as in files that were joined."""
     if not all(name in edges.nodes for name in names):
         return edges
     is_header = (edges.ends == [edges.nodes.index(name) for name in names]).all(1)
@@ -60,7 +63,10 @@ def without_repeated_header(edges: Edges, names: list[str], account: Account) ->
 
 
 def _counts(numbers: list[int], lines: int, nodes: int) -> bool:
-    """Nodes, perhaps twice, and edges. In a long file, some nodes may have no edge."""
+    """Return whether the numbers count the nodes, perhaps twice, and the edges.
+
+    In a long file, some of the nodes counted may have no edge.
+    """
     *sizes, edges = numbers
     if lines < 2 or len(set(sizes)) > 1:
         return False
@@ -72,7 +78,10 @@ def _counts(numbers: list[int], lines: int, nodes: int) -> bool:
 
 
 def _as_header(fields: list[str], edges: Edges, others_share_nodes: bool) -> str:
-    """For a line whose nodes never come again: "sure", "likely", "possible" or nothing."""
+    """Judge whether a line whose nodes never come again is a header.
+
+    The answer is "sure", "likely", "possible" or an empty string.
+    """
     others = edges.nodes[2:1000]
     stem = fields[0][:-1]
     is_numbered = any(

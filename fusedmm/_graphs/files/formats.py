@@ -1,4 +1,4 @@
-"""The formats, and a file's own: by the caller's word, its first bytes, or its ending."""
+"""Lists the formats, and picks a file's by the caller's word, its first bytes, or its ending."""
 
 import re
 from collections.abc import Callable
@@ -64,7 +64,8 @@ _UNREAD = {
 
 
 def read_content(content: Content, options: Options, account: Account) -> Edges | Matrix:
-    name = options.format or _found(content)
+    """Read a file in the format that the caller names, or else in the one detected."""
+    name = options.format or _detected_format(content)
     if name not in FORMATS:
         raise ValueError(f"format is {name!r}; expected one of {', '.join(FORMATS)}")
     if name == "edgelist" and not options.format and content.ending == ".graph":
@@ -73,10 +74,11 @@ def read_content(content: Content, options: Options, account: Account) -> Edges 
     return FORMATS[name].read(content, options, account)
 
 
-def _found(content: Content) -> str:
+def _detected_format(content: Content) -> str:
+    """Return the name of the format that the file's first bytes or its ending show."""
     head = content.head[: 2**16].removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n").lstrip()
-    by_start = (name for name, each in FORMATS.items() if each.start and re.match(each.start, head))
-    by_ending = (name for name, each in FORMATS.items() if content.ending in each.endings)
+    by_start = (name for name, form in FORMATS.items() if form.start and re.match(form.start, head))
+    by_ending = (name for name, form in FORMATS.items() if content.ending in form.endings)
     if name := next(by_start, None) or next(by_ending, None):
         return name
     for kind, start in _UNREAD.items():
@@ -88,7 +90,7 @@ def _found(content: Content) -> str:
 
 
 def _is_even(head: bytes) -> bool:
-    """Whether its lines could all be edges."""
+    """Return whether its lines could all be edges."""
     widths = [
         len(line.split()) for line in head.splitlines()[:-1] if line.lstrip()[:1] not in b"#%"
     ]
@@ -96,17 +98,17 @@ def _is_even(head: bytes) -> bool:
 
 
 def _metis_or_edge_list(content: Content, options: Options, account: Account) -> Edges | Matrix:
-    """People give both the ending .graph."""
+    """Read a .graph file as METIS, or failing that as an edge list. Both get that ending."""
     with content.stream() as file:
 
         def read_as(name: str) -> Edges | Matrix:
             file.seek(0)
             again = Content(content.name, iter(lambda: file.read(2**21), b""), content.is_utf8)
-            own = Account([FORMATS[name].title])
-            found = FORMATS[name].read(again, options, own)
-            account.facts += own.facts
-            account.doubts += own.doubts
-            return found
+            attempt = Account([FORMATS[name].title])
+            graph = FORMATS[name].read(again, options, attempt)
+            account.facts += attempt.facts
+            account.doubts += attempt.doubts
+            return graph
 
         try:
             return read_as("metis")

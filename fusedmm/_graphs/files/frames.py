@@ -16,6 +16,7 @@ from .spellings import tidied
 
 
 def frame_edges(frame: pd.DataFrame, options: Options, account: Account) -> Edges:
+    """Return the edges of a DataFrame that has one in each row."""
     if frame.shape[1] < 2:
         raise ValueError(f"the table has {frame.shape[1]} columns; expected a source and a target")
     is_unnamed = list(frame.columns) == list(range(frame.shape[1]))
@@ -45,13 +46,16 @@ def frame_edges(frame: pd.DataFrame, options: Options, account: Account) -> Edge
 
 
 def networkx_edges(graph: Any, options: Options, account: Account) -> Edges:
-    """Its nodes keep their order, isolated ones too. An edge that lacks the weight weighs 1."""
+    """Return the edges of a NetworkX graph.
+
+    Its nodes keep their order, isolated ones too. An edge that lacks the weight weighs 1.
+    """
     numbers = {node: number for number, node in enumerate(graph)}
-    found = list(graph.edges(data=True))
-    ends = np.array([(numbers[u], numbers[v]) for u, v, _ in found], np.int32).reshape(-1, 2)
+    triples = list(graph.edges(data=True))
+    ends = np.array([(numbers[u], numbers[v]) for u, v, _ in triples], np.int32).reshape(-1, 2)
     edges = Edges(ends, None, list(numbers), graph.is_directed())
     defaults = graph.graph.get("edge_default", {})
-    examples = defaults | {key: value for *_, values in found for key, value in values.items()}
+    examples = defaults | {key: value for *_, values in triples for key, value in values.items()}
     names = ["source", "target", *map(str, examples)]
     if options.columns is None:
         numeric = [p for p, v in enumerate(examples.values(), 2) if np.dtype(type(v)).kind in "iuf"]
@@ -61,39 +65,42 @@ def networkx_edges(graph: Any, options: Options, account: Account) -> Edges:
     account.note("no weights" if place is None else f"weights in the attribute {names[place]!r}")
     if place is not None:
         key = list(examples)[place - 2]
-        given = [values.get(key, defaults.get(key, 1)) for *_, values in found]
-        edges.weights = _weights(pd.Series(given, dtype=object), "edge")
+        weights = [values.get(key, defaults.get(key, 1)) for *_, values in triples]
+        edges.weights = _weights(pd.Series(weights, dtype=object), "edge")
     return edges
 
 
-def _weights(given: pd.Series, place: str) -> Array:
-    numbers = np.full(len(given), np.nan)
-    if given.dtype.kind not in "mM":  # times would count as nanoseconds
-        numbers = pd.to_numeric(given, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+def _weights(column: pd.Series, place: str) -> Array:
+    numbers = np.full(len(column), np.nan)
+    if column.dtype.kind not in "mM":  # times would count as nanoseconds
+        numbers = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     with np.errstate(over="ignore"):
         weights = numbers.astype(np.float32)
     if not np.isfinite(weights).all():
         at = int(np.isfinite(weights).argmin())
-        wrong = None if given.isna().iloc[at] else given.iloc[at]
+        wrong = None if column.isna().iloc[at] else column.iloc[at]
         raise ValueError(f"{place} {at} has {weight_fault(wrong)}")
     return weights
 
 
 class _Shown(str):
-    own: Any
+    node: Any
 
 
 def with_tidy_objects(edges: Edges, options: Options, account: Account) -> Edges:
-    """The caller's objects are judged as they would be printed."""
+    """Apply `tidied` to nodes that are the caller's objects, judging them as they print."""
     shown = list(map(_Shown, edges.nodes))
     for text, node in zip(shown, edges.nodes, strict=True):
-        text.own = node
+        text.node = node
     edges = tidied(dataclasses.replace(edges, nodes=shown), options, account, True)
-    return dataclasses.replace(edges, nodes=[text.own for text in edges.nodes])
+    return dataclasses.replace(edges, nodes=[text.node for text in edges.nodes])
 
 
 def with_text_labels(edges: Edges) -> Edges:
-    """As a file's are. Two values that read alike, such as 1 and "1", become one node."""
+    """Turn the nodes into text, as a file's are.
+
+    Values that read alike, as 1 and "1", become one.
+    """
     texts = [str(int(n) if isinstance(n, float) and n.is_integer() else n) for n in edges.nodes]
     numbers, names = pd.factorize(np.array(texts, object))
     edges.ends, edges.nodes = numbers.astype(np.int32)[edges.ends], names.tolist()

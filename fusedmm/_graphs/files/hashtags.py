@@ -35,6 +35,7 @@ class Comments:
         return ""
 
     def as_edge(self, line: str) -> list[str]:
+        """Return the line's fields if it could be an edge, and otherwise an empty list."""
         if not self.may_be_edges or line[1:2] in " \t#%" or len(line) > 2**16:
             return []
         (_, fields), columns = next(records([line], self.delimiter)), self.columns
@@ -46,6 +47,7 @@ class Comments:
         return fields if columns.weight is None or is_number(fields[columns.weight]) else []
 
     def report(self, opening: list[str], nodes: list[str], account: Account) -> None:
+        """Count the skipped comments, and record a doubt about a line that could be either."""
         account.count(self.skipped + len(opening), "comment", "skipped")
         above = [
             fields

@@ -28,6 +28,7 @@ def ids_of(table: Table) -> set[str]:
 
 
 def numeric_places(table: Table) -> list[int]:
+    """Return the positions of the columns that hold only numbers and missing values."""
     return [
         place
         for place in range(max(map(len, table), default=0))
@@ -39,7 +40,10 @@ def numeric_places(table: Table) -> list[int]:
 def find_heading(
     rows: list[Record], is_prose: bool, header: bool | None, account: Account
 ) -> Heading:
-    """`is_prose` if bare spaces separate the fields, so that a title has as many as words."""
+    """Find the lines that stand above the edges, and the columns' names among them.
+
+    `is_prose` says that bare spaces separate the fields, so that a title has as many as words.
+    """
     table = [fields for _, fields in rows]
     if header is False:
         return Heading(0)
@@ -58,7 +62,7 @@ def find_heading(
         # R leaves out the name of its row names.
         fits = [len(f) == width or (len(f) > width and not is_prose) for f in above]
         is_short = [len(f) == width - 1 > 1 and (not is_prose or f[0] == "V1") for f in above]
-        named = next((k for each in (fits, is_short) for k, fit in enumerate(each) if fit), None)
+        named = next((k for tests in (fits, is_short) for k, fit in enumerate(tests) if fit), None)
     for k, fields in enumerate(above):
         is_plain = (k == named or has_integer_ids) and not any(map(is_number, fields[:2]))
         if len(fields) == width and not is_plain and "" not in fields[:2]:
@@ -71,6 +75,7 @@ def _ambiguous(line: int) -> str:
 
 
 def _named_line(rows: list[Record], header: bool | None) -> int | None:
+    """Return the index of the line whose names mark it as the header, if there is one."""
     table = [fields for _, fields in rows]
     for k, fields in enumerate(table[:_MOST_LINES]):
         ids = ids_of(table[k + 1 :])
@@ -92,7 +97,7 @@ def _named_line(rows: list[Record], header: bool | None) -> int | None:
 
 
 def _below_words(table: Table, known: int) -> int:
-    """The most lines that have words where all below have numbers, or that are titles."""
+    """Count the leading lines that are titles, or have words where all below have numbers."""
     for lines in range(min(_MOST_LINES, len(table) - 1), known, -1):
         above, body = table[known:lines], table[lines:]
         numeric, ids, width = numeric_places(body), ids_of(body), len(body[0])

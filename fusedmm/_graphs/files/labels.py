@@ -33,34 +33,35 @@ class Classes:
     strangers: int = 0  # lines about nodes that the graph lacks
 
     def joined(self, count: int) -> list[str]:
-        """The classes of each of that many nodes, with semicolons between them."""
+        """Return the classes of each of that many nodes, with semicolons between them."""
         names: list[list[str]] = [[] for _ in range(count)]
         for node, number in zip(self.nodes, self.classes, strict=True):
             names[node].append(self.names[number])
-        return [";".join(own) for own in names]
+        return [";".join(of_node) for of_node in names]
 
 
 def read_classes(
     source: Any, nodes: list[str], encoding: str, column: str | int | None = None
 ) -> Classes:
+    """Read the nodes' classes from a text or .npy file."""
     with opened(source, None, Account()) as content:
         if content.head.startswith(b"\x93NUMPY"):
             try:
                 with content.stream() as file:
-                    found = _from_array(np.load(file), nodes)
+                    classes = _from_array(np.load(file), nodes)
             except EOFError as error:
                 raise ValueError(f"the .npy file is damaged: {error}") from error
         else:
-            found = _from_text(
+            classes = _from_text(
                 "".join(piece.text for piece in pieces(content, encoding)), nodes, column
             )
-        if not len(found.nodes):
+        if not len(classes.nodes):
             raise ValueError("it gives no node of the graph a class")
-        return found
+        return classes
 
 
 def _grouped(pairs: list[tuple[int, str]], strangers: int = 0) -> Classes:
-    names = sorted({name for _, name in pairs}, key=lambda n: (len(n) * n.isdecimal(), n))
+    names = sorted({name for _, name in pairs}, key=lambda n: (len(n) if n.isdecimal() else 0, n))
     numbers = {name: number for number, name in enumerate(names)}
     table = np.array([(node, numbers[name]) for node, name in dict.fromkeys(pairs)], np.int64)
     nodes, classes = table.reshape(-1, 2).T
@@ -68,7 +69,7 @@ def _grouped(pairs: list[tuple[int, str]], strangers: int = 0) -> Classes:
 
 
 def _rows_by_id(count: int, nodes: list[str]) -> list[int]:
-    """For classes that come without ids: the row that belongs to each node."""
+    """Return the row that belongs to each node, for classes that come without ids."""
     for first in (0, 1):
         rows = {str(first + row): row for row in range(count)}
         if all(node in rows for node in nodes):
@@ -96,7 +97,7 @@ def _from_text(text: str, nodes: list[str], column: str | int | None) -> Classes
     tagged = tuple(node for node in nodes if node[:1] in dialect.MARKS)
     declared, text = dialect.declared_delimiter(text)
     text = dialect.without_comments(
-        text, dialect.MARKS, lambda line: line * line.startswith(tagged)
+        text, dialect.MARKS, lambda line: line if line.startswith(tagged) else ""
     )
     delimiter = declared or dialect.find_delimiter(text)
     lines = list(dialect.records(io.StringIO(text), delimiter))
@@ -139,7 +140,7 @@ def _from_text(text: str, nodes: list[str], column: str | int | None) -> Classes
 
 
 def _one_column(lines: list[dialect.Record], nodes: list[str]) -> list[str]:
-    """A class for each row, less any header."""
+    """Return the class in each row of a file with one column, without any header."""
     by_line = {number: fields[0] for number, fields in lines}
     column = list(by_line.values())
     spaced = [
@@ -158,16 +159,20 @@ def _one_column(lines: list[dialect.Record], nodes: list[str]) -> list[str]:
 
 
 def _class_place(names: list[str]) -> int | None:
+    """Return the position of the name that most likely heads the classes, if any does."""
     names = [re.sub(r"(?:e?s|id|name)$", "", vocabulary.plain_name(name)) for name in names]
     kinds = (kind.removesuffix("s") for kind in _CLASS_NAMES)
-    found = (
+    places = (
         p for kind in kinds for p, name in enumerate(names) if name.endswith((kind, kind + "s"))
     )
-    return next(found, None)
+    return next(places, None)
 
 
 def _header_and_body(table: Table, rows: dict[str, int], column: object) -> tuple[list[str], Table]:
-    """The header stands above the first node's line. It has known names, or words of its own."""
+    """Split a table into its header, which may be empty, and its body.
+
+    A header stands above the first node's line, and has known names or words found nowhere else.
+    """
     first = next((k for k, fields in enumerate(table) if not rows.keys().isdisjoint(fields[:3])), 0)
     for k, names in enumerate(table[: max(first, 1)]):
         body = table[k + 1 :]
@@ -179,11 +184,11 @@ def _header_and_body(table: Table, rows: dict[str, int], column: object) -> tupl
         is_apart = (
             k < first
             and widths == {len(names)}
-            and {f for each in body for f in each}.isdisjoint(names)
+            and {f for fields in body for f in fields}.isdisjoint(names)
         )
         is_header = is_named or is_apart or not names[0] or isinstance(column, str)
         if names[0] not in rows and (is_short or (is_header and len(names) > 1)):
-            return [""] * is_short + names, body
+            return ["", *names] if is_short else names, body
     return [], table
 
 
@@ -192,13 +197,16 @@ def _is_label(name: str) -> bool:
 
 
 def _node_place(names: list[str], body: Table, rows: dict[str, int]) -> int:
-    """The column with the most of the graph's nodes. Row names count only if no other has half."""
+    """Return the column with the most of the graph's nodes.
+
+    Row names count only if no other has half.
+    """
 
     def merit(place: int) -> tuple[bool, bool, int]:
-        found = len(rows.keys() & cells(body, place))
+        count = len(rows.keys() & cells(body, place))
         is_named = vocabulary.plain_name(names[place]) in _NODE_NAMES[:-1]
-        has_most = 2 * found > min(len(rows), len(body))
-        return has_most and is_named, has_most and not vocabulary.is_row_names(names[place]), found
+        has_most = 2 * count > min(len(rows), len(body))
+        return has_most and is_named, has_most and not vocabulary.is_row_names(names[place]), count
 
     places = [p for p in range(len(names)) if p != _class_place(names) or _is_label(names[p])]
     return 0 if len(names) == 2 and not names[0] else max(places, key=merit, default=0)
@@ -207,6 +215,7 @@ def _node_place(names: list[str], body: Table, rows: dict[str, int]) -> int:
 def _class_places(
     names: list[str], body: Table, node_place: int, column: str | int | None
 ) -> slice | None:
+    """Return the columns that name the classes, or None if each class has a column of 0s and 1s."""
     if column is not None:
         (place,) = chosen_places([column], names, max(map(len, [names, *body])))
         return slice(place, place + 1)

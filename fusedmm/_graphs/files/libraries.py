@@ -24,6 +24,7 @@ from .text import Piece, pieces
 
 @contextlib.contextmanager
 def _through(module: str, kind: str) -> Iterator[Any]:
+    """Yield an optional library, and turn whatever its reader raises into a `ValueError`."""
     library = require(module, f"reading {kind}", extra="formats")
     try:
         with warnings.catch_warnings():
@@ -57,7 +58,7 @@ def read_gml(content: Content, options: Options, account: Account) -> Edges:
 
 
 def _by_label(graph: Any, options: Options, account: Account) -> Edges:
-    """Nodes go by their labels if each has its own, and otherwise by their ids."""
+    """Return the graph's edges. Nodes go by their labels if those are distinct, or else by id."""
     edges = networkx_edges(graph, options, account)
     labels = [label for _, label in graph.nodes(data="label")]
     if None not in labels and len(set(map(str, labels))) == len(labels):
@@ -91,7 +92,7 @@ def read_parquet(content: Content, options: Options, account: Account) -> Edges:
 
 
 def read_excel(content: Content, options: Options, account: Account) -> Edges | Matrix:
-    """A sheet is read as its text would be, so that titles and headers follow the same rules."""
+    """Read a sheet as tab-separated text, so that titles and headers follow the same rules."""
     engine = "openpyxl" if content.head.startswith(b"PK") else "xlrd"
     with content.stream() as file, _through(engine, "Excel"):
         sheets = pd.read_excel(

@@ -26,12 +26,12 @@ class _Lines:
     """Gathers edges between numbered vertices, and puts the line's number on any error."""
 
     def __init__(self, content: Content, options: Options, kind: str) -> None:
-        self.given, self.kind = lines(pieces(content, options.encoding)), kind
+        self.numbered_lines, self.kind = lines(pieces(content, options.encoding)), kind
         self.line = self.vertices = 0
         self.ends, self.weights, self.arcs = array.array("i"), array.array("f"), array.array("b")
 
     def without(self, marks: str) -> Iterator[str]:
-        for line, text in self.given:
+        for line, text in self.numbered_lines:
             self.line = line
             if not text.lstrip().startswith(tuple(marks)):
                 yield text
@@ -64,6 +64,7 @@ class _Lines:
 
 
 def read_metis(content: Content, options: Options, account: Account) -> Edges:
+    """Read a METIS file, in which each line lists one vertex's neighbours."""
     file = _Lines(content, options, "METIS")
     rows, balance, vertex = (text.split() for text in file.without("%")), 0, 0
     with file.naming_faults():
@@ -83,17 +84,19 @@ def read_metis(content: Content, options: Options, account: Account) -> Edges:
                 if other >= vertex or other < 1 or vertex > file.vertices:  # each edge comes twice
                     file.add(vertex, other, weight, False)
     if balance or len(file.arcs) != claimed:
+        hint = ", some at one end only" if balance else ""
         raise ValueError(
             f"it is not METIS: its header claims {claimed:,} edges, each listed at both ends, "
-            f"but {vertex:,} lines list {len(file.arcs):,}"
-            + ", some at one end only"
-            * bool(balance)
+            f"but {vertex:,} lines list {len(file.arcs):,}{hint}"
         )
     return file.edges(account)
 
 
 def read_dimacs(content: Content, options: Options, account: Account) -> Edges:
-    """Lines of a are arcs, and lines of e are edges; PACE's files leave the e out."""
+    """Read a DIMACS file, whose a lines are arcs and e lines edges.
+
+    PACE's files leave the e out.
+    """
     file, claimed = _Lines(content, options, "DIMACS"), 0
     with file.naming_faults():
         for kind, *fields in filter(None, map(str.split, file.without("cn"))):
@@ -110,7 +113,10 @@ def read_dimacs(content: Content, options: Options, account: Account) -> Edges:
 
 
 def read_sif(content: Content, options: Options, account: Account) -> Edges:
-    """A node, a kind of edge, and the nodes at the other ends. Tabs separate if there are any."""
+    """Read a SIF file, whose lines have a node, a kind of edge, and the nodes at the other ends.
+
+    Tabs separate the fields if there are any.
+    """
     file, numbers = _Lines(content, options, "SIF"), dict[str, int]()
     delimiter = "\t" if b"\t" in content.head else None
     with file.naming_faults():
@@ -128,6 +134,7 @@ def read_sif(content: Content, options: Options, account: Account) -> Edges:
 
 
 def read_pajek(content: Content, options: Options, account: Account) -> Edges:
+    """Read a Pajek file that holds one network."""
     file, labels, section, row = _Lines(content, options, "Pajek"), {}, "", 0
     with file.naming_faults():
         for text in filter(str.strip, file.without("%")):
@@ -147,8 +154,8 @@ def read_pajek(content: Content, options: Options, account: Account) -> Edges:
                         f"it starts {fields[0]}; expected one network and nothing else"
                     )
                 file.vertices = int(fields[1]) if section == "vertices" else file.vertices
-            elif section == "vertices" and (found := _PAJEK_VERTEX.match(text)):
-                labels[int(found[1])] = found[2] or found[3] or found[1]
+            elif section == "vertices" and (match := _PAJEK_VERTEX.match(text)):
+                labels[int(match[1])] = match[2] or match[3] or match[1]
             elif section in ("arcs", "edges"):
                 weight = fields[2] if fields[2:] and not fields[2].isalpha() else 1
                 file.add(int(fields[0]), int(fields[1]), weight, section == "arcs")

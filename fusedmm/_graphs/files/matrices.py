@@ -24,7 +24,7 @@ class Matrix(NamedTuple):
 
 
 def check_size(nodes: int, entries: int) -> None:
-    """Of what a header claims."""
+    """Refuse the sizes that a header claims, if they exceed the memory or the limit on nodes."""
     needed, available = nodes * _BYTES_PER_NODE + entries * _BYTES_PER_ENTRY, system.memory_bytes()
     claim = f"it claims {nodes:,} nodes and {entries:,} entries"
     if needed > available:
@@ -38,7 +38,10 @@ def check_size(nodes: int, entries: int) -> None:
 
 
 def matrix_graph(matrix: Matrix, is_graph: bool, options: Options, account: Account) -> Graph:
-    """Unless `is_graph`, a rectangular matrix stays as it is."""
+    """Return the graph that a stored matrix stands for, and its nodes' labels.
+
+    Unless `is_graph`, a rectangular matrix stays as it is.
+    """
     A = _as_csr(matrix.entries, options, account)
     rows, columns = _labels(matrix)
     if matrix.row_names and matrix.column_names and rows != columns and not options.bipartite:
@@ -106,6 +109,7 @@ def _as_csr(entries: Any, options: Options, account: Account) -> scipy.sparse.cs
 
 
 def _on_all_names(A: scipy.sparse.csr_array, rows: list[str], columns: list[str]) -> Graph:
+    """Return the square matrix whose nodes are all the names of the rows and the columns."""
     numbers = {name: number for number, name in enumerate(dict.fromkeys(rows + columns))}
     entries, places = A.tocoo(), np.array([numbers[name] for name in columns])
     shape = len(numbers), len(numbers)
@@ -115,6 +119,7 @@ def _on_all_names(A: scipy.sparse.csr_array, rows: list[str], columns: list[str]
 
 
 def _with_mirrors(A: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+    """Add the mirror of each entry that lacks one."""
     entries = A.tocoo()
     rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
     absent = ~np.isin(columns * A.shape[0] + rows, rows * A.shape[0] + columns)

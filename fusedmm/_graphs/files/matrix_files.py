@@ -53,25 +53,28 @@ def read_npz(content: Content, options: Options, account: Account) -> Matrix:
 
 
 def read_mat(content: Content, options: Options, account: Account) -> Matrix:
+    """Read the matrix of a MATLAB file, preferring SuiteSparse's and then a square, sparse one."""
     with content.stream() as file, _as_unreadable():
         variables = scipy.io.loadmat(file, simplify_cells=True, **_AS_ARRAYS)  # type: ignore[arg-type]
-        found = dict(_matrices_in(variables, ""))
-    sparse = [name for name, each in found.items() if scipy.sparse.issparse(each)]
-    square = [name for name, each in found.items() if each.shape[0] == each.shape[1]]
+        matrices = dict(_matrices_in(variables, ""))
+    sparse = [name for name, M in matrices.items() if scipy.sparse.issparse(M)]
+    square = [name for name, M in matrices.items() if M.shape[0] == M.shape[1]]
     choices = (
-        ["Problem.A"] * ("Problem.A" in found),
+        ["Problem.A"] if "Problem.A" in matrices else [],
         [n for n in sparse if n in square],
         square,
         sparse,
     )
-    name = chosen_member(list(found), next(filter(None, choices), list(found)), options.member)
+    name = chosen_member(
+        list(matrices), next(filter(None, choices), list(matrices)), options.member
+    )
     if name not in sparse + square and not options.bipartite:
         raise ValueError(
-            f"its array {name!r} has shape {found[name].shape}, so it could list edges; "
+            f"its array {name!r} has shape {matrices[name].shape}, so it could list edges; "
             f"{setting('bipartite')} if it is a matrix"
         )
     account.note(f"variable {name!r}")
-    return Matrix(found[name], 1)
+    return Matrix(matrices[name], 1)
 
 
 def _matrices_in(variables: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -83,7 +86,10 @@ def _matrices_in(variables: dict[str, Any], prefix: str) -> Iterator[tuple[str, 
 
 
 def read_matrix_market(content: Content, options: Options, account: Account) -> Matrix:
-    """It is checked on its way to a file of its own, since SciPy's reader trusts what it gets."""
+    """Read a Matrix Market file.
+
+    The text is checked on its way to a temporary file, since SciPy's reader trusts what it gets.
+    """
     text = _MatrixMarket(content)
     with spooled(text.checked()) as file:
         # SciPy's reader seeks as it is destroyed, and aborts the process if that fails.
@@ -106,7 +112,8 @@ def read_matrix_market(content: Content, options: Options, account: Account) -> 
             raise ValueError(f"on line {text.size_line}, {error}") from None
         if form == "array" and entries == 0:  # SciPy's reader would divide by zero
             return Matrix(np.empty((rows, columns)), 1)
-        if text.first_width > (width := 2 * (form != "array") + _FIELDS.get(field, 1)):
+        width = (0 if form == "array" else 2) + _FIELDS.get(field, 1)
+        if text.first_width > width:
             guess = (
                 f"line {text.size_line + 1} has more than the {width} fields of a {field} matrix"
             )
@@ -126,11 +133,13 @@ class _MatrixMarket:
         self.blank_lines = 0  # above the banner
 
     def placed(self, error: Exception, line: int) -> str:
-        found = re.match(r"Line (\d+): ", str(error))
-        line = int(found[1]) + self.blank_lines if found else line
-        return f"Line {line}: {str(error)[found.end() if found else 0 :]}"
+        """Return SciPy's error with the line's number in the user's file, or else with `line`."""
+        match = re.match(r"Line (\d+): ", str(error))
+        line = int(match[1]) + self.blank_lines if match else line
+        return f"Line {line}: {str(error)[match.end() if match else 0 :]}"
 
     def checked(self) -> Iterator[bytes]:
+        """Yield the file's bytes in the form that SciPy reads, refusing a malformed number."""
         has_integers = False
         for piece in pieces(self.content, "latin-1"):  # comments may be in any encoding
             lines, head = piece.text.encode("utf-8" if self.content.is_utf8 else "latin-1"), b""
@@ -173,7 +182,7 @@ class _MatrixMarket:
 
 
 def _are_plain(lines: bytes, has_integers: bool) -> bool:
-    """Whether SciPy reads every field to its end. This is many times as fast as the patterns."""
+    """Return whether SciPy reads every field to its end, many times as fast as the patterns can."""
     marks = lines.translate(_KINDS, b"0123456789")
     if marks.translate(None, b" -" if has_integers else b" -.e"):
         return False

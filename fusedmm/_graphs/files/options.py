@@ -19,7 +19,7 @@ class GraphFileWarning(UserWarning):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """`read_graph`'s. None leaves the matter to the file."""
+    """The options of `read_graph`. None leaves the matter to the file."""
 
     directed: bool | None = None
     delimiter: str | None = None
@@ -62,7 +62,7 @@ class Options:
 
 @dataclasses.dataclass
 class Account:
-    """How a file was read."""
+    """The facts of how a file was read, and the guesses that may have changed its graph."""
 
     facts: list[str] = dataclasses.field(default_factory=list)
     doubts: list[str] = dataclasses.field(default_factory=list)
@@ -72,13 +72,15 @@ class Account:
 
     def count(self, number: int, thing: str, fate: str) -> None:
         if number:
-            self.note(f"{number:,} {thing}{'s' * (number > 1)} {fate}")
+            self.note(f"{number:,} {thing}{'s' if number > 1 else ''} {fate}")
 
     def doubt(self, guess: str, option: str, choice: str = "") -> None:
+        """Record a guess, with the option that settles it."""
         self.doubts.append(f"{guess}; {setting(option)} {choice or 'to settle it'}")
 
 
 def setting(option: str) -> str:
+    """Return the advice to set an option, in both its Python and its command-line spelling."""
     flag = option.replace("_", "-")
     if option in ("header", "bipartite", "merge_ids"):
         return f"set {option} (--{flag} or --no-{flag})"

@@ -112,7 +112,10 @@ def read_graph(
 
 
 def read(source: Any, options: Options, account: Account, is_graph: bool = True) -> Graph:
-    """Unless `is_graph`, a matrix need not be square."""
+    """Read a graph from any source, and record in `account` how.
+
+    Unless `is_graph`, a matrix need not be square.
+    """
     with between_forks():
         from . import formats, frames  # here, so that `import fusedmm` needs no pandas
 
@@ -124,10 +127,10 @@ def read(source: Any, options: Options, account: Account, is_graph: bool = True)
             edges = frames.networkx_edges(source, options, account)
         return _graph_of(edges, True, options, account)
     with opened(source, options.member, account) as content:
-        found = formats.read_content(content, options, account)
-        if isinstance(found, Matrix):
-            return matrix_graph(found, is_graph, options, account)
-        return _graph_of(tidied(found, options, account), False, options, account)
+        parsed = formats.read_content(content, options, account)
+        if isinstance(parsed, Matrix):
+            return matrix_graph(parsed, is_graph, options, account)
+        return _graph_of(tidied(parsed, options, account), False, options, account)
 
 
 def _is_object(source: object) -> bool:

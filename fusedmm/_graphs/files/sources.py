@@ -41,7 +41,7 @@ _GRAPH_MEMBERS = (
 
 @dataclasses.dataclass
 class Content:
-    """`chunks` starts with `head`, and can be read once."""
+    """A file's unpacked bytes. `chunks` starts with `head`, and can be read once."""
 
     name: str
     chunks: Iterator[bytes]
@@ -70,7 +70,10 @@ def name_of(source: object) -> str:
 
 @contextlib.contextmanager
 def opened(source: Any, member: str | None, account: Account) -> Iterator[Content]:
-    """Errors come out as ValueError, or OSError, with the source's name."""
+    """Open a source, and yield its unpacked content.
+
+    Errors come out as `ValueError` or `OSError`, with the source's name.
+    """
     name = name_of(source)
     with contextlib.ExitStack() as stack:
         if source == "-":
@@ -91,7 +94,7 @@ def opened(source: Any, member: str | None, account: Account) -> Iterator[Conten
 
 
 def spooled(chunks: Iterable[bytes]) -> IO[bytes]:
-    """For the readers that seek. It is in memory only while it is small.
+    """Collect the chunks in a seekable file, which is in memory only while it is small.
 
     Before Python 3.11, zipfile cannot read a SpooledTemporaryFile.
     """
@@ -109,15 +112,14 @@ def spooled(chunks: Iterable[bytes]) -> IO[bytes]:
 
 
 def chosen_member(names: Sequence[str], likely: Sequence[str], member: str | None) -> str:
-    """Of an archive's files, a workbook's sheets or a MATLAB file's variables."""
+    """Choose one of an archive's files, a workbook's sheets or a MATLAB file's variables."""
     if member is not None:
         likely = [name for name in names if member in (name, name.rpartition("/")[2])]
     if len(likely) != 1:
         lack = f"no single {member!r}" if member else "several graphs" if likely else "no graph"
         listed = ", ".join(map(repr, (names if member else likely or names)[:12]))
-        raise ValueError(
-            f"it holds {lack}" + f"; {setting('member')} to one of {listed}" * bool(names)
-        )
+        advice = f"; {setting('member')} to one of {listed}" if names else ""
+        raise ValueError(f"it holds {lack}{advice}")
     return likely[0]
 
 
@@ -155,6 +157,7 @@ class _Unpacker:
         raise ValueError(f"it is packed more than {_MOST_LAYERS} times over")
 
     def _inside(self, content: Content) -> Content | None:
+        """Unpack one layer of compression or archive, or return None if there is none."""
         for kind, (magic, unpack) in _PACKINGS.items():
             if re.match(magic, content.head):
                 file = unpack(io.BufferedReader(self._counted(content)))
@@ -175,7 +178,10 @@ class _Unpacker:
         return self.stack.enter_context(spooled(iter(lambda: stream.read(CHUNK_BYTES) or b"", b"")))
 
     def _check_size(self, size: int) -> bool:
-        """Whether it is within the ratio, and not only within the free bytes."""
+        """Refuse a size over the limit.
+
+        Return whether it is within the ratio without the free bytes.
+        """
         assert self.packed is not None
         if size > FREE_BYTES + MOST_EXPANSION * self.packed.taken:
             raise ValueError(
@@ -185,7 +191,10 @@ class _Unpacker:
         return size <= MOST_EXPANSION * self.packed.taken
 
     def _limited(self, file: IO[bytes], kind: str) -> Iterator[bytes]:
-        """What is over the ratio is held back, so that a refusal need not wait for a parser."""
+        """Yield a packed file's chunks, up to the limit on expansion.
+
+        What is over the ratio is held back, so that a refusal need not wait for a parser.
+        """
         size, held = 0, []
         with _as_damage(kind), file:
             while chunk := file.read(CHUNK_BYTES):
@@ -200,8 +209,8 @@ class _Unpacker:
         file = self._whole(content)
         with _as_damage("zip"):
             archive = self.stack.enter_context(zipfile.ZipFile(file))
-            names = [each.filename for each in archive.infolist() if not each.is_dir()]
-            self._check_size(sum(each.file_size for each in archive.infolist()))
+            names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
+            self._check_size(sum(entry.file_size for entry in archive.infolist()))
             is_workbook = any(name.startswith("xl/") for name in names)
             if is_workbook or all(name.endswith(".npy") for name in names):
                 file.seek(0)
@@ -215,7 +224,7 @@ class _Unpacker:
         file = self._whole(content)
         with _as_damage("tar"):
             archive = self.stack.enter_context(tarfile.open(fileobj=file, mode="r:"))  # noqa: SIM115
-            name = self._chosen([each.name for each in archive if each.isfile()])
+            name = self._chosen([entry.name for entry in archive if entry.isfile()])
             inner = archive.extractfile(name)
         assert inner is not None
         return Content(name, self._limited(inner, "tar"))

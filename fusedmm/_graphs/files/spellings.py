@@ -18,7 +18,10 @@ _NO_INTEGER = re.compile(r"^(?!-?\d+(?:\.0+)?$).+", re.MULTILINE)
 
 
 def tidied(edges: Edges, options: Options, account: Account, may_repeat: bool = False) -> Edges:
-    """With `may_repeat`, two nodes may have the very same text."""
+    """Drop missing values and merge spellings as the options say, or record doubts about them.
+
+    With `may_repeat`, two nodes may have the very same text.
+    """
     joined = "\n".join(["", *edges.nodes, ""])
     if options.missing is None:
         mark = _missing_mark(edges, joined)
@@ -53,7 +56,7 @@ def tidied(edges: Edges, options: Options, account: Account, may_repeat: bool = 
 
 
 def plain(name: str) -> str:
-    """What all spellings of it have in common."""
+    """Return the form that all spellings of this name have in common."""
     if not name.isascii():
         name = unicodedata.normalize("NFKC", _UNSEEN.sub("", name))
     name = " ".join(name.split())
@@ -63,14 +66,20 @@ def plain(name: str) -> str:
 
 
 def _missing_mark(edges: Edges, joined: str) -> str | None:
-    """One edge in and one out is the life of an ordinary node, such as Namibia."""
+    """Return a node that looks like the mark of a missing value, if there is one.
+
+    A node with one edge in and one out counts as ordinary, such as NA for Namibia.
+    """
     present = (m for m in MISSING if m[:1] in joined and f"\n{m}\n" in joined)
     odd = (m for m in present if (edges.ends == edges.nodes.index(m)).sum(0).tolist() != [1, 1])
     return next(odd, None)
 
 
 def _word_among_integers(edges: Edges, joined: str) -> str | None:
-    """Such as a spreadsheet's error, or a total's label. The first line has doubts of its own."""
+    """Return a rare word among integer ids, such as a spreadsheet's error or a total's label.
+
+    The first line is left out, as it has doubts of its own.
+    """
     first = edges.nodes[:100]
     if 5 * sum(map(str.isdecimal, first)) < 4 * len(first) or joined.replace("\n", "").isdecimal():
         return None

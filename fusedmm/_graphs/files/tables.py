@@ -26,7 +26,7 @@ _OPEN_QUOTE = "has a quote that stays open past its end"
 
 
 class Rows(NamedTuple):
-    """The lines that are not blank."""
+    """The parsed lines of one piece, without the blank ones."""
 
     ids: Array  # (rows, 2)
     weights: Array | None
@@ -38,7 +38,7 @@ class _BadRow(Exception):
 
 
 class Parser:
-    """Its pieces may be parsed on several threads at once."""
+    """Parses the pieces of one edge list, which it may do on several threads at once."""
 
     def __init__(self, delimiter: str, columns: Columns, decimal: str | None) -> None:
         self.delimiter, self.columns, self.commas = delimiter, columns, Commas(decimal)
@@ -47,6 +47,7 @@ class Parser:
         self.widest = 0  # among _ID_DTYPES, so far
 
     def parse(self, piece: Piece) -> Rows:
+        """Parse a piece, or raise a `ValueError` that names its first bad line."""
         try:
             return self._checked(piece)
         except _BadRow as error:
@@ -64,17 +65,17 @@ class Parser:
             _refuse(_holds(ids, "\n"), _OPEN_QUOTE)
         if b'"' in lines or (
             self.delimiter != SPACES
-            and b" " in lines.replace(b"\t", b" " * (self.delimiter != "\t"))
+            and b" " in lines.replace(b"\t", b"" if self.delimiter == "\t" else b" ")
         ):
             ids = _stripped(ids)
         is_empty = ids == "" if ids.dtype == object else ids.view(np.uint8)[:, :: ids.itemsize] == 0
-        given = None if columns.weight is None else fields[columns.weight]
+        raw_weights = None if columns.weight is None else fields[columns.weight]
         is_edge = np.ones(len(ids), bool)
         if has_blanks := is_empty.any():
             is_edge = ~(is_empty[:, 0] & is_empty[:, 1])
-            is_edge |= given is not None and ~pd.isna(given)
+            is_edge |= raw_weights is not None and ~pd.isna(raw_weights)
             _refuse(is_edge & (is_empty[:, 0] | is_empty[:, 1]), "lacks a node; expected two")
-        weights = None if given is None else self._weights(piece, given, is_edge)
+        weights = None if raw_weights is None else self._weights(piece, raw_weights, is_edge)
         is_arc = (
             None if columns.direction is None else np.isin(fields[columns.direction], (b"D", b"d"))
         )
@@ -83,6 +84,7 @@ class Parser:
         return Rows(ids, weights, is_arc)
 
     def _split(self, lines: bytes) -> tuple[Array, list[Array]]:
+        """Return the ids, in the narrowest dtype that holds them, and all the columns."""
         for widest in range(self.widest, len(_ID_DTYPES)):
             dtype = _ID_DTYPES[widest]
             try:
@@ -126,23 +128,23 @@ class Parser:
             return read(object)
 
     def _spare_fields(self, lines: bytes) -> int:
-        """Lines may end in delimiters, as spreadsheets leave them."""
+        """Count the most delimiters that end a line, as spreadsheets leave them."""
         mark, spare = self.delimiter.encode(), 0
         if self.delimiter != SPACES and self.columns.width is not None:
             while spare < 256 and mark * (spare + 1) + b"\n" in lines:
                 spare += 1
         return spare
 
-    def _weights(self, piece: Piece, given: Array, is_edge: Array) -> Array:
-        numbers = given
-        if given.dtype == object:
-            numbers = self.commas.numbers(given, lambda row: self._line_of(piece, row))
+    def _weights(self, piece: Piece, raw_weights: Array, is_edge: Array) -> Array:
+        numbers = raw_weights
+        if raw_weights.dtype == object:
+            numbers = self.commas.numbers(raw_weights, lambda row: self._line_of(piece, row))
         with np.errstate(over="ignore"):
             weights: Array = numbers.astype(np.float32)
         is_bad = ~np.isfinite(weights) & is_edge
         if is_bad.any():
             row = int(is_bad.argmax())
-            raise _BadRow(row, f"has {weight_fault(given[row])}")
+            raise _BadRow(row, f"has {weight_fault(raw_weights[row])}")
         return weights
 
     def _too_long(self) -> str:
@@ -162,7 +164,7 @@ class Parser:
         return piece.line + reader.line_num
 
     def _unparsable_line(self, piece: Piece) -> str | None:
-        """pandas counts lines in its own way, so look for the fault again."""
+        """Find and describe the line that pandas refused, as it counts lines in its own way."""
         for number, fields in records(io.StringIO(piece.text), self.delimiter, piece.line):
             if "\n" in fields[-1]:
                 return f"line {number} {_OPEN_QUOTE}"
@@ -172,7 +174,7 @@ class Parser:
 
 
 def _holds(ids: Array, character: str) -> Array:
-    """For each row."""
+    """Return, for each row, whether either of its ids holds the character."""
     if ids.dtype == object:
         return np.array([character in u + v for u, v in ids.tolist()], bool)
     is_it = ids.view(np.uint8) == ord(character)

@@ -18,6 +18,7 @@ class Piece(NamedTuple):
 
 
 def pieces(content: Content, encoding: str) -> Iterator[Piece]:
+    """Decode a file, and yield it in pieces of whole lines."""
     encoding = "utf-8" if content.is_utf8 else encoding
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)  # refuses codecs such as hex, too
@@ -48,7 +49,10 @@ def pieces(content: Content, encoding: str) -> Iterator[Piece]:
 
 
 def _last_break(text: str) -> int:
-    """After a line feed; outside quotes if one is near, since a quoted field may span lines."""
+    """Return where to cut the text: after a line feed, outside quotes if such a one is near.
+
+    A quoted field may span lines.
+    """
     last = end = text.rfind("\n") + 1
     quotes = text.count('"', 0, end) if '"' in text else 0
     for _ in range(100):
@@ -59,6 +63,6 @@ def _last_break(text: str) -> int:
     return last if quotes % 2 or end == 0 else end
 
 
-def lines(given: Iterable[Piece]) -> Iterator[tuple[int, str]]:
-    for piece in given:
+def lines(text_pieces: Iterable[Piece]) -> Iterator[tuple[int, str]]:
+    for piece in text_pieces:
         yield from enumerate(piece.text[:-1].split("\n"), piece.line)

@@ -21,7 +21,7 @@ def _write_lines(file: BinaryIO, starts: Iterable[str], Z: Array, separator: str
 
 
 def as_words(nodes: list[str]) -> list[str]:
-    """word2vec ends a word at a space, and joins the words of a phrase by underscores."""
+    """Replace the spaces in labels by underscores, as word2vec does, refusing any that collide."""
     words = [re.sub(r"\s", "_", node) for node in nodes]
     owners: dict[str, str] = {}
     for node, word in zip(nodes, words, strict=True) if words != nodes else ():
@@ -39,15 +39,16 @@ def write_word2vec(file: BinaryIO, words: list[str], Z: Array) -> None:
 
 
 def _text_cell(text: str) -> str:
-    """Quoted, and with an apostrophe before what a spreadsheet would run as a formula."""
+    """Quote a cell, and put an apostrophe before what a spreadsheet would run as a formula."""
     is_formula = text.lstrip("'").startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number(
         text
     )
-    return '"' + "'" * is_formula + text.replace('"', '""') + '"'
+    opening = "\"'" if is_formula else '"'
+    return opening + text.replace('"', '""') + '"'
 
 
 def write_csv(file: BinaryIO, texts: dict[str, list[str]], names: Sequence[str], Z: Array) -> None:
-    """The columns of text, then those of Z under these names."""
+    """Write the columns of text, then those of Z under these names."""
     file.write((",".join([*texts, *names]) + "\n").encode())
     starts = (",".join(map(_text_cell, cells)) for cells in zip(*texts.values(), strict=True))
     _write_lines(file, starts, Z, ",")

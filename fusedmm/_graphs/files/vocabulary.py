@@ -38,12 +38,16 @@ def plain_name(field: str) -> str:
 
 
 def place_of(names: Sequence[str], fields: Sequence[str]) -> int | None:
+    """Return the position among the fields of the first of these names that is there."""
     plain = [plain_name(field) for field in fields]
     return next((plain.index(name) for name in names if name in plain), None)
 
 
 def named_ends(fields: Sequence[str]) -> tuple[int, int] | None:
-    """Names that go together, such as from and to, come before those that could, such as source."""
+    """Return the positions of the fields that name a source and a target, if there are any.
+
+    Names that go together, such as from and to, come before a source and a target that do not.
+    """
     places = {plain_name(field): place for place, field in reversed(list(enumerate(fields)))}
     pairs = [(places[u], places[v]) for u, v in _PAIRS if u in places and v in places]
     if pairs:
@@ -54,7 +58,10 @@ def named_ends(fields: Sequence[str]) -> tuple[int, int] | None:
 
 
 def is_sure(source: str) -> bool:
-    """Other names of a source, such as start and from, may as well be those of times."""
+    """Return whether this name can only be that of a source.
+
+    Other names of a source, such as start and from, may as well be those of times.
+    """
     return re.match("source|src|node|vertex", plain_name(source)) is not None
 
 
@@ -63,12 +70,15 @@ def could_be_weight(name: str) -> bool:
 
 
 def is_row_names(name: str) -> bool:
-    """As R and pandas head them, also after they have read such a file back."""
+    """Return whether R or pandas heads row names so, also after reading such a file back."""
     return _ROW_NAMES.fullmatch(name) is not None
 
 
 def are_two_kinds(source: str, target: str) -> bool:
-    """As userId and movieId are, and as user_id and friend_id are not."""
+    """Return whether the names are of two kinds of thing, as userId and movieId are.
+
+    The names user_id and friend_id are of one kind.
+    """
     names = plain_name(source), plain_name(target)
     u, v = (re.sub(r"(?:id|\d)+$", "", name) for name in names)
     if named_ends(names) or u in v or v in u or _PEERS.search(u + v):

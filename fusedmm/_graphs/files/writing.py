@@ -31,6 +31,7 @@ def check_writable(path: Path, inputs: list[Path]) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file, which replaces the one at `path` when the block ends without an error."""
     target = Path(os.path.realpath(path))
     partial = _beside(target)
     try:
@@ -43,9 +44,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         try:
             partial.replace(target)
         except PermissionError as error:  # on Windows, while another program has it open
-            kept = partial.rename(target.with_stem(f"{target.stem}-{secrets.token_hex(4)}"))
+            rescued = partial.rename(target.with_stem(f"{target.stem}-{secrets.token_hex(4)}"))
             raise PermissionError(
-                f"{path} cannot be replaced: {error.strerror}; the new file is {kept}"
+                f"{path} cannot be replaced: {error.strerror}; the new file is {rescued}"
             ) from error
     finally:
         partial.unlink(missing_ok=True)

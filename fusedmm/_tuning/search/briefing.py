@@ -61,16 +61,16 @@ def _contract(case: Case) -> str:
 
 
 def _commonest(numbers: Array, most: int) -> str:
-    found, counts = np.unique(numbers, return_counts=True)
+    distinct, counts = np.unique(numbers, return_counts=True)
     order = np.argsort(-counts, kind="stable")[:most]
-    shares = ", ".join(f"{found[k]} ({counts[k] / len(numbers):.1%})" for k in order)
-    return f"{shares}; {len(found):,} different in all"
+    shares = ", ".join(f"{distinct[k]} ({counts[k] / len(numbers):.1%})" for k in order)
+    return f"{shares}; {len(distinct):,} different in all"
 
 
 def _statistics(F: Features) -> Iterator[str]:
     edges = np.arange(0, F.edges, F.edges // _SAMPLED_EDGES | 1)
     offsets = F.indices[edges] - (np.searchsorted(F.indptr, edges, "right") - 1)
-    sampled = " (sampled)" * (len(edges) < F.edges)
+    sampled = " (sampled)" if len(edges) < F.edges else ""
     yield f"commonest row lengths: {_commonest(F.lengths, 8)}"
     yield f"commonest diagonals, as column - row{sampled}: {_commonest(offsets, 12)}"
     runs = np.diff(np.flatnonzero(np.r_[F.repeats[: F.rows] == 0, True]))
@@ -85,6 +85,7 @@ def _statistics(F: Features) -> Iterator[str]:
 def first_messages(
     case: Case, explanation: str, built_in: float, limit: float, results: int
 ) -> list[dict[str, str]]:
+    """Return the messages that state the contract and the case, and ask for plans."""
     facts = list(_statistics(case.A.structure.features))
     if case.B is not None:
         facts += (f"B's {line}" for line in _statistics(case.B.structure.features))

@@ -22,7 +22,10 @@ _SATURATING = (SOp.SIGMOID, SOp.ONE_MINUS_SIGMOID, SOp.TANH)
 
 
 class Operands(NamedTuple):
-    """Values are in CSR's order. For a sparse product, X and Y are both B's."""
+    """The operands of one call, with values in CSR's order.
+
+    In a sparse product, X and Y are B's values.
+    """
 
     values: Array
     X: Array
@@ -34,7 +37,7 @@ def _finite(size: Any) -> Any:
 
 
 def _rounding_of_edge(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
-    """The message's size, and how far the scalar function magnifies the rounding of its score."""
+    """Return the message's size, plus what the scalar function makes of the score's rounding."""
     t, scalar = VECTOR[pattern.vop](x, y), SCALAR[pattern.sop]
     reduce = functools.partial(reduced, pattern.rop)
     s, terms = reduce(t, x), t.size // reduce(t, x).size
@@ -44,6 +47,8 @@ def _rounding_of_edge(pattern: Pattern, x: Any, y: Any, weight: Any) -> Any:
 
 
 class Judge:
+    """Draws operands for a case, and checks a candidate's results on them."""
+
     def __init__(self, case: Case) -> None:
         self.case, self.rng = case, np.random.default_rng()
         self.A, self.pattern = case.A, case.problem.pattern
@@ -64,7 +69,7 @@ class Judge:
         if not self.case.problem.is_weighted:
             return np.ones(self.A.nnz, self.case.dtype)
         drawn = self._draw(self.A.nnz, is_special=is_special)
-        drawn[self.rng.random(len(drawn)) < 0.1 * is_special] = 0
+        drawn[self.rng.random(len(drawn)) < (0.1 if is_special else 0)] = 0
         return drawn
 
     def operands(self, values: Array, is_special: bool = False, is_large: bool = False) -> Operands:
@@ -76,16 +81,19 @@ class Judge:
         X, Y = (self._draw(n, width, scale=scale, is_special=is_special) for n in self.A.shape)
         return Operands(values, X, Y)
 
-    def _coincident(self, given: Operands) -> Operands:
-        """Some rows lie on their first neighbour, and some of those on the origin."""
+    def _coincident(self, operands: Operands) -> Operands:
+        """Move some rows onto their first neighbour, and some of those onto the origin."""
         some = np.flatnonzero(np.diff(self.A.indptr))[::4]
         neighbours = self.A.indices[self.A.indptr[some]]
-        given.Y[neighbours[::2]] = 0
-        given.X[some] = given.Y[neighbours]
-        return given
+        operands.Y[neighbours[::2]] = 0
+        operands.X[some] = operands.Y[neighbours]
+        return operands
 
     def _scaled(self, values: Array, by_values: Any, by_features: Any) -> Operands:
-        """By powers of two: one, or a range to draw one from for each value or vertex."""
+        """Draw operands, and scale them by powers of two.
+
+        Each exponent is a number, or a range from which one is drawn for each value or vertex.
+        """
 
         def scale(array: Array, powers: Any) -> Array:
             shape = len(array), *[1] * (array.ndim - 1)
@@ -97,14 +105,19 @@ class Judge:
             scaled: Array = np.ldexp(array, drawn).astype(array.dtype)
             return scaled
 
-        given = self.operands(values)
+        operands = self.operands(values)
         if self.case.problem.is_weighted and by_values:
             values = scale(values, by_values)
-        Y = scale(given.Y, by_features)
-        return Operands(values, Y if given.X is given.Y else scale(given.X, by_features), Y)
+        Y = scale(operands.Y, by_features)
+        return Operands(
+            values, Y if operands.X is operands.Y else scale(operands.X, by_features), Y
+        )
 
     def _magnitudes(self, values: Array) -> Iterator[tuple[str, Operands]]:
-        """As far out as leaves room for a sum. A scalar function narrows what features can take."""
+        """Yield operands that are as huge or as tiny as still leaves room for a sum.
+
+        A scalar function narrows the range that features can take.
+        """
         pattern, far = self.pattern, int(np.finfo(self.case.dtype).maxexp) * 5 // 8
         low, high = -far, far
         if pattern is not None and pattern != SPMM_PATTERNS[pattern.aop.value]:
@@ -124,6 +137,7 @@ class Judge:
                 yield f"With {kind}", self._scaled(values, by_values, by_features)
 
     def hard_cases(self, values: Array) -> Iterator[tuple[str, Operands]]:
+        """Yield the operands that kernels tend to get wrong, each with its description."""
         if self.pattern is not None and self.pattern.reads_x:
             yield "With coincident points", self._coincident(self.operands(values))
         if self.pattern is not None and self.pattern.sop in _SATURATING:
@@ -141,49 +155,50 @@ class Judge:
         return M.csr_like(values, M.indices)
 
     def in_pattern(self, product: scipy.sparse.csr_array) -> Array:
-        """A sorted product's values at every position of the result, the zeros too."""
-        wanted, found = (
+        """Return a sorted product's values at every position of the result, the zeros too."""
+        positions, stored = (
             np.repeat(np.arange(M.shape[0]), np.diff(M.indptr)) * M.shape[1] + M.indices
             for M in (self.C, product)
         )
         values = np.zeros(self.C.nnz, product.dtype)
-        values[np.searchsorted(wanted, found)] = product.data
+        values[np.searchsorted(positions, stored)] = product.data
         return values
 
-    def _result(self, given: Operands) -> Array:
-        A = self._matrix(given.values)
+    def _result(self, operands: Operands) -> Array:
+        A = self._matrix(operands.values)
         if self.pattern is None:
-            return self.in_pattern(spgemm(A, self._matrix(given.Y, True), sort_indices=True))
-        return fusedmm(A, given.X, given.Y, self.pattern)
+            return self.in_pattern(spgemm(A, self._matrix(operands.Y, True), sort_indices=True))
+        return fusedmm(A, operands.X, operands.Y, self.pattern)
 
-    def _rounding(self, given: Operands, wanted: Array) -> Array:
-        """What rounding can add, in epsilons: to the terms, to a long sum, and to the scores."""
+    def _rounding(self, operands: Operands, expected: Array) -> Array:
+        """Bound the rounding error of the terms, of a long sum and of the scores, in epsilons."""
         lengths = np.diff(self.A.indptr)
         if self.pattern is None:
-            terms = self._result(Operands(*map(abs, given)))
-            terms += np.repeat(lengths, np.diff(self.C.indptr)) ** 0.5 * abs(wanted)
+            terms = self._result(Operands(*map(abs, operands)))
+            terms += np.repeat(lengths, np.diff(self.C.indptr)) ** 0.5 * abs(expected)
             return 8 * terms
         terms = aggregate(
-            self._matrix(given.values), functools.partial(_rounding_of_edge, self.pattern),
-            rows(given.X), cols(given.Y), edges(given.values),
+            self._matrix(operands.values), functools.partial(_rounding_of_edge, self.pattern),
+            rows(operands.X), cols(operands.Y), edges(operands.values),
             reduce=AOp.MAX if self.pattern.aop is AOp.MIN else self.pattern.aop,
         )  # fmt: skip
-        bound = 8 * (terms + lengths[:, None] ** 0.5 * abs(wanted))
+        bound = 8 * (terms + lengths[:, None] ** 0.5 * abs(expected))
         highest: Array = np.max(bound, axis=1, keepdims=True, where=np.isfinite(bound), initial=0)
         return highest
 
-    def check(self, given: Operands, found: Array, occasion: str) -> None:
+    def check(self, operands: Operands, actual: Array, occasion: str) -> None:
+        """Raise `ArithmeticError`, naming the first wrong row, unless `actual` is right."""
         exact, limits = (
-            Operands(*(each.astype(np.float64) for each in given)),
-            np.finfo(found.dtype),
+            Operands(*(array.astype(np.float64) for array in operands)),
+            np.finfo(actual.dtype),
         )
         with np.errstate(all="ignore"):
-            wanted = self._result(exact)
-            tolerance = self._rounding(exact, wanted) * limits.eps + 1e8 * limits.tiny
+            expected = self._result(exact)
+            tolerance = self._rounding(exact, expected) * limits.eps + 1e8 * limits.tiny
             is_right = np.where(
-                np.isfinite(wanted),
-                abs(found - wanted) <= tolerance,
-                (found == wanted) | (np.isnan(found) & np.isnan(wanted)),
+                np.isfinite(expected),
+                abs(actual - expected) <= tolerance,
+                (actual == expected) | (np.isnan(actual) & np.isnan(expected)),
             )
         if is_right.all():
             return
@@ -194,11 +209,11 @@ class Judge:
             row, column = divmod(first, self.shape[1])
             place = f"feature {column}"
         length = self.A.indptr[row + 1] - self.A.indptr[row]
-        hint = " Z starts as NaN, so it may not have been written." * bool(
-            np.isnan(found.flat[first])
-        )
+        hint = ""
+        if np.isnan(actual.flat[first]):
+            hint = " Z starts as NaN, so it may not have been written."
         raise ArithmeticError(
             f"{occasion}, row {row} of {self.A.shape[0]} is the first wrong one. It has {length} "
-            f"edges, and {place} is {found.flat[first]:.9g} instead of {wanted.flat[first]:.9g}. "
-            f"{1 - is_right.mean():.2%} of Z is wrong.{hint}"
+            f"edges, and {place} is {actual.flat[first]:.9g} instead of {expected.flat[first]:.9g}."
+            f" {1 - is_right.mean():.2%} of Z is wrong.{hint}"
         )

@@ -32,7 +32,7 @@ from fusedmm._kernels import driver
 
 from .checks import Judge, Operands
 from .contract import Case
-from .rigs import GpuRig, Place, Rig
+from .guard_pages import GpuGuardedKernel, GuardedKernel, Place
 from .verifier import Verdict
 
 _COMPILING_SECONDS = 60
@@ -40,13 +40,16 @@ _TURNS = 9
 
 
 def _float_mode() -> bytes:
-    """Sums that show how this thread rounds, and whether it keeps subnormals."""
+    """Return sums that show how this thread rounds, and whether it keeps subnormals."""
     return bytes(np.array([1, 1, -1, 5e-324]) + np.array([1e-30, -1e-30, 1e-30, 5e-324]))
 
 
 @contextlib.contextmanager
 def _stage(name: str, seconds: float) -> Iterator[None]:
-    """The alarm's default action ends the process, even inside C."""
+    """Record which stage is running, and end the process if it takes over `seconds`.
+
+    The alarm's default action ends the process even inside C.
+    """
     Path("stage.txt").write_text(name, encoding="ascii")
     signal.setitimer(signal.ITIMER_REAL, seconds)
     before = _float_mode()
@@ -81,76 +84,84 @@ class _Examination:
             self.placed = device.cupy.asarray
         self.backend = backend_for([self.placed(np.zeros(1))])
         self.arrays = matrix_arrays(case.A, case.B, case.problem)
-        given = self.judge.operands(self.judge.values())
-        call = self._call(case.plan, given._replace(Y=self.placed(given.Y)))
+        operands = self.judge.operands(self.judge.values())
+        call = self._call(case.plan, operands._replace(Y=self.placed(operands.Y)))
         self.built_in_seconds = min(_seconds_of(call), _seconds_of(call))
-        size = np.prod(self.judge.shape) * given.Y.itemsize
-        _limit_resources(int(size + sum(each.nbytes for each in (*self.arrays, *given))))
+        size = np.prod(self.judge.shape) * operands.Y.itemsize
+        _limit_resources(int(size + sum(array.nbytes for array in (*self.arrays, *operands))))
 
     def _allowance(self, calls: int) -> float:
-        """For what may be a hundred times as slow as the built-in kernel, on one thread."""
-        return 2 + 1000 * calls * self.built_in_seconds + 10 * (self.case.gpu is not None)
+        """Return the seconds allowed for calls that may be 100 times as slow, on one thread."""
+        seconds = 2 + 1000 * calls * self.built_in_seconds
+        return seconds if self.case.gpu is None else seconds + 10
 
-    def _rig(self, values: Array, place: Place = "end") -> Rig:
+    def _guarded(self, values: Array, place: Place = "end") -> GuardedKernel:
+        """Run the candidate's conversion on these values, between guard pages."""
         with _stage("in convert", 8 + self._allowance(1)):
-            kind = Rig if self.case.gpu is None else GpuRig
+            kind = GuardedKernel if self.case.gpu is None else GpuGuardedKernel
             return kind(self.source, [values, *self.arrays[1:]], place)
 
-    def _run(self, rig: Rig, given: Operands, threads: int) -> Array:
-        hint = " with X and Y off any alignment" * (rig.place == "misaligned")
+    def _run(self, kernel: GuardedKernel, operands: Operands, threads: int) -> Array:
+        hint = " with X and Y off any alignment" if kernel.place == "misaligned" else ""
         with _stage(f"in the kernel{hint}", self._allowance(1)):
-            return rig.run(given.X, given.Y, self.judge.shape, threads)
+            return kernel.run(operands.X, operands.Y, self.judge.shape, threads)
 
     def check(self) -> float:
-        """Return the seconds that converting takes."""
+        """Check the candidate on every kind of operand, and return its seconds to convert."""
         with _stage("in the compiler", _COMPILING_SECONDS):
             library_of(self.source, self.case.dtype)
         judge, values, start = self.judge, self.judge.values(), time.perf_counter()
-        rig = self._rig(values)
+        kernel = self._guarded(values)
         converting = time.perf_counter() - start
         for threads, occasion in (
             (1, "On random operands"),
             (3, "In a second call, with new ones"),
         ):
-            given = judge.operands(values)
-            found = self._run(rig, given, threads)
-            judge.check(given, found, occasion)
+            operands = judge.operands(values)
+            actual = self._run(kernel, operands, threads)
+            judge.check(operands, actual, occasion)
         repeats: list[tuple[Place, int]] = [("start", 8), ("misaligned", 1)]
         for place, threads in repeats:
-            if self._run(self._rig(values, place), given, threads).tobytes() != found.tobytes():
+            if (
+                self._run(self._guarded(values, place), operands, threads).tobytes()
+                != actual.tobytes()
+            ):
                 raise ArithmeticError("The bits change with the threads, or with Y's alignment.")
-        for occasion, given in judge.hard_cases(values):
-            own = rig if given.values is values else self._rig(given.values)
-            judge.check(given, self._run(own, given, 2), occasion)
+        for occasion, operands in judge.hard_cases(values):
+            converted = kernel if operands.values is values else self._guarded(operands.values)
+            judge.check(operands, self._run(converted, operands, 2), occasion)
         return converting
 
-    def _call(self, plan: Plan, given: Operands) -> Callable[[], Any]:
-        """On the public function. Y is in place already."""
+    def _call(self, plan: Plan, operands: Operands) -> Callable[[], Any]:
+        """Bind the public function to this plan and these operands. Y is on its device already."""
         problem, other = self.case.problem, self.case.B
         if problem.pattern is not None:
-            X = given.Y if given.X.shape == given.Y.shape else self.placed(given.X)
+            X = operands.Y if operands.X.shape == operands.Y.shape else self.placed(operands.X)
             return functools.partial(
-                fusedmm, plan, X, given.Y, problem.pattern, weighted=problem.is_weighted
+                fusedmm, plan, X, operands.Y, problem.pattern, weighted=problem.is_weighted
             )
         assert other is not None
         kind: Any = scipy.sparse.csr_array
         if self.case.gpu is not None:
             kind = importlib.import_module("cupyx.scipy.sparse").csr_matrix
         places = map(self.placed, (other.indices, other.indptr))
-        B = kind((given.Y, *places), shape=other.shape)
-        B.data = given.Y  # the constructor may have copied it
+        B = kind((operands.Y, *places), shape=other.shape)
+        B.data = operands.Y  # the constructor may have copied it
         return functools.partial(spgemm, plan, B)
 
     def race(self, rivals: Sequence[str]) -> tuple[float, list[Gain]]:
-        """Its seconds and gains. Y changes before each call, so that no result can be reused."""
+        """Return the candidate's seconds, and its gains over the built-in kernel and the rivals.
+
+        Y changes before each call, so that no result can be reused.
+        """
         case, judge = self.case, self.judge
-        given = judge.operands(case.A.data_by_row())
-        shifted = aligned(given.Y.shape, given.Y.dtype, case.offset)
-        shifted[...] = given.Y
-        given = given._replace(Y=self.placed(shifted))
-        plans = [plan_on(case.with_kernel(case.A, each)) for each in (self.source, *rivals)]
-        calls = [self._call(each, given) for each in (plans[0], case.plan, *plans[1:])]
-        flat = given.Y.reshape(-1)
+        operands = judge.operands(case.A.data_by_row())
+        shifted = aligned(operands.Y.shape, operands.Y.dtype, case.offset)
+        shifted[...] = operands.Y
+        operands = operands._replace(Y=self.placed(shifted))
+        plans = [plan_on(case.with_kernel(case.A, source)) for source in (self.source, *rivals)]
+        calls = [self._call(plan, operands) for plan in (plans[0], case.plan, *plans[1:])]
+        flat = operands.Y.reshape(-1)
         steps = iter(range(0, 2**62, 7919))
 
         def changing(call: Callable[[], Any]) -> Any:
@@ -163,11 +174,11 @@ class _Examination:
                 call()  # converts, which a timer would take for a slow call
             ours, *others = (self.backend.timer(functools.partial(changing, c)) for c in calls)
             gains, last = gains_over(ours, others, _TURNS), changing(calls[0])
-        results: list[Any] = [given.Y, last]
-        Y, found = (each if case.gpu is None else each.get() for each in results)
-        found = found if case.other is None else judge.in_pattern(found)
-        X = Y if given.X.shape == Y.shape else given.X
-        judge.check(Operands(given.values, X, Y), found, "After many calls")
+        results: list[Any] = [operands.Y, last]
+        Y, actual = (array if case.gpu is None else array.get() for array in results)
+        actual = actual if case.other is None else judge.in_pattern(actual)
+        X = Y if operands.X.shape == Y.shape else operands.X
+        judge.check(Operands(operands.values, X, Y), actual, "After many calls")
         return ours.median, gains
 
 
@@ -185,8 +196,8 @@ def _verdict_on(trial: _Examination, rivals: Sequence[str]) -> Verdict:
         seconds, gains = trial.race(rivals)
         return Verdict("", seconds, converting, gains)
     except CompilerError as error:
-        kept = "It has a global or static variable. " * ("discarded section" in str(error))
-        return Verdict(f"{kept}It does not compile. {error}")
+        hint = "It has a global or static variable. " if "discarded section" in str(error) else ""
+        return Verdict(f"{hint}It does not compile. {error}")
     except ArithmeticError as error:
         return Verdict(str(error))
     except Exception as error:  # NVRTC's and the GPU's errors, memory, or a broken contract

@@ -29,6 +29,7 @@ _KEEPS = "so the built-in kernel stays"
 
 
 def _obstacle(case: Case) -> str:
+    """Return why no kernel can be written for this case, or an empty string."""
     if not all(M.structure.features.allow_layouts for M in (case.A, case.B) if M is not None):
         return (
             "the contract takes 32-bit indices, and matrices whose columns are not nearly all empty"
@@ -43,6 +44,7 @@ def _obstacle(case: Case) -> str:
 def _case_for(
     plan: Plan, problem: Problem, B: Sparse | None, backend: Backend, offset: int = 0
 ) -> Case:
+    """Describe the problem with made-up values, so that the user's never reach a candidate."""
     drawn = (
         np.random.default_rng().standard_normal(plan.nnz)
         if problem.is_weighted
@@ -58,12 +60,15 @@ class Contest:
         self, state: PlanState, problem: Problem, B: Sparse | None, backend: Backend, bind: Bind,
         scale: float, offset: int,
     ) -> None:  # fmt: skip
-        """`scale` is the size of the terms in the call's sums."""
+        """Prepare a search. `scale` is the size of the terms in the call's sums."""
         self.state, self.backend, self.bind, self.scale = state, backend, bind, scale
         self.case = _case_for(plan_on(state), problem, B, backend, offset)
 
     def _second_timing(self, best: Submission) -> tuple[str, str]:
-        """The source if it wins, and the figures in words."""
+        """Time the best kernel on the user's call.
+
+        Return its source if it wins, and the figures.
+        """
         case, source = self.case, self.case.source_around(best.code)
         trial = case.with_kernel(self.state, source)
         try:
@@ -73,7 +78,7 @@ class Contest:
                 return "", f"the best gave another result on the call's own operands, {_KEEPS}"
         except (ValueError, MemoryError) as error:
             return "", f"the best failed on the call's own operands, {_KEEPS}: {error}"
-        ours, theirs = (self.backend.timer(self.bind(each)) for each in (trial, self.state))
+        ours, theirs = (self.backend.timer(self.bind(state)) for state in (trial, self.state))
         (gain,) = gains_over(ours, [theirs], _TURNS)
         times = f"{milliseconds(ours.median)} against {milliseconds(theirs.median)}"
         figures = f"{gain} in a second timing beside the tuned built-in kernel, {times}"
@@ -83,6 +88,7 @@ class Contest:
         return source, f"the winner is {figures}; converting pays after {calls:,} calls"
 
     def run(self, agent: Agent, deadline: float) -> Outcome:
+        """Let the agent write kernels until the deadline, and return the outcome."""
         case = self.case
         if obstacle := _obstacle(case):
             return Outcome(f"the agent was not asked, {_KEEPS}: {obstacle}")
@@ -91,7 +97,9 @@ class Contest:
         if case.B is not None and results >= 2**31:
             return Outcome(f"the agent was not asked, {_KEEPS}: the product has 2**31 entries")
         features = case.plan.shape[1] * width if case.B is None else case.B.nnz
-        moved = case.plan.nnz * case.problem.is_weighted + features + results
+        moved = features + results
+        if case.problem.is_weighted:
+            moved += case.plan.nnz
         limit = self.backend.reading_seconds(moved * case.dtype.itemsize)
         self.bind(self.state)()  # builds its layout
         built_in = self.backend.timer(self.bind(self.state))

@@ -26,8 +26,9 @@ typedef unsigned short uint16_t; typedef signed char int8_t; typedef unsigned ch
 
 
 def _flattened(header: Path) -> str:
+    """Return a header's text, with its local includes written out."""
     text = header.read_text(encoding="ascii")
-    return re.sub(r'#include "(.*)"', lambda found: _flattened(header.with_name(found[1])), text)
+    return re.sub(r'#include "(.*)"', lambda match: _flattened(header.with_name(match[1])), text)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Case:
         return None if self.other is None else state_of(self.other)
 
     def with_kernel(self, state: PlanState, source: str) -> PlanState:
+        """Return the state with this source as its kernel for the case's problem."""
         outcomes = {(self.hardware, self.problem): Outcome("", source)}
         return state.with_choices(state.choices._replace(outcomes=outcomes))
 
@@ -62,7 +64,7 @@ class Case:
         return Target(_kernels.instruction_set, self.dtype)
 
     def declarations(self) -> str:
-        """The part of the source that the agent is shown."""
+        """Return the part of the source that the agent is shown."""
         sizes = {"ROWS": self.plan.shape[0], "COLUMNS": self.plan.shape[1], "EDGES": self.plan.nnz}
         if self.other is None:
             sizes["WIDTH"] = self.problem.width
@@ -75,6 +77,7 @@ class Case:
         return f"typedef {real} real;\n{defined}\n{_flattened(_HERE / 'contract.h')}"
 
     def source_around(self, code: str) -> str:
+        """Return the whole source file: the headers, the declarations and the agent's code."""
         if self.gpu is None:
             start = (
                 f"#define ON_GPU 0\n#define FM_KERNEL static inline\n{_HOST_HEADERS}"

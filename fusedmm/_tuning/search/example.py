@@ -59,7 +59,7 @@ void convert(const fm_matrix *A, void *state, fm_needs *needs) {
 
 
 def _in_c(formula: Callable[..., Any], *names: str) -> str:
-    """A stage's formula, traced on numbers that have these names."""
+    """Write a stage's formula in C, by tracing it on numbers that have these names."""
     trace = Trace(as_dense)
     named = {trace.operand(object(), np.zeros(()), SHARED): name for name in names}
 
@@ -77,17 +77,19 @@ def _in_c(formula: Callable[..., Any], *names: str) -> str:
 
 def _edge_lines(pattern: Pattern) -> list[str]:
     rop, aop = pattern.rop, pattern.aop.value
-    each, last = "for (int64_t k = 0; k < WIDTH; k++) {", [f"    {_AGGREGATE[aop]}", "}"]
+    for_features, last = "for (int64_t k = 0; k < WIDTH; k++) {", [f"    {_AGGREGATE[aop]}", "}"]
     if pattern == SPMM_PATTERNS[aop]:
-        return [each, "    const real v = values[e] * y[k];", *last]
+        return [for_features, "    const real v = values[e] * y[k];", *last]
     t = f"    const real t = {_in_c(VECTOR[pattern.vop], 'x[k]', 'y[k]')};"
     h = f"const real h = {_in_c(SCALAR[pattern.sop], 's')};"
     v = f"    const real v = values[e] * ({_in_c(MESSAGE[pattern.mop], 'h', 't', 'y[k]')});"
     if rop is ROp.NONE:
-        return [each, t, "    const real s = t;", f"    {h}", v, *last]
-    scoring = ["real s = 0;", each, t, f"    s += {_in_c(TERMS[rop], 't', 'x[k]')};", "}"]
-    scoring += [f"s = {_in_c(functools.partial(finished, rop), 's')};"] * (rop is ROp.NORM)
-    return [*scoring, h, each, *[t] * (pattern.mop is not MOp.MUL_COL), v, *last]
+        return [for_features, t, "    const real s = t;", f"    {h}", v, *last]
+    scoring = ["real s = 0;", for_features, t, f"    s += {_in_c(TERMS[rop], 't', 'x[k]')};", "}"]
+    if rop is ROp.NORM:
+        scoring.append(f"s = {_in_c(functools.partial(finished, rop), 's')};")
+    message = [v] if pattern.mop is MOp.MUL_COL else [t, v]
+    return [*scoring, h, for_features, *message, *last]
 
 
 def _row_lines(pattern: Pattern | None) -> list[str]:
@@ -95,7 +97,7 @@ def _row_lines(pattern: Pattern | None) -> list[str]:
         return _PRODUCT_ROW.splitlines()
     return [
         "const int64_t begin = A->indptr[i], end = A->indptr[i + 1];",
-        *["const real *x = call->X + i * WIDTH;"] * pattern.reads_x,
+        *(["const real *x = call->X + i * WIDTH;"] if pattern.reads_x else []),
         "real *z = call->Z + i * WIDTH;",
         "for (int64_t k = 0; k < WIDTH; k++) z[k] = 0;",
         "for (int64_t e = begin; e < end; e++) {",
@@ -106,6 +108,7 @@ def _row_lines(pattern: Pattern | None) -> list[str]:
 
 
 def example_for(case: Case) -> str:
+    """Return the source of a correct, slow kernel for the case."""
     rows = "for (int64_t i = task * 256; i < (task + 1) * 256 && i < ROWS; i++) {"
     if case.gpu is not None:
         rows = "const int64_t i = task * THREADS + threadIdx.x;\n    if (i < ROWS) {"

@@ -37,12 +37,12 @@ def _tokens_in(messages: list[Message]) -> int:
 
 
 def _visible(reply: str) -> str:
-    """Some servers leave a model's reasoning in the text."""
+    """Remove the model's reasoning, which some servers leave in the reply."""
     return reply.rpartition("</think>")[2]
 
 
 def code_in(reply: str) -> tuple[str, str]:
-    """The last block that holds a kernel, or else what is wrong with the reply."""
+    """Return the reply's last kernel and an empty string, or an empty string and the fault."""
     text = _visible(reply)
     parts = re.split(r"^[ \t]*```.*$", text, flags=re.MULTILINE)
     if not text.strip():
@@ -54,6 +54,7 @@ def code_in(reply: str) -> tuple[str, str]:
 
 
 def count_plans(reply: str) -> int:
+    """Count the numbered plans in a reply, as at least one."""
     numbers = re.findall(r"^\W*(?:plan\W*)?(\d)\b", _visible(reply), re.MULTILINE | re.IGNORECASE)
     return sum(str(number) in numbers for number in range(2, MOST_PLANS + 1)) + 1
 
@@ -73,7 +74,7 @@ class Loop:
         self.best: Submission | None = None
 
     def _try(self, messages: list[Message]) -> object:
-        """On a thread of its own, which is left behind if it outlasts the budget."""
+        """Ask the agent once, on a thread that is left behind if it outlasts the budget."""
         answer: Future[object] = Future()
         chat = self.agent.chat.ask if type(self.agent.chat) is ChatServer else self.agent
 
@@ -89,7 +90,10 @@ class Loop:
         return answer.result()
 
     def _reply_to(self, messages: list[Message]) -> object:
-        """Retries start from this thread, so none goes out after the search has ended."""
+        """Ask the agent, and retry after a transient error.
+
+        Retries start from this thread, so none goes out after the search has ended.
+        """
         failures = retry = 0
         while True:
             try:
@@ -106,7 +110,10 @@ class Loop:
                 raise _Ended(f"the agent failed: {type(error).__name__}: {error}"[:600]) from error
 
     def _ask(self, request: str | None) -> str:
-        """The agent sees the opening, its plans, its last reply and this request."""
+        """Return the agent's reply to this request.
+
+        The agent also sees the opening, its plans and its last reply.
+        """
         asked = [{"role": "user", "content": request}] if request else []
         lasting = len(self.opening) + 1
         messages = self.transcript[:lasting] + self.transcript[lasting:][-2:] + asked
@@ -135,7 +142,7 @@ class Loop:
         return answer["content"]
 
     def _judge(self, reply: str) -> tuple[bool, str]:
-        """Whether the reply's kernel is correct, and what to tell the agent."""
+        """Return whether the reply's kernel is correct, and what to tell the agent."""
         code, fault = code_in(reply)
         if code:
             self.tried += 1
@@ -185,7 +192,7 @@ class Loop:
                 )
 
     def run(self) -> str:
-        """Return why it ended."""
+        """Hold the conversation, and return why it ended."""
         try:
             self._converse()
         except (_Ended, ChildProcessError) as ended:

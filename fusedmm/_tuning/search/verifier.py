@@ -42,8 +42,8 @@ class Verifier:
             pickle.dump(case, file, pickle.HIGHEST_PROTOCOL)
 
     def _run_child(self) -> int | None:
-        """None if the budget ran out."""
-        own = {
+        """Run the child process, and return its exit status, or None if the budget ran out."""
+        overrides = {
             "FUSEDMM_CACHE_DIR": str(self.folder),  # or every loser would stay in the user's
             "TMPDIR": str(self.folder),
             "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
@@ -54,7 +54,7 @@ class Verifier:
             child = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.child"],
                 cwd=self.folder,
-                env=environment_without_secrets() | own,
+                env=environment_without_secrets() | overrides,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
@@ -70,9 +70,9 @@ class Verifier:
             child.wait()
 
     def __call__(self, code: str, rival: str = "") -> Verdict:
-        """`rival` is code that has passed, to be timed in turns with this."""
+        """Verify the code, and time it in turns with `rival`, which is code that has passed."""
         stage, verdict = self.folder / "stage.txt", self.folder / "verdict.json"
-        sources = [self.case.source_around(each) for each in (code, rival) if each]
+        sources = [self.case.source_around(kernel) for kernel in (code, rival) if kernel]
         (self.folder / "kernels.json").write_text(json.dumps(sources), encoding="ascii")
         for earlier in (stage, verdict):
             earlier.unlink(missing_ok=True)
@@ -86,6 +86,8 @@ class Verifier:
             )
         if status or not verdict.exists():
             return Verdict(_death(status, stage.read_text(encoding="ascii")))
-        found = Verdict(**json.loads(verdict.read_bytes()))
-        without_paths = re.sub(r"(?<![\w)\]/*])/(?:[\w.+-]+/)+", "", found.fault)
-        return found._replace(fault=without_paths, gains=[Gain(*each) for each in found.gains])
+        reported = Verdict(**json.loads(verdict.read_bytes()))
+        without_paths = re.sub(r"(?<![\w)\]/*])/(?:[\w.+-]+/)+", "", reported.fault)
+        return reported._replace(
+            fault=without_paths, gains=[Gain(*quartiles) for quartiles in reported.gains]
+        )

@@ -1,4 +1,12 @@
-"""The launcher of the sparse product: by a written kernel, by a known structure, or afresh."""
+"""Launches the product of two sparse matrices on the CPU.
+
+`spgemm` uses a kernel that a model wrote, or else a recorded structure, or else multiplies afresh.
+
+``product``   prepares the operands, allocates the result and runs the passes
+``trimming``  drops the entries that take no part in the product
+``pruning``   decides how to skip products under a threshold or ``top_k``
+``repeats``   records the structure of a product that two plans repeat
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,6 +29,7 @@ _NO_BAR = contextlib.nullcontext()
 
 
 def spgemm(job: Job, limit: Limit) -> scipy.sparse.csr_array:
+    """Return the product of the job's two sparse matrices."""
     op, A, (B, mask, exclude), dtype = cast(SpGEMM, job.op), job.A, job.operands, job.element
     if A.nnz == 0 or B.nnz == 0:
         return scipy.sparse.csr_array((A.shape[0], B.shape[1]), dtype=dtype)

@@ -30,18 +30,22 @@ def _index_dtype(highest: int) -> DType:
 
 
 def dense_from(columns: int, products: int) -> int:
-    """The fewest products of a row that uses a table with every column, not a hash table."""
+    """Return the number of products from which a row uses a dense table, not a hash table."""
     pays_for_its_pages = columns <= min(4 * products, _MOST_DENSE_COLUMNS)
     return 0 if pays_for_its_pages else max(columns // 8, 1) if columns < 2**31 else 2**62
 
 
 def contiguous(array: Array, dtype: DType) -> Array:
+    """Return the array as contiguous, aligned values of this dtype, copying only if needed."""
     is_ready = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
     return array if is_ready else array.astype(dtype)
 
 
 def _shrunk(array: Array, size: int) -> Array:
-    """As in SciPy, a small array that is at least half full keeps its room."""
+    """Cut an array to this size.
+
+    As in SciPy, a small array that is at least half full keeps its room.
+    """
     if len(array) <= (2 * size if array.nbytes <= _RECYCLED_BYTES else size + 1):
         return array[:size]
     array.resize(size, refcheck=False)
@@ -54,6 +58,8 @@ def _transposed(B: Sparse, limit: Limit) -> Sparse:
 
 
 class Product:
+    """One sparse product, with its operands surveyed and ready to multiply."""
+
     def __init__(
         self, op: SpGEMM, A: Sparse, B: Sparse, mask: Sparse | None, exclude: Sparse | None,
         dtype: DType, limit: Limit,
@@ -70,6 +76,7 @@ class Product:
         self.passes = passes
 
     def _surveyed(self, A: Sparse, B: Sparse) -> Multiplication:
+        """Count the scalar products of A @ B, and return the passes that will compute them."""
         top_k, threshold = self.op.top_k, self.op.threshold_in(self.dtype)
         most = -1 if top_k is None else top_k
         return Multiplication(A, B, self.mask, self.exclude, most, threshold, self.limit)
@@ -86,6 +93,7 @@ class Product:
             )
 
     def _fewest_entries(self) -> int:
+        """Return a lower bound on the number of entries in the result."""
         B, exclude = self.B, self.exclude
         distinct = B.csr_like(np.ones(B.nnz, bool), B.indices.copy())
         distinct.sum_duplicates()
@@ -93,7 +101,7 @@ class Product:
         return max(fewest - (0 if exclude is None else exclude.nnz), 0)
 
     def _room(self) -> int:
-        """The most entries that the result can have.
+        """Return the most entries that the result can have.
 
         Counting them takes half as long as multiplying, and room that stays empty takes only
         addresses, so they are counted only if memory is in doubt.
@@ -130,21 +138,26 @@ class Product:
             choose_pruning(op, A, B, passes)
 
     def _readable(self, M: Sparse, index: DType) -> Sparse:
+        """Return M in row order, with the value and index dtypes that the passes read."""
         data = contiguous(M.data_by_row(self.limit), self.dtype)
         return Sparse(M.shape, M.nnz, M.indptr, M.indices.astype(index, copy=False), data)
 
     def _reserved(self, report: Report | None) -> tuple[Array, Array, Array]:
+        """Multiply into arrays sized for the upper bound, and return values, indices and indptr."""
         room = self._room()
         index = _index_dtype(max(room, *self.shape))
         self._read(index)
         indptr = np.empty(self.shape[0] + 1, index)
         indices, values = _reserve(room + 1, index), _reserve(room + 1, self.dtype)
         self.passes.multiply(indptr, indices, values, report)
-        kept = indptr.item(-1)
-        return _shrunk(values, kept), _shrunk(indices, kept), indptr
+        nnz = indptr.item(-1)
+        return _shrunk(values, nnz), _shrunk(indices, nnz), indptr
 
-    def _piled(self, report: Report | None) -> tuple[Array, Array, Array]:
-        """The entries are held twice for a moment, so they may take half the memory."""
+    def _buffered(self, report: Report | None) -> tuple[Array, Array, Array]:
+        """Multiply into per-thread buffers, and return the joined values, indices and indptr.
+
+        The entries are held twice for a moment, so they may take only half the memory.
+        """
         index, room = _index_dtype(max(self.shape)), self.passes.room
         if 16 * room > SURELY_FITS:
             room = system.memory_bytes() // (2 * (index.itemsize + self.dtype.itemsize))
@@ -162,10 +175,11 @@ class Product:
         return values, indices, indptr
 
     def result(self, report: Report | None = None) -> scipy.sparse.csr_array:
+        """Compute the product, and tell `report` how many rows are done."""
         if not has_kernel(self.dtype):
             self._room()
             return self._by_scipy()
-        values, *places = (self._reserved if self.op.threshold is None else self._piled)(report)
+        values, *places = (self._reserved if self.op.threshold is None else self._buffered)(report)
         index = _index_dtype(max(len(values), *self.shape))
-        indices, indptr = (each.astype(index, copy=False) for each in places)
+        indices, indptr = (array.astype(index, copy=False) for array in places)
         return trusted_csr(values, indices, indptr, self.shape)

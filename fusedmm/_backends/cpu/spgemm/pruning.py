@@ -13,16 +13,22 @@ _ROWS_PER_SAMPLED = 256
 
 
 def may_prune(op: SpGEMM, B: Sparse, passes: Multiplication) -> bool:
+    """Return whether the product has a cutoff, and reuses B enough for pruning to pay."""
     has_bar = op.top_k or (op.threshold or 0) > 0
     return bool(has_bar) and passes.products > _LEAST_REUSE * B.nnz
 
 
 def choose_pruning(op: SpGEMM, A: Sparse, B: Sparse, passes: Multiplication) -> None:
-    """By the work on a sample of rows. It is counted, not timed, so the choice never varies."""
+    """Set the pruning that saves the most work on a sample of rows.
+
+    The work is counted, not timed, so the choice never varies.
+    """
     passes.order_postings(np.argsort(np.diff(B.indptr), kind="stable").astype(np.int64))
     if not passes.is_ordered:
         return
-    first_rounds = [False] * ((op.threshold or 0) > 0) + [True] * bool(op.top_k)
+    first_rounds = [False] if (op.threshold or 0) > 0 else []
+    if op.top_k:
+        first_rounds.append(True)
     sample = min(A.shape[0] // _ROWS_PER_SAMPLED + 4, _MOST_SAMPLED)
     ways = [(share, is_on) for is_on in first_rounds for share in _CUTOFF_SHARES]
     saved = {(0.0, False): 0} | {way: passes.prune(*way, sample) for way in ways}

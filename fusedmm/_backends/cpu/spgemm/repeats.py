@@ -17,7 +17,10 @@ _MEMORY_SHARE = 1 / 8
 
 
 def known_product(op: SpGEMM, A: PlanState, B: PlanState, limit: Limit) -> KnownProduct | None:
-    """None the first time, and for a product that cannot be recorded."""
+    """Return the recorded structure of A @ B, recording it when the plans meet again.
+
+    The result is None the first time, and for a product that cannot be recorded.
+    """
     met = A.structure.products.setdefault(B.structure, {})
     order = op.sorts_indices
     if order not in met:
@@ -30,7 +33,7 @@ def known_product(op: SpGEMM, A: PlanState, B: PlanState, limit: Limit) -> Known
 
 
 def _recorded(op: SpGEMM, A: Sparse, B: Sparse, limit: Limit) -> KnownProduct | None:
-    """From the product of ones, in which nothing cancels."""
+    """Record the structure of A @ B from a product of ones, in which nothing cancels."""
     a, b = (Sparse(M.shape, M.nnz, M.indptr, M.indices, np.ones(M.nnz, FLOAT32)) for M in (A, B))
     product = Product(op, a, b, None, None, FLOAT32, limit)
     products = product.passes.products
@@ -47,8 +50,9 @@ def _recorded(op: SpGEMM, A: Sparse, B: Sparse, limit: Limit) -> KnownProduct | 
 def repeat(
     known: KnownProduct, A: Sparse, B: Sparse, dtype: DType, limit: Limit
 ) -> scipy.sparse.csr_array:
-    a, b = (contiguous(each.data_by_row(limit), dtype) for each in (A, B))
-    indices, values = (np.empty(known.indptr[-1], each) for each in (INT32, dtype))
+    """Compute A @ B into its recorded structure."""
+    a, b = (contiguous(M.data_by_row(limit), dtype) for M in (A, B))
+    indices, values = (np.empty(known.indptr[-1], kind) for kind in (INT32, dtype))
     has_zeros = known.multiply(A, a, B, b, indices, values, limit)
     product = trusted_csr(values, indices, known.indptr.copy(), (A.shape[0], B.shape[1]))
     if has_zeros:

@@ -35,7 +35,7 @@ class Guarded:
         self.fill(None)
 
     def fill(self, contents: Array | None) -> None:
-        """Contents make it read-only, and None poisons it."""
+        """Store the contents and make them read-only, or poison the array if they are None."""
         _protect(self._inside, mmap.PROT_READ | mmap.PROT_WRITE)
         self._inside.fill(POISON)
         if contents is not None:
@@ -60,13 +60,13 @@ def _check_margins(before: Array, after: Array, name: str) -> None:
         raise ValueError(f"it wrote outside {name}")
 
 
-class Rig:
-    """One conversion, and the buffers for its calls."""
+class GuardedKernel:
+    """A candidate after one conversion, with all its buffers between guard pages."""
 
     def __init__(self, source: str, arrays: list[Array], place: Place) -> None:
         self.place, self.buffers = place, dict[str, Guarded]()
-        given = [self._input(f"A's array {k}", array) for k, array in enumerate(arrays)]
-        self.converted = Converted(source, given, lambda *form: self._output("state", *form))
+        inputs = [self._input(f"A's array {k}", array) for k, array in enumerate(arrays)]
+        self.converted = Converted(source, inputs, lambda *form: self._output("state", *form))
         self.buffers["state"].check_margins("state")
         self.buffers["state"].seal()
 
@@ -85,6 +85,7 @@ class Rig:
         return self.buffers[name].array
 
     def run(self, X: Array, Y: Array, shape: tuple[int, ...], threads: int) -> Array:
+        """Run the kernel, check that it wrote only inside its outputs, and return the result."""
         kernel, out = self.converted, self._output("Z", shape, Y.dtype)
         size = kernel.shared_bytes + threads * kernel.scratch_bytes
         memory = self._output("shared or scratch", (size,), _BYTES)
@@ -94,8 +95,8 @@ class Rig:
         return out.copy()
 
 
-class GpuRig(Rig):
-    """A GPU has no guard pages, so poisoned margins stand in for them."""
+class GpuGuardedKernel(GuardedKernel):
+    """A candidate on a GPU, where poisoned margins take the place of guard pages."""
 
     def __init__(self, source: str, arrays: list[Array], place: Place) -> None:
         from fusedmm._backends.cuda import device, written
@@ -114,13 +115,13 @@ class GpuRig(Rig):
 
     def run(self, X: Array, Y: Array, shape: tuple[int, ...], threads: int) -> Array:
         shared = np.full(self.uploaded.shared_bytes, POISON, _BYTES)
-        given = {"X": X, "Y": Y, "Z": np.full(shape, np.nan, Y.dtype), "shared": shared}
-        placed = {name: self._padded(name, contents) for name, contents in given.items()}
+        arrays = {"X": X, "Y": Y, "Z": np.full(shape, np.nan, Y.dtype), "shared": shared}
+        placed = {name: self._padded(name, contents) for name, contents in arrays.items()}
         self.uploaded.run(*(inside for _, inside in placed.values()))
         for name, (before, _) in placed.items():
             after = self.on_device[name].get()
             _check_margins(after[:_GUARD_BYTES], after[-_GUARD_BYTES:], name)
             if name in ("X", "Y") and not np.array_equal(before, after):
                 raise ValueError(f"it wrote to {name}")
-        found: Array = placed["Z"][1].get().reshape(shape)
-        return found
+        result: Array = placed["Z"][1].get().reshape(shape)
+        return result
