@@ -27,7 +27,10 @@ UFUNCS = frozenset({*_REAL_ONLY, *_ANY_NUMBER, *_MIRRORED, *_ON_BOOLS, *_LOGICAL
 
 
 def as_real(node: Node) -> Node:
-    """Counts of comparisons are exact in floating point, where they can run in vectors."""
+    """Convert a node to real values.
+
+    A count of comparisons is rebuilt in floating point, where it is exact and can run in vectors.
+    """
     if node.kind is not Kind.INTEGER or node.side == SHARED:
         return ir.cast(node, Kind.REAL)
     below = ir.in_order([node], {n for n in ir.in_order([node]) if n.kind is not Kind.INTEGER})
@@ -49,6 +52,7 @@ def as_real(node: Node) -> Node:
 
 
 def promoted(*nodes: Node, least: Kind = Kind.BOOL) -> list[Node]:
+    """Convert the nodes to their common kind, which is at least `least`."""
     kind = max(least, *(node.kind for node in nodes))
     return [as_real(node) if kind is Kind.REAL else ir.cast(node, kind) for node in nodes]
 
@@ -70,6 +74,7 @@ def _where(condition: Node, *choices: Node) -> Node:
 
 @functools.lru_cache(maxsize=4096)
 def ufunc(name: str, *args: Node) -> Node:
+    """Apply the NumPy ufunc of this name to nodes, with NumPy's broadcasting and promotion."""
     if name == "matmul":
         return matmul(*args)
     try:
@@ -104,12 +109,13 @@ def ufunc(name: str, *args: Node) -> Node:
 
 
 def has_short_form(exponent: float) -> bool:
+    """Return whether `fixed_power` can raise to this exponent."""
     return abs(exponent) == 0.5 or exponent in range(-8, 9)
 
 
 @functools.lru_cache(maxsize=256, typed=True)
 def fixed_power(base: Node, exponent: float) -> Node:
-    """By multiplications or a square root, for an exponent that `has_short_form`."""
+    """Raise to an exponent that `has_short_form`, by multiplications or a square root."""
     is_whole = isinstance(exponent, int) and exponent >= 0
     (base,) = promoted(base, least=Kind.INTEGER if is_whole else Kind.REAL)
     if exponent < 0:
@@ -141,6 +147,7 @@ def swap_last_axes(node: Node) -> Node:
 
 
 def matmul(left: Node, right: Node) -> Node:
+    """Return ``left @ right``, as a product node where one side is a shared matrix."""
     mismatch = ValueError(f"fn multiplies shapes {left.shape} @ {right.shape}, which do not match")
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
         raise mismatch

@@ -22,7 +22,7 @@ class _Block:
         self.rows = np.searchsorted(A.indptr, places.astype(A.indptr.dtype), "right") - 1
         self.ids = places if A.edge_ids is None else A.edge_ids[places]
         self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
-        self.own_rows = self.rows[self.starts]
+        self.distinct_rows = self.rows[self.starts]
         by_side = (slice(None), self.rows, A.indices[places], self.ids)
         self._known = {
             leaf: widened(array[by_side[leaf.side]], leaf.kind, self.real)
@@ -35,7 +35,7 @@ class _Block:
         return np.broadcast_to(values, (len(self.rows), *node.shape))
 
     def add_by_row(self, sums: Array, values: Array) -> None:
-        sums[self.own_rows] += np.add.reduceat(values, self.starts)
+        sums[self.distinct_rows] += np.add.reduceat(values, self.starts)
 
 
 Blocks = Callable[[], Iterator[_Block]]
@@ -51,6 +51,7 @@ def _blocks(work: Pass, A: Sparse, inputs: Sequence[Array]) -> Blocks:
 
 
 def check_indices(work: Pass, A: Sparse, inputs: Sequence[Array]) -> None:
+    """Raise `ValueError` if the pass would index out of range on any edge."""
     for block in _blocks(work, A, inputs)() if work.checks else ():
         for check in work.checks:
             positions, length = block[check.args[0]], check.detail
@@ -62,6 +63,7 @@ def check_indices(work: Pass, A: Sparse, inputs: Sequence[Array]) -> None:
 
 
 def _trailing(array: Array, like: Array) -> Array:
+    """Append axes of length 1 to the array, until it has as many as `like`."""
     return array.reshape(array.shape + (1,) * (like.ndim - array.ndim))
 
 
@@ -70,7 +72,7 @@ def _extreme(blocks: Blocks, node: Node, sign: int, best: Array, winners: Array 
     best[...] = -np.inf
     last_row = -1
     for block in blocks():
-        values, rows = sign * block[node], block.own_rows
+        values, rows = sign * block[node], block.distinct_rows
         top, before = np.maximum.reduceat(values, block.starts), best[rows]
         if winners is not None:
             reaches = (values == top[np.searchsorted(rows, block.rows)]) | (values != values)
@@ -82,6 +84,7 @@ def _extreme(blocks: Blocks, node: Node, sign: int, best: Array, winners: Array 
 
 
 def _softmax(blocks: Blocks, value: Node, score: Node, sums: Array, notes: Array | None) -> None:
+    """Add each row's softmax-weighted values to `sums`, and store the statistics if asked to."""
     top, totals = np.zeros((2, len(sums), *score.shape), sums.dtype)
     _extreme(blocks, score, 1, top, None)
     top = np.maximum(top, np.finfo(top.dtype).min)  # so that a row of -inf comes out as 0
@@ -120,6 +123,7 @@ def _reduce(blocks: Blocks, A: Sparse, result: Result, sums: Array, notes: Array
 def run(
     work: Pass, A: Sparse, inputs: Sequence[Array], outputs: Sequence[Array], notes: Array | None
 ) -> None:
+    """Run a pass over all the edges, and write its results to `outputs`."""
     A.check()
     check_indices(work, A, inputs)
     blocks = _blocks(work, A, inputs)

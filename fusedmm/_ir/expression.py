@@ -54,6 +54,8 @@ _TESTS = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL, Op.SAME_BITS}
 
 
 class Node:
+    """One operation and its arguments. `side` says what its value depends on."""
+
     __slots__ = ("__weakref__", "args", "detail", "kind", "op", "shape", "side", "size")
 
     op: Op
@@ -81,6 +83,7 @@ at_fork(
 def _node(
     op: Op, args: tuple[Node, ...], detail: Any, shape: Shape, kind: Kind, side: int = SHARED
 ) -> Node:
+    """Return the interned node with these fields."""
     if args:
         if 0 in shape:  # so that no pass ever meets an empty array
             return constant(0, shape, kind)
@@ -103,6 +106,7 @@ class Input(NamedTuple):
 
 
 def leaf(name: Hashable, dtype: DType, shape: Shape, kind: Kind, side: int) -> Node:
+    """Return an input node, whose array is supplied when the expression runs."""
     return _node(Op.INPUT, (), Input(name, dtype), shape, kind, side)
 
 
@@ -115,6 +119,7 @@ def constant(value: float, shape: Shape = (), kind: Kind = Kind.REAL) -> Node:
 
 
 def counting(length: int) -> Node:
+    """Return the node for ``arange(length)``."""
     return _node(Op.COUNTING, (), None, (length,), Kind.INTEGER)
 
 
@@ -123,6 +128,7 @@ def is_constant(node: Node, value: float) -> bool:
 
 
 def view(node: Node, layout: View) -> Node:
+    """Return a strided view of a node, merged with the node's own view where that is possible."""
     if node.op is Op.CONSTANT:
         return constant(node.detail, layout.shape, node.kind)
     if node.op is Op.VIEW and (composed := compose(layout, node.detail)):
@@ -137,6 +143,7 @@ def reshape(node: Node, shape: Shape) -> Node:
 
 
 def without_reshape(node: Node) -> Node:
+    """Return the argument of a mere reshape, and any other node as it is."""
     is_reshape = node.op is Op.VIEW and node.detail == contiguous(node.shape)
     return node.args[0] if is_reshape and node.size == node.args[0].size else node
 
@@ -146,6 +153,7 @@ def transpose(node: Node, axes: Sequence[int]) -> Node:
 
 
 def section(node: Node, axis: int, start: int, stop: int) -> Node:
+    """Return the slice of a node from `start` to `stop` along one axis."""
     shape, strides, _ = contiguous(node.shape)
     shape = (*shape[:axis], stop - start, *shape[axis + 1 :])
     return view(node, strided(shape, strides, start * strides[axis]))
@@ -164,7 +172,7 @@ def spread(node: Node, shape: Shape) -> Node:
 
 
 def apply(op: Op, *args: Node, detail: Hashable = None) -> Node:
-    """An element-wise operation on arguments of the right kinds."""
+    """Apply an element-wise operation to arguments that have the right kinds already."""
     shape = np.broadcast_shapes(*(arg.shape for arg in args))
     kind = Kind.BOOL if op in _TESTS else args[-1].kind
     args = tuple(broadcast(arg, shape) for arg in args)
@@ -190,7 +198,7 @@ def cast(node: Node, kind: Kind) -> Node:
 
 
 def reduce(op: Op, node: Node, axes: Iterable[int]) -> Node:
-    """A "sum" or "max" that drops these axes."""
+    """Return the sum or the maximum of a node over these axes, which are dropped."""
     dropped = set(axes)
     shape = tuple(n for axis, n in enumerate(node.shape) if axis not in dropped)
     if node.size == 0:
@@ -201,7 +209,7 @@ def reduce(op: Op, node: Node, axes: Iterable[int]) -> Node:
 
 
 def product(node: Node, weights: Node) -> Node:
-    """``node @ weights``, for a shared matrix."""
+    """Return ``node @ weights``, where all edges share the matrix."""
     shape = (*node.shape[:-1], weights.shape[1])
     if node.size == 0:
         return constant(0, shape)
@@ -209,14 +217,17 @@ def product(node: Node, weights: Node) -> Node:
 
 
 def chosen_product(vector: Node, matrices: Node, position: Node) -> Node:
-    """``vector @ matrices[position]``. It lasts only until `products` has picked a way to do it."""
+    """Return ``vector @ matrices[position]``, as a node that `products` later rewrites."""
     return _node(
         Op.CHOSEN_PRODUCT, (vector, matrices, position), None, matrices.shape[2:], Kind.REAL
     )
 
 
 def assemble(parts: Sequence[Node], layouts: Sequence[View], shape: Shape) -> Node:
-    """Zeros of that shape, with each part written where its layout says. None overlap."""
+    """Return zeros of this shape, with each part written where its layout says.
+
+    None may overlap.
+    """
     return _node(Op.ASSEMBLE, tuple(parts), tuple(layouts), shape, parts[0].kind)
 
 
@@ -234,12 +245,12 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
 
 
 def packed(node: Node) -> Node:
-    """A contiguous copy of a shared node, which later views cannot undo."""
+    """Return a contiguous copy of a shared node, which later views cannot undo."""
     return _node(Op.PACKED, (node,), None, node.shape, node.kind)
 
 
 def take(node: Node, position: Node) -> Node:
-    """``node[position]``, for an integer that is in range."""
+    """Return ``node[position]``, for an integer that is in range."""
     return _node(Op.TAKE, (node, position), None, node.shape[1:], node.kind)
 
 
@@ -249,18 +260,18 @@ def scatter(message: Node, how: str) -> Node:
 
 
 def softmax(scores: Node) -> Node:
-    """Normalised over the row's edges."""
+    """Return the softmax of the scores over each row's edges."""
     return _node(Op.SOFTMAX, (scores, edge_id()), None, scores.shape, Kind.REAL)
 
 
 def draws(seed: Node, shape: Shape) -> Node:
-    """Random numbers from 0 to 1, which are the same in every pass."""
+    """Return random numbers from 0 to 1, which are the same in every pass."""
     places = reshape(cast(counting(math.prod(shape)), Kind.REAL), shape)
     return apply(Op.DRAW, edge_id(), seed, places)
 
 
 def in_order(roots: Iterable[Node], ends: Container[Node] = ()) -> list[Node]:
-    """The roots and all below them, down to `ends`. A node comes after its arguments."""
+    """Return the roots and all below them, down to `ends`. A node comes after its arguments."""
     done: dict[Node, None] = {}
     stack = [(root, False) for root in roots][::-1]
     while stack:
@@ -287,7 +298,7 @@ def rebuild(
 
 
 def cost(node: Node) -> int:
-    """About how many additions of one element this node takes, without its arguments."""
+    """Estimate the cost of this node without its arguments, in additions of one element."""
     if node.op is Op.PRODUCT:
         return node.args[0].size * node.shape[-1]
     if node.op in (Op.SUM, Op.MAX):

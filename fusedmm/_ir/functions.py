@@ -41,14 +41,15 @@ _INSTEAD = {
 
 
 def unsupported(name: str) -> Unsupported:
+    """Return the error for a function that cannot be traced, with what to write instead."""
     instead = _INSTEAD.get(name, "apply it to the operand before the call, or write it")
     if name not in _INSTEAD:
         instead += " with arithmetic, np.where, np.sum, @ and the others that the manual lists"
     return untraceable(f"uses {name}", instead)
 
 
-def _integers(given: Any) -> Shape:
-    return tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
+def _integers(value: Any) -> Shape:
+    return tuple(map(operator.index, value if isinstance(value, Sequence) else [value]))
 
 
 def _axes(axis: Any, rank: int) -> Shape:
@@ -77,6 +78,7 @@ def convert(node: Node, source: DType, target: DType) -> Node:
 
 @functools.lru_cache(maxsize=1024)
 def reduced(name: str, node: Node, axes: Shape, keepdims: bool) -> Node:
+    """Apply the NumPy reduction of this name over these axes."""
     count = math.prod(node.shape[axis] for axis in axes)
     (number,) = promoted(node, least=Kind.INTEGER)
     if name in ("max", "min") and count == 0:
@@ -93,8 +95,8 @@ def reduced(name: str, node: Node, axes: Shape, keepdims: bool) -> Node:
         result = ir.reduce(Op(name), number, axes)
     if name in ("max", "min"):
         result = ir.cast(result, node.kind)
-    kept = tuple(1 if axis in axes else n for axis, n in enumerate(node.shape))
-    return ir.reshape(result, kept) if keepdims else result
+    full_rank = tuple(1 if axis in axes else n for axis, n in enumerate(node.shape))
+    return ir.reshape(result, full_rank) if keepdims else result
 
 
 def _reduction(name: str) -> Callable[..., Node]:
@@ -119,7 +121,7 @@ def _norm(lift: Lift, x: object, ord: Any = None, axis: Any = None, keepdims: bo
 
 
 def norm(node: Node, order: Any, axes: Shape, keepdims: bool) -> Node:
-    """Euclidean, unless the order is 1 or infinity."""
+    """Return the norm over these axes, which is Euclidean unless the order is 1 or infinity."""
     if order in (1, np.inf):
         return reduced("sum" if order == 1 else "max", ufunc("absolute", node), axes, keepdims)
     return ir.apply(Op.ROOT, reduced("sum", ufunc("square", node), axes, keepdims))
@@ -198,8 +200,8 @@ def _with_axes(node: Node, axis: Any) -> Node:
 def _squeeze(lift: Lift, a: object, axis: Any = None) -> Node:
     node = lift(a)
     axes = _axes(axis, len(node.shape))
-    kept = [n for k, n in enumerate(node.shape) if k not in axes or (axis is None and n != 1)]
-    return reshaped(node, tuple(kept))
+    lengths = [n for k, n in enumerate(node.shape) if k not in axes or (axis is None and n != 1)]
+    return reshaped(node, tuple(lengths))
 
 
 def _broadcast_to(lift: Lift, array: object, shape: Any) -> Node:
@@ -211,6 +213,7 @@ def _broadcast_to(lift: Lift, array: object, shape: Any) -> Node:
 
 @functools.lru_cache(maxsize=1024)
 def joined(parts: tuple[Node, ...], axis: int) -> Node:
+    """Concatenate nodes along an axis, after checking their shapes and promoting their kinds."""
     (axis,) = _axes(axis, len(parts[0].shape))
     rests = {(len(part.shape), *part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}
     if len(rests) > 1:

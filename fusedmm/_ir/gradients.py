@@ -29,11 +29,11 @@ def _unless_zero(tested: Node, value: Node) -> Node:
 
 def _of_extreme(d: Node, node: Node, k: int) -> Node:
     """Share a tie, as PyTorch does, unless the node is a rectifier. NaN passes the adjoint on."""
-    own, other = node.args[k], node.args[1 - k]
-    lower, upper = (own, other) if node.op is Op.MAXIMUM else (other, own)
+    this, other = node.args[k], node.args[1 - k]
+    lower, upper = (this, other) if node.op is Op.MAXIMUM else (other, this)
     if other.op is Op.CONSTANT and node.detail != ir.SHARES_TIES:
         return _where(ir.apply(Op.LESS_EQUAL, lower, upper), _ZERO, d)
-    return _where(_less(lower, upper), _ZERO, _where(_equal(own, other), _mul(d, _HALF), d))
+    return _where(_less(lower, upper), _ZERO, _where(_equal(this, other), _mul(d, _HALF), d))
 
 
 def _of_power(d: Node, node: Node, k: int) -> Node:
@@ -51,15 +51,15 @@ def _of_erf(d: Node, node: Node, k: int) -> Node:
 
 def _of_reduction(d: Node, node: Node, k: int) -> Node:
     (arg,) = node.args
-    kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(arg.shape))
+    full_rank = tuple(1 if axis in node.detail else n for axis, n in enumerate(arg.shape))
     if node.op is Op.SUM:
-        return ir.broadcast(ir.reshape(d, kept), arg.shape)
+        return ir.broadcast(ir.reshape(d, full_rank), arg.shape)
     # The forward pass may have kept `node`, and rounded otherwise than the pass that computes `arg`
     # again. So the winners are those of a maximum that only this pass knows.
-    capped = ir.apply(Op.MINIMUM, arg, ir.reshape(node, kept))
-    wins = _equal(capped, ir.reshape(ir.reduce(Op.MAX, capped, node.detail), kept))
+    capped = ir.apply(Op.MINIMUM, arg, ir.reshape(node, full_rank))
+    wins = _equal(capped, ir.reshape(ir.reduce(Op.MAX, capped, node.detail), full_rank))
     winners = ir.reduce(Op.SUM, ir.cast(wins, Kind.REAL), node.detail)
-    return _where(wins, ir.reshape(_div(d, winners), kept), _ZERO)
+    return _where(wins, ir.reshape(_div(d, winners), full_rank), _ZERO)
 
 
 def _of_view(d: Node, node: Node, k: int) -> Node:
@@ -123,14 +123,14 @@ _RULES: dict[Op, Callable[[Node, Node, int], Node]] = {
 
 
 class Adjoint(NamedTuple):
-    """Of the whole node, or of ``node[position]``."""
+    """The key of an adjoint: that of the whole node, or of ``node[position]``."""
 
     node: Node
     position: Node | None = None
 
 
 def depending_on(wanted: Container[Node], roots: list[Node]) -> set[Node]:
-    """The nodes through which a gradient reaches a wanted leaf."""
+    """Return the nodes through which a gradient reaches a wanted leaf."""
     live: set[Node] = set()
     for node in ir.in_order(roots):
         passes = node.op in _RULES and node.kind is Kind.REAL and not live.isdisjoint(node.args)

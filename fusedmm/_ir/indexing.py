@@ -44,6 +44,7 @@ def _pick_each(node: Node, axis: int, positions: Node) -> Node:
 
 
 def subscript(node: Node, keys: Sequence[Key]) -> Node:
+    """Return ``node[keys]``, by NumPy's rules. A key may be a traced integer."""
     spare = len(node.shape) - sum(key is not None and key is not ... for key in keys)
     if spare < 0 or sum(key is ... for key in keys) > 1:
         raise IndexError(f"fn gives too many indices for an array of shape {node.shape}")

@@ -17,7 +17,7 @@ SEEDS = 2**23  # so that any real holds one exactly
 
 
 def uniform(ids: Any, seeds: Any, places: Any) -> Any:
-    """``dropout_draw`` of draws.pxd times `SEEDS`, on arrays or tensors of int64."""
+    """Compute ``dropout_draw`` of draws.pxd times `SEEDS`, on arrays or tensors of int64."""
     word = ids
     for term in (seeds, places):
         word = word + term * 0x9E3779B9 & 0xFFFFFFFF
@@ -29,7 +29,7 @@ def uniform(ids: Any, seeds: Any, places: Any) -> Any:
 
 def _draw(ids: Array, seeds: Array, places: Array) -> Array:
     words = ids.view(f"i{ids.itemsize}"), seeds, places
-    return (uniform(*(each.astype(np.int64) for each in words)) / SEEDS).astype(ids.dtype)  # type: ignore[no-any-return]
+    return (uniform(*(word.astype(np.int64) for word in words)) / SEEDS).astype(ids.dtype)  # type: ignore[no-any-return]
 
 
 _ELEMENT_WISE: dict[Op, Callable[..., Any]] = {
@@ -46,7 +46,7 @@ _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 
 
 def _laid_out(whole: Array, layout: View) -> Array:
-    """A view of a contiguous array."""
+    """View each edge's part of a contiguous array through this layout."""
     size = whole.itemsize
     strides = (whole.size // len(whole) * size, *(stride * size for stride in layout.strides))
     return np.ndarray(
@@ -87,7 +87,7 @@ def _compute(node: Node, args: list[Array], real: DType) -> Any:
 
 
 def compute_each(nodes: list[Node], known: dict[Node, Array], real: DType) -> None:
-    """Add them to `known`, in which each must find its arguments when its turn comes."""
+    """Compute the nodes in order into `known`, where each must find its arguments."""
     with np.errstate(all="ignore"):
         for node in nodes:
             if node not in known:
@@ -95,20 +95,21 @@ def compute_each(nodes: list[Node], known: dict[Node, Array], real: DType) -> No
 
 
 def evaluate(root: Node, known: dict[Node, Array], real: DType) -> Array:
-    """`known` has the leaves, and gains the nodes that are computed."""
+    """Return a node's values. `known` has the leaves, and gains the nodes that are computed."""
     if root not in known:
         compute_each(ir.in_order([root], known), known, real)
     return known[root]
 
 
 def widened(array: Array, kind: Kind, real: DType) -> Array:
-    """Stored values as they are computed with."""
+    """Convert stored values to the dtype that they are computed in."""
     if array.dtype.names:  # PyTorch's bfloat16, as bits
         array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return array.astype(_INT64 if kind is Kind.INTEGER else real, copy=False)
 
 
 def narrowed(array: Array, element: DType) -> Array:
+    """Round computed values to the dtype that they are stored in."""
     if not element.names:
         with np.errstate(all="ignore"):
             return array.astype(element, copy=False)

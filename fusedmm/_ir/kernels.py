@@ -42,11 +42,11 @@ class Detached(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def leaves_of(node: Node) -> tuple[Node, ...]:
     """Return the inputs that a node reads."""
-    return tuple(each for each in ir.in_order([node]) if each.op is Op.INPUT)
+    return tuple(leaf for leaf in ir.in_order([node]) if leaf.op is Op.INPUT)
 
 
 def kernels_in(node: Node) -> list[Kernel]:
     """Return the kernels whose results a node reads, and those whose results they read."""
-    own = [name for leaf in leaves_of(node) if isinstance(name := leaf.detail.name, Kernel)]
-    operands = (operand for kernel in own for operand in kernel.operands if operand)
-    return own + [kernel for operand in operands for kernel in kernels_in(operand)]
+    direct = [name for leaf in leaves_of(node) if isinstance(name := leaf.detail.name, Kernel)]
+    operands = (operand for kernel in direct for operand in kernel.operands if operand)
+    return direct + [kernel for operand in operands for kernel in kernels_in(operand)]

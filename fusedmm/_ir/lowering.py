@@ -33,7 +33,7 @@ _PER_ROW = (SHARED, ROW)  # the sides of what all the edges of a row have alike
 
 
 def _has(node: Node, op: Op) -> bool:
-    return any(each.op is op for each in ir.in_order([node]))
+    return any(below.op is op for below in ir.in_order([node]))
 
 
 def _unless_empty(node: Node) -> Node:
@@ -45,8 +45,8 @@ def _unless_empty(node: Node) -> Node:
 def _is_stored(node: Node) -> bool:
     """Return whether the node follows from stored edge values, by steps no wider than it is."""
     return not _has(node, Op.EDGE_ID) and all(
-        each.side == SHARED or (each.side == EDGE and each.size <= node.size)
-        for each in ir.in_order([node])
+        below.side == SHARED or (below.side == EDGE and below.size <= node.size)
+        for below in ir.in_order([node])
     )
 
 
@@ -94,13 +94,13 @@ class _Lowering(NamedTuple):
 
 
 def _reshaped(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``scatter(reshape(m))`` is ``reshape(scatter(m))``."""
+    """Rewrite ``scatter(reshape(m))`` as ``reshape(scatter(m))``."""
     inner = ir.without_reshape(message)
     return None if inner is message else ir.reshape(lowering.scatter(inner, how), message.shape)
 
 
 def _alike_on_a_row(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``sum(x_i)`` is ``degree * x_i``."""
+    """Rewrite ``sum(x_i)`` as ``degree * x_i``."""
     if message.side not in _PER_ROW:
         return None
     total = ir.apply(Op.MULTIPLY, ir.spread(DEGREES, message.shape), message)
@@ -108,7 +108,7 @@ def _alike_on_a_row(lowering: _Lowering, message: Node, how: str) -> Node | None
 
 
 def _product_last(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``sum(m @ W)`` is ``sum(m) @ W``."""
+    """Rewrite ``sum(m @ W)`` as ``sum(m) @ W``."""
     if message.op is not Op.PRODUCT or not (lowering.reuse.rows or message.side == COLUMN):
         return None
     return ir.product(lowering.scatter(message.args[0], how), message.args[1])
@@ -121,7 +121,7 @@ def _ends_in_product(node: Node) -> bool:
 
 
 def _term_by_term(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``sum(m + x_i)`` is ``sum(m) + sum(x_i)``, unless the terms cancel."""
+    """Rewrite ``sum(m + x_i)`` as ``sum(m) + sum(x_i)``, unless the terms cancel."""
     if message.op is not Op.ADD or not any(term.side in _PER_ROW for term in message.args):
         return None
     if not any(map(_ends_in_product, message.args)):  # which would have rounded a term already
@@ -132,7 +132,7 @@ def _term_by_term(lowering: _Lowering, message: Node, how: str) -> Node | None:
 
 
 def _divisor_last(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``sum(m / x_i)`` is ``sum(m) / x_i``. One that has a reciprocal counts as a factor."""
+    """Rewrite ``sum(m / x_i)`` as ``sum(m) / x_i``. A divisor with a reciprocal is a factor."""
     if message.op is not Op.DIVIDE:
         return None
     dividend, divisor = message.args
@@ -142,7 +142,7 @@ def _divisor_last(lowering: _Lowering, message: Node, how: str) -> Node | None:
 
 
 def _attention(lowering: _Lowering, factors: list[Node]) -> Node | None:
-    """``sum(softmax(s) * dropout * v)`` is one kernel, which is prebuilt for the usual scores."""
+    """Lower ``sum(softmax(s) * dropout * v)`` to one kernel, prebuilt for the usual scores."""
     bases = list(map(by_head, factors))
     softmaxes = [(k, b.args[0]) for k, b in enumerate(bases) if b and b.op is Op.SOFTMAX]
     if len(softmaxes) != 1:
@@ -163,7 +163,7 @@ def _attention(lowering: _Lowering, factors: list[Node]) -> Node | None:
 
 
 def _weighted_sum(lowering: _Lowering, factors: list[Node]) -> Node | None:
-    """``sum(w * x_j)`` is spmm, if `w` is a stored number for each edge and head."""
+    """Lower ``sum(w * x_j)`` to spmm, if `w` is a stored number for each edge and head."""
     size = factors[0].size
     columns = [factor for factor in factors if factor.side == COLUMN]
     bases = [by_head(factor) for factor in factors if factor.side != COLUMN]
@@ -199,7 +199,7 @@ def _with_factors_last(rewrite: _Factored) -> Rewrite:
 
 
 def _extreme_of_columns(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``max(x_j)`` is spmm."""
+    """Lower ``max(x_j)`` or ``min(x_j)`` to spmm."""
     if message.side != COLUMN:
         return None
     result = Kernel("spmm", how, (flat(message), None)).result((message.size,))
@@ -214,7 +214,10 @@ def _is_shifted_column(node: Node) -> bool:
 
 
 def _shift_last(lowering: _Lowering, message: Node, how: str) -> Node | None:
-    """``max(x_j + y_i)`` is ``max(x_j) + y_i``, exactly, since rounding keeps the order."""
+    """Rewrite ``max(x_j + y_i)`` as ``max(x_j) + y_i``.
+
+    It is exact, as rounding keeps the order.
+    """
     if not _is_shifted_column(message):
         return None
     shift, shifted = sorted(message.args, key=lambda term: term.side)
@@ -274,8 +277,8 @@ def lowered(root: Node, reuse: Reuse, splits_sums: bool) -> Lowered:
     (node,), splits = save_multiplications((_with_detached_leaves(root),), reuse, splits_sums)
     lowering = _Lowering(reuse, splits_sums, list(splits))
 
-    def change(each: Node) -> Node:
-        return lowering.scatter(each.args[0], each.detail) if each.op is Op.SCATTER else each
+    def change(part: Node) -> Node:
+        return lowering.scatter(part.args[0], part.detail) if part.op is Op.SCATTER else part
 
     node = ir.rebuild([node], change)[node]
     if root.op is not Op.SCATTER:

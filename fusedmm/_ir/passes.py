@@ -12,8 +12,9 @@ ROW_REDUCTIONS = ("sum", "mean", "max", "min", "softmax")
 
 
 class Result(NamedTuple):
-    """`how` is a row reduction, "edges" to keep each edge's value, or "total" for one sum of all.
+    """One result of a pass, and how its values on the edges are combined.
 
+    `how` is a row reduction, "edges" to keep each edge's value, or "total" for one sum of all.
     `extra` is the softmax's score, or the row of the total that an edge adds to, out of `rows`.
     """
 
@@ -25,7 +26,7 @@ class Result(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Pass:
-    """Input k is a leaf whose name is k."""
+    """One walk over the edges, in which input k is a leaf whose name is k."""
 
     inputs: tuple[Node, ...]
     results: tuple[Result, ...]

@@ -31,7 +31,7 @@ class Reuse(NamedTuple):
 
 
 def _number_in(node: Node) -> Node | None:
-    """The one number that a node repeats, if it does."""
+    """Return the one number that a node repeats, if it does."""
     if node.op is Op.VIEW and node.args[0].size == 1 and node.size > 1:
         return ir.reshape(node.args[0], ())
     return None
@@ -47,7 +47,7 @@ class _Term(NamedTuple):
 
 
 def _last_axis_starts(node: Node) -> list[int] | None:
-    """Where each part starts, if the node concatenates along its last axis."""
+    """Return where each part starts, if the node concatenates along its last axis."""
     if node.op is not Op.ASSEMBLE or sum(part.size for part in node.args) != node.size:
         return None
     strides = contiguous(node.shape).strides
@@ -58,7 +58,7 @@ def _last_axis_starts(node: Node) -> list[int] | None:
 
 
 def _of_parts(node: Node) -> Node:
-    """A view of whole vectors, taken of the parts that they are joined or added from."""
+    """Push a view of whole vectors down to the parts that they are joined or added from."""
     (inner,), (shape, strides, offset) = node.args, node.detail
     width = shape[-1]
     is_whole = inner.shape[-1:] == (width,) and strides[-1] == 1
@@ -66,9 +66,11 @@ def _of_parts(node: Node) -> Node:
         return node
 
     def of(part: Node) -> Node:
-        own = part.shape[-1]
-        steps = [step // width * own for step in strides[:-1]]
-        return ir.view(part, strided((*shape[:-1], own), (*steps, 1), offset // width * own))
+        part_width = part.shape[-1]
+        steps = [step // width * part_width for step in strides[:-1]]
+        return ir.view(
+            part, strided((*shape[:-1], part_width), (*steps, 1), offset // width * part_width)
+        )
 
     if _last_axis_starts(inner):
         return ir.concatenate([of(part) for part in inner.args], len(shape) - 1)
@@ -157,7 +159,10 @@ def _pushed(node: Node, reuse: Reuse, splits_sums: bool) -> tuple[Node, list[Spl
 
 
 def _chosen(node: Node, reuse: Reuse) -> Node:
-    """With few matrices, each vertex multiplies by them all, and an edge picks one result."""
+    """Rewrite a product by a chosen matrix.
+
+    With few matrices, each vertex multiplies by them all, and an edge picks one result.
+    """
     vector, matrices, position = node.args
     count, inner, outer = matrices.shape
     if node.side == EDGE and 2 * count <= reuse.on(vector.side):
@@ -168,7 +173,7 @@ def _chosen(node: Node, reuse: Reuse) -> Node:
 
 
 def gather_factors(node: Node) -> Node:
-    """``a * (b * vector)`` as ``(a * b) * vector``, where `a` and `b` are repeated along it."""
+    """Rewrite ``a * (b * vector)`` as ``(a * b) * vector``, where `a` and `b` repeat along it."""
     if node.op is not Op.MULTIPLY:
         return node
     for outer, inner in (node.args, node.args[::-1]):

@@ -28,7 +28,7 @@ _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 @functools.lru_cache(maxsize=1024)
 def _operand(number: int, dtype: DType, shape: Shape, side: int) -> tuple[Node, Node]:
-    """Its leaf, and what the function sees."""
+    """Return an operand's leaf, and the node that the function sees for it."""
     leaf = ir.leaf(number, dtype, shape, Kind.INTEGER if dtype.kind in "biu" else Kind.REAL, side)
     return leaf, ir.cast(leaf, Kind.BOOL) if dtype.kind == "b" else leaf
 
@@ -90,7 +90,7 @@ class Trace:
             )
 
     def operate(self, name: str, left: Node, right: Node) -> "StandIn":
-        """By one of Python's operators."""
+        """Apply one of Python's operators, given by its ufunc's name, to two nodes."""
         if self._matrices and name == "multiply" and left.shape and right.shape:
             self.refuse_matrices(left, right)
         return self._stand_in(self, arithmetic.ufunc(name, left, right))
@@ -114,7 +114,7 @@ def _method(function: Any) -> Callable[..., Any]:
 
 
 def _operators(name: str) -> tuple[Callable[..., "StandIn"], Callable[..., "StandIn"]]:
-    """An operator and its mirror image, at a third of the cost of NumPy's dispatch."""
+    """Return an operator and its mirror image, which take a third of NumPy's time to dispatch."""
 
     def call(self: "StandIn", other: object) -> "StandIn":
         return self._trace.operate(name, self._node, self._trace.node(other))
@@ -148,7 +148,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> DType:
-        """That which NumPy would give."""
+        """The dtype that NumPy would give this value."""
         if self._node.op is Op.INPUT:
             given: DType = self._node.detail.dtype
             return given
@@ -219,7 +219,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         return (self[k] for k in range(len(self)))
 
     def __index__(self) -> int:
-        """A whole integer may set a shape or a slice, since each call traces anew."""
+        """Evaluate a shared integer. It may set a shape or a slice, since each call traces anew."""
         node = self._node
         if node.side != SHARED or node.shape or node.kind is not Kind.INTEGER:
             raise TypeError(
@@ -280,7 +280,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def update(target: object, result: StandIn) -> StandIn:
-    """``target += ...`` and the like."""
+    """Carry out ``target += ...`` and the like, unless another array would change too."""
     if isinstance(target, StandIn) and not target.shape:  # NumPy's scalars never change
         return result
     if not isinstance(target, StandIn) or target._is_aliased or target.shape != result.shape:

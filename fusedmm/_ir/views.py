@@ -11,7 +11,7 @@ Shape = tuple[int, ...]
 
 
 class View(NamedTuple):
-    """An axis of length 1 has stride 0."""
+    """A shape, strides and an offset, in elements. An axis of length 1 has stride 0."""
 
     shape: Shape
     strides: Shape
@@ -22,14 +22,14 @@ class View(NamedTuple):
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
 
     def only(self, axes: "list[int] | Shape | range") -> "View":
-        """These axes in this order, at the first place along the others."""
+        """Return these axes in this order, at the first place along the others."""
         shape = tuple(self.shape[axis] for axis in axes)
         return View(shape, tuple(self.strides[axis] for axis in axes), self.offset)
 
 
 def strided(shape: Shape, strides: Shape, offset: int = 0) -> View:
-    kept = tuple(stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True))
-    return View(shape, kept, offset)
+    steps = tuple(stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True))
+    return View(shape, steps, offset)
 
 
 def contiguous(shape: Shape, step: int = 1) -> View:
@@ -37,7 +37,7 @@ def contiguous(shape: Shape, step: int = 1) -> View:
 
 
 def _runs(layout: View) -> list[tuple[int, int]]:
-    """Each axis's length and stride, innermost first, with those that follow on merged."""
+    """Return each axis's length and stride, innermost first, with those that follow on merged."""
     runs: list[tuple[int, int]] = []
     for length, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
         if runs and stride == runs[-1][0] * runs[-1][1]:
@@ -48,7 +48,7 @@ def _runs(layout: View) -> list[tuple[int, int]]:
 
 
 def compose(outer: View, inner: View) -> View | None:
-    """`outer` taken of a contiguous copy of `inner`, without the copy; None if no strides do."""
+    """Return one view for `outer` taken of a contiguous copy of `inner`, if there is one."""
     strides, offset, below = [0] * len(outer.shape), inner.offset, 1
     for length, stride in _runs(inner):
         first = outer.offset // below % length

@@ -1,7 +1,7 @@
 """A rank's part of a graph, which runs each operation on its own rows and the remote ones."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -45,7 +45,7 @@ class DistributedGraph(Distributed):
         in its vertices' rows.
     """
 
-    def __init__(self, shard: Shard, has_values: bool, group: Any) -> None:
+    def __init__(self, shard: Shard, has_values: bool, group: "dist.ProcessGroup | None") -> None:
         self.vertices, self.edges = torch.tensor(shard.vertices), torch.tensor(shard.edges)
         self.vertex_count, self.has_values = len(shard.vertices), has_values
         self._halo, self.rank = Halo(shard, group), dist.get_rank(group)
@@ -65,11 +65,12 @@ class DistributedGraph(Distributed):
             f"sends {sum(halo.sent):,} rows and receives {sum(halo.received):,}",
         ]
         for rank, counts in enumerate(zip(halo.sent, halo.received, strict=True)):
-            lines += ["  rank {}: {:,} sent, {:,} received".format(rank, *counts)] * any(counts)
+            if any(counts):
+                lines.append("  rank {}: {:,} sent, {:,} received".format(rank, *counts))
         return "\n".join(lines)
 
     def whole_batches(self) -> WholeBatches:
-        """A context in which a norm takes its statistics over the vertices of all ranks.
+        """Return a context in which a norm takes its statistics over the vertices of all ranks.
 
         That is a batch norm, or one of PyG's norms over a graph, such as its ``LayerNorm``. Those
         in the call of a fused model or layer do so by themselves; this is for any other.
@@ -77,7 +78,7 @@ class DistributedGraph(Distributed):
         return WholeBatches(self)
 
     def local(self) -> contextlib.AbstractContextManager[None]:
-        """A context for work that is meant to see only this rank's vertices or edges.
+        """Return a context for work that is meant to see only this rank's vertices or edges.
 
         Elsewhere in a fused model's call, a sum or a maximum over them raises an error. Within the
         context it does not, and norms take their statistics from this rank alone.
@@ -88,16 +89,24 @@ class DistributedGraph(Distributed):
         return _draws.seeded(_draws.new_seed() + self.rank)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def check_model_of(self, layer: Any) -> None:
+    def check_model_of(self, layer: torch.nn.Module) -> None:
         _models.check_norms_are_whole(layer)
 
-    def run_layer(self, layer: Any, forward: Any, arguments: Any, options: Any) -> Any:
+    def run_layer(
+        self,
+        layer: torch.nn.Module,
+        forward: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        options: dict[str, Any],
+    ) -> Any:
         with between_forks():
             from . import _layers  # only now, as it needs PyG
 
         return _layers.run(layer, self, forward, arguments, options)
 
-    def run_model(self, forward: Any, arguments: Any, options: Any) -> Any:
+    def run_model(
+        self, forward: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
         return _models.run_model(self, forward, arguments, options)
 
     def noted(self, result: Tensor) -> Tensor:
@@ -113,10 +122,10 @@ class DistributedGraph(Distributed):
                 "the layers of a fused model can read it"
             )
 
-    def __deepcopy__(self, memo: Any) -> "DistributedGraph":
+    def __deepcopy__(self, memo: dict[int, object]) -> "DistributedGraph":
         return self  # it never changes, and a layer may have cached it
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a DistributedGraph belongs to its process; expected save_shards to store it"
         )
@@ -128,16 +137,19 @@ class DistributedGraph(Distributed):
             blocks = self.state.kept((op.weighted, op.reduce, X.dtype), lambda: self._blocks(op, X))
             return self.noted(product(self._halo, blocks, False, X))
         extended: dict[int, Tensor] = {}  # GATv2's keys are its values, and travel once
-        given = list(operands)
+        local_operands = list(operands)
         for k, (name, operand) in enumerate(zip(op.names, operands, strict=False)):
             if name in op.column_names and operand is not None:
                 if id(operand) not in extended:
                     extended[id(operand)] = self.extended(operand, name)
-                given[k] = extended[id(operand)]
-        return self.noted(apply(op, self.state, length, *given))
+                local_operands[k] = extended[id(operand)]
+        return self.noted(apply(op, self.state, length, *local_operands))
 
     def _overlaps(self, op: SpMM, X: Tensor, values: Tensor | None) -> bool:
-        """Half precision would round twice, and a maximum's ties go by the edges' order."""
+        """Return whether the local block can be multiplied while the remote rows travel.
+
+        Half precision would round twice, and a maximum's ties go by the edges' order.
+        """
         is_sum = op.reduce in ("sum", "mean") and values is None
         return is_sum and X.dtype in (torch.float32, torch.float64) and not _plain.is_needed(X)
 
@@ -166,20 +178,20 @@ class DistributedGraph(Distributed):
             self._derived[recipe, dtype] = twin
         return self._derived[recipe, dtype]
 
-    def _checked(self, own: Tensor, name: str, dim: int = 0) -> Tensor:
-        if dense_tensor(own, name).ndim == 0 or own.shape[dim] != self.vertex_count:
+    def _checked(self, rows: Tensor, name: str, dim: int = 0) -> Tensor:
+        if dense_tensor(rows, name).ndim == 0 or rows.shape[dim] != self.vertex_count:
             raise ValueError(
-                f"{name} has shape {tuple(own.shape)}; expected a row for each of this rank's "
+                f"{name} has shape {tuple(rows.shape)}; expected a row for each of this rank's "
                 f"{self.vertex_count} vertices"
             )
-        return own
+        return rows
 
     def extended(self, own: Any, name: str, dim: int = 0) -> Tensor:
         own = self._checked(
             _plain.as_tensor(own) if isinstance(own, np.ndarray) else own, name, dim
         )
-        found = self.noted(exchanged(self._halo, False, own.movedim(dim, 0)))
-        return found.movedim(0, dim) if dim % own.ndim else found
+        with_remote = self.noted(exchanged(self._halo, False, own.movedim(dim, 0)))
+        return with_remote.movedim(0, dim) if dim % own.ndim else with_remote
 
     def returned(self, extended: Tensor) -> Tensor:
         return self.noted(exchanged(self._halo, True, extended))
@@ -193,7 +205,7 @@ class DistributedGraph(Distributed):
 
     def highest_of(self, numbers: Sequence[float]) -> list[float]:
         """Return the maximum over all ranks of each number."""
-        found = torch.tensor(numbers, dtype=torch.float64, device=self._halo.device)
+        maxima = torch.tensor(numbers, dtype=torch.float64, device=self._halo.device)
         with naming_lost_ranks():
-            dist.all_reduce(found, dist.ReduceOp.MAX, self._halo.group)
-        return found.tolist()
+            dist.all_reduce(maxima, dist.ReduceOp.MAX, self._halo.group)
+        return maxima.tolist()

@@ -15,6 +15,7 @@ _HEADER_BYTES, _HEADER_TAG = 160, 1
 
 @contextlib.contextmanager
 def naming_lost_ranks() -> Iterator[None]:
+    """Reword the backend's error for a failed exchange, so that it names the likely causes."""
     try:
         yield
     except RuntimeError as error:
@@ -25,8 +26,10 @@ def naming_lost_ranks() -> Iterator[None]:
 
 
 class Halo:
-    def __init__(self, shard: Shard, group: Any) -> None:
-        self.group, self.own = group, len(shard.vertices)
+    """The rows that one rank sends to each other rank, and receives from it."""
+
+    def __init__(self, shard: Shard, group: "dist.ProcessGroup | None") -> None:
+        self.group, self.vertex_count = group, len(shard.vertices)
         self.sent, self.received = shard.sent_counts.tolist(), shard.received_counts.tolist()
         self._sent_rows = {torch.device("cpu"): torch.from_numpy(shard.sent_rows).long()}
         self._peers = dist.get_process_group_ranks(group or dist.group.WORLD)
@@ -35,19 +38,22 @@ class Halo:
         self._neighbours = [peer for peer, sent, received in counts if sent or received]
         self.exchanges = 0
 
-    def agree(self, own: str) -> None:
-        """On an exchange's `description`. A backend pairs any send with any receive."""
+    def agree(self, described: str) -> None:
+        """Check that the neighbouring ranks describe this exchange alike.
+
+        A backend would pair any send with any receive.
+        """
         self.exchanges += 1
         if not self._neighbours:
             return
-        header = bytearray(own.encode().ljust(_HEADER_BYTES)[:_HEADER_BYTES])
+        header = bytearray(described.encode().ljust(_HEADER_BYTES)[:_HEADER_BYTES])
         sent = torch.frombuffer(header, dtype=torch.uint8).to(self.device)
         arrived = sent.new_empty((len(self._neighbours), _HEADER_BYTES))
         self._transfer(self._neighbours, arrived, [sent] * len(arrived), _HEADER_TAG)()
         for peer, other in zip(self._neighbours, map(bytes, arrived.tolist()), strict=True):
             if other != header:
                 raise ValueError(
-                    f"rank {dist.get_rank()} exchanges {own}, but rank {peer} exchanges "
+                    f"rank {dist.get_rank()} exchanges {described}, but rank {peer} exchanges "
                     f"{other.decode(errors='replace').strip()}; expected the same on every rank"
                 )
 
@@ -102,21 +108,22 @@ class Halo:
 
 
 def _as_bytes(contiguous: Tensor) -> Tensor:
-    """Not every backend takes every dtype."""
+    """View a tensor as bytes, since not every backend takes every dtype."""
     return contiguous.detach().view(-1).view(torch.uint8)
 
 
 def description(rows: Tensor, undone: int | None) -> str:
-    """`undone` is the number of the exchange whose gradient these rows are."""
-    return (
-        ("rows" if undone is None else f"the gradient of exchange {undone}, in rows")
-        + f" of shape {tuple(rows.shape[1:])} and {rows.dtype}"
-        + " that need a gradient" * (rows.requires_grad and torch.is_grad_enabled())
-    )
+    """Describe an exchange, for `Halo.agree`.
+
+    `undone` is the number of the exchange whose gradient these rows are, if they are one.
+    """
+    what = "rows" if undone is None else f"the gradient of exchange {undone}, in rows"
+    need = " that need a gradient" if rows.requires_grad and torch.is_grad_enabled() else ""
+    return f"{what} of shape {tuple(rows.shape[1:])} and {rows.dtype}{need}"
 
 
 def exchanged(halo: Halo, is_transposed: bool, X: Tensor, undone: int | None = None) -> Tensor:
-    """From the own rows to those and the remote ones; or, transposed, the sum the other way."""
+    """Append the remote rows to this rank's, or, if transposed, add them back to their owners'."""
     return _Exchange.apply(halo, is_transposed, description(X, undone), X)  # type: ignore[no-any-return, no-untyped-call]
 
 
@@ -126,43 +133,43 @@ class _Exchange(torch.autograd.Function):
         halo.agree(described)
         sent_rows = halo.sent_rows(X.device)
         if is_transposed:
-            wait = halo.start(X[halo.own :], True)
-            own = X[: halo.own].clone(memory_format=torch.contiguous_format)
-            return own.index_add_(0, sent_rows, wait().to(X.device))
-        extended = X.new_empty((halo.own + sum(halo.received), *X.shape[1:]))
-        wait = halo.start(X.index_select(0, sent_rows), False, extended[halo.own :])
-        extended[: halo.own] = X
+            wait = halo.start(X[halo.vertex_count :], True)
+            local = X[: halo.vertex_count].clone(memory_format=torch.contiguous_format)
+            return local.index_add_(0, sent_rows, wait().to(X.device))
+        extended = X.new_empty((halo.vertex_count + sum(halo.received), *X.shape[1:]))
+        wait = halo.start(X.index_select(0, sent_rows), False, extended[halo.vertex_count :])
+        extended[: halo.vertex_count] = X
         wait()
         return extended
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Halo, bool, str, Tensor], output: Tensor) -> None:
         ctx.halo, ctx.is_transposed, *_ = inputs
         ctx.number = ctx.halo.exchanges
 
     @staticmethod
-    def backward(ctx: Any, G: Tensor) -> Any:
+    def backward(ctx: Any, G: Tensor) -> tuple[None, None, None, Tensor]:
         return None, None, None, exchanged(ctx.halo, not ctx.is_transposed, G, ctx.number)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
         return exchanged(ctx.halo, ctx.is_transposed, tangents[-1])
 
 
 class Sum(torch.autograd.Function):
-    """Over the ranks. Each uses the sum, so its gradient is the sum of theirs."""
+    """The sum of a tensor over the ranks. Each uses it, so its gradient is the sum of theirs."""
 
     @staticmethod
-    def forward(halo: Halo, own: Tensor) -> Tensor:
-        total = own.clone(memory_format=torch.contiguous_format)
+    def forward(halo: Halo, local: Tensor) -> Tensor:
+        total = local.clone(memory_format=torch.contiguous_format)
         with naming_lost_ranks():
             dist.all_reduce(total, group=halo.group)
         return total
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Halo, Tensor], output: Tensor) -> None:
         ctx.halo = inputs[0]
 
     @staticmethod
-    def backward(ctx: Any, G: Tensor) -> Any:
+    def backward(ctx: Any, G: Tensor) -> tuple[None, Tensor]:
         return None, Sum.apply(ctx.halo, G)  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -29,15 +29,18 @@ from ._norms import WholeBatches
 from ._sources import Sources, is_edge_index
 from ._tracking import Mark, Tracking
 
+if TYPE_CHECKING:
+    from ._graph import DistributedGraph
+
 _STEP_PARTS = {"propagate": ["message", "aggregate", "update"], "edge_updater": ["edge_update"]}
 
 
 class _StructureLookup(GraphLookup):
-    """It keeps only what follows from the edges alone, so that all ranks recall alike."""
+    """A look-up that caches only what follows from the edges, so that all ranks hit alike."""
 
     def transformed(self, transform: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        tensors = [each for each in (*arguments, *options.values()) if isinstance(each, Tensor)]
-        if not all(each is self.graph or self.is_lent(each) for each in tensors):
+        tensors = [value for value in (*arguments, *options.values()) if isinstance(value, Tensor)]
+        if not all(value is self.graph or self.is_lent(value) for value in tensors):
             return transform(*arguments, **options)
         # A count is part of the key, which must not depend on how it was come by.
         arguments, options = mapped(int, Count, (arguments, options))
@@ -68,8 +71,13 @@ def _edge_index(graph: Distributed, device: torch.device) -> Tensor:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def run(
-    layer: MessagePassing, graph: Distributed, forward: Any, arguments: Any, options: Any
+    layer: MessagePassing,
+    graph: "DistributedGraph",
+    forward: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
 ) -> Any:
+    """Call a layer's `forward` with this rank's ``edge_index`` in the graph's place."""
     tensors: list[Tensor] = []
     mapped(tensors.append, Tensor, (arguments, options))
     edge_index = _edge_index(graph, tensors[0].device if tensors else torch.device("cpu"))
@@ -88,16 +96,18 @@ def run(
             running.ranks = outer
         mark_by_length(tracking, graph, result)
 
-    def by_ids(each: Tensor) -> Tensor:
-        """As the edges that come with attention's weights."""
-        if not any(each is edges for edges in ranks.stepped):
-            return each
-        return graph.extended(graph.vertices.to(each.device), "vertices")[each]
+    def by_ids(tensor: Tensor) -> Tensor:
+        """Give a step's edges global vertex ids, as when they come with attention's weights."""
+        if not any(tensor is edges for edges in ranks.stepped):
+            return tensor
+        return graph.extended(graph.vertices.to(tensor.device), "vertices")[tensor]
 
     return mapped(by_ids, Tensor, result) if type(result) is tuple else result
 
 
 class _AcrossRanks(WholeBatches):
+    """Takes over one layer's steps and gathers, and fetches the remote rows that they read."""
+
     def __init__(
         self, graph: Distributed, edge_index: Tensor, layer: MessagePassing, tracking: Tracking
     ) -> None:
@@ -115,7 +125,7 @@ class _AcrossRanks(WholeBatches):
         super().check_norm()
 
     def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+        self, function: Callable[..., Any], types: object, arguments: Any = (), options: Any = None
     ) -> Any:
         name, options = getattr(function, "__name__", ""), options or {}
         is_outside = running.ranks is self
@@ -132,8 +142,8 @@ class _AcrossRanks(WholeBatches):
         self._sources.notice(name, arguments, result)
         return result
 
-    def step(self, step: Any, edge_index: Any, size: Any = None, **options: Any) -> Any:
-        """As on a bipartite graph, from all the vertices that are read to the rank's own."""
+    def step(self, step: Any, edge_index: Tensor, size: object = None, **options: Any) -> Any:
+        """Run a step as on a bipartite graph, from all the vertices read to this rank's."""
         layer, graph, parts = step.__self__, self.graph, _STEP_PARTS[step.__name__]
         running.ranks, tracking = None, self._tracking
         was_in_step, tracking.is_in_step = tracking.is_in_step, True
@@ -142,16 +152,16 @@ class _AcrossRanks(WholeBatches):
             tracking.mark(edge_index, Mark(1, True))
             self.stepped.append(edge_index)
             names, paired = layer.inspector.get_flat_param_names(parts), dict[str, Any]()
-            for name, given in options.items():
+            for name, value in options.items():
                 sources, targets = (
-                    given if type(given) in (tuple, list) and len(given) == 2 else (given, given)
+                    value if type(value) in (tuple, list) and len(value) == 2 else (value, value)
                 )
                 if f"{name}_j" in names and isinstance(sources, Tensor):
                     paired[name] = graph.extended(sources, name, layer.node_dim), targets
                 elif f"{name}_i" in names and isinstance(targets, Tensor):
                     paired[name] = None, targets
-                elif isinstance(given, Tensor) and given.shape[:1] == edge_index.shape[1:]:
-                    tracking.mark(given, tracking.mark_of(given) or Mark(0))
+                elif isinstance(value, Tensor) and value.shape[:1] == edge_index.shape[1:]:
+                    tracking.mark(value, tracking.mark_of(value) or Mark(0))
                 for part in paired.get(name, ()):
                     if isinstance(part, Tensor):
                         tracking.mark(part, Mark(layer.node_dim % part.ndim))
@@ -162,8 +172,8 @@ class _AcrossRanks(WholeBatches):
             )
             padding = [module for module in layer.modules() if _pads(type(module))]  # type: ignore[arg-type]
             with contextlib.ExitStack() as exits:
-                for part in parts * bool(bare or has_sources):
-                    exits.enter_context(self._standing_in(layer, part, bare, has_sources))
+                for part in parts if bare or has_sources else ():
+                    exits.enter_context(self._wrapping(layer, part, bare, has_sources))
                 for module in padding:
                     hook = module.register_forward_pre_hook(self._padded_alike, with_kwargs=True)
                     exits.enter_context(hook)
@@ -177,19 +187,22 @@ class _AcrossRanks(WholeBatches):
             running.ranks, tracking.is_in_step = self, was_in_step
 
     @contextlib.contextmanager
-    def _standing_in(
+    def _wrapping(
         self, layer: MessagePassing, part: str, bare: dict[str, Any], has_sources: bool
     ) -> Iterator[None]:
-        """The part gets `x` as it was passed, and not as the pair that `x_j` comes from."""
-        own, earlier = getattr(layer, part), vars(layer).get(part)
+        """Wrap a part of the step, so that it gets `x` as passed and its use of sources is seen.
 
-        @functools.wraps(own)
+        Without this it would get the pair that `x_j` comes from.
+        """
+        method, earlier = getattr(layer, part), vars(layer).get(part)
+
+        @functools.wraps(method)
         def watched(*arguments: Any, **options: Any) -> Any:
             if "edge_index_j" in options:
                 self._sources.add(options["edge_index_j"])
             self._is_watching = has_sources
             try:
-                return own(*arguments, **{k: bare.get(k, each) for k, each in options.items()})
+                return method(*arguments, **{k: bare.get(k, value) for k, value in options.items()})
             finally:
                 self._is_watching = False
 
@@ -200,14 +213,17 @@ class _AcrossRanks(WholeBatches):
             del vars(layer)[part]
             vars(layer).update({part: earlier} if earlier else {})
 
-    def _padded_alike(self, aggregation: Any, arguments: Any, options: Any) -> Any:
-        """An LSTM and its like pad each row to the longest, which may be another rank's."""
+    def _padded_alike(
+        self, aggregation: torch.nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        """Make an aggregation such as an LSTM pad its rows to the longest row of any rank."""
         if options.get("index") is None or options.get("max_num_elements") is not None:
             return None
         longest = self.graph.highest(float(torch.bincount(options["index"], minlength=1).max()))
         return arguments, options | {"max_num_elements": int(longest)}
 
-    def _check(self, layer: MessagePassing, edge_index: Any) -> None:
+    def _check(self, layer: MessagePassing, edge_index: Tensor) -> None:
+        """Refuse a step whose messages do not flow to this rank's vertices."""
         is_wrong = layer.flow != "source_to_target" or not is_edge_index(edge_index)
         if not is_wrong and edge_index is not self.edge_index:
             is_wrong = (
@@ -222,5 +238,6 @@ class _AcrossRanks(WholeBatches):
 
 @functools.cache
 def _pads(kind: Any) -> bool:
+    """Return whether the class is an aggregation that pads each row to the longest."""
     is_aggregation = issubclass(kind, Aggregation)
     return is_aggregation and "max_num_elements" in inspect.signature(kind.forward).parameters

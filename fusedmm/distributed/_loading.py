@@ -29,7 +29,7 @@ _KINDS = (FileNotFoundError, OSError, TypeError, ValueError, MemoryError, Runtim
 def distribute(
     A: Any, owners: Any = None, group: Any = None, *, num_nodes: int | None = None
 ) -> DistributedGraph:
-    """This rank's part of a graph that every rank has. Every rank of the group calls this.
+    """Return this rank's part of a graph that every rank has. Every rank of the group calls this.
 
     Parameters
     ----------
@@ -50,21 +50,21 @@ def distribute(
     rank, ranks = _place_in(group)
 
     def read() -> tuple[tuple[Any, _shards.Edges, Array | None], object]:
-        matrix, graph, given = _read(A, owners, ranks, num_nodes)
-        return (matrix, graph, given), (
+        matrix, graph, owner_of = _read(A, owners, ranks, num_nodes)
+        return (matrix, graph, owner_of), (
             graph.digest,
-            None if given is None else _shards.digest(given),
+            None if owner_of is None else _shards.digest(owner_of),
         )
 
-    (matrix, graph, given), marks = _together(read, group)
-    _check_same([mark[0] for mark in marks], "were given different graphs")
-    _check_same([mark[1] for mark in marks], "were given different owners")
-    if given is None:
-        _, found = _together(
+    (matrix, graph, owner_of), digests = _together(read, group)
+    _check_same([pair[0] for pair in digests], "were given different graphs")
+    _check_same([pair[1] for pair in digests], "were given different owners")
+    if owner_of is None:
+        _, partitions = _together(
             lambda: (None, None if rank else partition(matrix, ranks).astype(np.int32)), group
         )
-        given = found[0]
-    cut = _shards.Cut(graph, given, ranks)
+        owner_of = partitions[0]
+    cut = _shards.Cut(graph, owner_of, ranks)
     return DistributedGraph(cut.shard(rank), graph.has_values, group)
 
 
@@ -88,28 +88,29 @@ def save_shards(
     """
     count = as_count(parts, "parts", 1)
     check_fits(100 * count, {"parts": count})
-    matrix, graph, given = _read(A, owners, count, num_nodes)
-    cut = _shards.Cut(graph, partition(matrix, count) if given is None else given, count)
+    matrix, graph, owner_of = _read(A, owners, count, num_nodes)
+    cut = _shards.Cut(graph, partition(matrix, count) if owner_of is None else owner_of, count)
     _shards.save(cut, Path(folder))
 
 
 def load_shard(folder: str | os.PathLike[str], group: Any = None) -> DistributedGraph:
-    """This rank's part of what `save_shards` stored. Every rank of the group calls this.
+    """Load this rank's part of what `save_shards` stored. Every rank of the group calls this.
 
     A rank reads only ``shards.json`` and its own file, so the folder need not be shared.
     """
     rank, ranks = _place_in(group)
 
     def read() -> tuple[DistributedGraph, str]:
-        shard, has_values, mark = _shards.load(Path(folder), rank, ranks)
-        return DistributedGraph(shard, has_values, group), mark
+        shard, has_values, fingerprint = _shards.load(Path(folder), rank, ranks)
+        return DistributedGraph(shard, has_values, group), fingerprint
 
-    graph, marks = _together(read, group)
-    _check_same(marks, "have shards of different graphs")
+    graph, fingerprints = _together(read, group)
+    _check_same(fingerprints, "have shards of different graphs")
     return graph
 
 
-def _place_in(group: Any) -> tuple[int, int]:
+def _place_in(group: "dist.ProcessGroup | None") -> tuple[int, int]:
+    """Return this rank's number in the group, and the group's size."""
     if not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError(
             "there is no process group; expected torch.distributed.init_process_group to come first"
@@ -122,11 +123,12 @@ def _place_in(group: Any) -> tuple[int, int]:
 def _read(
     A: Any, owners: Any, parts: int, num_nodes: int | None
 ) -> tuple[Any, _shards.Edges, Array | None]:
-    given = (
+    """Check the arguments, and return the matrix, its edges and the owners, if any were given."""
+    owner_of = (
         None if owners is None else np.asarray(owners.cpu() if torch.is_tensor(owners) else owners)
     )
     if isinstance(A, np.ndarray) or (torch.is_tensor(A) and A.layout == torch.strided):
-        size = given.size if num_nodes is None and given is not None else num_nodes
+        size = owner_of.size if num_nodes is None and owner_of is not None else num_nodes
         if size is None:
             raise ValueError(
                 "an edge_index does not show its number of vertices; expected num_nodes or owners"
@@ -138,19 +140,24 @@ def _read(
     graph = _shards.Edges(checked_sparse(A, "A", default_threads))
     if num_nodes is not None and as_count(num_nodes, "num_nodes", 0) != graph.count:
         raise ValueError(f"num_nodes is {num_nodes}; expected A's {graph.count}")
-    if given is None:
+    if owner_of is None:
         return A, graph, None
-    if given.size and given.dtype.kind not in "iu":
-        raise TypeError(f"owners has dtype {given.dtype}; expected integers")
-    if given.shape != (graph.count,):
-        raise ValueError(f"owners has shape {given.shape}; expected ({graph.count},)")
-    if len(wrong := given[(given < 0) | (given >= parts)]):
+    if owner_of.size and owner_of.dtype.kind not in "iu":
+        raise TypeError(f"owners has dtype {owner_of.dtype}; expected integers")
+    if owner_of.shape != (graph.count,):
+        raise ValueError(f"owners has shape {owner_of.shape}; expected ({graph.count},)")
+    if len(wrong := owner_of[(owner_of < 0) | (owner_of >= parts)]):
         raise ValueError(f"owners holds {wrong[0]}; expected ranks from 0 to {parts - 1}")
-    return A, graph, given.astype(np.int64)
+    return A, graph, owner_of.astype(np.int64)
 
 
-def _together(work: Callable[[], tuple[_Result, Any]], group: Any) -> tuple[_Result, list[Any]]:
-    """Return this rank's first result, and every rank's second."""
+def _together(
+    work: Callable[[], tuple[_Result, Any]], group: "dist.ProcessGroup | None"
+) -> tuple[_Result, list[Any]]:
+    """Run `work` on every rank, and return this rank's first result and every rank's second.
+
+    An error on any rank is raised on all.
+    """
     result: Any = None
     try:
         (result, shared), fault = work(), None
@@ -160,13 +167,13 @@ def _together(work: Callable[[], tuple[_Result, Any]], group: Any) -> tuple[_Res
     gathered: list[Any] = [None] * dist.get_world_size(group)
     with naming_lost_ranks():
         dist.all_gather_object(gathered, (fault, shared), group)
-    for rank, (found, _) in enumerate(gathered):
-        if found:
-            raise found[0](f"on rank {rank}: {found[1]}") from (result if fault else None)
-    return result, [each for _, each in gathered]
+    for rank, (failure, _) in enumerate(gathered):
+        if failure:
+            raise failure[0](f"on rank {rank}: {failure[1]}") from (result if fault else None)
+    return result, [part for _, part in gathered]
 
 
-def _check_same(marks: list[Any], fault: str) -> None:
-    for rank, mark in enumerate(marks):
-        if mark != marks[0]:
+def _check_same(fingerprints: list[object], fault: str) -> None:
+    for rank, fingerprint in enumerate(fingerprints):
+        if fingerprint != fingerprints[0]:
             raise ValueError(f"ranks 0 and {rank} {fault}; expected the same on every rank")

@@ -6,17 +6,21 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from fusedmm.torch import _compat
+from fusedmm.torch._handles import Distributed
 
 from . import _draws
 from ._counts import is_local, one_rank_error, within
 from ._norms import WholeBatches, is_whole, spans_vertices
 from ._tracking import Mark, Tracking
+
+if TYPE_CHECKING:
+    from ._graph import DistributedGraph
 
 
 class _Thread(threading.local):
@@ -31,24 +35,24 @@ def current_tracking() -> Tracking | None:
     return _thread.tracking
 
 
-def _tensors_in(given: Any) -> Iterator[Tensor]:
-    if isinstance(given, Tensor):
-        yield given
-    elif isinstance(given, list | tuple):
-        for each in given:
-            yield from _tensors_in(each)
-    elif isinstance(given, dict):
-        yield from _tensors_in(list(given.values()))
-    elif hasattr(type(given), "to_dict"):  # such as PyG's Data
-        yield from _tensors_in(given.to_dict())
-    elif isinstance(given, types.SimpleNamespace) or dataclasses.is_dataclass(given):
-        yield from _tensors_in(getattr(given, "__dict__", None))
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors_in(item)
+    elif isinstance(value, dict):
+        yield from _tensors_in(list(value.values()))
+    elif hasattr(type(value), "to_dict"):  # such as PyG's Data
+        yield from _tensors_in(value.to_dict())
+    elif isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(value):
+        yield from _tensors_in(getattr(value, "__dict__", None))
 
 
-def mark_by_length(tracking: Tracking, graph: Any, given: Any) -> None:
+def mark_by_length(tracking: Tracking, graph: Distributed, values: object) -> None:
     """Mark the tensors that have an axis as long as this rank's vertices or edges."""
     lengths = graph.vertex_count, graph.state.nnz
-    for tensor in _tensors_in(given):
+    for tensor in _tensors_in(values):
         if tracking.mark_of(tensor) is None:
             # A last axis holds features, which may be as many by chance.
             axes = [k for k, n in enumerate(tensor.shape[:-1] or tensor.shape) if n in lengths]
@@ -69,7 +73,7 @@ def _tables_of(model: object) -> list[Tensor]:
     ]
 
 
-def _check_scalars(tracking: Tracking, graph: Any) -> None:
+def _check_scalars(tracking: Tracking, graph: "DistributedGraph") -> None:
     """Refuse numbers that differ between ranks, as those do that Python derives from a length."""
     numbers = tracking.scalar_count, tracking.scalar_digest
     count, digest, *negated = graph.highest_of([*numbers, *(-n for n in numbers)])
@@ -102,7 +106,7 @@ def _between_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
 
 
 @contextlib.contextmanager
-def _tracked(graph: Any, seed: int) -> Iterator[Tracking]:
+def _tracked(graph: "DistributedGraph", seed: int) -> Iterator[Tracking]:
     if _thread.tracking is not None:
         yield _thread.tracking
         return
@@ -119,17 +123,22 @@ def _tracked(graph: Any, seed: int) -> Iterator[Tracking]:
 
 
 @contextlib.contextmanager
-def following(graph: Any, given: Any) -> Iterator[Tracking]:
+def following(graph: "DistributedGraph", values: object) -> Iterator[Tracking]:
     """Follow a call with these arguments, which draws random numbers of this rank's own."""
     seed = _draws.new_seed()
     with _draws.seeded(seed + graph.rank), _tracked(graph, seed) as tracking:
-        mark_by_length(tracking, graph, given)
+        mark_by_length(tracking, graph, values)
         yield tracking
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def run_model(graph: Any, forward: Callable[..., Any], arguments: Any, options: Any) -> Any:
+def run_model(
+    graph: "DistributedGraph",
+    forward: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Any:
     """Call the `forward` of a module that holds fused layers."""
-    given = arguments, options, _tables_of(getattr(forward, "__self__", None))
-    with following(graph, given), WholeBatches(graph):
+    values = arguments, options, _tables_of(getattr(forward, "__self__", None))
+    with following(graph, values), WholeBatches(graph):
         return forward(*arguments, **options)

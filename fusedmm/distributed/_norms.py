@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -50,8 +51,10 @@ def spans_vertices(module: torch.nn.Module) -> bool:
     return bool(_pyg_classes(module) & _GRAPH_NORMS) and getattr(module, "mode", "") != "node"
 
 
-def _trained_norm(function: Any, arguments: Any, options: Any) -> dict[str, Any] | None:
-    """Its arguments by name, if the call is one that takes its statistics from the vertices."""
+def _trained_norm(
+    function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> dict[str, Any] | None:
+    """Return a norm's arguments by name, if this call takes its statistics from the vertices."""
     if function is F.batch_norm or (function is F.instance_norm and _outermost.graph_norm):
         bound = _SIGNATURES[function].bind(*arguments, **options)
         bound.apply_defaults()
@@ -61,6 +64,8 @@ def _trained_norm(function: Any, arguments: Any, options: Any) -> dict[str, Any]
 
 
 class WholeBatches(TorchFunctionMode):
+    """A context in which norms take their statistics over the vertices of all ranks."""
+
     def __init__(self, graph: Distributed) -> None:
         super().__init__()
         self.graph, self._exits, self._depth = graph, contextlib.ExitStack(), 0
@@ -84,7 +89,7 @@ class WholeBatches(TorchFunctionMode):
             self._exits.close()
         super().__exit__(*fault)  # type: ignore[no-untyped-call]
 
-    def _entering(self, module: Any, arguments: Any) -> None:
+    def _entering(self, module: Any, arguments: object) -> None:
         if _outermost.context is not self or is_local():  # PyTorch's hooks see every thread
             return
         kinds = _pyg_classes(module)
@@ -99,18 +104,18 @@ class WholeBatches(TorchFunctionMode):
             module.allow_single_element = False
             self._exits.callback(setattr, module, "allow_single_element", True)
 
-    def _leaving(self, module: Any, arguments: Any, result: Any) -> None:
+    def _leaving(self, module: torch.nn.Module, arguments: object, result: object) -> None:
         if _outermost.graph_norm is module:
             _outermost.graph_norm = None
 
     def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+        self, function: Callable[..., Any], types: object, arguments: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
         if is_local():
             return function(*arguments, **options)
-        if given := _trained_norm(function, arguments, options):
-            return self._apart(self._batch_norm, **given)
+        if norm_arguments := _trained_norm(function, arguments, options):
+            return self._apart(self._batch_norm, **norm_arguments)
         if _outermost.graph_norm is not None:
             reductions: dict[str, Any] = {
                 "mean": self._mean, "std": self._deviation, "scatter_add_": self._add_by_graph,
@@ -121,8 +126,11 @@ class WholeBatches(TorchFunctionMode):
                 return self._apart(reduction, *arguments, **options)
         return function(*arguments, **options)
 
-    def _apart(self, reduction: Any, *arguments: Any, **options: Any) -> Any:
-        """An enclosing context must not take this rank's part of the work for another norm's."""
+    def _apart(self, reduction: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Run a reduction over the ranks, hidden from any enclosing context.
+
+        Such a context would take this rank's part of the work for another norm's.
+        """
         self.check_norm()
         norm, _outermost.graph_norm = _outermost.graph_norm, None
         try:
@@ -131,6 +139,7 @@ class WholeBatches(TorchFunctionMode):
             _outermost.graph_norm = norm
 
     def check_norm(self) -> None:
+        """Refuse a norm that a checkpoint would repeat outside this context."""
         if _compat.is_in_function() and not self._is_repeated_too:
             raise ValueError(
                 "a checkpoint would repeat this norm on one rank alone; expected a fused module or "
@@ -138,28 +147,32 @@ class WholeBatches(TorchFunctionMode):
             )
 
     def _moment(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean of all ranks' rows, and their count."""
+        """Return the mean of all ranks' rows, and their count."""
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
         sums = self.graph.summed(torch.cat([rows.sum(0), rows.new_tensor([len(rows)])]))
         return sums[:-1] / sums[-1].detach(), sums[-1].detach()
 
     def _mean(self, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
         rows = x.reshape(-1, 1) if dim is None else x.unsqueeze(-1).flatten(1)
-        shape = () if dim is None else (1,) * keepdim + x.shape[1:]
+        shape = () if dim is None else (1, *x.shape[1:]) if keepdim else x.shape[1:]
         return self._moment(rows)[0].view(shape).to(x.dtype)
 
     def _deviation(self, x: Tensor, *, unbiased: bool = True) -> Tensor:
         variance, count = self._moment((x - self._mean(x)).square().reshape(-1, 1))
         return (variance[0] * count / (count - int(unbiased))).sqrt().to(x.dtype)
 
-    def _add_by_graph(self, total: Tensor, *given: Any) -> Tensor:
-        return total.add_(self.graph.summed(torch.zeros_like(total).scatter_add_(*given)))
+    def _add_by_graph(self, total: Tensor, *arguments: Any) -> Tensor:
+        return total.add_(self.graph.summed(torch.zeros_like(total).scatter_add_(*arguments)))
 
     def _most_elements(self, batch: Tensor) -> int:
-        """Or PyG would take a rank without vertices for a batch of no graphs."""
+        """Return the most elements that any rank has.
+
+        PyG would otherwise take a rank without vertices for a batch of no graphs.
+        """
         return int(self.graph.highest(batch.numel()))
 
     def maximum(self, values: Tensor) -> Tensor:
+        """Return the maximum of constant values over all ranks."""
         if values.requires_grad:
             raise ValueError("an extreme of trained values cannot be followed across ranks")
         return values.new_tensor(
@@ -184,5 +197,5 @@ class WholeBatches(TorchFunctionMode):
         return normal.to(input.dtype).movedim(-1, 1)
 
 
-def _spans_rows(x: Tensor, dim: Any = None, *arguments: Any, **options: Any) -> bool:
+def _spans_rows(x: Tensor, dim: object = None, *arguments: object, **options: object) -> bool:
     return dim in (None, 0, -x.ndim)

@@ -22,12 +22,13 @@ class Blocks(NamedTuple):
 
 
 def blocks_of(state: PlanState, values: Array) -> Blocks:
-    (own, width), (rows, columns) = state.shape, state.coordinates()
-    is_local = columns < own
+    """Split a rank's matrix into the block that reads its own rows, and the remote block."""
+    (count, width), (rows, columns) = state.shape, state.coordinates()
+    is_local = columns < count
     border, border_rows = np.unique(rows[~is_local], return_inverse=True)
-    local = from_coordinates((own, own), rows[is_local], columns[is_local], values[is_local])
-    shape = len(border), width - own
-    remote = from_coordinates(shape, border_rows, columns[~is_local] - own, values[~is_local])
+    local = from_coordinates((count, count), rows[is_local], columns[is_local], values[is_local])
+    shape = len(border), width - count
+    remote = from_coordinates(shape, border_rows, columns[~is_local] - count, values[~is_local])
     return Blocks(
         PlanState.copy_of(local), PlanState.copy_of(remote), torch.from_numpy(border).long()
     )
@@ -40,6 +41,7 @@ def _times(A: PlanState, X: Tensor) -> Tensor:
 def product(
     halo: Halo, blocks: Blocks, is_transposed: bool, X: Tensor, undone: int | None = None
 ) -> Tensor:
+    """Multiply the rank's matrix, or its transpose, by X. `undone` is as for `description`."""
     halo.agree(description(X, undone))
     return _Product.apply(halo, blocks, is_transposed, X)  # type: ignore[no-any-return, no-untyped-call]
 
@@ -47,7 +49,7 @@ def product(
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, halo: Halo, blocks: Blocks, is_transposed: bool, X: Tensor) -> Tensor:
-        ctx.given, X = (halo, blocks, is_transposed, halo.exchanges), X.detach()
+        ctx.forward_call, X = (halo, blocks, is_transposed, halo.exchanges), X.detach()
         sent_rows, border = halo.sent_rows(X.device), blocks.border.to(X.device)
         if is_transposed:
             wait = halo.start(_times(blocks.remote.transposed(), X.index_select(0, border)), True)
@@ -58,6 +60,6 @@ class _Product(torch.autograd.Function):
         return local.index_add_(0, border, _times(blocks.remote, wait().to(X.device)))
 
     @staticmethod
-    def backward(ctx: Any, G: Tensor) -> Any:
-        halo, blocks, is_transposed, number = ctx.given
+    def backward(ctx: Any, G: Tensor) -> tuple[None, None, None, Tensor]:
+        halo, blocks, is_transposed, number = ctx.forward_call
         return None, None, None, product(halo, blocks, not is_transposed, G, number)

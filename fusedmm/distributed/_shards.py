@@ -23,6 +23,8 @@ _DAMAGE = (ValueError, KeyError, EOFError, OSError, RuntimeError, zipfile.BadZip
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
+    """One rank's vertices and edges, and the rows that it exchanges."""
+
     vertices: Array  # their ids, rising
     edges: Array  # their places in the whole graph's edge order, rising
     rows: Array  # of each edge, among `vertices`
@@ -48,7 +50,7 @@ class Edges:
         if A.shape[0] != A.shape[1]:
             raise ValueError(f"A has shape {A.shape}; expected a square matrix")
         index = np.int32 if A.shape[0] < 2**31 else np.int64
-        ends: list[Array] = [each.astype(index, copy=False) for each in A.coordinates()]
+        ends: list[Array] = [end.astype(index, copy=False) for end in A.coordinates()]
         self.rows, self.columns = ends
         self.count, self.values = A.shape[0], A.data
         self.has_values = bool((A.data != 1).any())
@@ -56,6 +58,8 @@ class Edges:
 
 
 class Cut:
+    """A graph with an owner for each vertex, from which each rank's shard is cut out."""
+
     def __init__(self, graph: Edges, owners: Array, parts: int) -> None:
         self.graph, self.owners, self.parts = graph, owners, parts
         self.readers = owners.astype(np.int32)[graph.rows]
@@ -87,12 +91,15 @@ class Cut:
 
 
 def save(cut: Cut, folder: Path) -> None:
-    """The manifest comes last and names its own files, so earlier shards hold until it does."""
+    """Write every shard, and then the manifest.
+
+    The manifest names its own files, so the earlier shards hold until it is written.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    mark = digest(
+    fingerprint = digest(
         np.frombuffer(cut.graph.digest.encode(), np.uint8), cut.owners, np.array([cut.parts])
     )
-    names = [f"shard-{part}-{mark}.npz" for part in range(cut.parts)]
+    names = [f"shard-{part}-{fingerprint}.npz" for part in range(cut.parts)]
     for part, name in enumerate(names):
         shard = cut.shard(part)
         values = shard.values if shard.values.dtype.kind != "V" else shard.values.astype(np.float32)
@@ -108,7 +115,7 @@ def save(cut: Cut, folder: Path) -> None:
 
 
 def load(folder: Path, part: int, parts: int) -> tuple[Shard, bool, str]:
-    """The shard, whether the graph has values, and what all its shards have in common."""
+    """Return one rank's shard, whether the graph has values, and a name shared by all shards."""
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())

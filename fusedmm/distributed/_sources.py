@@ -4,6 +4,7 @@ A rank has only some of a source's edges, and numbers the remote sources past it
 a gather or a sum by source needs an exchange, and any other use is refused unless it is harmless.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,8 +29,8 @@ _SUMS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
 _GATHERED = "a tensor that is indexed by source"
 
 
-def is_edge_index(given: object) -> bool:
-    return isinstance(given, Tensor) and given.dtype == torch.int64 and given.shape[:-1] == (2,)
+def is_edge_index(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.int64 and value.shape[:-1] == (2,)
 
 
 def _first_of(index: Any) -> Any:
@@ -37,6 +38,8 @@ def _first_of(index: Any) -> Any:
 
 
 class Sources:
+    """The tensors that hold the edges' sources, within one call of a layer."""
+
     def __init__(self, graph: Distributed) -> None:
         self.graph = graph
         self._known: Any = WeakIdKeyDictionary()
@@ -44,13 +47,13 @@ class Sources:
     def add(self, sources: Tensor) -> None:
         self._known[sources] = True
 
-    def are_in(self, given: Any) -> bool:
-        if type(given) in (list, tuple):
-            return any(map(self.are_in, given))
-        return isinstance(given, Tensor) and given in self._known
+    def are_in(self, value: Any) -> bool:
+        if type(value) in (list, tuple):
+            return any(map(self.are_in, value))
+        return isinstance(value, Tensor) and value in self._known
 
-    def notice(self, name: str, arguments: Any, result: Any) -> None:
-        """A call that may have taken the first row of an edge_index."""
+    def notice(self, name: str, arguments: tuple[Any, ...], result: Any) -> None:
+        """Record a call's result as sources, if it is the first row of an ``edge_index``."""
         first, *rest = arguments
         if name == "unbind" and rest in ([], [0]) and is_edge_index(first):
             self.add(result[0])
@@ -59,8 +62,17 @@ class Sources:
             if type(row) is int and row in (0, -2):
                 self.add(result)
 
-    def call(self, function: Any, arguments: Any, options: Any, can_exchange: bool) -> Any:
-        """One with sources among its arguments."""
+    def call(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        options: dict[str, Any],
+        can_exchange: bool,
+    ) -> Any:
+        """Run a call that has sources among its arguments, with an exchange if it needs one.
+
+        Raise `ValueError` if it cannot be followed across ranks.
+        """
         name, (first, *rest) = getattr(function, "__name__", ""), arguments
         is_indexed = name in ("__getitem__", "index_select") and self.are_in(rest)
         if (name in SAME_IDS or name.endswith("_as")) and self.are_in(first) and not is_indexed:
@@ -86,6 +98,7 @@ class Sources:
         raise ValueError(f"{name} on the edges' sources cannot be followed across ranks")
 
     def _sum(self, name: str, total: Tensor, dim: int, *rest: Any, **options: Any) -> Tensor:
+        """Sum by source, and send the sums of the remote sources to their owners."""
         if total.shape[dim] != self.graph.vertex_count:
             raise ValueError(
                 f"a sum by source has {total.shape[dim]} rows; expected one for each of this "
@@ -93,6 +106,6 @@ class Sources:
             )
         shape = list(total.shape)
         shape[dim] = self.graph.state.shape[1]
-        own = getattr(total.new_zeros(shape), name)(dim, *rest, **options)
-        sums = self.graph.returned(own.movedim(dim, 0)).movedim(0, dim)
+        partial = getattr(total.new_zeros(shape), name)(dim, *rest, **options)
+        sums = self.graph.returned(partial.movedim(dim, 0)).movedim(0, dim)
         return total.add_(sums) if name.endswith("_") else total + sums

@@ -4,6 +4,23 @@ Six layers can also be imported from here instead of `torch_geometric.nn`. Each 
 namesake, with the same constructor, parameters and results.
 """
 
+# Fusing any layer, with the compiler in torch/fusion
+#     _fusing       fuse and unfuse, which take over a layer's methods
+#     _call         one call of a fused layer
+#     _adjacency    graphs in other forms than an edge_index
+#     _transforms   caches PyG's transforms of a graph, such as gcn_norm
+#     _stock        tells PyG's own code from a user's
+#     _costs        decides where PyG's code is faster
+#     _holders      finds the modules that hold layers
+#     _outcome      report
+# The six layers
+#     _fusable      their base class
+#     _convolution  GCNConv, SAGEConv and GINConv
+#     _attention    GATConv, GATv2Conv and TransformerConv
+# Sampling
+#     _loader       NeighborLoader
+#     _sampler      draws its neighbourhoods
+
 from fusedmm._core.exports import set_public_module as _set_public_module
 from fusedmm._core.extras import require
 

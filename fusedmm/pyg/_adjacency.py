@@ -1,6 +1,7 @@
 """Graphs in forms other than a plain ``edge_index``, as the steps of a fused layer take them."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,14 +15,18 @@ from fusedmm._api.plan import Plan, state_of
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _compat
 from fusedmm.torch._functions import spmm
+from fusedmm.torch._handles import Distributed
 from fusedmm.torch.fusion.frame import is_ordinary
 from fusedmm.torch.fusion.graphs import GraphLookup
 from fusedmm.torch.fusion.tally import Tally
+
+Graph: TypeAlias = Tensor | Plan | Distributed  # a tensor is an edge_index or an adjacency
 
 _VALUE_NAMES = ("edge_weight", "edge_attr", "edge_type")  # PyG's, for an adjacency's values
 
 
 def objection(graph: Tensor) -> str:
+    """Return why a sparse adjacency cannot be fused, or an empty string."""
     if graph.layout == torch.strided:
         return ""
     if graph.layout not in (torch.sparse_csr, torch.sparse_coo) or graph.dense_dim():
@@ -36,6 +41,7 @@ def objection(graph: Tensor) -> str:
 
 
 def edge_index_of(state: PlanState) -> Tensor:
+    """Return a plan's edges as an ``edge_index``, whose sources are the columns."""
     return torch.from_numpy(np.stack(state.coordinates()[::-1], dtype=np.int64))
 
 
@@ -60,7 +66,12 @@ def _sources_and_targets(adjacency: Tensor) -> Tensor:
 
 
 def as_edge_list(
-    layer: MessagePassing, step: str, graph: Tensor, rest: Any, options: Any, graphs: GraphLookup
+    layer: MessagePassing,
+    step: str,
+    graph: Tensor,
+    rest: tuple[object, ...],
+    options: dict[str, Any],
+    graphs: GraphLookup,
 ) -> tuple[Tensor, dict[str, Any]] | None:
     """Return an ``edge_index`` and options with which the step does what it would on `graph`."""
     if type(graph) is Tensor and graph.layout == torch.strided:
@@ -83,14 +94,14 @@ def as_edge_list(
 
 
 class FusedProducts(TorchFunctionMode):
-    """Within it, the product that ``message_and_aggregate`` asks PyTorch for is fusedmm's."""
+    """A context in which the product of ``message_and_aggregate`` runs on fusedmm's `spmm`."""
 
     def __init__(self, tally: Tally) -> None:
         super().__init__()
         self._tally = tally
 
     def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+        self, function: Callable[..., Any], types: object, arguments: Any = (), options: Any = None
     ) -> Any:
         if function is torch.sparse.mm and not options:
             A, X, *reduce = arguments

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -42,30 +42,31 @@ def current_lookup() -> GraphLookup | None:
     return running.call.graphs if running.call else None
 
 
-def graph_among(arguments: Any) -> Any:
+def graph_among(arguments: Iterable[Any]) -> Any:
     """Return the first ``edge_index``, adjacency or plan. Of a dict's graphs it is the largest."""
-    for each in arguments:
-        if isinstance(each, Tensor):
-            is_integer = each.dtype in _INDEX_DTYPES
-            if (is_integer and each.shape[:-1] == (2,)) or each.layout != torch.strided:
-                return each
-        elif isinstance(each, Plan | Distributed):
-            return each
-        elif type(each) is dict:
-            graphs = [graph_among([value]) for value in each.values()]
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            is_integer = argument.dtype in _INDEX_DTYPES
+            if (is_integer and argument.shape[:-1] == (2,)) or argument.layout != torch.strided:
+                return argument
+        elif isinstance(argument, Plan | Distributed):
+            return argument
+        elif type(argument) is dict:
+            graphs = [graph_among([value]) for value in argument.values()]
             if graphs := [graph for graph in graphs if graph is not None]:
                 return max(graphs, key=edge_count)
     return None
 
 
-def edge_count(graph: Any) -> Any:
+def edge_count(graph: object) -> int:
+    """Return the graph's number of edges, or a huge number if that cannot be told."""
     if not isinstance(graph, Tensor) or graph.ndim != 2:
         return graph.nnz if isinstance(graph, Plan) else sys.maxsize
     return graph.shape[1] if graph.layout == torch.strided else _compat.stored_count(graph)
 
 
 def _has_deferred(options: dict[str, Any]) -> bool:
-    return any(isinstance(each, Deferred) for each in options.values())
+    return any(isinstance(value, Deferred) for value in options.values())
 
 
 class Call:
@@ -77,7 +78,10 @@ class Call:
         self._recordings: list[Recording] = []
         self._returns_weights = False
 
-    def run(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+    def run(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        """Call the layer's function, finish its recordings, and note the outcome on the layer."""
         outer, running.call = running.call, self
         # PyG's layers take the flag as their last argument.
         flag = options.get("return_attention_weights", arguments[-1] if arguments else None)
@@ -96,9 +100,12 @@ class Call:
         vars(self.layer)[OUTCOME] = self.tally.outcome()
         if isinstance(result, Tensor) or (graphs := self.graphs) is None:
             return result
-        return mapped(lambda each: each.clone() if graphs.is_lent(each) else each, Tensor, result)
+        return mapped(
+            lambda tensor: tensor.clone() if graphs.is_lent(tensor) else tensor, Tensor, result
+        )
 
-    def _objection(self, graph: Any, options: Any) -> str:
+    def _objection(self, graph: Tensor, options: dict[str, Any]) -> str:
+        """Return why this step should run PyG's code, or an empty string."""
         width = 0 if self.layer.fuse else _costs.result_width(self.layer)  # a sum shows its own
         if _costs.is_small(self.layer, edge_count(graph), options, width) and not _has_deferred(
             options
@@ -112,7 +119,10 @@ class Call:
             return "edge_index has a shape or a dtype that is not PyG's"
         return _adjacency.objection(graph)
 
-    def step(self, name: str, step: Any, graph: Any, /, *rest: Any, **options: Any) -> Any:
+    def step(
+        self, name: str, step: Callable[..., Any], graph: Tensor, /, *rest: Any, **options: Any
+    ) -> Any:
+        """Run ``propagate`` or ``edge_updater``, on deferred tensors if it can be fused."""
         if self.is_off or (reason := self._objection(graph, options)):
             self.tally.skipped = self.tally.skipped if self.is_off else reason
             return step(graph, *rest, **options)
@@ -128,7 +138,7 @@ class Call:
         edge_index, options = listed
         with _compat.no_torch_function():  # our own looks at the tensors are no writes
             recording = self._recording(edge_index, options)
-            options = {key: recording.per_edge(each) for key, each in options.items()}
+            options = {key: recording.per_edge(value) for key, value in options.items()}
         result = step(recording.graph(), *rest, **options)
         if isinstance(result, Deferred) and (name == "propagate" or self._returns_weights):
             with _compat.no_torch_function():
@@ -137,15 +147,15 @@ class Call:
 
     def _kept_by_layer(self) -> list[Deferred]:
         """Return the deferred tensors in the layer's attributes. PyG's own clear theirs again."""
-        kept: list[Deferred] = []
+        deferred: list[Deferred] = []
         if self._returns_weights or not (self.graphs and self.graphs.is_trusted):
-            mapped(kept.append, Deferred, vars(self.layer))
-        return kept
+            mapped(deferred.append, Deferred, vars(self.layer))
+        return deferred
 
-    def _recording(self, edge_index: Tensor, options: Any) -> Recording:
+    def _recording(self, edge_index: Tensor, options: dict[str, Any]) -> Recording:
         """Return the recording that a step's operands come from, as in attention, or a new one."""
-        for each in options.values():
-            earlier: Any = each.recorder if isinstance(each, Deferred) else None
+        for value in options.values():
+            earlier: Any = value.recorder if isinstance(value, Deferred) else None
             is_open = earlier in self._recordings and not earlier.is_closed
             if is_open and earlier.aggregator.edge_index.is_set_to(edge_index):
                 return earlier  # type: ignore[no-any-return]

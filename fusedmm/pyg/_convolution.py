@@ -13,6 +13,7 @@ from fusedmm.torch._handles import Distributed, Handle, derived
 from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
 from fusedmm.torch._operators import apply
 
+from ._adjacency import Graph
 from ._fusable import (
     Features,
     Fusable,
@@ -28,7 +29,7 @@ _EVERY_REDUCTION = ("sum", "mean", "max", "min")
 
 
 def _add_bias(fresh: Tensor, bias: Tensor) -> Tensor:
-    """In place where it can be: on a large sparse graph, new memory costs more than the sum."""
+    """Add the bias, in place if possible: on a large graph, new memory costs more than the sum."""
     return fresh.add_(bias) if fresh.dtype == bias.dtype else fresh + bias
 
 
@@ -38,7 +39,7 @@ def _is_bare(linear: torch.nn.Module) -> bool:
 
 
 def _add_linear(out: Tensor, maker: torch.nn.Module, linear: Any, x: Tensor) -> Tensor:
-    """out + linear(x), inside the product and in place if no hook could tell."""
+    """Return ``out + linear(x)``, in place and within the product if no hook could tell."""
     if (
         _is_bare(maker)
         and _is_bare(linear)
@@ -83,8 +84,8 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         is_usual = not is_cached and (
             weights is None or (weights.ndim, weights.dtype) == (1, x.dtype)
         )
-        if is_usual and (found := self._if_small(x, graph, weights)) is not None:
-            return found  # type: ignore[no-any-return]
+        if is_usual and (on_small_graph := self._if_small(x, graph, weights)) is not None:
+            return on_small_graph  # type: ignore[no-any-return]
         if is_cached and self._first_graph is not None:
             graph, weights = self._first_graph
         if not isinstance(x, Tensor) or not self._can_fuse(x, graph):
@@ -113,6 +114,7 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
     def _normalise(
         self, handle: Handle, values: Tensor | None, x: Tensor, replaces: bool
     ) -> tuple[Handle, Tensor | None]:
+        """Add any self-loops, and return the normalised graph and any values for it."""
         nodes, dtype = x.shape[0], real_dtype(x.dtype)
         values = None if values is None else values.to(dtype)
         if self.add_self_loops:
@@ -125,23 +127,24 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
 
 
 class _Aggregating(Fusable):
-    def _on_pyg(self, x: Features, graph: Any, size: Size) -> Tensor:
+    def _on_pyg(self, x: Features, graph: Graph, size: Size) -> Tensor:
+        """Run PyG's `forward`, refusing a plan whose values it would ignore."""
         if weights_for_pyg(graph, as_pair(x)[0]) is not None:
             raise ValueError(
                 f"this call of {type(self).__name__} runs on PyG's code, which would ignore the "
                 "plan's values; expected a plan of ones"
             )
-        given = x, for_pyg(graph, x), size_for_pyg(graph, size)
-        out: Tensor = self._traced(*given)
+        arguments = x, for_pyg(graph, x), size_for_pyg(graph, size)
+        out: Tensor = self._traced(*arguments)
         return out
 
-    def _by_pyg(self, x: Features, graph: Any, size: Size) -> Tensor | None:
-        """The result, unless a prebuilt kernel is the way to it."""
-        if (found := self._if_small(x, graph, size, size=size)) is not None:
-            return found  # type: ignore[no-any-return]
+    def _by_pyg(self, x: Features, graph: Graph, size: Size) -> Tensor | None:
+        """Return the result of PyG's code, or None if a prebuilt kernel should compute it."""
+        if (result := self._if_small(x, graph, size, size=size)) is not None:
+            return result  # type: ignore[no-any-return]
         return None if self._can_fuse(x, graph, _EVERY_REDUCTION) else self._on_pyg(x, graph, size)
 
-    def _aggregate(self, x: Features, graph: Any, size: Size) -> Tensor:
+    def _aggregate(self, x: Features, graph: Graph, size: Size) -> Tensor:
         matrix, values = self._plan(x, graph, size, reads_values=True)
         is_weighted = not (isinstance(graph, Tensor) and is_edge_list(graph))
         op = SpMM(is_weighted, self._reduction() or "sum")
@@ -152,8 +155,8 @@ class SAGEConv(_Aggregating, torch_geometric.nn.SAGEConv):  # type: ignore[misc]
     """PyG's `SAGEConv`. The values of an adjacency or a plan multiply the messages."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        if (found := self._by_pyg(x, edge_index, size)) is not None:
-            return found
+        if (result := self._by_pyg(x, edge_index, size)) is not None:
+            return result
         sources, targets = as_pair(x)
         if self.project:
             sources = self.lin(sources).relu()
@@ -167,8 +170,8 @@ class GINConv(_Aggregating, torch_geometric.nn.GINConv):  # type: ignore[misc]
     """PyG's `GINConv`. The values of an adjacency or a plan multiply the messages."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        if (found := self._by_pyg(x, edge_index, size)) is not None:
-            return found
+        if (result := self._by_pyg(x, edge_index, size)) is not None:
+            return result
         gathered, targets = self._aggregate(x, edge_index, size), as_pair(x)[1]
         if targets is not None:
             gathered = torch.addcmul(gathered, targets, 1 + self.eps)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import MessagePassing
 
 FORCED = "_fusedmm_forced"  # the layer's attribute
 # Planning a new graph and tracing cost about a millisecond. They pay from so many values over all
@@ -19,6 +20,7 @@ _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
 
 
 def _width(value: Any) -> int:
+    """Return the most features for each vertex or edge among these arguments."""
     if isinstance(value, Tensor):
         has_features = (
             value.ndim > 1 and value.is_floating_point() and value.layout == torch.strided
@@ -29,12 +31,14 @@ def _width(value: Any) -> int:
     return max([0, *map(_width, value)]) if type(value) in (tuple, list) else 0
 
 
-def is_forced(layer: Any) -> bool:
+def is_forced(layer: MessagePassing) -> bool:
     """Return whether the layer was fused with ``force=True``, so that no cost counts."""
     return bool(layer.__dict__.get(FORCED))
 
 
-def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool = True) -> bool:
+def is_small(
+    layer: MessagePassing, edges: int, arguments: object, width: int = 0, is_traced: bool = True
+) -> bool:
     """Return whether PyG's code is faster on so few edges, for these arguments or that width.
 
     It follows from the call alone, since checkpointing needs a repeated call to run alike.
@@ -43,11 +47,11 @@ def is_small(layer: Any, edges: int, given: Any, width: int = 0, is_traced: bool
         return is_traced and edges < 2  # one edge cannot be told from a tensor that is broadcast
     if edges * (1 if is_traced else 4) < LEAST_EDGES:
         return True
-    values = edges * (max(_width(given), width) + _VALUES_FOR_AN_EDGE)
+    values = edges * (max(_width(arguments), width) + _VALUES_FOR_AN_EDGE)
     return values < LEAST_VALUES[is_traced, bool(layer.fuse)]
 
 
-def result_width(layer: Any) -> int:
+def result_width(layer: MessagePassing) -> int:
     """Return the width of a layer's messages, as far as PyG's attributes state it."""
     channels, heads = (layer.__dict__.get(name, 1) for name in ("out_channels", "heads"))
     return channels * heads if type(channels) is int and type(heads) is int else 0

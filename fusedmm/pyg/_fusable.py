@@ -19,7 +19,7 @@ from fusedmm.torch._plain import is_eager
 from fusedmm.torch.fusion.tally import PREBUILT
 
 from . import _costs
-from ._adjacency import edge_index_of
+from ._adjacency import Graph, edge_index_of
 from ._fusing import forward_fused, unfused_copy
 from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL
 
@@ -64,7 +64,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         super()._set_jittable_templates(raise_on_error)
 
     def __prepare_scriptable__(self) -> MessagePassing:
-        """TorchScript gets PyG's own layer, with the same parameters."""
+        """Give TorchScript PyG's own layer, with the same parameters."""
         if type(self).__module__ != __package__:  # a user's subclass has code of its own
             return self
         original: Any = type(self).__bases__[-1]
@@ -75,7 +75,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         return twin
 
     def _traced(self, *arguments: Any) -> Any:
-        """PyG's `forward`, fused as any other layer's is."""
+        """Run PyG's `forward`, fused as any other layer's is."""
         return forward_fused(self, type(self)._pygs_forward, arguments, {})
 
     def _if_small(self, x: Features, graph: Any, *others: Any, size: Size = None) -> Any:
@@ -100,8 +100,11 @@ class Fusable(MessagePassing):  # type: ignore[misc]
     def _reduction(self) -> str | None:
         return _REDUCTIONS.get(type(self.aggr_module))
 
-    def _can_fuse(self, x: Features, graph: Any, reductions: tuple[str, ...] = ("sum",)) -> bool:
-        """A version of PyG that keeps its hooks elsewhere runs its own code."""
+    def _can_fuse(self, x: Features, graph: Graph, reductions: tuple[str, ...] = ("sum",)) -> bool:
+        """Return whether a prebuilt kernel gives this call's result, with no hook passed by.
+
+        A version of PyG that keeps its hooks elsewhere runs its own code.
+        """
         sides = [side for side in as_pair(x) if side is not None]
         return (
             self._keeps_steps
@@ -116,9 +119,9 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         )
 
     def _plan(
-        self, x: Features, graph: Any, size: Size = None, reads_values: bool = False
+        self, x: Features, graph: Graph, size: Size = None, reads_values: bool = False
     ) -> tuple[Matrix, Tensor | None]:
-        """The matrix whose rows receive the messages, and its values if they are no constants."""
+        """Return the matrix whose rows receive the messages, and its values unless constant."""
         if not torch.compiler.is_compiling():
             self.__dict__[OUTCOME] = PREBUILT
         if isinstance(graph, Distributed):
@@ -144,7 +147,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         return matrix, values
 
 
-def _can_plan(graph: Any) -> bool:
+def _can_plan(graph: object) -> bool:
     if isinstance(graph, Plan | Distributed):
         return True
     if not isinstance(graph, Tensor) or graph.device.type not in _DEVICES or graph.ndim != 2:
@@ -160,7 +163,7 @@ def _can_plan(graph: Any) -> bool:
     return graph.layout == torch.sparse_csr
 
 
-def _is_reversible(x: Features, graph: Any) -> bool:
+def _is_reversible(x: Features, graph: Graph) -> bool:
     return isinstance(x, Tensor) and isinstance(graph, (Plan, Tensor)) and is_edge_list(graph)
 
 
@@ -174,19 +177,23 @@ def as_pair(x: Features) -> tuple[Tensor, Tensor | None]:
     return (x, x) if isinstance(x, Tensor) else (x[0], x[1])
 
 
-def is_edge_list(graph: Any) -> bool:
-    """As against an adjacency, for which PyG has other rules. A plan counts as one."""
+def is_edge_list(graph: Graph) -> bool:
+    """Return whether PyG's rules for an ``edge_index`` apply to the graph, as they do to a plan.
+
+    PyG has other rules for an adjacency.
+    """
     return isinstance(graph, Plan | Distributed) or graph.layout == torch.strided
 
 
-def for_pyg(graph: Any, x: Features) -> Any:
-    """The graph in a form that PyG's own code takes."""
+def for_pyg(graph: Graph, x: Features) -> Tensor | Distributed:
+    """Return the graph in a form that PyG's own code takes."""
     if not isinstance(graph, Plan):
         return graph
     return edge_index_of(state_of(graph)).to(as_pair(x)[0].device)
 
 
-def weights_for_pyg(graph: Any, x: Tensor) -> Tensor | None:
+def weights_for_pyg(graph: Graph, x: Tensor) -> Tensor | None:
+    """Return the values of a plan or a distributed graph as edge weights, or None if all are 1."""
     if isinstance(graph, Distributed) and graph.has_values:
         return torch.tensor(graph.state.data, dtype=x.dtype, device=x.device)
     if not isinstance(graph, Plan) or (graph.data == 1).all():
@@ -194,5 +201,5 @@ def weights_for_pyg(graph: Any, x: Tensor) -> Tensor | None:
     return torch.tensor(graph.data, dtype=x.dtype, device=x.device)
 
 
-def size_for_pyg(graph: Any, size: Size) -> Size:
+def size_for_pyg(graph: Graph, size: Size) -> Size:
     return (graph.shape[1], graph.shape[0]) if isinstance(graph, Plan) and size is None else size

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -31,12 +32,14 @@ _PICKLE_VERSION = 1
 _IN_ONE_GRAPH: Outcome = False, "PyTorch is compiling or exporting it as one graph"
 
 
-def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **options: Any) -> Any:
+def run_fused(
+    layer: MessagePassing, function: Callable[..., Any], /, *arguments: Any, **options: Any
+) -> Any:
     """Call `function` as a method, with the layer's steps fused as far as they can be."""
     _put_on(layer, *STEPS)  # PyG replaces them whenever it starts or stops explaining
     function = types.MethodType(with_cached_transforms(function, current_lookup), layer)
-    given = *arguments, *options.values()
-    if isinstance(graph := graph_among(given), Plan):
+    passed = *arguments, *options.values()
+    if isinstance(graph := graph_among(passed), Plan):
         edge_index = _adjacency.edges_of_plan(graph)
         arguments, options = mapped(lambda _: edge_index, Plan, (arguments, options))
         graph = edge_index
@@ -58,15 +61,20 @@ def run_fused(layer: MessagePassing, function: Any, /, *arguments: Any, **option
 _run_outside_the_graph = torch.compiler.disable(run_fused)  # type: ignore[no-untyped-call]
 
 
-def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: Any) -> Any:
+def forward_fused(
+    layer: MessagePassing,
+    forward: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Any:
     """Run a layer's `forward`. It is unbound, as PyTorch looks a bound one up after a break."""
-    given = (*arguments, *options.values()) if options else arguments
-    graph = graph_among(given)
+    passed = (*arguments, *options.values()) if options else arguments
+    graph = graph_among(passed)
     if isinstance(graph, Distributed):
         _put_on(layer, *STEPS)
         return graph.run_layer(layer, forward, arguments, options)
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
-    if is_list and _costs.is_small(layer, graph.shape[1], given, _costs.result_width(layer)):
+    if is_list and _costs.is_small(layer, graph.shape[1], passed, _costs.result_width(layer)):
         if getattr(layer, OUTCOME, None) != TOO_SMALL:
             setattr(layer, OUTCOME, TOO_SMALL)
             if not torch.compiler.is_compiling():
@@ -81,7 +89,7 @@ def forward_fused(layer: MessagePassing, forward: Any, arguments: Any, options: 
 
 
 class FusedMethod:
-    """Stands on a layer in place of a method. `earlier` stood there before, if anything did."""
+    """Replaces a method on one instance. `earlier` is the attribute that it displaced, if any."""
 
     def __init__(self, layer: MessagePassing, name: str, earlier: Any = None) -> None:
         self.__self__, self.__name__, self.earlier = layer, name, earlier
@@ -114,7 +122,7 @@ class _Forward(FusedMethod):
 
 
 class _ModelMethod(FusedMethod):
-    """Stands on a module that holds layers, whose work between them must see all ranks."""
+    """Replaces a method of a module that holds layers, so that its work can see all ranks."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         model = self.__self__
@@ -130,8 +138,8 @@ class _ModelMethod(FusedMethod):
         if self.__name__ == "forward":
             return distributed_in([arguments, options, vars(self.__self__)])
         # Another method that gets a whole batch is a training step, whose loss is one rank's.
-        given = *arguments, *options.values()
-        return next((each for each in given if isinstance(each, Distributed)), None)
+        passed = *arguments, *options.values()
+        return next((value for value in passed if isinstance(value, Distributed)), None)
 
 
 def _earlier_forward(layer: MessagePassing, /, *arguments: Any, **options: Any) -> Any:
@@ -165,7 +173,7 @@ class _Step(FusedMethod):
 
 
 class _Copier(FusedMethod):
-    """TorchScript and DataParallel copy the attributes, which would still name this layer."""
+    """Makes copies unfused, for TorchScript and DataParallel, or they would call the original."""
 
     def __call__(self) -> Any:
         twin = unfused_copy(self.__self__)
@@ -173,12 +181,12 @@ class _Copier(FusedMethod):
 
 
 class _Reducer(FusedMethod):
-    """A copy or a pickle has the plain layer's state, and is fused again once that is set."""
+    """Pickles or copies a layer with its plain state, and fuses it again once that is set."""
 
     def __call__(self, protocol: int) -> Any:
         layer = self.__self__
         state = dict(layer.__getstate__() if hasattr(layer, "__getstate__") else vars(layer))
-        names = [name for name, each in state.items() if isinstance(each, FusedMethod)]
+        names = [name for name, value in state.items() if isinstance(value, FusedMethod)]
         _take_off(state, *names)
         return _restored, (_PICKLE_VERSION, type(layer), names), state
 
@@ -186,7 +194,8 @@ class _Reducer(FusedMethod):
 _METHODS = {"forward": _Forward, "__reduce_ex__": _Reducer, **dict.fromkeys(_COPIERS, _Copier)}
 
 
-def _is_tiny(layer: MessagePassing, graph: Any) -> bool:
+def _is_tiny(layer: MessagePassing, graph: object) -> bool:
+    """Return whether the graph is an ``edge_index`` too small to fuse at any width."""
     if type(graph) is not Tensor or graph.dtype is not torch.int64 or _costs.is_forced(layer):
         return False
     shape = graph.shape
@@ -194,15 +203,17 @@ def _is_tiny(layer: MessagePassing, graph: Any) -> bool:
 
 
 def _put_on(layer: MessagePassing, *names: str) -> None:
-    own = vars(layer)
+    """Replace these methods, and those that copy the layer, by fused ones on the instance."""
+    attributes = vars(layer)
     for name in (*names, *_COPIERS, "__reduce_ex__"):
-        if not isinstance(own.get(name), FusedMethod):
+        if not isinstance(attributes.get(name), FusedMethod):
             is_own = isinstance(layer, MessagePassing) or name in (*_COPIERS, "__reduce_ex__")
             kind = _METHODS.get(name, _Step) if is_own else _ModelMethod
-            own[name] = kind(layer, name, own.get(name))
+            attributes[name] = kind(layer, name, attributes.get(name))
 
 
-def _restored(version: int, kind: Any, names: list[str]) -> Any:
+def _restored(version: int, kind: Any, names: list[str]) -> object:
+    """Return an empty layer that fuses these methods once pickle has set its state."""
     if version > _PICKLE_VERSION:
         raise ValueError(f"the model was fused by a later fusedmm, in format {version}; upgrade it")
     layer = kind.__new__(kind)
@@ -216,11 +227,12 @@ def _restored(version: int, kind: Any, names: list[str]) -> Any:
     return layer
 
 
-def _take_off(own: dict[str, Any], *names: str) -> None:
+def _take_off(attributes: dict[str, Any], *names: str) -> None:
+    """Remove these fused methods from a layer's attributes, and put back what they displaced."""
     for name in names:
-        if isinstance(method := own.get(name), FusedMethod):
-            own.pop(name, None)
-            own.update({name: method.earlier} if method.earlier else {})
+        if isinstance(method := attributes.get(name), FusedMethod):
+            attributes.pop(name, None)
+            attributes.update({name: method.earlier} if method.earlier else {})
 
 
 def _restore(layer: MessagePassing) -> None:
@@ -258,12 +270,12 @@ def fuse(model: _Model, force: bool = False) -> _Model:
         The same model.
     """
     for _, layer in layers_of(model):
-        own = vars(layer)
-        own[_costs.FORCED] = bool(force)
+        attributes = vars(layer)
+        attributes[_costs.FORCED] = bool(force)
         is_ours = getattr(type(layer).forward, "__module__", "").startswith(f"{__package__}.")
-        if not is_ours and not isinstance(own.get("forward"), FusedMethod):
+        if not is_ours and not isinstance(attributes.get("forward"), FusedMethod):
             _put_on(layer, "forward", *STEPS)
-            own[OUTCOME] = NOT_CALLED
+            attributes[OUTCOME] = NOT_CALLED
     for module in holders_of(model):
         _put_on(module, *entry_points(module))
     return model

@@ -30,23 +30,23 @@ def entry_points(module: torch.nn.Module) -> list[str]:
     kinds = [kind for kind in type(module).__mro__[:-1] if not kind.__module__.startswith("torch.")]
     names = {name for kind in kinds for name in vars(kind) if not hasattr(torch.nn.Module, name)}
     methods = {name: next(vars(k)[name] for k in kinds if name in vars(k)) for name in names}
-    own = sorted(
+    public = sorted(
         name
         for name, method in methods.items()
         if type(method) is types.FunctionType and name[0] != "_" and method.__code__.co_argcount > 1
     )
-    return own if type(module).forward is torch.nn.Module.forward else ["forward", *own]
+    return public if type(module).forward is torch.nn.Module.forward else ["forward", *public]
 
 
-def distributed_in(given: object) -> Distributed | None:
+def distributed_in(argument: object) -> Distributed | None:
     """Return the first distributed graph in an argument, which may be a container or a batch."""
-    if isinstance(given, Distributed):
-        return given
-    if isinstance(given, Data):
-        given = given.to_dict()
-    elif isinstance(given, types.SimpleNamespace) or dataclasses.is_dataclass(given):
-        given = getattr(given, "__dict__", None)
-    parts = list(given.values()) if isinstance(given, dict) else given
+    if isinstance(argument, Distributed):
+        return argument
+    if isinstance(argument, Data):
+        argument = argument.to_dict()
+    elif isinstance(argument, types.SimpleNamespace) or dataclasses.is_dataclass(argument):
+        argument = getattr(argument, "__dict__", None)
+    parts = list(argument.values()) if isinstance(argument, dict) else argument
     if not isinstance(parts, list | tuple):
         return None
     return next(filter(None, map(distributed_in, parts)), None)

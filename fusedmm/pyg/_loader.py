@@ -64,6 +64,7 @@ class NeighborLoader(NodeLoader):  # type: ignore[misc]
         )  # fmt: skip
 
     def filter_fn(self, out: Any) -> Any:
+        """Build a batch as PyG does, and plan its graph ahead of the layers."""
         batch = super().filter_fn(out)
         edge_index = batch.get("edge_index") if isinstance(batch, Data) else None
         is_here = torch.utils.data.get_worker_info() is None  # a plan stays in its process

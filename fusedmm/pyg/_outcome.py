@@ -43,13 +43,14 @@ class Report(Sequence[Record]):
 
 
 def layers_of(model: torch.nn.Module) -> list[tuple[str, MessagePassing]]:
+    """Return the model's message-passing layers, with their names."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is of type {type(model).__name__}; expected a torch.nn.Module")
     return [pair for pair in model.named_modules() if isinstance(pair[1], MessagePassing)]
 
 
 def report(model: torch.nn.Module) -> Report:
-    """How each message-passing layer of a model ran at its last call.
+    """Report how each message-passing layer of a model ran at its last call.
 
     Returns
     -------

@@ -20,9 +20,9 @@ from fusedmm.torch._matrices import new_graph
 
 
 def _fan_outs(num_neighbors: Any) -> list[int]:
-    given = num_neighbors.get_values() if hasattr(num_neighbors, "get_values") else num_neighbors
+    per_hop = num_neighbors.get_values() if hasattr(num_neighbors, "get_values") else num_neighbors
     try:
-        counts = [operator.index(count) for count in given]
+        counts = [operator.index(count) for count in per_hop]
     except TypeError:
         raise TypeError(
             f"num_neighbors is {num_neighbors!r}; expected a list with an integer for each hop"
@@ -33,12 +33,12 @@ def _fan_outs(num_neighbors: Any) -> list[int]:
 
 
 def _attribute(data: Data, name: str, option: str, lengths: Sequence[int]) -> Array:
-    if not isinstance(found := data.get(name), Tensor):
+    if not isinstance(tensor := data.get(name), Tensor):
         raise ValueError(f"{option} is {name!r}, which is no tensor of data")
-    if found.shape not in [(length,) for length in lengths]:
+    if tensor.shape not in [(length,) for length in lengths]:
         expected = " or ".join(f"({length},)" for length in lengths)
-        raise ValueError(f"data.{name} has shape {tuple(found.shape)}; expected {expected}")
-    return constant_array(found)
+        raise ValueError(f"data.{name} has shape {tuple(tensor.shape)}; expected {expected}")
+    return constant_array(tensor)
 
 
 def _whole_times(times: Array, name: str) -> Array:
@@ -48,9 +48,11 @@ def _whole_times(times: Array, name: str) -> Array:
 
 
 class Sampler(BaseSampler):  # type: ignore[misc]
+    """Draws the neighbourhoods of `NeighborLoader`'s batches."""
+
     def __init__(
-        self, data: Data, num_neighbors: Any, replace: bool, subgraph_type: Any, disjoint: bool,
-        temporal_strategy: str, time_attr: str | None, weight_attr: str | None,
+        self, data: Data, num_neighbors: Any, replace: bool, subgraph_type: SubgraphType | str,
+        disjoint: bool, temporal_strategy: str, time_attr: str | None, weight_attr: str | None,
         generator: torch.Generator | None,
     ) -> None:  # fmt: skip
         if not isinstance(data, Data):
@@ -88,7 +90,7 @@ class Sampler(BaseSampler):  # type: ignore[misc]
             self._weigh(_attribute(data, weight_attr, "weight_attr", [graph.nnz]), weight_attr)
 
     def _ids(self, places: Array | None = None) -> Array:
-        """In the data's order, of the edges at these places, or of all."""
+        """Return the data's numbers for the edges at these places, or for all edges."""
         places = np.arange(len(self._indices)) if places is None else places
         return places if self._edge_ids is None else self._edge_ids[places].astype(np.int64)
 
@@ -102,8 +104,8 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         self._indices, self._edge_ids = self._indices[order], self._ids(order)
         self._options["times"] = times[order]
 
-    def _weigh(self, given: Array, name: str) -> None:
-        weights = given.astype(np.float64)[self._ids()]
+    def _weigh(self, edge_weights: Array, name: str) -> None:
+        weights = edge_weights.astype(np.float64)[self._ids()]
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError(f"data.{name} has a negative or non-finite weight")
         self._options["weights"] = weights
@@ -111,6 +113,7 @@ class Sampler(BaseSampler):  # type: ignore[misc]
             self._options["running"] = running_sums(self._indptr, weights)
 
     def _deadlines(self, inputs: NodeSamplerInput, seeds: Array) -> Array | None:
+        """Return the latest time that each seed's edges may have, or None without times."""
         if "times" not in self._options:
             return None
         if inputs.time is not None:
@@ -120,7 +123,10 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         return self._node_times[seeds]
 
     def _new_seed(self) -> int:
-        """A worker has a copy of the loader's generator, but a global one that is its own."""
+        """Draw a seed from the loader's generator, or in a worker from the global one.
+
+        A worker has only a copy of the loader's generator, but a global one that is its own.
+        """
         generator = None if torch.utils.data.get_worker_info() else self._generator
         return int(torch.randint(2**62, (), generator=generator, device="cpu"))
 
@@ -135,14 +141,14 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         sources, lengths, edges = [_NONE], [_NONE], [_NONE]
         for most in self.num_neighbors:
             owners, frontier = np.divmod(names[-1], count) if self.disjoint else (0, names[-1])
-            counts, places, found = draw_edges(
+            counts, places, neighbours = draw_edges(
                 self._indptr, self._indices, frontier, most, self._new_seed(), threads(),
                 deadlines=None if deadlines is None else deadlines[owners], **self._options,
             )  # fmt: skip
             if self.disjoint:
-                found += np.repeat(owners * count, counts)
+                neighbours += np.repeat(owners * count, counts)
             known = numbering.count
-            sources.append(numbering.of(found))
+            sources.append(numbering.of(neighbours))
             names.append(numbering.names_from(known))
             lengths.append(counts)
             edges.append(places)
@@ -153,21 +159,24 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         by_hop: Any = list(map(len, names)), list(map(len, edges[1:]))
         if self.subgraph_type is SubgraphType.induced:
             (row, column, places), by_hop = self._induced(nodes, numbering), (None, None)
-        found = SamplerOutput(
+        output = SamplerOutput(
             *map(shared_tensor, (nodes, row, column, self._ids(places))),
             batch=None if subgraphs is None else shared_tensor(subgraphs),
             num_sampled_nodes=by_hop[0], num_sampled_edges=by_hop[1],
             metadata=(inputs.input_id, inputs.time),
         )  # fmt: skip
         is_mirrored = self.subgraph_type is SubgraphType.bidirectional
-        return found.to_bidirectional() if is_mirrored else found
+        return output.to_bidirectional() if is_mirrored else output
 
-    def sample_from_edges(self, *given: Any, **options: Any) -> SamplerOutput:
+    def sample_from_edges(self, *arguments: Any, **options: Any) -> SamplerOutput:
         raise NotImplementedError("this sampler starts from vertices; PyG's own also takes edges")
 
     def _induced(self, nodes: Array, numbering: "_Places") -> tuple[Array, Array, Array]:
-        counts, places, found = draw_edges(self._indptr, self._indices, nodes, -1, 0, threads())
-        sources = numbering.of(found)
+        """Return the sources, targets and places of all the edges between these nodes."""
+        counts, places, neighbours = draw_edges(
+            self._indptr, self._indices, nodes, -1, 0, threads()
+        )
+        sources = numbering.of(neighbours)
         is_inside = sources < len(nodes)
         targets = np.repeat(np.arange(len(nodes)), counts)
         return sources[is_inside], targets[is_inside], places[is_inside]
