@@ -30,7 +30,7 @@ def threads() -> Limit:
 
 
 def real_dtype(element: torch.dtype) -> torch.dtype:
-    """What the kernels compute in, for features of this dtype."""
+    """Return the dtype that the kernels compute in, for features of this dtype."""
     return torch.promote_types(element, torch.float32)
 
 

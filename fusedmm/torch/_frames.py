@@ -29,26 +29,26 @@ class Frame:
     dtype: torch.dtype | None = None  # of the result, where a rule asks for one
 
     def node(self, value: Any) -> Node:
-        """Of a value that may differ from edge to edge."""
+        """Return the node of a value that may differ from edge to edge."""
         raise NotImplementedError
 
     def whole(self, value: Any) -> Node:
-        """Of a number, or of weights."""
+        """Return the node of a number or of weights, which all edges share."""
         return self.node(value)
 
     def aligned(self, *values: Any) -> list[Node]:
-        """Of values that broadcast against each other."""
+        """Return the nodes of values that broadcast against each other."""
         return list(map(self.node, values))
 
     def multiplied(self, left: Any, right: Any) -> Node:
         return arithmetic.ufunc("matmul", self.node(left), self.node(right))
 
     def letters(self, inputs: list[str], output: str, values: Any) -> tuple[list[Any], str]:
-        """Each operand of an einsum as its node with that node's letters; and the result's."""
+        """Return each einsum operand's letters and node, and the result's letters."""
         return list(zip(inputs, map(self.node, values), strict=True)), output
 
     def axis(self, dim: Any, rank: int) -> int:
-        """`rank` is that of a node."""
+        """Convert a ``dim`` to an axis of a node that has `rank` axes."""
         if not -max(rank, 1) <= operator.index(dim) < max(rank, 1):
             raise ValueError(f"fn gives dim {dim} for a tensor of {rank} dimensions")
         return int(dim % max(rank, 1))
@@ -60,7 +60,7 @@ class Frame:
         return tuple(self.axis(dim, rank) for dim in listed)[:rank]
 
     def shape(self, sizes: Sequence[Any]) -> Shape:
-        """The node's, for a tensor of these sizes."""
+        """Return the shape of the node for a tensor of these sizes."""
         return tuple(map(operator.index, sizes))
 
     def reshaped(self, node: Node, sizes: Sequence[Any]) -> Node:
@@ -71,9 +71,12 @@ class Frame:
         raise NotImplementedError
 
     def seed(self) -> Node:
-        """A new one from PyTorch's generator. 0 and 1 would be constants, and compile again."""
+        """Draw a seed from PyTorch's generator.
+
+        It is never 0 or 1, which would become constants and compile again.
+        """
         return self.whole(float(torch.randint(2, SEEDS, (), device="cpu")))
 
     def detached(self, node: Node) -> Node:
-        """The mark lasts until the lowering has put constants below it."""
+        """Mark a node as having no gradient, until the lowering moves the mark to its leaves."""
         return node if node.op is Op.DETACH else ir.apply(Op.DETACH, node)

@@ -122,7 +122,7 @@ def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) ->
 
 
 def _extreme(values: Tensor, edges: Edges, how: str, winners: Tensor | None) -> Tensor:
-    """The first of the best edges gives each element, and so takes its gradient."""
+    """Return each row's maximum or minimum from its first best edge, which gets the gradient."""
     count = values.shape[0]
     if winners is None:
         signed = values.detach() if how == "max" else -values.detach()
@@ -145,7 +145,10 @@ def _softmax(scores: Tensor, edges: Edges) -> Tensor:
 def run(
     request: Request, leaves: dict[Node, Tensor], edges: Edges, winners: Tensor | None = None
 ) -> Tensor:
-    """The result has at least 32 bits. `winners` are the edges that a fused maximum chose."""
+    """Run a request in PyTorch, and return a result of at least 32 bits.
+
+    `winners` are the edges that a fused maximum chose.
+    """
     real = torch.float64 if request.element.itemsize == 8 else torch.float32
     dtypes = {Kind.BOOL: torch.bool, Kind.INTEGER: torch.int64, Kind.REAL: real}
     known: dict[Node, Tensor] = {}

@@ -31,7 +31,7 @@ from ._operators import apply
 def _with_loops(
     graph: PlanState, dtype: torch.dtype, replaces: bool, fill: float, has_values: bool = False
 ) -> PlanState:
-    """The edges, then a loop on each node. One that replaces a loop keeps that one's value.
+    """Append a loop on each node to the edges. One that replaces a loop keeps that one's value.
 
     `has_values` says that a part of a graph is weighted, although its own values may all be 1.
     """
@@ -64,7 +64,7 @@ for _replaces in (False, True):
 
 
 def _loops_in(A: Any, device: torch.device) -> list[Tensor]:
-    """The edges that are no loops; those that are; their nodes; and those nodes' last loops."""
+    """Find the edges that are no loops, those that are, their nodes, and each one's last loop."""
     with torch.inference_mode(False):  # so that training can use them too
         if A.is_on_device:
             with A.caller.working():
@@ -94,7 +94,7 @@ def _(handle: Tensor) -> list[Tensor]:
 def values_with_loops(
     handle: Handle, values: Tensor, nodes: int, replaces: bool, improved: bool
 ) -> Tensor:
-    """The values for the graph that the recipe of these options derives from the handle's."""
+    """Return the edge values for the graph with loops that these options derive."""
     filled = values.new_full((nodes,), 2 if improved else 1)
     if not replaces:
         return torch.cat([values, filled])
@@ -113,7 +113,7 @@ def values_with_loops(
 
 
 def normalised(handle: Handle, values: Tensor, nodes: int) -> Tensor:
-    """Each value over the square roots of its two ends' weighted in-degrees."""
+    """Divide each value by the square roots of its two ends' weighted in-degrees."""
     scales = apply(SpMM(), handle, nodes, values.new_ones(nodes, 1), values).pow(-0.5)
     scales = scales.masked_fill(scales == float("inf"), 0)
     return values * apply(EdgeDot(), handle, values.shape[0], scales, scales)

@@ -37,7 +37,7 @@ _PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no layo
 
 
 def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = None) -> Plan:
-    """A plan of ones for a graph in PyG's convention.
+    """Return a plan of ones for a graph in PyG's convention.
 
     Messages flow from ``edge_index[0]`` to ``edge_index[1]``, so the latter is the row. Edges keep
     their order, and duplicates stay. Time is linear in the nodes plus the edges.
@@ -122,6 +122,7 @@ def _ones(edges: int) -> Array:
 
 
 def new_graph(edge_index: Tensor, sources: int, targets: int) -> PlanState:
+    """Plan an ``edge_index`` afresh, on its GPU if it lies on one."""
     is_usual = isinstance(edge_index, Tensor) and edge_index.dtype in (torch.int32, torch.int64)
     if is_usual and on_gpu(edge_index) and edge_index.shape[:-1] == (2,) and not _plain.is_needed():
         from fusedmm._backends.cuda import device_plans  # only now, as it imports CuPy
@@ -180,7 +181,7 @@ def _described(graph: PlanState) -> Matrix:
 
 
 def _traced(A: Tensor, reads_values: bool) -> tuple[Matrix, Tensor | None]:
-    """A graph whose edges and values follow the tensor, which may be an input of the trace."""
+    """Plan a graph whose edges and values follow the tensor, which may be a trace's input."""
     with _plain.constants():
         state = PlanState.copy_of(from_tensor(A, _ones(len(stored_values(A)))), _PLAIN)
     rows, columns = (each.long() for each in index_tensors(A))
@@ -214,7 +215,10 @@ def _planned(A: Any, reads_values: bool, is_sum: bool) -> tuple[Matrix, Tensor |
 def as_matrix(
     A: Any, reads_values: bool = False, is_sum: bool = False
 ) -> tuple[Matrix, Tensor | None]:
-    """Also returns the values, if they are read and the plan doesn't hold them."""
+    """Plan any form of graph, and return it with its values, or None in their place.
+
+    The values are returned if they are read and the plan doesn't hold them.
+    """
     if isinstance(A, Plan):
         return matrix_of(A), None
     if isinstance(A, Distributed):

@@ -48,6 +48,8 @@ _add, _sub, _mul, _div, _less, _where = (
 def _rule(
     names: str, owners: Sequence[Any] = (torch, Tensor, F), also: set[Rule] | None = None
 ) -> Callable[[Rule], Rule]:
+    """Return a decorator that registers a rule for each of these names that the owners have."""
+
     def register(rule: Rule) -> Rule:
         for owner, name in itertools.product(owners, names.split()):
             if callable(function := getattr(owner, name, None)):
@@ -129,7 +131,7 @@ for _name in ("maximum", "minimum"):
 
 
 def _formula(names: str, formula: Callable[..., Node]) -> None:
-    """Of one real argument."""
+    """Register a formula of one real argument as the rule for these names."""
     _rule(names)(lambda at, input, inplace=False: formula(as_real(at.node(input))))
 
 
@@ -138,7 +140,7 @@ def _exp(x: Node) -> Node:
 
 
 def _below(x: Node, bound: Node) -> Node:
-    """`x` up to the bound, and 0 above it, so that a branch which is not taken stays finite."""
+    """Return `x` up to the bound and 0 above it, so that a branch not taken stays finite."""
     return _where(_less(bound, x), _ZERO, x)
 
 
@@ -152,7 +154,7 @@ def _clamped(x: Node, low: Node | None, high: Node | None) -> Node:
 
 
 def _between(x: Node, low: Node, high: Node) -> Node:
-    """Unlike clamp, it has no derivative at the bounds."""
+    """Clamp `x`, but with no derivative at the bounds, unlike ``clamp``."""
     return _where(ufunc("less_equal", x, low), low, _where(ufunc("less_equal", high, x), high, x))
 
 

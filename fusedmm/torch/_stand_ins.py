@@ -46,7 +46,7 @@ class _Size(int):
 
 
 def _either(name: str, is_torchs: Callable[..., bool]) -> Callable[..., Any]:
-    """A method that both libraries have. It is NumPy's, unless only PyTorch takes the arguments."""
+    """Make a method that both libraries have: NumPy's, unless only PyTorch takes its arguments."""
 
     def call(self: "TensorStandIn", *arguments: Any, **options: Any) -> Any:
         if any(
@@ -128,7 +128,7 @@ class TensorStandIn(StandIn):
 
 
 def first_among(arguments: Any, kind: Any) -> Any:
-    """Arguments such as cat's are lists."""
+    """Return the first argument of this kind, looking inside lists such as ``cat`` takes."""
     for each in arguments:
         if isinstance(each, kind):
             return each

@@ -1,7 +1,27 @@
-"""The CUDA back end, which starts at backend.py: a second target for edge functions.
+"""The CUDA back end, a second target for edge functions.
 
-Every operation but the sparse product runs by its meaning, so tracing, vertex passes and gradients
-are ``_ir``'s. values.py writes the CUDA for one edge, accumulators.py for one row and sources.py
-for a whole pass. mapping.py gives rows to threads, and execution.py launches. device.py is the seam
-to CuPy and PyTorch. Only a call with an operand on a GPU imports CuPy.
+Every operation but the sparse product runs by its reference definition, so tracing, vertex passes
+and gradients are ``_ir``'s. Only a call with an operand on a GPU imports CuPy.
+
+Running
+    ``backend``       the way in
+    ``execution``     runs a traced function's steps
+    ``mapping``       gives rows to teams of threads
+    ``products``      the sparse product
+    ``tape``          records a call's launches
+    ``replay``        repeats them
+Operands
+    ``device``        the seam to CuPy and PyTorch
+    ``matrices``      a sparse matrix on a GPU
+    ``device_plans``  the plan of an ``edge_index`` that lies on a GPU
+Writing CUDA
+    ``values``        for one edge's values
+    ``reductions``    for the sums within one edge
+    ``accumulators``  for one row's results
+    ``sources``       for a whole pass
+Tuning
+    ``candidates``    the mappings to choose from
+    ``cusparse``      cuSPARSE's products, as candidates
+    ``written``       a kernel that a model wrote
+    ``timing``        times a call on the device
 """

@@ -34,7 +34,7 @@ def store(values: Values, target: Value, c_type: str, run: Run, texts: list[str]
 
 
 def tiles_for(values: Values, size: int) -> int:
-    """A wider result is cut along the grid's second axis."""
+    """Return how many tiles a result of this size takes along the grid's second axis."""
     return -(-values.chunks_in(size) // values.most_chunks(size))
 
 

@@ -24,6 +24,7 @@ def hardware(device: int) -> str:
 
 
 def mappings_for(work: Work) -> list[Mapping]:
+    """Return the mappings that tuning tries for this work, with the default one first."""
     if work.family == SPARSE_PRODUCT:
         return [Mapping(is_binned=True), Mapping(cusparse=1)]
     found = [Mapping()]

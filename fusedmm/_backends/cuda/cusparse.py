@@ -21,13 +21,16 @@ _DATA_TYPES = {4: 0, 8: 1}  # CUDA_R_32F and CUDA_R_64F
 
 
 def _binding() -> Any:
-    """As an attribute: only then does CuPy first load NVIDIA's library from wherever it is."""
+    """Return CuPy's binding to cuSPARSE.
+
+    It is read as an attribute, since only then does CuPy first load NVIDIA's library.
+    """
     return importlib.import_module("cupy_backends.cuda.libs").cusparse
 
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    """For the preprocessing, which CuPy does not bind."""
+    """Load cuSPARSE itself, for the preprocessing that CuPy does not bind."""
     finder: Any = importlib.import_module("cuda.pathfinder")
     return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cusparse").abs_path)
 
@@ -94,7 +97,7 @@ class _Product:
 
 
 def multiply(A: GpuMatrix, X: DeviceArray, out: DeviceArray, algorithm: int) -> bool:
-    """Return False if cuSPARSE does not take these operands."""
+    """Compute ``out = A @ X`` in cuSPARSE, or return False if it does not take these operands."""
     if A.edge_ids is not None or not X.dtype == A.data.dtype == out.dtype or not is_installed():
         return False
     width = X.size // A.shape[1]
@@ -119,7 +122,10 @@ def _multiply(A: GpuMatrix, width: int, algorithm: int, X: Any, out: Any) -> Non
 
 
 def sparse_product(*operands: tuple[GpuMatrix, Any]) -> tuple[Any, Any, Any] | None:
-    """Of two matrices with their values by row: as ours, but sorted. None if cuSPARSE gives up."""
+    """Multiply two matrices in cuSPARSE, each given with its values by row.
+
+    Return the values, indptr and sorted indices, or None if cuSPARSE gives up.
+    """
     if not is_installed():
         return None
     csr_matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix

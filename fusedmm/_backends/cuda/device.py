@@ -27,7 +27,7 @@ _NUMBERS: dict[str, Any] = {"int": np.int32, "int64": np.int64, "double": np.flo
 
 
 def _carrier(dtype: DType) -> DType:
-    """bfloat16 travels as its bits."""
+    """Return the dtype that CuPy holds these values in, which is int16 for bfloat16's bits."""
     return np.dtype(np.int16) if dtype.kind == "V" else dtype
 
 
@@ -41,12 +41,12 @@ def check_dtype(dtype: DType, name: str) -> None:
 
 
 def is_sparse(operand: Any) -> bool:
-    """Of any library, on any device."""
+    """Return whether the operand is a sparse matrix of any library, on any device."""
     return hasattr(operand, "nnz") or is_sparse_tensor(operand)
 
 
 def widened(bits: Any) -> Any:
-    """bfloat16's carrier as float32."""
+    """Convert the bits of bfloat16 values to float32."""
     return (bits.astype(np.int32) << 16).view(np.float32)
 
 
@@ -70,7 +70,7 @@ def _external_stream(number: int, pointer: int) -> Any:
 
 
 def torchs_stream(number: int) -> Any:
-    """Its current one on that device."""
+    """Return PyTorch's current stream on that device, as a CuPy stream."""
     return _external_stream(number, sys.modules["torch"].cuda.current_stream(number).cuda_stream)
 
 
@@ -89,7 +89,10 @@ class Caller:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """The other library's operands may be in the making on its stream, and be reused there."""
+        """Work on the caller's device and stream, in order with the other library's stream.
+
+        That library's operands may still be in the making on its stream, and be reused there.
+        """
         with cupy.cuda.Device(self.number), contextlib.ExitStack() as exits:
             if self.tensor_device is not None:
                 outer, self._cupys_stream = self._cupys_stream, cupy.cuda.get_current_stream()
@@ -112,7 +115,7 @@ class Caller:
             cupy.cuda.get_current_stream().wait_event(other.record())
 
     def view(self, given: Any) -> DeviceArray:
-        """Without a copy, and whether or not it requires grad."""
+        """View an array or a tensor without a copy, whether or not it requires grad."""
         if library_of(given) == "cupy":
             return DeviceArray(
                 given.view(np.int16) if given.dtype.kind == "V" else given, given.dtype, given
@@ -125,7 +128,7 @@ class Caller:
         return DeviceArray(cupy.from_dlpack(tensor), None, given)
 
     def dense(self, given: Any, name: str) -> Any:
-        """A constant operand, as the checks that the CPU's functions share expect it."""
+        """Return a constant operand in the form that the checks shared with the CPU expect."""
         refuse_gradient(given, name)
         return self.any_dense(given, name)
 
@@ -185,7 +188,7 @@ def wait() -> None:
 
 
 def in_rows(given: DeviceArray, is_shared: bool = False, pack: int = 1) -> DeviceArray:
-    """With contiguous rows, each aligned for loads of `pack` elements: itself, or else a copy."""
+    """Return the array, or a copy, with contiguous rows aligned for loads of `pack` elements."""
     array = given.array
     is_plain = array.flags.c_contiguous or (not is_shared and array[:1].flags.c_contiguous)
     alignment = min(pack * given.dtype.itemsize, 16)
@@ -205,7 +208,10 @@ def _pointer(array: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _kernel(source: str, name: str, device: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
-    """The function, and what each parameter's argument must go through: CuPy converts nothing."""
+    """Compile a kernel, and return it with a converter for each parameter.
+
+    CuPy itself converts no arguments.
+    """
     (declared, *_) = re.findall(rf"__global__ void (?:\w+\(.*?\) )?{name}\(([^)]*)\)", source)
     parameters = {
         parameter: _pointer if "*" in c_type else _NUMBERS[c_type.strip()]

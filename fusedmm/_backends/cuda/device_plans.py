@@ -69,7 +69,7 @@ class DevicePlan(PlanState):
         return self.with_device_values(values)
 
     def with_loops_replaced(self) -> "DevicePlan":
-        """Of a plan of ones."""
+        """Return this plan of ones with exactly one loop on each node."""
 
         def build() -> GpuMatrix:
             rows, columns = self.matrix.coordinates()
@@ -91,7 +91,10 @@ def _of_ones(shape: tuple[int, int], rows: Any, columns: Any) -> GpuMatrix:
 def plan_edges(
     edge_index: Any, shape: tuple[int, int], check_range: Callable[[Any], None]
 ) -> DevicePlan:
-    """`check_range` gets the lowest and the highest of the sources, and of the targets."""
+    """Plan an ``edge_index`` on its GPU.
+
+    `check_range` gets the lowest and the highest of the sources, and of the targets.
+    """
     caller = Caller([edge_index])
 
     def build() -> GpuMatrix:

@@ -56,7 +56,7 @@ def _ready(
 
 
 def _as_read(given: Any) -> Any:
-    """A number that is passed by value, or an array on the device."""
+    """Return an input as a number to pass by value, or as an array on the device."""
     if isinstance(given, DeviceArray):
         return given
     if given.size > 1:
@@ -86,7 +86,7 @@ def _arguments(
 
 @functools.lru_cache(maxsize=1024)
 def _inputs_of(node: Node, is_root: bool = True) -> tuple[Node, ...]:
-    """The leaves below a node. A sum or concatenation stands for those behind it."""
+    """Return the leaves below a node. A sum or concatenation stands for those behind it."""
     if node.op is Op.PRODUCT:
         return _inputs_of(as_sum(node), is_root)
     if node.op is Op.INPUT or (node.op in BARRIERS and not is_root):
@@ -101,7 +101,10 @@ class Run:
         self, caller: Caller, A: GpuMatrix, state: PlanState | None, element: DType,
         is_product: bool = False,
     ) -> None:  # fmt: skip
-        """If the forward pass `is_product`, it is A @ X, which cuSPARSE can do too."""
+        """Prepare a call.
+
+        `is_product` says that its forward pass is A @ X, which cuSPARSE can do too.
+        """
         self.caller, self.A, self.state, self.is_product = caller, A, state, is_product
         self.element, self.real = element, real_dtype(element)
 
@@ -118,7 +121,7 @@ class Run:
         )  # fmt: skip
 
     def evaluate(self, node: Node, known: Arrays) -> Any:
-        """What needs no walk: shared terms, and the sums of gradients."""
+        """Compute a node that needs no walk, such as a shared term or a sum of gradients."""
         if node in known:
             return known[node]
         if node.op is Op.PRODUCT:
@@ -210,7 +213,7 @@ class Run:
             )
 
     def _matrix_for(self, over: Over, is_backward: bool) -> tuple[GpuMatrix, bool]:
-        """What a pass walks, and whether it leaves out the vertices without edges."""
+        """Return the matrix that a pass walks, and whether it leaves out any vertices."""
         A = self.A
         if over is Over.EDGES:
             return A, False

@@ -28,7 +28,7 @@ class Tasks(NamedTuple):
 
 
 def _pieces(A: GpuMatrix, longest: int) -> tuple[Any, Any]:
-    """Of equal edges within each row."""
+    """Split each row over `longest` into equal pieces, and return the pieces and the splits."""
     rows = cupy.flatnonzero(A.lengths > longest)
     begins, lengths = A.indptr[rows].astype(np.int64), A.lengths[rows].astype(np.int64)
     counts = (lengths + (longest - 1)) // longest
@@ -74,6 +74,7 @@ def _resident_threads(device: int) -> int:
 
 
 def tasks_for(A: GpuMatrix, mapping: Mapping, lanes: int) -> list[Tasks]:
+    """Share out the rows as the mapping says, and return the tasks of each launch."""
     per_group = mapping.edges_per_group or _EDGES_PER_GROUP
     if mapping.scales_pieces:
         share = A.nnz * lanes // (_WAVES * _resident_threads(cupy.cuda.runtime.getDevice()))
@@ -88,7 +89,7 @@ def tasks_for(A: GpuMatrix, mapping: Mapping, lanes: int) -> list[Tasks]:
 
 
 def with_hubs(A: GpuMatrix, most: int) -> tuple[Any, Any]:
-    """The most used columns, and the indices with the k-th of them written as ~k."""
+    """Return the most used columns, and the indices with the k-th of them written as ~k."""
 
     def build() -> tuple[Any, Any]:
         uses = cupy.bincount(A.indices, minlength=A.shape[1])

@@ -46,14 +46,14 @@ class GpuMatrix:
         return self.indptr[1:] - self.indptr[:-1]
 
     def coordinates(self) -> tuple[Any, Any]:
-        """New arrays of each edge's row and column, in edge order."""
+        """Return new arrays of each edge's row and column, in edge order."""
         rows, columns = lines_of(self.indptr, self.nnz), self.indices.copy()
         if self.edge_ids is not None:
             rows[self.edge_ids], columns[self.edge_ids] = rows.copy(), self.indices
         return rows, columns
 
     def by_row(self) -> "GpuMatrix":
-        """The same matrix with its edges in CSR's order, so that its values are read in runs."""
+        """Return the matrix with its edges in CSR's order, so that values are read in runs."""
 
         def build() -> GpuMatrix:
             data = DeviceArray(self.data.array[self.edge_ids], self.data.dtype)
@@ -62,7 +62,7 @@ class GpuMatrix:
         return self if self.edge_ids is None else self.kept("by row", build)
 
     def held_values(self) -> list[Any]:
-        """Its values in each order that has been made so far."""
+        """Return the matrix's values in each order that has been made so far."""
         return [each.data.array for each in (self, self._kept.get("by row")) if each is not None]
 
     def transposed(self) -> "GpuMatrix":
@@ -85,7 +85,7 @@ def without_zeros(values: Any, indptr: Any, indices: Any) -> tuple[Any, Any, Any
 
 
 def one_edge_each(count: int, chosen: Any = None) -> GpuMatrix:
-    """A pass over vertices is one over these edges, whose ids are the vertices."""
+    """Return a matrix with an edge for each vertex, so a pass over vertices is one over edges."""
     edges = count if chosen is None else len(chosen)
     indptr = cupy.arange(edges + 1, dtype=np.int32)
     return GpuMatrix((edges, edges), edges, indptr, indptr[:-1], None, chosen, 1)
@@ -113,7 +113,7 @@ def check_size(shape: tuple[int, ...], nnz: int, name: str) -> None:
 
 
 def extremes(*arrays: Any) -> list[Any]:
-    """Each array's lowest and highest, or nothing if it is empty, in one wait for the device."""
+    """Return each array's lowest and highest, or nothing if it is empty, in one device wait."""
     ends = [end.astype(np.int64) for a in arrays if len(a) for end in (a.min(), a.max())]
     found = iter(cupy.stack(ends).get().reshape(-1, 2) if ends else ())
     return [next(found) if len(a) else np.zeros(0, int) for a in arrays]
@@ -188,7 +188,10 @@ def _upload(A: Sparse, name: str) -> GpuMatrix:
 
 
 def as_matrix(caller: Caller, A: Any, name: str = "A") -> GpuMatrix:
-    """A plan keeps its copy on each device."""
+    """Return a matrix on the caller's GPU, uploading it if need be.
+
+    A plan keeps its copy on each device.
+    """
     if is_sparse(A) and gpu_operands([A]):
         return _from_device(caller, A, name)
     if is_sparse_tensor(A):
@@ -207,7 +210,10 @@ def _is_canonical(lines: Any, indices: Any) -> bool:
 def sparse_result(
     caller: Caller, layout: str, shape: tuple[int, int], data: Any, first: Any, second: Any
 ) -> Any:
-    """In the caller's library. `first` and `second` are indptr and indices, or rows and columns."""
+    """Build a sparse matrix of the caller's library.
+
+    `first` and `second` are indptr and indices, or rows and columns.
+    """
     if caller.tensor_device is None:
         sparse = importlib.import_module("cupyx.scipy.sparse")
         kind = getattr(sparse, f"{layout}_array", None) or getattr(sparse, f"{layout}_matrix")

@@ -19,7 +19,7 @@ def _start(values: Values, node: Node) -> str:
 def by_one_thread(
     values: Values, node: Node, index: Value, first: str = "0", step: int = 1
 ) -> Value:
-    """One element of a sum or maximum, or the part of it that takes every `step`th term."""
+    """Write a loop for one element of a sum or maximum, taking every `step`th term."""
     code, (arg,) = values.code, node.args
     whole, kept = contiguous(arg.shape), [a for a in range(len(arg.shape)) if a not in node.detail]
     total, k = _start(values, node), code.name("k")

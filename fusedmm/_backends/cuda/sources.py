@@ -180,7 +180,7 @@ class _WalkWriter:
                 yield at
 
     def _by_shuffles(self, unroll: str) -> Iterator[int]:
-        """Each thread loads one edge's index and single numbers, so that the loads coalesce."""
+        """Write a loop in which each thread loads one edge's numbers, so that loads coalesce."""
         code, team, lanes = self.code, self.form.team, self.form.lanes
         numbers = {
             k: c_type_of(dtype)
@@ -228,7 +228,7 @@ class _WalkWriter:
         return edge
 
     def _write_edge(self, edge: Value) -> None:
-        """The results that are no row's. Each group has totals of its own."""
+        """Write the results that belong to no row. Each group has totals of its own."""
         code, values, work = self.code, self.values, self.work
         for check in work.checks:
             index, length = values(check.args[0]), check.detail
@@ -340,7 +340,7 @@ class _WalkWriter:
                 self._finish(accumulators, Value("row", depth))
 
     def write(self) -> WalkKernel | None:
-        """None if it needs too much shared memory."""
+        """Write the pass's kernel, or return None if it needs too much shared memory."""
         work, form = self.work, self.form
         while True:
             try:
@@ -369,7 +369,7 @@ class _WalkWriter:
 
 
 def walk_for(work: Pass, stored: Stored, form: Form) -> WalkKernel:
-    """If its groups stage too much, a block gets fewer of them."""
+    """Write a pass's kernel, with fewer groups in a block if they would stage too much."""
     lanes = form.lanes or lanes_for(work)
     forms = [form._replace(lanes=lanes, team=max(form.team, lanes))]
     forms += [
@@ -388,8 +388,9 @@ def walk_for(work: Pass, stored: Stored, form: Form) -> WalkKernel:
 def filler_for(
     node: Node, layout: View | None, inputs: tuple[Node, ...], stored: Stored, real: DType
 ) -> str:
-    """A thread for each element of the node, which goes where `layout` says. The inputs include
-    every sum and concatenation below it.
+    """Write a kernel with a thread for each element of the node, stored as `layout` says.
+
+    The inputs include every sum and concatenation below the node.
     """
     code = Code()
     values = Values(code, 1, 1)

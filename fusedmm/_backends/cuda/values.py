@@ -101,7 +101,7 @@ def as_sum(product: Node) -> Node:
 
 
 def trailing_run(node: Node) -> int:
-    """How many neighbouring elements a sum or maximum takes, or 0 if they are no neighbours."""
+    """Count the neighbouring elements that a sum or maximum takes, or 0 if they lie apart."""
     (arg,) = node.args
     first = min(axis for axis in node.detail if arg.shape[axis] > 1)
     count = arg.size // node.size
@@ -117,7 +117,7 @@ def offset_in(layout: View, index: str) -> str:
 
 
 def _spread_over(node: Node) -> int:
-    """How often a view repeats each element in a row, if it does nothing else; otherwise 0."""
+    """Return how often a view repeats each element in a row, or 0 if it does anything else."""
     (arg,), layout = node.args, node.detail
     moving = max((axis + 1 for axis, stride in enumerate(layout.strides) if stride), default=0)
     leading = layout.only(range(moving))
@@ -139,7 +139,7 @@ class Values:
         return -(-size // (self.width_for(size) * self.lanes))
 
     def most_chunks(self, size: int) -> int:
-        """That a lane holds in registers."""
+        """Return the most chunks that a lane holds in registers."""
         return 1 if self.is_narrow else min(8 // self.width_for(size), 4)
 
     def run_of(self, size: int, chunk: Value) -> Run:
@@ -153,7 +153,7 @@ class Values:
         return Run([At(first, step, 1, width, size) for step in range(width)], is_valid)
 
     def runs(self, size: int) -> Iterator[Run]:
-        """Cover all elements. What the caller writes for each run may land in a loop."""
+        """Yield runs that cover all elements. What is written for each may land in a loop."""
         chunks = self.chunks_in(size)
         if chunks <= self.most_chunks(size):
             yield from (self.run_of(size, Value(str(chunk))) for chunk in range(chunks))
@@ -212,14 +212,14 @@ class Values:
         return self.let(node, (on_reals or _FORMULAS[op]).format(*args), *args)
 
     def lines_up(self, node: Node) -> bool:
-        """Does each sum take the runs of a power of two of lanes?"""
+        """Return whether each sum takes the runs of a power of two of lanes."""
         if node.op is Op.ASSEMBLE:
             return False
         lanes, rest = divmod(trailing_run(node), self.width_for(node.args[0].size))
         return not rest and lanes.bit_count() == 1 and lanes <= self.lanes
 
     def joined(self, node: Node, parts: list[Value]) -> Value:
-        """A sum's or maximum's terms, in a tree."""
+        """Combine the terms of a sum or a maximum in a tree."""
         if len(parts) == 1:
             return parts[0]
         halves = [self.joined(node, half) for half in (parts[::2], parts[1::2])]

@@ -35,7 +35,7 @@ class Uploaded:
         self.run(x, y, out, cupy.empty(self.shared_bytes, np.uint8))
 
     def product(self, values: Any) -> tuple[Any, Any, Any]:
-        """The result's values, indptr and indices, without zeros."""
+        """Multiply by B's values, and return the values, indptr and indices without zeros."""
         indptr, indices = self.arrays[-2:]
         sums = cupy.empty(len(indices), values.dtype)
         self.fill(values, values, sums)

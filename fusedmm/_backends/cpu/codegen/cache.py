@@ -20,7 +20,10 @@ def _digest(key: str, library: bytes) -> bytes:
 
 
 def find(key: str) -> Path | None:
-    """Only an entry that is whole: loading a truncated library would crash the process."""
+    """Return the path of a cached library, if it is there and whole.
+
+    Loading a truncated library would crash the process.
+    """
     with contextlib.suppress(OSError):
         path = private_folder(_FORMAT) / (key + LIBRARY_SUFFIX)
         entry = path.read_bytes()
@@ -30,5 +33,6 @@ def find(key: str) -> Path | None:
 
 
 def keep(key: str, library: bytes, source: str) -> None:
+    """Store a library with its checksum, and its source beside it."""
     files = {f"{key}.c": source.encode(), key + LIBRARY_SUFFIX: library + _digest(key, library)}
     write_files(_FORMAT, files)

@@ -30,14 +30,17 @@ def _layout(state: PlanState, schedule: Schedule | None, work: Pass, limit: Limi
 
 
 def layouts_of(A: Sparse, schedule: Schedule | None) -> LayOut | None:
-    """A matrix that is no plan gets blocks only on request, as they are built at each call."""
+    """Return a function that gives a pass its blocks of columns, or None if A gets no blocks.
+
+    A matrix that is no plan gets them only on request, as they are built at each call.
+    """
     if not isinstance(A, PlanState) and schedule is not None and schedule.column_block:
         A = PlanState.copy_of(A)
     return functools.partial(_layout, A, schedule) if isinstance(A, PlanState) else None
 
 
 def run(work: Pass, layout: Layout, stages: int, arrays: list[Array], limit: Limit) -> Array | None:
-    """Return no totals, or None if an index is out of range."""
+    """Run a pass over each block. Return empty totals, or None if an index is out of range."""
     kernels, (result,) = kernels_for(work.element), work.results
     notes = None
     if result.extra is not None:

@@ -25,6 +25,7 @@ class CompilerError(Exception):
 
 
 def command() -> list[str]:
+    """Return the command for the C compiler: ``CC``, or else the first usual one found."""
     if chosen := system.split_command(os.environ.get("CC", "")):
         if not shutil.which(chosen[0]):
             raise CompilerError(f"CC names {chosen[0]!r}, which was not found")
@@ -45,7 +46,7 @@ def _absence(chosen: str | None, path: str | None) -> str:
 
 
 def absence() -> str:
-    """Why nothing can be compiled, or "" if there is a compiler."""
+    """Return why nothing can be compiled, or an empty string if there is a compiler."""
     return _absence(os.environ.get("CC"), os.environ.get("PATH"))
 
 
@@ -56,7 +57,10 @@ def _headers() -> bytes:
 
 
 def _key(command: list[str], source: str) -> str:
-    """Asking the compiler for its version would take longer than all else; its file will do."""
+    """Return the cache key for this source, command and set of headers.
+
+    The compiler is known by its file, since asking for its version would take longer than all else.
+    """
     programs = [Path(found).resolve() for found in map(shutil.which, command) if found]
     files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in programs]
     described = repr((command, files, platform.machine(), source))
@@ -105,6 +109,7 @@ def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
 
 
 def load(source: str, flags: tuple[str, ...]) -> ctypes.CDLL:
+    """Compile the source, unless its library is cached, and load it."""
     try:
         return _load((*command(), *_FLAGS, *flags), source)
     except (OSError, ValueError) as error:

@@ -25,7 +25,7 @@ from .tiling import Tile, tiles_of
 
 
 def _each_of(count: int, chosen: Array | None) -> Sparse:
-    """One row with an edge for each vertex, so that a pass over vertices is one over edges."""
+    """Return one row with an edge for each vertex, so a pass over vertices is one over edges."""
     edges = count if chosen is None else len(chosen)
     zeros = np.zeros(edges, np.int32)
     return Sparse((1, 1), edges, np.array([0, edges]), zeros, zeros, chosen)
@@ -149,14 +149,14 @@ class Executable:
 def _repeats(
     earlier: tuple[Pass, list[Array], list[Array]], work: Pass, inputs: list[Array]
 ) -> bool:
-    """Did the rows' pass compute the same, from the same arrays?"""
+    """Return whether the pass over the rows computed the same, from the same arrays."""
     return earlier[0] == work and all(a is b for a, b in zip(earlier[1], inputs, strict=True))
 
 
 def _matrix_for(
     over: Over, A: Sparse, transpose: Callable[[], Sparse] | None
 ) -> tuple[Sparse, bool]:
-    """What a pass walks, and whether that leaves out some vertices."""
+    """Return the matrix that a pass walks, and whether it leaves out some vertices."""
     if over is Over.EDGES:
         return A, False
     if transpose is None:

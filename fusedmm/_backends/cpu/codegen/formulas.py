@@ -51,6 +51,7 @@ def _selection(node: Node, args: list[Value]) -> str:
 
 
 def vector_formula(node: Node, args: list[Value]) -> Value:
+    """Return the C for an element-wise node on vectors of reals, or on masks."""
     op, depth = node.op, max((arg.depth for arg in args), default=0)
     vectors = list(map(as_vector, args))
     if op is Op.CONSTANT:
@@ -71,6 +72,7 @@ def vector_formula(node: Node, args: list[Value]) -> Value:
 
 
 def integer_formula(node: Node, args: list[Value]) -> Value:
+    """Return the C for an element-wise node on single integers."""
     depth = max((arg.depth for arg in args), default=0)
     if node.op is Op.CONSTANT:
         return Value(str(int(node.detail)))

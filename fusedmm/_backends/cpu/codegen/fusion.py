@@ -24,7 +24,7 @@ _BLOCK_BYTES = 65536
 
 
 def _weighted(result: Result) -> Result:
-    """A softmax is a sum of weighted values."""
+    """Rewrite a softmax's result as a sum of weighted values, and drop any other's reshape."""
     if result.how != "softmax" or result.extra is None:
         return result._replace(node=ir.without_reshape(result.node))
     weights = ir.spread(ir.softmax(result.extra), result.node.shape)
@@ -36,7 +36,7 @@ def _is_cheap_to_repeat(node: Node) -> bool:
 
 
 def _buffered_nodes(order: list[Node], results: tuple[Result, ...]) -> set[Node]:
-    """The element-wise nodes that get a stage and a buffer of their own."""
+    """Return the element-wise nodes that get a stage and a buffer of their own."""
     users: dict[Node, set[object]] = {node: set() for node in order}  # the stages that need each
     buffered = set()
     for k, result in enumerate(results):
@@ -85,7 +85,7 @@ class Fusion:
             self._add_result(result, len(work.inputs) + k)
 
     def _block_edges(self, buffered: set[Node]) -> int:
-        """So many that what one stage leaves in the cache is still there for the next."""
+        """Choose a block size at which one stage's output is still in cache for the next."""
         held = [n for n in self.order if n in buffered or n.op in (Op.SUM, Op.MAX, Op.ASSEMBLE)]
         gathered = [leaf for leaf in self.work.inputs if leaf.side & ir.COLUMN]
         edges = _BLOCK_BYTES // (sum(n.size for n in held + gathered) * self.real.itemsize + 1)
@@ -93,7 +93,7 @@ class Fusion:
         return min(edges // 48 * 48, _MOST_EDGES // 48 * 48) or max(edges // 16 * 16, 16)
 
     def reserve(self, size: int) -> int:
-        """The offset of that many bytes of scratch."""
+        """Reserve this many bytes of scratch, and return their offset."""
         offset = self.scratch_bytes
         self.scratch_bytes += -(-size // CACHE_LINE) * CACHE_LINE
         return offset
@@ -122,12 +122,13 @@ class Fusion:
         self.stages.append(stage._replace(lane_axis=lane_axis))
 
     def _trial(self, root: Node, reduction: Node | None = None) -> Stage:
-        """The stage that would store into a new buffer, with its best lanes."""
+        """Return the stage that would store into a new buffer, with its best lanes."""
         anywhere = Place("scratch", 0, self.real, contiguous((reduction or root).shape))
         stage = self._stage("store", root, anywhere, reduction)
         return stage._replace(lane_axis=best_lane_axis(stage, self.target))
 
     def _stored(self, root: Node, reduction: Node | None = None) -> Place:
+        """Add a stage that stores a node, or its reduction, in a new buffer, and return that."""
         node, trial = reduction or root, self._trial(root, reduction)
         edges_are_inner = trial.lane_axis == ACROSS_EDGES
         if trial.lane_axis in trial.reduced:  # the lanes of several sums are added up together
@@ -138,7 +139,7 @@ class Fusion:
         return place
 
     def _add_into(self, sink: str, root: Node, output: Place) -> None:
-        """A stage whose output is laid out already, so its lanes cannot be freely chosen."""
+        """Add a stage whose output is laid out already, which limits the choice of its lanes."""
         prefers_edges = self._trial(root).lane_axis == ACROSS_EDGES
         if prefers_edges and output.edge_stride == 1:
             self._add(self._stage(sink, root, output), ACROSS_EDGES)

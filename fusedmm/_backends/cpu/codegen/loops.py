@@ -17,6 +17,8 @@ _EMPTY = {"sum": "fm_splat(0)", "max": _LOWEST}
 
 
 class Loops:
+    """Writes the loops of one stage."""
+
     def __init__(
         self, nest: Nest, first_reads: list[Place], reserve: Callable[[int], int], capacity: int
     ) -> None:
@@ -24,7 +26,10 @@ class Loops:
         self._first_reads, self._reserve, self._capacity = first_reads, reserve, capacity
 
     def _most_vectors(self, holds_sums: bool) -> int:
-        """Long formulas get short tiles: they need the registers, and gain little by unrolling."""
+        """Return the most vectors in a tile.
+
+        Long formulas get short tiles: they need the registers, and gain little by unrolling.
+        """
         streams = sum(bool(self.nest.lane_stride(place)) for place in self.stage.reads.values())
         arithmetic = self.stage.arithmetic
         if arithmetic <= 2:
@@ -32,7 +37,7 @@ class Loops:
         return 8 if arithmetic <= 8 else 4 if arithmetic <= 64 else 2 if arithmetic <= 256 else 1
 
     def _widths(self, axes: list[int], vectors: int) -> dict[int, int]:
-        """A tile of about that many vectors: along the lanes first, then the next axis out."""
+        """Size a tile of about that many vectors: along the lanes, then the next axis out."""
         widths = dict.fromkeys(axes, 1)
         for axis in sorted(axes, key=lambda axis: (axis != self.stage.lane_axis, -axis))[:2]:
             length = self.stage.shape[axis]
@@ -73,7 +78,7 @@ class Loops:
         self.code.line(f"{total} = {term if is_first else merged};")
 
     def _reduced(self, slots: list[Slot], widths: dict[int, int]) -> list[str]:
-        """Each slot's vector after the loops over the reduced axes."""
+        """Write the loops over the reduced axes, and return each slot's resulting vector."""
         nest, stage, reduction = self.nest, self.stage, self.stage.reduction
         terms = math.prod(widths.values()) // (
             self.target.lanes if stage.lane_axis in widths else 1
@@ -102,7 +107,7 @@ class Loops:
 
     @contextlib.contextmanager
     def _edges(self, step: int = 1) -> Iterator[None]:
-        """Row by row if that keeps a row's own vectors in registers."""
+        """Loop over the edges, row by row if that keeps a row's vectors in registers."""
         places = self.stage.reads.values()
         if step == 1 and any(p.source == "row" and self.nest.lane_stride(p) for p in places):
             with self.nest.each_row(), self.nest.each_edge_of_row():
@@ -121,6 +126,7 @@ class Loops:
         )
 
     def store(self) -> None:
+        """Write a stage that stores a value for each edge."""
         nest, stage = self.nest, self.stage
         if stage.lane_axis in stage.reduced:
             self._store_across_lanes()
@@ -148,7 +154,10 @@ class Loops:
                         nest.store(stage.output, slot, self._value(slot))
 
     def _store_across_lanes(self) -> None:
-        """The lanes of a vector's worth of sums are added up together, which is far cheaper."""
+        """Write a stage that reduces along the lanes.
+
+        The lanes of a vector's worth of sums are added up together, which is far cheaper.
+        """
         nest, stage, output, lanes = self.nest, self.stage, self.stage.output, self.target.lanes
         merge = "fm_totals" if stage.reduction == "sum" else "fm_highests"
         vectors, by_edge = self._most_vectors(False), output.edge_stride == 1
@@ -184,6 +193,7 @@ class Loops:
                     self.code.line(f"fm_store({pointer} + {offset}, {merge}({own} + e));")
 
     def total(self) -> None:
+        """Write a stage that adds each edge's value to the totals."""
         nest, stage = self.nest, self.stage
         widths = self._widths(stage.kept, self._most_vectors(True))
         is_outer_product = len(stage.kept) > 1 and stage.arithmetic <= 2 and not stage.output.moves
@@ -214,7 +224,10 @@ class Loops:
                 nest.store(stage.output, slot, f"{nest.load(stage.output, slot)} + {total}")
 
     def reduce_rows(self, carry: Place, notes: Place | None, ids: Place) -> None:
-        """As in aggregate.pxi and winners.pxi, a minimum is the maximum of the negated terms."""
+        """Write a stage that reduces over each row's edges.
+
+        As in aggregate.pxi and winners.pxi, a minimum is the maximum of the negated terms.
+        """
         nest, stage, code, how = self.nest, self.stage, self.code, self.stage.sink
         reduction = "max" if how in ("max", "min") else "sum"
         vectors = min(self._most_vectors(True), 4 if notes else 8 if reduction == "max" else 16)
@@ -269,7 +282,10 @@ class Loops:
                 code.line(f"{start} = e;")
 
     def integers(self) -> None:
-        """One at a time, and for the spare edges too, which other stages' lanes may index by."""
+        """Write a stage on integers, which takes one at a time.
+
+        It covers the spare edges too, since other stages' lanes may index by them.
+        """
         nest, stage, code = self.nest, self.stage, self.code
         edges = nest.field("edges")
         with nest.each_edge(1, f"fm_whole_vectors({edges})" if stage.sink == "store" else ""):

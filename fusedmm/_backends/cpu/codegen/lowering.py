@@ -32,6 +32,8 @@ def _as_sum(node: Node, target: Target) -> Node:
 
 
 def lower_products(target: Target, roots: list[Node], stored: set[Node]) -> dict[Node, Node]:
+    """Map each node to one in which matrix products are sums of element-wise products."""
+
     def change(node: Node) -> Node:
         return _as_sum(node, target) if node.op is Op.PRODUCT and node.side != SHARED else node
 
@@ -39,7 +41,7 @@ def lower_products(target: Target, roots: list[Node], stored: set[Node]) -> dict
 
 
 def sink_views(roots: list[Node]) -> dict[Node, Node]:
-    """Take slices and reshapes of the arguments, so that they don't cut a loop in two."""
+    """Move slices and reshapes to an operation's arguments, so that they cut no loop in two."""
     changed = {root: root for root in roots}
     for _ in range(8):  # a level at a time; a view that is left costs only a buffer
         current = list(changed.values())

@@ -53,7 +53,10 @@ class Nest:
         self._edge_depth, self._row_depth = 0, 0
 
     def field(self, name: str, c_type: str = "ptrdiff_t") -> Value:
-        """A local copy, as the compiler must assume that any store changes the block."""
+        """Copy a field of the block to a local.
+
+        The compiler must otherwise assume that any store changes it.
+        """
         return self.code.let(c_type, f"block->{name}", 0, name.rpartition(".")[2])
 
     def tiles(self, widths: dict[int, int]) -> Iterator[None]:
@@ -77,7 +80,7 @@ class Nest:
         del self._spans[axis]
 
     def slots(self, axes: "list[int] | tuple[int, ...]", within: Slot | None = None) -> list[Slot]:
-        """The vectors that cover these axes' spans."""
+        """Return the vectors that cover these axes' spans."""
         lanes, lane_axis = self.target.lanes, self.stage.lane_axis
         first = within or Slot((0,) * len(self.stage.shape), lanes)
         ranges = [range(0, self._spans[k].length, lanes if k == lane_axis else 1) for k in axes]
@@ -113,7 +116,7 @@ class Nest:
             yield
 
     def _start(self, place: Place, edge: str) -> Value:
-        """The address of the place's buffer, or of its row for this edge."""
+        """Return the address of the place's buffer, or of its row for this edge."""
         source, code = place.source, self.code
         if source == "scratch":
             return Value(f"({self.field('scratch', 'char *')} + {place.number})")
@@ -134,7 +137,7 @@ class Nest:
         return Value(f"{addresses}[e{edge}]", self._edge_depth)
 
     def address(self, place: Place, slot: Slot, ahead: str = "") -> tuple[Value, int]:
-        """A pointer, and the slot's constant offset from it."""
+        """Return a pointer into a place, and the slot's constant offset from it."""
         start = self._start(place, f" + {slot.edge}" * bool(slot.edge) + ahead)
         offset = place.layout.offset + slot.edge * place.edge_stride
         terms = [(Value("e", self._edge_depth), place.edge_stride)]
@@ -166,11 +169,11 @@ class Nest:
         return Value(f"fm_widen_one({text})" if place.dtype.itemsize == 2 else text, pointer.depth)
 
     def first_of_row(self, place: Place) -> str:
-        """A table's real for the row's first edge, before the loop over its edges."""
+        """Read a table's real for the row's first edge, before the loop over its edges."""
         return f"((const fm_real *){self._start(place, '')})[e]"
 
     def lane_stride(self, place: Place) -> int | None:
-        """From one lane's element to the next's; None if they lie anywhere."""
+        """Return the stride between two lanes' elements, or None if they may lie anywhere."""
         if self.stage.lane_axis != ACROSS_EDGES:
             return place.layout.strides[self.stage.lane_axis]
         if place.is_same_for_all_edges:
@@ -208,7 +211,7 @@ class Nest:
             self.code.line(f"{verb}({pointer} + {offset}, {vector});")
 
     def prefetch(self, places: list[Place], slots: list[Slot]) -> None:
-        """For a later edge, the cache lines that these slots read of each place."""
+        """Prefetch, for a later edge, the cache lines that these slots read of each place."""
         ahead, lines = self.field("ahead"), []
         with self.code.block(f"if ({ahead})") as depth:
             own_depth, self._edge_depth = self._edge_depth, depth
@@ -225,6 +228,7 @@ class Nest:
             self._edge_depth = own_depth
 
     def evaluate(self, slot: Slot, nodes: tuple[Node, ...] | None = None) -> dict[Node, Value]:
+        """Write the C for the stage's nodes at one slot, and return each node's value."""
         on_integers = self.stage.is_on_integers
         values: dict[Node, Value] = {}
         for node in self.stage.nodes if nodes is None else nodes:

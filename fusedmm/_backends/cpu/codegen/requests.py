@@ -54,7 +54,7 @@ def source_of(request: Request, A: Sparse, schedule: Schedule | None) -> str:
 
 
 def _callers_level() -> int:
-    """For a warning: that of the first frame outside the package."""
+    """Return a warning's ``stacklevel`` for the first frame outside the package."""
     frame, level = inspect.currentframe(), 0
     while frame is not None and frame.f_globals.get("__name__", "").startswith("fusedmm."):
         frame, level = frame.f_back, level + 1
@@ -69,7 +69,7 @@ def _tools() -> tuple[str, str | None]:
 def _ready(
     request: Request, wanted: frozenset[Node] | None, feature_tile: int, tools: tuple[str, object]
 ) -> _Ready:
-    """The forward steps, or those for the wanted gradients."""
+    """Build and compile the forward steps, or those for the wanted gradients."""
     global _has_warned
 
     def build(target: Target | None) -> _Ready:
@@ -137,7 +137,7 @@ def backward(
     request: Request, A: Sparse, arrays: Arrays, kept: Arrays, gradient: Array,
     wanted: frozenset[Node], limit: Limit, empty: Allocator,
 ) -> Arrays:  # fmt: skip
-    """The gradient of each wanted leaf that has one."""
+    """Return the gradient of each wanted leaf that has one."""
     if A.nnz == 0 or gradient.size == 0:
         return {}
     program, executable, gradients = _ready(request, wanted, 0, _tools())

@@ -78,7 +78,7 @@ class Stage(NamedTuple):
 
 
 def is_on_integers(node: Node) -> bool:
-    """Integers are computed one at a time, in stages of their own."""
+    """Return whether the node works on integers, which get scalar stages of their own."""
     takes_integers = node.op in ir.COSTS and node.args[-1].kind is Kind.INTEGER
     return node.kind is Kind.INTEGER or takes_integers
 
@@ -112,7 +112,10 @@ def with_fewest_axes(stage: Stage) -> Stage:
 
 
 def _cost_of_lanes(stage: Stage, axis: int, target: Target) -> float:
-    """Per edge, in additions of a vector. A load that is not contiguous takes one for each lane."""
+    """Estimate an edge's cost with the lanes along this axis, in additions of a vector.
+
+    A load that is not contiguous takes one for each lane.
+    """
     size, places = math.prod(stage.shape), stage.reads.values()
     if axis == ACROSS_EDGES:
         loads = sum(
@@ -131,5 +134,6 @@ def _cost_of_lanes(stage: Stage, axis: int, target: Target) -> float:
 
 
 def best_lane_axis(stage: Stage, target: Target) -> int:
+    """Return the axis that is cheapest to lay across the lanes, which may be the edges."""
     axes = [*stage.kept[-1:], *stage.reduced[::-1], ACROSS_EDGES]
     return min(axes, key=lambda axis: _cost_of_lanes(stage, axis, target))

@@ -40,7 +40,7 @@ class Target(NamedTuple):
         return -(-reals // self.lanes)
 
     def even_tile(self, reals: int, most_vectors: int) -> int:
-        """The width that cuts these into the fewest tiles, of about the same number of vectors."""
+        """Return the width that cuts these reals into the fewest tiles, of about equal size."""
         vectors = self.vectors_in(reals)
         tiles = -(-vectors // most_vectors)
         return -(-vectors // tiles) * self.lanes

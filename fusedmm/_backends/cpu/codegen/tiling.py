@@ -22,7 +22,7 @@ class Tile(NamedTuple):
 
 
 def _follows_first_axis(node: Node) -> bool:
-    """Does each part of a view come from the same part of its argument?"""
+    """Return whether each part of a view comes from the same part of its argument."""
     (inner,), (shape, strides, offset) = node.args, node.detail
     if node.detail == contiguous(shape) and node.size == inner.size:
         return True
@@ -37,6 +37,7 @@ def _follows_first_axis(node: Node) -> bool:
 
 
 def _nodes_to_cut(work: Pass) -> set[Node] | None:
+    """Return the nodes that a tile takes only part of, or None if the pass cannot be tiled."""
     cut, whole = set(work.roots) - set(work.checks), set(work.checks)
     for node in reversed(ir.in_order(work.roots)):
         if node in whole:
@@ -73,7 +74,7 @@ def _narrowed(work: Pass, cut: set[Node], taken: int, groups: int) -> Pass:
 
 
 def tiles_of(work: Pass, feature_tile: int) -> list[Tile]:
-    """Empty if the pass is to run whole."""
+    """Cut a pass into tiles of about this many features, or none if it is to run whole."""
     cut = _nodes_to_cut(work) if feature_tile and not work.takes_notes else None
     if not cut:
         return []
