@@ -1,6 +1,6 @@
 """All that differs by operating system: CPU time, caches, memory, forks, files and libraries.
 
-The compiled code's share is _kernels/driver/system.h.
+The compiled code's share is _kernels/runtime/system.h.
 """
 
 import ctypes

@@ -1,19 +1,24 @@
-# What the other compiled modules borrow from the driver: its one parallel loop.
+# What other Cython modules borrow from the driver: its views of arrays, and the steps by which it
+# runs a serial kernel, for an algorithm that repeats them without the GIL.
 
-from libc.stdint cimport int64_t
+from .job cimport Job, Kernel, Matrix, Task
 
-from .job cimport Matrix
+cdef struct Run:
+    const Kernel* kernel
+    const Job* job
+    Task* tasks
+    char* scratch
+    size_t scratch_bytes  # for each thread
+    char* indices_copy
 
-ctypedef bint (*Work)(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil
-
-cdef struct Team:
-    int threads  # the most that a run uses; `thread` is under this
-    int limit  # the call's, which other runs may use
-    bint is_callers  # the calling thread's own OpenMP team, not a crew
-
-cdef Team team_for(int64_t useful, thread_limit) except *
-cdef bint run_team(Work work, void* context, Py_ssize_t items, Team team) except -1
-cdef bint keep_going() noexcept nogil
-cdef bint wait_for_others(int64_t* waits) noexcept nogil
-cdef Matrix matrix_of(structure) except *
 cdef void* data_of(array) except? NULL
+cdef Matrix matrix_of(structure) except *
+cdef object aligned_bytes(size_t size, char** memory)
+cdef int set_operands(Job* job, x, y, values, out, prefetch) except -1
+cdef object start_run(Run* run, kernel, const Job* job, int threads, Py_ssize_t tasks)
+
+cdef Py_ssize_t assign_partials(
+    Task* tasks, Py_ssize_t count, char* memory, size_t size
+) noexcept nogil
+cdef bint run_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil
+cdef void combine_split_rows(const Run* run, Py_ssize_t count) noexcept nogil

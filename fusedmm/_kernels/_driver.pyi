@@ -1,17 +1,18 @@
 from collections.abc import Callable, Hashable
-from types import ModuleType
 from typing import Any
 
+from ._runtime import BUILT_SETS as BUILT_SETS
+from ._runtime import HAS_OPENMP as HAS_OPENMP
+from ._runtime import CallersTeam as CallersTeam
+from ._runtime import adapt_threads as adapt_threads
+from ._runtime import cpu_instruction_sets as cpu_instruction_sets
+from ._runtime import note_main_thread as note_main_thread
+from ._runtime import openmp_limit as openmp_limit
+from ._runtime import processors as processors
 from ._types import Array, Csr, DType
 
-HAS_OPENMP: bool
-BUILT_SETS: list[str]
 STREAMING_TASK_COSTS: dict[str, int]
 
-def cpu_instruction_sets() -> list[str]: ...
-def openmp_limit() -> int: ...
-def processors() -> int: ...
-def adapt_threads(is_on: bool) -> None: ...
 def empty(shape: tuple[int, ...], dtype: DType) -> Array: ...
 def array_over(
     owner: object, address: int, shape: tuple[int, ...], steps: tuple[int, ...], dtype: DType
@@ -103,26 +104,3 @@ class Executables:
         out: object = None,
         empty: Callable[[tuple[int, ...], DType], Array] | None = None,
     ) -> Any: ...
-
-class CallersTeam:
-    def __init__(self, thread_limit: Callable[[], int]) -> None: ...
-    def __call__(self) -> int: ...
-
-class Training:
-    def __init__(
-        self,
-        kernels: ModuleType,
-        structure: Csr,
-        weights: Array | None,
-        walk_starts: Array | None,
-        stages: tuple[int, ...],
-        Z: Array,
-        settings: object,
-        seed: int,
-        thread_limit: Callable[[], int],
-    ) -> None: ...
-    @property
-    def epoch(self) -> int: ...
-    def advance(self, epochs: int, seconds: float) -> bool: ...
-
-def note_main_thread() -> None: ...

@@ -1,63 +1,43 @@
-"""Runs a serial kernel over a matrix: describes the operands, cuts tasks, hands them to threads."""
+"""The driver runs a serial kernel over a matrix, on the thread runtime.
+
+It describes the operands as a job (job.pxd), and cuts the matrix into tasks (schedule.pxd). Its
+parts lie in driver/:
+
+arrays.pxi         NumPy arrays as the kernels see them, and aligned memory
+locality.pxi       the choices of prefetching and of aligned copies
+shortcuts.pxi      the entry points for small calls
+generated_run.pxi  the run of an edge function's generated stages
+written_run.pxi    the run of a kernel that a search wrote
+scatter_run.pxi    the run of a product with the transpose
+soundness.pxi      the check of a whole CSR structure
+fingerprint.pxi    the hash of an array
+"""
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport (
-    INT32_MAX, INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t,
-)
-from libc.stdlib cimport calloc
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from .atomics cimport *
-from .draws cimport below, place_of, split_mix
+from ._runtime cimport Team, Work, keep_going, run_team, team_for
+from .draws cimport split_mix
 from .edge_stages cimport *
 from .job cimport *
+from .schedule cimport *
 
 import math
 
 import numpy as np
 
+# Python code reaches the runtime's settings through this module.
+from ._runtime import BUILT_SETS, HAS_OPENMP, cpu_instruction_sets  # no-cython-lint
+from ._runtime import CallersTeam, adapt_threads, note_main_thread  # no-cython-lint
+from ._runtime import openmp_limit, processors  # no-cython-lint
+
 cnp.import_array()
 
-cdef extern from "driver/cpu.h" nogil:
-    ctypedef struct FloatMode "fm_float_mode":
-        pass
-    void get_float_mode "fm_get_float_mode" (FloatMode*)
-    void set_float_mode "fm_set_float_mode" (const FloatMode*)
-    bint FM_OPENMP
-    const char* FM_BUILT_SETS
-    bint fm_has_avx2()
-    bint fm_has_avx512()
-    int fm_thread_limit()
-    int fm_bound_processors()
-    int fm_processors()
-    int fm_most_threads()
-    void parallel "fm_parallel" (int threads, void (*body)(void*, int) noexcept nogil, void*)
-    int64_t nanoseconds "fm_nanoseconds" ()
-    int64_t thread_id "fm_thread_id" ()
-    int current_core "fm_current_core" ()
-    void keep_off "fm_keep_off" (int64_t thread_id, int core)
-    void nap "fm_nap" ()
-    const bint FREED_PAGES_ARE_LOST "FM_FREED_PAGES_ARE_LOST"
-    void prefer_huge_pages "fm_prefer_huge_pages" (void* memory, size_t size)
-    void pause "fm_pause" ()
-
-cdef enum:  # in nanoseconds
-    MICROSECOND = 1000
-    MILLISECOND = 1000 * MICROSECOND
-
 include "driver/arrays.pxi"
-include "driver/schedule.pxi"
-include "driver/signals.pxi"
-include "driver/shares.pxi"
-include "driver/crew.pxi"
-include "driver/ledger.pxi"
-include "driver/team.pxi"
 include "driver/locality.pxi"
 include "driver/fingerprint.pxi"
-
-HAS_OPENMP = FM_OPENMP
-BUILT_SETS = FM_BUILT_SETS.decode("ascii").split()
 
 cdef enum:
     TASKS_PER_THREAD = 2  # with less, waking a thread costs more than it saves
@@ -66,30 +46,6 @@ cdef enum:
 # These prefetch by themselves, and do so little for an edge or step that tasks must be longer.
 # A slice of whole rows, or of diagonals, must be under two tasks.
 STREAMING_TASK_COSTS = {"VECTOR": VECTOR_TASK_COST, "SLICES": 1536, "DIAGONALS": 2560}
-
-
-def cpu_instruction_sets():
-    """The instruction sets that this processor runs, widest first."""
-    return ["avx512"] * bool(fm_has_avx512()) + ["avx2"] * bool(fm_has_avx2()) + ["baseline"]
-
-
-def openmp_limit():
-    """The calling thread's limit on the size of a team."""
-    return fm_thread_limit()
-
-
-def processors():
-    """The cores that the CPU affinity leaves to the calling thread and its team."""
-    return fm_processors()
-
-
-cdef struct Run:
-    const Kernel* kernel
-    const Job* job
-    Task* tasks
-    char* scratch
-    size_t scratch_bytes
-    char* indices_copy
 
 
 cdef bint run_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
@@ -103,7 +59,7 @@ cdef bint run_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept n
     return run.kernel.run(run.job, task, run.scratch + thread * run.scratch_bytes)
 
 
-cdef Py_ssize_t share_out_partials(
+cdef Py_ssize_t assign_partials(
     Task* tasks, Py_ssize_t count, char* memory, size_t size
 ) noexcept nogil:
     """Give each piece `size` bytes, unless `memory` is NULL. Return the number of pieces."""
@@ -116,13 +72,13 @@ cdef Py_ssize_t share_out_partials(
 
 
 cdef object give_pieces_memory(const Run* run, Py_ssize_t count):
-    cdef Py_ssize_t pieces = share_out_partials(run.tasks, count, NULL, 0)
+    cdef Py_ssize_t pieces = assign_partials(run.tasks, count, NULL, 0)
     cdef char* memory
     if pieces == 0 or run.kernel.combine == NULL:
         return None
     cdef size_t size = run.kernel.partial_bytes(run.job)
     owner = aligned_bytes(pieces * size, &memory)
-    share_out_partials(run.tasks, count, memory, size)
+    assign_partials(run.tasks, count, memory, size)
     return owner
 
 
@@ -173,9 +129,8 @@ cdef Py_ssize_t run_job(
     return count
 
 
-cdef int set_operands(
-    Job* job, cnp.ndarray x, cnp.ndarray y, cnp.ndarray values, cnp.ndarray out, prefetch
-) except -1:
+cdef int set_operands(Job* job, x, y, values, out, prefetch) except -1:
+    """Point the job at these arrays, any of which may be None, and decide on prefetching."""
     cdef cnp.ndarray features = y if x is None else x
     # An operand that no stage reads is one valid row, repeated.
     job.x = job.y = Rows(rows_of(features).data, 0)
@@ -293,4 +248,3 @@ include "driver/soundness.pxi"
 include "driver/generated_run.pxi"
 include "driver/written_run.pxi"
 include "driver/scatter_run.pxi"
-include "driver/epochs.pxi"

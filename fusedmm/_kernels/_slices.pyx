@@ -9,7 +9,8 @@ from libc.math cimport fabs
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint16_t, uint32_t
 from libc.string cimport memset
 
-from ._driver cimport Team, data_of, run_team, team_for
+from ._driver cimport data_of
+from ._runtime cimport Team, run_team, team_for
 from .job cimport ALONG_ONE_ROW, NO_ROW
 
 import numpy as np

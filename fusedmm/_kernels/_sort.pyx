@@ -3,7 +3,8 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from ._driver cimport Team, data_of, keep_going, run_team, team_for
+from ._driver cimport data_of
+from ._runtime cimport Team, keep_going, run_team, team_for
 from .job cimport Indices, index_at
 
 import numpy as np

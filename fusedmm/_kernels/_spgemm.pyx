@@ -13,9 +13,8 @@ from libc.stdint cimport (
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcmp, memcpy, memset
 
-from ._driver cimport (
-    Team, Work, data_of, keep_going, matrix_of, run_team, team_for, wait_for_others,
-)
+from ._driver cimport data_of, matrix_of
+from ._runtime cimport Team, Work, keep_going, run_team, team_for, wait_for_others
 from .atomics cimport atomic_add, atomic_load, atomic_store, peek, poke
 from .job cimport Indices, Matrix, index_at
 

@@ -1,8 +1,9 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
   '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_matching.pyi', '_neighbours.pyi',
-  '_partitioning.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi', '_stages.pyi', '_structure.pyi',
-  '_types.pyi', subdir: package,
+  '_partitioning.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi', '_stages.pyi',
+  '_structure.pyi', '_types.pyi', 'graph/__init__.py', 'graph/training.pyi',
+  subdir: package, preserve_path: true,
 )
 # Generated stages include these.
 py.install_sources(
@@ -43,19 +44,24 @@ if cc.get_id() == 'gcc'
   inlining_args += '-fno-inline-functions-called-once'  # in one huge function, hot loops spill
 endif
 
+libm = cc.find_library('m', required: false)
+py.extension_module(
+  '_runtime', '_runtime.pyx',
+  cython_args: cython_args,
+  c_args: '-DFM_BUILT_SETS="@0@"'.format(' '.join(instruction_sets)),
+  dependencies: [dependency('openmp', required: get_option('openmp')), libm],
+  install: true, subdir: package,
+)
 py.extension_module(
   '_driver', '_driver.pyx',
-  cython_args: cython_args,
-  c_args: [
-    '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
-    '-DFM_BUILT_SETS="@0@"'.format(' '.join(instruction_sets)),
-  ],
-  dependencies: [
-    dependency('numpy'),
-    dependency('openmp', required: get_option('openmp')),
-    cc.find_library('m', required: false),
-  ],
+  cython_args: cython_args, c_args: '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
+  dependencies: [dependency('numpy'), libm],
   install: true, subdir: package,
+)
+py.extension_module(
+  'training', 'graph/training.pyx',
+  cython_args: cython_args, dependencies: libm,
+  install: true, subdir: package / 'graph',
 )
 foreach name : [
   '_communities', '_edges', '_matching', '_neighbours', '_partitioning', '_slices', '_sort',

@@ -13,6 +13,7 @@ from fusedmm._core.progress import progress_bar
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._graphs.links import by_edge, weighted_edges
 from fusedmm._kernels import driver, kernels_for
+from fusedmm._kernels.graph.training import Training
 
 _SLICE_SECONDS = 0.1  # between looks at Ctrl-C and the progress bar
 _DRAWN_AT_ONCE = 2**22
@@ -54,7 +55,7 @@ def train(
     if settings.most_pull is not None:
         A, weights = _with_bounded_pull(A, weights, settings.most_pull)
     attraction = "one_minus_sigmoid" if settings.model == "sigmoid" else settings.model
-    training = driver.Training(
+    training = Training(
         kernels_for(FLOAT32),
         A,
         weights,

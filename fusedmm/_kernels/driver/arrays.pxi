@@ -10,6 +10,10 @@ cdef extern from "numpy/arrayobject.h":
         void* data, int flags, void* parent,
     )
 
+cdef extern from "runtime/system.h" nogil:
+    const bint FREED_PAGES_ARE_LOST "FM_FREED_PAGES_ARE_LOST"
+    void prefer_huge_pages "fm_prefer_huge_pages" (void* memory, size_t size)
+
 cdef enum:
     MOST_AXES = 8
     NUMPY_AXES = 32  # the most that every supported version of NumPy takes
@@ -49,7 +53,7 @@ cdef cnp.ndarray recycled_block(cnp.npy_intp size):
     return block
 
 
-cdef cnp.ndarray aligned_bytes(size_t size, char** memory):
+cdef object aligned_bytes(size_t size, char** memory):
     """Point `memory` at `size` aligned bytes, which live as long as the returned array."""
     cdef size_t alignment = HUGE_PAGE if size >= HUGE_ARRAY else CACHE_LINE
     cdef cnp.npy_intp padded = (size + 2 * alignment - 1) // alignment * alignment

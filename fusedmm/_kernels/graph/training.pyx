@@ -1,8 +1,27 @@
-# Force2Vec's loop over batches of consecutive vertices. Each batch takes two runs of the team.
-# First the ROWS kernel sums the attraction into a buffer, while nothing moves. Then the STEP kernel
-# adds the repulsion from a copy of the negatives, and moves each vertex.
+"""Force2Vec's epochs run here without the GIL, in batches of consecutive vertices.
+
+Each batch takes two parallel loops. First the ROWS kernel sums the attraction into a buffer, while
+nothing moves. Then the STEP kernel adds the repulsion from a copy of the negatives, and moves each
+vertex.
+"""
 
 from libc.math cimport pow
+from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
+
+from .._driver cimport (
+    Run, aligned_bytes, assign_partials, combine_split_rows, data_of, matrix_of, run_task,
+    set_operands, start_run,
+)
+from .._runtime cimport (
+    Team, nanoseconds, parallel_for, raise_if_interrupted, release_threads, reserve_threads,
+    team_for,
+)
+from ..draws cimport below, place_of, split_mix
+from ..job cimport Indices, Job, Matrix, Task, index_at
+from ..schedule cimport ROW_COST, cut_tasks, most_tasks, smallest_cost
+
+import numpy as np
 
 cdef enum:
     BATCH_TASKS = 64
@@ -19,7 +38,7 @@ cdef struct Walks:
 
 
 cdef bint walk_then_run(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    """All of a task's walks advance together, so that their cache misses overlap."""
+    """Draw a task's walks, and run it. The walks advance together, so cache misses overlap."""
     cdef const Walks* walks = <const Walks*>context
     cdef const Task* task = walks.run.tasks + item
     cdef Matrix graph = walks.graph
@@ -50,15 +69,15 @@ cdef bint walk_then_run(void* context, Py_ssize_t item, Py_ssize_t thread) noexc
 
 
 cdef inline char* shifted_back(const void* address, int64_t size) noexcept nogil:
-    """Lets a batch's buffer be indexed as if it were the whole graph's."""
+    """Offset a batch's buffer so that it can be indexed as if it were the whole graph's."""
     return <char*>(<uintptr_t>address - size)
 
 
 cdef class Training:
-    """Trains the float32 array Z in place, a while at a time.
+    """This trains the float32 array Z in place, for as long as each call of `advance` allows.
 
-    The caller has checked everything. With `walk_starts`, an indptr whose rows are empty or equally
-    long, those rows are filled with random walks in each epoch, and take the graph's place.
+    The caller has checked everything. With `walk_starts`, an int64 indptr whose rows are empty or
+    equally long, those rows are filled with random walks in each epoch, and take the graph's place.
     `weights` are None, or float32 in CSR's order; for walks, their running sums in each row.
     """
 
@@ -67,18 +86,17 @@ cdef class Training:
     cdef double step, decay
     cdef uint64_t seed
     cdef Team team
-    cdef Py_ssize_t room
+    cdef Py_ssize_t most_tasks
     cdef Job attraction, motion
     cdef Walks walks
     cdef Run moving
-    cdef Crew* crew
     cdef char* forces
     cdef char* partials
     cdef list owners
 
     def __init__(
-        self, kernels, structure, cnp.ndarray weights, cnp.ndarray walk_starts, tuple stages,
-        cnp.ndarray Z, settings, uint64_t seed, thread_limit,
+        self, kernels, structure, weights, walk_starts, tuple stages, Z, settings, uint64_t seed,
+        thread_limit,
     ):
         cdef Job* job = &self.attraction
         cdef int64_t batch_size = min(settings.batch_size, len(Z))
@@ -92,34 +110,35 @@ cdef class Training:
         set_operands(job, Z, Z, weights if walk_starts is None else None, Z, None)
         if walk_starts is not None:
             self.walks.running = <const double*>data_of(weights)
-            job.matrix.indptr, job.matrix.edges = indices_of(walk_starts), walk_starts[len(Z)]
+            job.matrix.indptr = Indices(data_of(walk_starts), True)
+            job.matrix.edges = walk_starts[len(Z)]
             job.matrix.indices.wide = True
             self.walks.length = np.diff(walk_starts).max()
-            self.walks.visits = <int64_t*>self.new_room(batch_size * <object>self.walks.length, 8)
+            self.walks.visits = <int64_t*>self.allocate(batch_size * <object>self.walks.length, 8)
         self.motion = job[0]
-        self.motion.values = values_of(None)
+        self.motion.values.data = NULL
         self.motion.negatives, self.motion.prefetches = negatives, False
         self.motion.repulsion = settings.repulsion
         self.motion.has_set_steps = settings.has_set_steps
         self.motion.full_force = settings.full_force
-        self.motion.y.data = self.new_room(negatives, job.y.stride)
-        self.forces = self.new_room(batch_size, job.out.stride)
+        self.motion.y.data = self.allocate(negatives, job.y.stride)
+        self.forces = self.allocate(batch_size, job.out.stride)
 
         pairs = batch_size * (job.matrix.edges / <double>len(Z) + negatives + ROW_COST)
         useful = int(pairs * max(job.width, 16) / BATCH_ELEMENTS_PER_THREAD)
         self.team = team_for(min(useful, INT32_MAX), thread_limit)
-        self.room = most_tasks(BATCH_TASKS, 1)
+        self.most_tasks = most_tasks(BATCH_TASKS, 1)
         self.step_rows = max(
             STEP_TASK_ELEMENTS // (max(job.width, 16) * (negatives + 1)) + 1,
-            batch_size // self.room + 1,
+            batch_size // self.most_tasks + 1,
         )
         self.owners += [
-            start_run(&self.walks.run, kernels.ROWS, job, self.team.threads, self.room),
-            start_run(&self.moving, kernels.STEP, &self.motion, self.team.threads, self.room),
+            start_run(&self.walks.run, kernels.ROWS, job, self.team.threads, self.most_tasks),
+            start_run(&self.moving, kernels.STEP, &self.motion, self.team.threads, self.most_tasks),
         ]
-        self.partials = self.new_room(self.room, self.walks.run.kernel.partial_bytes(job))
+        self.partials = self.allocate(self.most_tasks, self.walks.run.kernel.partial_bytes(job))
 
-    cdef char* new_room(self, items, size) except NULL:
+    cdef char* allocate(self, items, size) except NULL:
         cdef char* memory
         if items * size >= 2**62:
             raise MemoryError(f"cannot allocate {items * size} bytes")
@@ -127,6 +146,7 @@ cdef class Training:
         return memory
 
     cdef bint attract(self, int64_t end, uint64_t seed) noexcept nogil:
+        """Sum the attraction on the batch's vertices into `forces`."""
         cdef Job* job = &self.attraction
         cdef Run* run = &self.walks.run
         cdef Matrix batch = job.matrix
@@ -137,21 +157,24 @@ cdef class Training:
         cdef int64_t total = batch.edges - first_edge + ROW_COST * (end - self.row)
         cdef int64_t cost = max(smallest_cost(2 * job.width), total // BATCH_TASKS + 1)
         cost = max(cost, self.walks.length)  # a walk is never split
-        cdef Py_ssize_t count = cut_tasks(&batch, self.row, first_edge, cost, run.tasks, self.room)
+        cdef Py_ssize_t count = cut_tasks(
+            &batch, self.row, first_edge, cost, run.tasks, self.most_tasks
+        )
         if count < 0:
             return False
-        share_out_partials(run.tasks, count, self.partials, run.kernel.partial_bytes(job))
+        assign_partials(run.tasks, count, self.partials, run.kernel.partial_bytes(job))
         job.out.data = shifted_back(self.forces, self.row * job.out.stride)
         if self.walks.visits != NULL:
             self.walks.first_edge, self.walks.seed = first_edge, seed
             job.matrix.indices.data = shifted_back(self.walks.visits, 8 * first_edge)
-            return work_together(walk_then_run, &self.walks, count, self.team, self.crew)
-        if not work_together(run_task, run, count, self.team, self.crew):
+            return parallel_for(walk_then_run, &self.walks, count, self.team)
+        if not parallel_for(run_task, run, count, self.team):
             return False
         combine_split_rows(run, count)
         return True
 
     cdef bint move(self, int64_t end, uint64_t seed) noexcept nogil:
+        """Draw the batch's negatives, add their repulsion, and move its vertices."""
         cdef Job* job = &self.motion
         cdef Py_ssize_t k, count = 0, size = job.x.stride
         cdef int64_t row = self.row
@@ -166,15 +189,15 @@ cdef class Training:
             count += 1
         job.out = self.attraction.out
         job.scale = self.step * pow(self.decay, <double>self.epoch)
-        return work_together(run_task, &self.moving, count, self.team, self.crew)
+        return parallel_for(run_task, &self.moving, count, self.team)
 
     def advance(self, int64_t epochs, double seconds):
-        """Train until that many epochs are done, or time is up. False if the graph is broken."""
+        """Train until `epochs` are done or time is up. Return False if the graph is broken."""
         cdef int64_t end, vertices = self.attraction.matrix.rows
         cdef int64_t deadline = nanoseconds() + <int64_t>(1e9 * seconds)
         cdef bint is_sound = True
         cdef uint64_t seed
-        self.crew = crew_for(self.team)
+        reserve_threads(&self.team)
         with nogil:
             while self.epoch < epochs and nanoseconds() < deadline:
                 end = min(self.row + self.batch_size, vertices)
@@ -184,7 +207,8 @@ cdef class Training:
                 if not is_sound:
                     break
                 self.row = end % vertices
-                self.epoch += end == vertices
-            finish_with(self.crew)
+                if end == vertices:
+                    self.epoch += 1
+            release_threads(&self.team)
         raise_if_interrupted()
         return is_sound

@@ -1,7 +1,8 @@
-/* All that the compiled code needs of the operating system. cpu.h includes it. */
+/* All that the compiled code needs of the operating system. */
 #ifndef FUSEDMM_SYSTEM_H
 #define FUSEDMM_SYSTEM_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef _WIN32
@@ -88,12 +89,6 @@ typedef fenv_t fm_float_mode;
 #define fm_set_float_mode fesetenv
 #endif
 
-/* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
- * and OpenMP knows the rest. */
-static inline int fm_processors(void) {
-    return fm_bound_processors() ? fm_bound_processors() : fm_allowed_cores();
-}
-
 #ifdef __linux__
 #include <sys/syscall.h>
 
@@ -123,7 +118,7 @@ static inline void fm_keep_off(int64_t thread_id, int core) {
     CloseHandle(thread);
 }
 #else
-#define fm_thread_id() 1 /* only tells that a helper has started */
+#define fm_thread_id() 1 /* only tells that a worker has started */
 #define fm_current_core() (-1)
 #define fm_keep_off(thread_id, core) ((void)0)
 #endif

@@ -43,6 +43,12 @@ static inline void fm_parallel(int threads, void (*body)(void *, int), void *con
 
 #include "system.h"
 
+/* The cores that the calling thread may run on. Under OMP_PROC_BIND that is only its own place,
+ * and OpenMP knows the rest. */
+static inline int fm_processors(void) {
+    return fm_bound_processors() ? fm_bound_processors() : fm_allowed_cores();
+}
+
 /* For a loop that waits on another core. */
 #if defined(__x86_64__)
 #define fm_pause() __builtin_ia32_pause()

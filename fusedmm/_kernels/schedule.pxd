@@ -1,6 +1,10 @@
 # Cuts a matrix into tasks of about equal rows plus edges. The cuts depend on the matrix and the
 # width, never on the threads: that is what makes the bits independent of the thread count.
 
+from libc.stdint cimport int64_t
+
+from .job cimport Matrix, Task, index_at
+
 cdef enum:
     ROW_COST = 3  # in edges: a row ends in a mispredicted branch and a write
     TARGET_TASKS = 512  # also bounds the memory for the partial results of split rows
@@ -30,7 +34,7 @@ cdef inline Py_ssize_t most_tasks(int64_t total, int64_t cost) noexcept nogil:
 cdef inline int64_t last_row_within(
     const Matrix* matrix, int64_t row, int64_t edge, int64_t cost
 ) noexcept nogil:
-    """The last boundary that is at most `cost` from that row and edge, or else row + 1."""
+    """Find the last row boundary within `cost` of that row and edge, or else return row + 1."""
     cdef int64_t low = row + 1, high = min(matrix.rows, row + cost // ROW_COST), middle
     cdef int64_t goal = edge + ROW_COST * row + cost
     while low < high:
@@ -42,7 +46,7 @@ cdef inline int64_t last_row_within(
     return low
 
 
-cdef Py_ssize_t cut_tasks(
+cdef inline Py_ssize_t cut_tasks(
     const Matrix* matrix, int64_t row, int64_t edge, int64_t cost, Task* tasks, Py_ssize_t room
 ) noexcept nogil:
     """Cut from that row and its first edge on. Return the count, or -1 if indptr is broken."""
