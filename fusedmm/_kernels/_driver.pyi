@@ -44,7 +44,7 @@ def run_generated(
     structure: Csr,
     stages: int,
     arrays: list[Array],
-    notes: Array | None,
+    saved: Array | None,
     thread_limit: Callable[[], int],
     inner: object = None,
 ) -> Array | None: ...

@@ -48,6 +48,10 @@ cdef enum:
 STREAMING_TASK_COSTS = {"VECTOR": VECTOR_TASK_COST, "SLICES": 1536, "DIAGONALS": 2560}
 
 
+cdef inline const Kernel* kernel_in(capsule) except NULL:
+    return <const Kernel*>PyCapsule_GetPointer(capsule, "fusedmm.Kernel")
+
+
 cdef bint run_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
     cdef const Run* run = <const Run*>context
     cdef const Task* task = run.tasks + item
@@ -85,7 +89,7 @@ cdef object give_pieces_memory(const Run* run, Py_ssize_t count):
 cdef object start_run(Run* run, kernel, const Job* job, int threads, Py_ssize_t tasks):
     """Return the owner of the run's scratch and of its room for tasks."""
     run.indices_copy = NULL
-    run.kernel = <const Kernel*>PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
+    run.kernel = kernel_in(kernel)
     run.job = job
     run.scratch_bytes = (run.kernel.scratch_bytes(job) // CACHE_LINE + 2) * CACHE_LINE
     owner = aligned_bytes(threads * run.scratch_bytes + tasks * sizeof(Task), &run.scratch)
@@ -149,20 +153,26 @@ cdef int set_operands(Job* job, x, y, values, out, prefetch) except -1:
     return 0
 
 
-cdef int set_extras(Job* job, Job* second, extras, prefetch) except -1:
-    job.is_transposed = extras.is_transposed
-    job.notes, job.edge_out = rows_of(extras.notes), rows_of(extras.edge_out)
-    job.winners, job.means = rows_of(extras.winners), rows_of(extras.means)
-    job.score, job.att = extras.score, rows_of(extras.att).data
-    job.scale, job.slope = extras.scale, extras.slope
-    job.dropout, job.seed = extras.dropout, extras.seed
-    second[0] = job[0]
-    job.second = second
-    return set_operands(second, extras.x, extras.y, extras.values, extras.out, prefetch)
+cdef int set_paired(PairedJob* paired, extras, prefetch) except -1:
+    """Add the second set of operands to a job whose first is complete."""
+    paired.is_transposed, paired.edge_out = extras.is_transposed, rows_of(extras.edge_out)
+    paired.second = paired.first
+    set_operands(&paired.second, extras.x, extras.y, extras.values, extras.out, prefetch)
+    paired.first.carry_width = max(paired.first.width, paired.second.width)
+    return 0
+
+
+cdef int set_attention(AttentionJob* attention, extras) except -1:
+    attention.paired.first.statistics = rows_of(extras.notes)
+    attention.score, attention.att = extras.score, rows_of(extras.att).data
+    attention.scale, attention.slope = extras.scale, extras.slope
+    attention.dropout, attention.seed = extras.dropout, extras.seed
+    attention.means = rows_of(extras.means)
+    return 0
 
 
 cdef int set_part(Job* job, kernel, part) except -1:
-    job.part.kernel = PyCapsule_GetPointer(kernel, "fusedmm.Kernel")
+    job.part.kernel = kernel_in(kernel)
     job.part.rows = part.whole_rows
     job.part.row_ids = <const int32_t*>data_of(part.row_ids)
     job.part.earlier_edges = <const int32_t*>data_of(part.earlier_edges)
@@ -173,9 +183,9 @@ cdef int set_part(Job* job, kernel, part) except -1:
 
 cdef bint run_aligned(
     kernel, Job* job, cnp.ndarray y, int64_t least_task_cost, thread_limit,
-    cnp.ndarray indices_copy, cnp.ndarray second_y=None,
+    cnp.ndarray indices_copy, Job* second=NULL, cnp.ndarray second_y=None,
 ) except -1:
-    cdef Job* second = <Job*>job.second
+    """Run a job, on aligned copies of y where they pay. `second` is that of a PairedJob."""
     cdef Py_ssize_t width = job.width if second == NULL else max(job.width, second.width)
     cdef int64_t cost = max(task_cost(&job.matrix, width), least_task_cost)
     cdef Team team = team_for_job(job, cost, thread_limit)
@@ -210,26 +220,36 @@ def run(
     contiguous rows. `thread_limit` is called only if the work is worth a second thread.
     `indices_copy`, if given, receives the indices as each task brings them into cache.
 
+    `extras` has the arguments that the kernel's family adds to a Job, if it adds any.
     With `inner`, the structure is a part of a layout, and that is the kernel for PLACED to run.
     `prefetch` is a distance of at most 128 edges; 0 is off, and None decides by the matrix.
     `executable` is to record the job, which must be all of a call.
     """
-    cdef Job job, second
-    memset(&job, 0, sizeof(job))
+    cdef Family family = kernel_in(kernel if inner is None else inner).family
+    cdef AnyJob arguments
+    cdef Job* job = &arguments.job
+    memset(&arguments, 0, sizeof(arguments))
     job.matrix = matrix_of(structure)
     job.heads = heads
     job.vop, job.rop, job.sop, job.mop, job.aop = stages
     if inner is not None:
-        set_part(&job, inner, structure)
-    set_operands(&job, x, y, values, out, prefetch)
-    if extras is not None:
-        set_extras(&job, &second, extras, prefetch)
-    if executable is not None:
-        part = None if inner is None else structure
-        owners = part, structure.indptr, structure.indices, structure.edge_ids
-        executable.record(kernel, &job, prefetch, least_task_cost, x, y, values, out, owners)
-    second_y = None if extras is None else extras.y
-    return run_aligned(kernel, &job, y, least_task_cost, thread_limit, indices_copy, second_y)
+        set_part(job, inner, structure)
+    set_operands(job, x, y, values, out, prefetch)
+    if family == PLAIN_JOB:
+        if executable is not None:
+            part = None if inner is None else structure
+            owners = part, structure.indptr, structure.indices, structure.edge_ids
+            executable.record(kernel, job, prefetch, least_task_cost, x, y, values, out, owners)
+        return run_aligned(kernel, job, y, least_task_cost, thread_limit, indices_copy)
+    set_paired(&arguments.paired, extras, prefetch)
+    if family == ATTENTION_JOB:
+        set_attention(&arguments.attention, extras)
+    elif family == WINNERS_JOB:
+        arguments.winners.winners = rows_of(extras.winners)
+    return run_aligned(
+        kernel, job, y, least_task_cost, thread_limit, indices_copy, &arguments.paired.second,
+        extras.y,
+    )
 
 
 def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_distance):

@@ -45,39 +45,54 @@ include "stages/placed.pxi"
 include "stages/scatter.pxi"
 
 cdef Kernel kernels[17]
+cdef int kernel_count = 0
 
 
-cdef object export(int slot, Kernel kernel):
-    kernels[slot] = kernel
-    return PyCapsule_New(kernels + slot, "fusedmm.Kernel", NULL)
+cdef object export(
+    Family family,
+    size_t (*scratch_bytes)(const Job*) noexcept nogil,
+    bint (*run)(const Job*, const Task*, char*) noexcept nogil,
+    size_t (*partial_bytes)(const Job*) noexcept nogil,
+    void (*combine)(const Job*, const Task*, Py_ssize_t) noexcept nogil,
+):
+    """Wrap a Kernel in a capsule, by which Python hands it to the driver."""
+    global kernel_count
+    if kernel_count * sizeof(Kernel) == sizeof(kernels):
+        raise SystemError("the table of kernels in _stages.pyx is too short")
+    cdef Kernel* kernel = kernels + kernel_count
+    kernel_count += 1
+    kernel[0] = Kernel(family, scratch_bytes, run, partial_bytes, combine)
+    return PyCapsule_New(kernel, "fusedmm.Kernel", NULL)
 
 
-ROWS = export(0, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
-EDGES = export(1, Kernel(pattern_scratch_bytes, run_edges, NULL, NULL))
+ROWS = export(PLAIN_JOB, pattern_scratch_bytes, run_rows, row_bytes, combine_pieces)
+EDGES = export(PLAIN_JOB, pattern_scratch_bytes, run_edges, NULL, NULL)
 # Features are widened as they load only for spmm with one head, the named patterns and dot
 # products. The compiler drops all other code from those modules.
 if not WIDENS:
-    ATTENTION = export(2, Kernel(frame_bytes, run_attention, carry_bytes, combine_attention))
-    ATTENTION_GRADIENT = export(
-        3, Kernel(frame_bytes, run_attention_gradient, carry_bytes, combine_sums)
-    )
-    SOFTMAX = export(4, Kernel(frame_bytes, run_softmax, NULL, NULL))
-    SOFTMAX_GRADIENT = export(
-        5, Kernel(frame_bytes, run_softmax_gradient, carry_bytes, combine_sums)
-    )
-    WINNERS = export(6, Kernel(frame_bytes, run_winners, carry_bytes, combine_winners))
-    WINNERS_GRADIENT = export(
-        7, Kernel(frame_bytes, run_winners_gradient, carry_bytes, combine_sums)
-    )
+    VECTOR = export(PLAIN_JOB, vector_bytes, run_vector, row_bytes, combine_pieces)
+    SLICES = export(PLAIN_JOB, no_scratch, run_slices, row_bytes, combine_slice)
+    DIAGONALS = export(PLAIN_JOB, no_scratch, run_diagonals, NULL, NULL)
+    PANELS = export(PLAIN_JOB, pattern_scratch_bytes, run_rows, row_bytes, combine_pieces)
+    LIMIT = export(PLAIN_JOB, no_scratch, run_limit, NULL, NULL)
+    PLACED = export(PLAIN_JOB, placed_bytes, run_placed, placed_partial_bytes, combine_placed)
     PATTERN_GRADIENT = export(
-        8, Kernel(frame_bytes, run_pattern_gradient, carry_bytes, combine_sums)
+        PAIRED_JOB, frame_bytes, run_pattern_gradient, carry_bytes, combine_sums
     )
-    STEP = export(9, Kernel(step_bytes, run_step, NULL, NULL))
-    LIMIT = export(10, Kernel(no_scratch, run_limit, NULL, NULL))
-    GENERATED = export(11, Kernel(host_bytes, run_generated, carry_bytes, combine_generated))
-    VECTOR = export(12, Kernel(vector_bytes, run_vector, row_bytes, combine_pieces))
-    SLICES = export(13, Kernel(no_scratch, run_slices, row_bytes, combine_slice))
-    DIAGONALS = export(14, Kernel(no_scratch, run_diagonals, NULL, NULL))
-    PANELS = export(15, Kernel(pattern_scratch_bytes, run_rows, row_bytes, combine_pieces))
-    PLACED = export(16, Kernel(placed_bytes, run_placed, placed_partial_bytes, combine_placed))
+    ATTENTION = export(
+        ATTENTION_JOB, attention_bytes, run_attention, carry_bytes, combine_attention
+    )
+    ATTENTION_GRADIENT = export(
+        ATTENTION_JOB, attention_bytes, run_attention_gradient, carry_bytes, combine_sums
+    )
+    SOFTMAX = export(ATTENTION_JOB, frame_bytes, run_softmax, NULL, NULL)
+    SOFTMAX_GRADIENT = export(
+        ATTENTION_JOB, frame_bytes, run_softmax_gradient, carry_bytes, combine_sums
+    )
+    WINNERS = export(WINNERS_JOB, frame_bytes, run_winners, carry_bytes, combine_winners)
+    WINNERS_GRADIENT = export(
+        WINNERS_JOB, frame_bytes, run_winners_gradient, carry_bytes, combine_sums
+    )
+    GENERATED = export(GENERATED_JOB, host_bytes, run_generated, carry_bytes, combine_generated)
+    STEP = export(STEP_JOB, step_bytes, run_step, NULL, NULL)
     SCATTER = PyCapsule_New(<void*>run_scatter, "fusedmm.ScatterKernel", NULL)

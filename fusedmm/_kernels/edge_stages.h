@@ -32,7 +32,7 @@ typedef struct {
 } fm_table;
 
 typedef struct fm_block {
-    const fm_rows *operands; /* the inputs, the results, then the notes */
+    const fm_rows *operands; /* the inputs, the results, then the winners or softmax statistics */
     const void **tables;
     const int *stops; /* where each row's edges end within the block */
     ptrdiff_t edges;

@@ -1,4 +1,16 @@
 # The contract between the driver and the serial kernels. Strides are in bytes.
+#
+# Every kernel takes a Job, which holds what the shared stages read. A family of kernels that needs
+# more has a struct that begins with the Job, and its kernels cast their pointer back to it:
+#
+#   Job                 the five stages, and the sums over a plan's formats
+#     PairedJob         the named patterns' gradients
+#       AttentionJob    attention, the edge softmax, and their gradients
+#       WinnersJob      a maximum or minimum that records its edges, and its gradient
+#     GeneratedJob      an edge function
+#     StepJob           Force2Vec's step
+#
+# The product with a transpose shares no stage, and takes a Scatter instead.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
@@ -69,8 +81,10 @@ cdef struct Job:
     Matrix matrix
     Part part
     Rows x, y, out  # x and out have a row for each of the matrix's rows, y for each column
+    Rows statistics  # of each row's softmax, if there is one: see softmax.pxi
     Values values
     Py_ssize_t width  # elements in a row of x and y, all heads together
+    Py_ssize_t carry_width  # of an unfinished row's accumulators, in paired and generated jobs
     Py_ssize_t heads  # values, or results, per edge
     bint out_is_real  # results are stored as computed, not rounded to 16 bits
     VOp vop
@@ -83,28 +97,51 @@ cdef struct Job:
     bint has_panels  # most rows have the columns of the row before
     int prefetch_distance  # in edges; 0 leaves it to the kernel
 
-    # For attention and the gradients. Outputs with NULL data are not wanted.
-    const Job* second  # more operands, of a width of their own, on the same matrix
+cdef struct PairedJob:
+    # Two sets of operands on the same matrix. Outputs with NULL data are not wanted.
+    Job first, second
     bint is_transposed  # the matrix is the transpose of the forward pass's
-    Rows notes  # of each row's softmax: see softmax.pxi
-    Rows winners  # the id of the edge that won each element of a maximum or minimum
-    Rows means  # of each row's gradients, weighted by its softmax
     Rows edge_out
+
+cdef struct AttentionJob:
+    PairedJob paired
     Score score
     const char* att  # reals
     double scale, slope, dropout
     uint64_t seed
+    Rows means  # of each row's gradients, weighted by its softmax
 
-    Py_ssize_t negatives  # for embedding: y has only these rows, and every vertex meets them all
-    double repulsion  # the weight of each; at most 1 for student_t
-    bint has_set_steps  # a vertex moves by scale along its force, however strong that is
-    double full_force  # but a force under this moves it by that much less
+cdef struct WinnersJob:
+    PairedJob paired
+    Rows winners  # the id of the edge that won each element of a maximum or minimum
 
-    const fm_stages* stages  # for an edge function
+cdef struct GeneratedJob:
+    Job job
+    const fm_stages* stages
     const fm_rows* operands
     Py_ssize_t operand_count
+    Rows winners  # as in WinnersJob, if the stages find them
     char* totals  # one row for each task
     bint (*keep_going)() noexcept nogil  # False once the call is interrupted
+
+cdef struct StepJob:
+    Job job
+    double learning_rate
+    Py_ssize_t negatives  # y has only these rows, and every vertex meets them all
+    double repulsion  # the weight of each; at most 1 for student_t
+    bint has_set_steps  # a vertex moves by the learning rate along its force, whatever its strength
+    double full_force  # but a force under this moves it by that much less
+
+cdef enum Family:
+    PLAIN_JOB, PAIRED_JOB, ATTENTION_JOB, WINNERS_JOB, GENERATED_JOB, STEP_JOB
+
+cdef union AnyJob:
+    Job job
+    PairedJob paired
+    AttentionJob attention
+    WinnersJob winners
+    GeneratedJob generated
+    StepJob step
 
 cdef struct Task:
     # Whole rows, or a piece of one long row.
@@ -114,6 +151,7 @@ cdef struct Task:
     Py_ssize_t number
 
 cdef struct Kernel:
+    Family family  # the struct that the functions' Job begins; PLACED takes its inner kernel's
     # Bytes of scratch, aligned to a cache line, that `run` needs on each thread.
     size_t (*scratch_bytes)(const Job*) noexcept nogil
     # False if the structure is broken. The result may depend on nothing but job and task.
@@ -136,6 +174,44 @@ cdef struct Scatter:
     bint (*keep_going)() noexcept nogil
 
 ctypedef bint (*ScatterKernel)(const Scatter*) noexcept nogil
+
+
+cdef inline const PairedJob* as_paired(const Job* job) noexcept nogil:
+    return <const PairedJob*>job
+
+
+cdef inline const AttentionJob* as_attention(const Job* job) noexcept nogil:
+    return <const AttentionJob*>job
+
+
+cdef inline const WinnersJob* as_winners(const Job* job) noexcept nogil:
+    return <const WinnersJob*>job
+
+
+cdef inline const GeneratedJob* as_generated(const Job* job) noexcept nogil:
+    return <const GeneratedJob*>job
+
+
+cdef inline const StepJob* as_step(const Job* job) noexcept nogil:
+    return <const StepJob*>job
+
+
+cdef inline const Job* second_of(const Job* job) noexcept nogil:
+    return &as_paired(job).second
+
+
+cdef inline size_t job_bytes(Family family) noexcept nogil:
+    if family == PAIRED_JOB:
+        return sizeof(PairedJob)
+    if family == ATTENTION_JOB:
+        return sizeof(AttentionJob)
+    if family == WINNERS_JOB:
+        return sizeof(WinnersJob)
+    if family == GENERATED_JOB:
+        return sizeof(GeneratedJob)
+    if family == STEP_JOB:
+        return sizeof(StepJob)
+    return sizeof(Job)
 
 
 cdef inline int64_t index_at(Indices indices, int64_t position) noexcept nogil:

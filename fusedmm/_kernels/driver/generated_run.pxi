@@ -7,8 +7,8 @@ cdef enum:
     FEWEST_TASKS = 16
 
 
-cdef int64_t generated_task_cost(const Job* job) noexcept:
-    cdef int64_t size = job.stages.total_bytes, cost = task_cost(&job.matrix, job.stages.work)
+cdef int64_t generated_task_cost(const Job* job, const fm_stages* stages) noexcept:
+    cdef int64_t size = stages.total_bytes, cost = task_cost(&job.matrix, stages.work)
     if size == 0:
         return cost
     cdef int64_t tasks = max(TOTALS_BYTES // size, <int64_t>FEWEST_TASKS)
@@ -16,7 +16,9 @@ cdef int64_t generated_task_cost(const Job* job) noexcept:
     return max(cost, total_cost(&job.matrix) // tasks + 1)
 
 
-cdef list place_operands(Job* job, fm_rows* operands, list arrays, Team team):
+cdef list place_operands(
+    Job* job, const fm_stages* stages, fm_rows* operands, list arrays, Team team
+):
     """Decide on prefetching and aligned copies. Return the copies' workspaces."""
     cdef Py_ssize_t k, row_bytes, gathered_bytes = 0, gathered = 0
     cdef fm_table table
@@ -24,8 +26,8 @@ cdef list place_operands(Job* job, fm_rows* operands, list arrays, Team team):
     cdef list workspaces = []
     for k, array in enumerate(arrays):
         operands[k] = fm_rows(cnp.PyArray_BYTES(array), array.strides[0])
-    for k in range(job.stages.table_count):
-        table = job.stages.tables[k]
+    for k in range(stages.table_count):
+        table = stages.tables[k]
         array = arrays[table.operand]
         row_bytes = row_width(array) * cnp.PyArray_ITEMSIZE(array)
         if table.kind == FM_EDGE_TABLE and row_bytes >= CACHE_LINE:
@@ -43,36 +45,37 @@ cdef list place_operands(Job* job, fm_rows* operands, list arrays, Team team):
 
 
 def run_generated(
-    kernel, structure, uintptr_t stages, list arrays, cnp.ndarray notes, thread_limit, inner=None
+    kernel, structure, uintptr_t stages, list arrays, cnp.ndarray saved, thread_limit, inner=None
 ):
     """Return each task's totals as a row of bytes, or None if an index is out of range.
 
     `stages` is the address of an fm_stages. `arrays` are its operands, all with contiguous rows.
-    `inner` is as for `run`.
+    `saved` receives the winners or the softmax statistics, if given. `inner` is as for `run`.
     """
-    cdef Job job
+    cdef const fm_stages* code = <const fm_stages*>stages
+    cdef GeneratedJob generated
+    cdef Job* job = &generated.job
     cdef fm_rows* operands
-    memset(&job, 0, sizeof(job))
+    memset(&generated, 0, sizeof(generated))
     job.matrix = matrix_of(structure)
-    job.stages, job.second = <const fm_stages*>stages, &job
-    job.width, job.heads = max(job.stages.carry_width, 1), max(job.stages.heads, 1)
-    job.aop, job.out_is_real = <AOp>job.stages.aop, job.stages.out_is_real
-    job.keep_going = keep_going
-    if job.stages.finds_winners:
-        job.winners = rows_of(notes)
+    job.width = job.carry_width = max(code.carry_width, 1)
+    job.heads, job.aop, job.out_is_real = max(code.heads, 1), <AOp>code.aop, code.out_is_real
+    generated.stages, generated.keep_going = code, keep_going
+    if code.finds_winners:
+        generated.winners = rows_of(saved)
     else:
-        job.notes = rows_of(notes)
+        job.statistics = rows_of(saved)
     if inner is not None:
-        set_part(&job, inner, structure)
+        set_part(job, inner, structure)
 
-    cdef int64_t cost = generated_task_cost(&job)
-    cdef Team team = team_for_job(&job, cost, thread_limit)
-    totals = np.empty((most_tasks(total_cost(&job.matrix), cost), job.stages.total_bytes), np.uint8)
-    job.totals = cnp.PyArray_BYTES(totals)
+    cdef int64_t cost = generated_task_cost(job, code)
+    cdef Team team = team_for_job(job, cost, thread_limit)
+    totals = np.empty((most_tasks(total_cost(&job.matrix), cost), code.total_bytes), np.uint8)
+    generated.totals = cnp.PyArray_BYTES(totals)
     owner = aligned_bytes(len(arrays) * sizeof(fm_rows), <char**>&operands)  # no-cython-lint
-    job.operands, job.operand_count = operands, len(arrays)
-    workspaces = place_operands(&job, operands, arrays, team)
-    cdef Py_ssize_t tasks = run_job(kernel, &job, cost, team, None)
+    generated.operands, generated.operand_count = operands, len(arrays)
+    workspaces = place_operands(job, code, operands, arrays, team)
+    cdef Py_ssize_t tasks = run_job(kernel, job, cost, team, None)
     for workspace in workspaces:
         return_workspace(workspace)
     return totals[:tasks] if tasks else None

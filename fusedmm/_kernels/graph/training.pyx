@@ -18,7 +18,7 @@ from .._runtime cimport (
     team_for,
 )
 from ..draws cimport below, place_of, split_mix
-from ..job cimport Indices, Job, Matrix, Task, index_at
+from ..job cimport Indices, Job, Matrix, StepJob, Task, index_at
 from ..schedule cimport ROW_COST, cut_tasks, most_tasks, smallest_cost
 
 import numpy as np
@@ -83,11 +83,12 @@ cdef class Training:
 
     cdef readonly int64_t epoch
     cdef int64_t row, batch_size, step_rows
-    cdef double step, decay
+    cdef double first_rate, decay
     cdef uint64_t seed
     cdef Team team
     cdef Py_ssize_t most_tasks
-    cdef Job attraction, motion
+    cdef Job attraction
+    cdef StepJob motion
     cdef Walks walks
     cdef Run moving
     cdef char* forces
@@ -102,7 +103,7 @@ cdef class Training:
         cdef int64_t batch_size = min(settings.batch_size, len(Z))
         negatives = settings.negatives
         self.batch_size, self.seed = batch_size, seed
-        self.step, self.decay = settings.step, settings.decay
+        self.first_rate, self.decay = settings.step, settings.decay
         self.owners = [structure, weights, walk_starts, Z]
         self.walks.graph = job.matrix = matrix_of(structure)
         job.heads = 1
@@ -115,13 +116,13 @@ cdef class Training:
             job.matrix.indices.wide = True
             self.walks.length = np.diff(walk_starts).max()
             self.walks.visits = <int64_t*>self.allocate(batch_size * <object>self.walks.length, 8)
-        self.motion = job[0]
-        self.motion.values.data = NULL
-        self.motion.negatives, self.motion.prefetches = negatives, False
+        self.motion.job = job[0]
+        self.motion.job.values.data, self.motion.job.prefetches = NULL, False
+        self.motion.job.y.data = self.allocate(negatives, job.y.stride)
+        self.motion.negatives = negatives
         self.motion.repulsion = settings.repulsion
         self.motion.has_set_steps = settings.has_set_steps
         self.motion.full_force = settings.full_force
-        self.motion.y.data = self.allocate(negatives, job.y.stride)
         self.forces = self.allocate(batch_size, job.out.stride)
 
         pairs = batch_size * (job.matrix.edges / <double>len(Z) + negatives + ROW_COST)
@@ -134,7 +135,9 @@ cdef class Training:
         )
         self.owners += [
             start_run(&self.walks.run, kernels.ROWS, job, self.team.threads, self.most_tasks),
-            start_run(&self.moving, kernels.STEP, &self.motion, self.team.threads, self.most_tasks),
+            start_run(
+                &self.moving, kernels.STEP, &self.motion.job, self.team.threads, self.most_tasks
+            ),
         ]
         self.partials = self.allocate(self.most_tasks, self.walks.run.kernel.partial_bytes(job))
 
@@ -175,10 +178,10 @@ cdef class Training:
 
     cdef bint move(self, int64_t end, uint64_t seed) noexcept nogil:
         """Draw the batch's negatives, add their repulsion, and move its vertices."""
-        cdef Job* job = &self.motion
+        cdef Job* job = &self.motion.job
         cdef Py_ssize_t k, count = 0, size = job.x.stride
         cdef int64_t row = self.row
-        for k in range(job.negatives):
+        for k in range(self.motion.negatives):
             memcpy(job.y.data + k * size,
                    job.x.data + below(job.matrix.rows, split_mix(seed, k)) * size, size)
         while row < end:
@@ -188,7 +191,7 @@ cdef class Training:
             row += self.step_rows
             count += 1
         job.out = self.attraction.out
-        job.scale = self.step * pow(self.decay, <double>self.epoch)
+        self.motion.learning_rate = self.first_rate * pow(self.decay, <double>self.epoch)
         return parallel_for(run_task, &self.moving, count, self.team)
 
     def advance(self, int64_t epochs, double seconds):

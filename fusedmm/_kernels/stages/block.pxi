@@ -32,7 +32,7 @@ cdef struct Block:
     Py_ssize_t prefetch_distance  # in edges; 0 is off
     bint shares_prefetch  # between the scoring and the aggregating stage
     const char** y_rows  # per edge, then spare ones: a vector's worth and the prefetch distance
-    const char** note_rows  # the same for the job's notes
+    const char** saved_rows  # the same for what the forward pass saved: see frame.pxi
     const real* weights  # per edge, and perhaps per head or feature
     Py_ssize_t weight_stride  # from one edge's weights to the next's, if it has several
     real slope  # the job's, rounded

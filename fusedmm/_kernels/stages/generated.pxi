@@ -12,13 +12,15 @@ cdef enum:
 
 
 cdef inline size_t softmax_table_bytes(const Job* job) noexcept nogil:
-    return table_bytes(job, job.stages.block_edges + FM_SPARE_EDGES) if job.stages.heads else 0
+    cdef const fm_stages* stages = as_generated(job).stages
+    return table_bytes(job, stages.block_edges + FM_SPARE_EDGES) if stages.heads else 0
 
 
 cdef size_t host_bytes(const Job* job) noexcept nogil:
+    cdef const fm_stages* stages = as_generated(job).stages
     return (
         sizeof(Host) + CACHE_LINE + carry_bytes(job) + 2 * softmax_table_bytes(job)
-        + job.stages.scratch_bytes + job.stages.table_count * (TABLE_BYTES + sizeof(void*))
+        + stages.scratch_bytes + stages.table_count * (TABLE_BYTES + sizeof(void*))
     )
 
 
@@ -34,7 +36,7 @@ cdef void fill_table(
     const Job* job, const Block* block, fm_table table, char* room
 ) noexcept nogil:
     """Cover the block's whole window, which holds column numbers."""
-    cdef fm_rows operand = job.operands[table.operand]
+    cdef fm_rows operand = as_generated(job).operands[table.operand]
     cdef Py_ssize_t e, count = block.window_end - block.window_start
     cdef Py_ssize_t padded = count + block.prefetch_distance
     cdef int64_t first = block.window_start
@@ -76,10 +78,10 @@ cdef void show_block(Host* host, char* rooms) noexcept nogil:
     cdef char* room
     shown.edges, shown.rows, shown.is_open = block.edges, block.rows, block.is_open
     shown.first_row, shown.earlier_edges = block.first_row, block.earlier_edges
-    for k in range(job.stages.table_count):
-        table, room = job.stages.tables[k], rooms + k * TABLE_BYTES
+    for k in range(as_generated(job).stages.table_count):
+        table, room = as_generated(job).stages.tables[k], rooms + k * TABLE_BYTES
         if table.kind == FM_ROW_TABLE:
-            fill_row_table(block, job.operands[table.operand], <const char**>room)
+            fill_row_table(block, as_generated(job).operands[table.operand], <const char**>room)
             shown.tables[k] = room
         elif table.kind == FM_COLUMN_TABLE and job.y.data != NULL:
             shown.tables[k] = block.y_rows
@@ -92,15 +94,19 @@ cdef void show_block(Host* host, char* rooms) noexcept nogil:
 
 
 cdef bint run_generated(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """`y` is the column-side operand if there is just one; else it makes the walk give numbers."""
-    cdef const fm_stages* stages = job.stages
+    """Show each block of the task to the stages.
+
+    `y` is the column-side operand if there is just one. Otherwise it makes the walk give numbers.
+    """
+    cdef const fm_stages* stages = as_generated(job).stages
     cdef Host* host = <Host*>scratch
     cdef fm_block* shown = &host.shown
     cdef char* room = scratch + (sizeof(Host) // CACHE_LINE + 1) * CACHE_LINE
     cdef Step step
     cdef int64_t unwatched = 0
     host.job = job
-    shown.operands, shown.stops, shown.softmax = job.operands, host.block.stops, lend_softmax
+    shown.operands = as_generated(job).operands
+    shown.stops, shown.softmax = host.block.stops, lend_softmax
     shown.ahead = stages.ahead if job.prefetches else 0
     shown.carry = room if task.partial == NULL else task.partial
     room += carry_bytes(job)
@@ -109,7 +115,7 @@ cdef bint run_generated(const Job* job, const Task* task, char* scratch) noexcep
     shown.scratch = room + 2 * softmax_table_bytes(job)
     room = shown.scratch + stages.scratch_bytes
     shown.tables = <const void**>(room + stages.table_count * TABLE_BYTES)
-    shown.totals = job.totals + task.number * stages.total_bytes
+    shown.totals = as_generated(job).totals + task.number * stages.total_bytes
     memset(shown.totals, 0, stages.total_bytes)
 
     start_walk(job, task, &host.block)
@@ -123,24 +129,26 @@ cdef bint run_generated(const Job* job, const Task* task, char* scratch) noexcep
             return False
         unwatched += host.block.edges * stages.work
         if unwatched > UNWATCHED_WORK:  # a costly function may have few tasks
-            if not job.keep_going():
+            if not as_generated(job).keep_going():
                 return False
             unwatched = 0
 
 
 cdef void combine_generated(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:
-    cdef const fm_stages* stages = job.stages
-    cdef Job one = job[0]
+    cdef const fm_stages* stages = as_generated(job).stages
+    cdef WinnersJob result  # one result at a time, in the form that combine_winners takes
+    cdef Job* one = &result.paired.first
     cdef fm_rows out
     cdef Py_ssize_t k
     if stages.heads:
         share_among_pieces(job, pieces, count)
         for k in range(count):
             shrink(job, partial_of(pieces + k, 0), running_in(job, <char*>pieces[k].partial).share)
+    one[0], result.winners = job[0], as_generated(job).winners
     for k in range(stages.result_count):
-        out = job.operands[stages.results[k].operand]
+        out = as_generated(job).operands[stages.results[k].operand]
         one.out, one.width = Rows(out.data, out.stride), stages.results[k].width
         if stages.finds_winners:
-            combine_winners(&one, pieces, count)
+            combine_winners(one, pieces, count)
         else:
-            combine_rows_at(stages.results[k].carry_at * sizeof(real), &one, pieces, count)
+            combine_rows_at(stages.results[k].carry_at * sizeof(real), one, pieces, count)

@@ -78,7 +78,9 @@ cdef inline void score_heads_as(
     cdef vec* sums = block.lane_sums
     cdef vec in_registers[MAX_LANES]
     cdef Ends ends
-    ends.third, ends.constant = job.att, splat(<real>job.slope)
+    ends.third, ends.constant = NULL, splat(0)
+    if term == LEAKY:
+        ends.third, ends.constant = as_attention(job).att, splat(<real>as_attention(job).slope)
     cdef bint is_regular = size != ANY_WIDE and size != ANY_NARROW and heads % full == 0
     cdef Py_ssize_t unspread = 1 if is_regular else y_bytes  # to prefetch before the sums begin
     cdef const char* ahead

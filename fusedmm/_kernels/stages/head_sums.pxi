@@ -79,7 +79,7 @@ cdef inline void slope_tile(
 
 
 cdef void sum_slopes_by_head(const Job* job, Block* block, real* room) noexcept nogil:
-    block.slope = <real>job.slope
+    block.slope = <real>as_attention(job).slope
     if weighting_for(job) == PER_HEAD:
         each_tile(slope_tile, 4, job, block, PER_HEAD, 0)
     else:

@@ -6,7 +6,7 @@
 # other operand is Y.
 
 cdef inline vec times_derivative(int sop, vec s, vec factor) noexcept nogil:
-    """factor * h'(s), multiplied in an order that overflows no sooner than the result."""
+    """Return factor * h'(s), multiplied in an order that overflows no sooner than the result."""
     cdef vec slope, inverse = reciprocal_or_zero(s)
     cdef vec root_slope = reciprocal_or_zero(mul(splat(2), sqrt(s)))
     if sop == S_SIGMOID or sop == S_ONE_MINUS_SIGMOID:
@@ -24,13 +24,16 @@ cdef inline vec times_derivative(int sop, vec s, vec factor) noexcept nogil:
 cdef bint run_pattern_gradient(const Job* job, const Task* task, char* scratch) noexcept nogil:
     cdef Frame* frame = start_frame(job, task, scratch)
     cdef Block* block = &frame.block
+    cdef const Job* second = second_of(job)
+    cdef bint is_transposed = as_paired(job).is_transposed
+    cdef Rows edge_out = as_paired(job).edge_out
     cdef vec* s = <vec*>frame.tables[0]
     cdef vec* h = <vec*>frame.tables[1]
     cdef vec* g = <vec*>frame.tables[2]  # the result's gradient, dotted with the message's vector
     cdef vec* w = <vec*>frame.tables[3]
     cdef bint is_product = job.vop == V_MUL
     cdef real sign = -1 if job.vop == V_SUB else 1
-    cdef real own_sign = sign if is_product or job.is_transposed else -sign
+    cdef real own_sign = sign if is_product or is_transposed else -sign
     cdef const char** gradient_rows
     cdef Py_ssize_t k, vectors
     while advance(frame):
@@ -38,18 +41,16 @@ cdef bint run_pattern_gradient(const Job* job, const Task* task, char* scratch) 
         reduce_block(job, turn_to(frame, FIRST, True), <real*>s)
         memcpy(h, s, vectors * sizeof(vec))
         map_scalar_op(job.sop, h, vectors)
-        gradient_rows = (
-            neighbours(frame, SECOND) if job.is_transposed else own_rows(frame, job.second.x)
-        )
+        gradient_rows = neighbours(frame, SECOND) if is_transposed else own_rows(frame, second.x)
         if is_product:
-            reduce_block(job.second, turn_to(frame, SECOND, job.is_transposed), <real*>g)
+            reduce_block(second, turn_to(frame, SECOND, is_transposed), <real*>g)
         else:
             score_any_heads(PROJECTION, job, turn_to(frame, FIRST, False), gradient_rows, <real*>g)
 
-        if job.edge_out.data != NULL:
+        if edge_out.data != NULL:
             for k in range(vectors):
                 w[k] = mul(mul(h[k], g[k]), splat(sign))
-            write_table(job, block, <real*>w, job.edge_out, True)
+            write_table(job, block, <real*>w, edge_out, True)
         if job.values.data != NULL:
             read_table(job, block, <real*>w)
         for k in range(vectors):
@@ -64,8 +65,8 @@ cdef bint run_pattern_gradient(const Job* job, const Task* task, char* scratch) 
                 aggregate_weighted_cols(job, block)
             else:
                 sum_weighted_differences(job, block)
-        if job.second.out.data != NULL:
+        if second.out.data != NULL:
             turn_to(frame, SECOND, False).weights = <real*>h
             block.y_rows = gradient_rows
-            sum_weighted_cols(job.second, block)
+            sum_weighted_cols(second, block)
     return frame.is_sound

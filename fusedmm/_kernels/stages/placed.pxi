@@ -5,27 +5,37 @@ cdef enum:
     STAGED_BYTES = 32768
 
 cdef struct Stage:
-    Job job, second
-    Rows x, out, notes  # in scratch, from the first staged row on
+    AnyJob arguments  # of the inner kernel
+    Rows x, out, statistics  # in scratch, from the first staged row on
 
 
 cdef inline const Kernel* inner(const Job* job) noexcept nogil:
     return <const Kernel*>job.part.kernel
 
 
+cdef inline bint is_generated(const Job* job) noexcept nogil:
+    return inner(job).family == GENERATED_JOB
+
+
+cdef inline const Job* writer_of(const Job* job) noexcept nogil:
+    """Return the job whose `out` is a prebuilt kernel's result. Attention's is the second."""
+    return second_of(job) if inner(job).family == ATTENTION_JOB else job
+
+
 cdef inline Py_ssize_t result_width(const Job* job) noexcept nogil:
-    """0 if the results are the edges'."""
-    if job.stages != NULL:
-        return job.stages.results[0].width
+    """Return the width of a row's result, or 0 if the results are the edges'."""
+    if is_generated(job):
+        return as_generated(job).stages.results[0].width
     if inner(job).combine == NULL:
         return 0
-    return job.width if job.second == NULL else job.second.width
+    return writer_of(job).width
 
 
 cdef inline Rows result_of(const Job* job) noexcept nogil:
-    if job.stages == NULL:
-        return job.out if job.second == NULL else job.second.out
-    cdef fm_rows result = job.operands[job.stages.results[0].operand]
+    if not is_generated(job):
+        return writer_of(job).out
+    cdef const GeneratedJob* generated = as_generated(job)
+    cdef fm_rows result = generated.operands[generated.stages.results[0].operand]
     return Rows(result.data, result.stride)
 
 
@@ -34,9 +44,12 @@ cdef inline bint gathers_x(const Job* job) noexcept nogil:
 
 
 cdef inline Py_ssize_t staged_row_bytes(const Job* job) noexcept nogil:
-    return sizeof(real) * (
-        result_width(job) + gathers_x(job) * job.width + (job.notes.data != NULL) * 2 * job.heads
-    )
+    cdef Py_ssize_t reals = result_width(job)
+    if gathers_x(job):
+        reals += job.width
+    if job.statistics.data != NULL:
+        reals += 2 * job.heads
+    return reals * sizeof(real)
 
 
 cdef inline Py_ssize_t staged_rows(const Job* job) noexcept nogil:
@@ -44,7 +57,9 @@ cdef inline Py_ssize_t staged_rows(const Job* job) noexcept nogil:
 
 
 cdef inline size_t stage_bytes(const Job* job, Py_ssize_t rows) noexcept nogil:
-    cdef size_t size = rows * staged_row_bytes(job) + job.operand_count * sizeof(fm_rows)
+    cdef size_t size = rows * staged_row_bytes(job)
+    if is_generated(job):
+        size += as_generated(job).operand_count * sizeof(fm_rows)
     return (size // CACHE_LINE + 4) * CACHE_LINE
 
 
@@ -86,31 +101,31 @@ cdef void set_stage(
     const Job* job, Stage* stage, char* room, int64_t first, Py_ssize_t rows
 ) noexcept nogil:
     """Make a job that finds these rows' operands and results in `room`."""
+    cdef GeneratedJob* generated
     cdef fm_rows* operands
     cdef Py_ssize_t k
-    stage.job = job[0]
+    memcpy(&stage.arguments, job, job_bytes(inner(job).family))
     stage.out = take_rows(&room, rows, result_width(job))
     cdef Rows out = starting_at(first, stage.out)
     if gathers_x(job):
         stage.x = take_rows(&room, rows, job.width)
-        stage.job.x = starting_at(first, stage.x)
+        stage.arguments.job.x = starting_at(first, stage.x)
         for k in range(rows):
             prefetch_row(callers_row(job, job.x, first + min(k + 8, rows - 1)), stage.x.stride)
             copy_row(
                 stage.x.data + k * stage.x.stride, callers_row(job, job.x, first + k), job.width
             )
-    if job.notes.data != NULL:
-        stage.notes = take_rows(&room, rows, 2 * job.heads)
-        stage.job.notes = starting_at(first, stage.notes)
-    if job.stages != NULL:
-        operands = <fm_rows*>memcpy(room, job.operands, job.operand_count * sizeof(fm_rows))
-        operands[job.stages.results[0].operand] = fm_rows(out.data, out.stride)
-        stage.job.operands = operands
-    elif job.second != NULL:
-        stage.second, stage.job.second = job.second[0], &stage.second
-        stage.second.out = out
+    if job.statistics.data != NULL:
+        stage.statistics = take_rows(&room, rows, 2 * job.heads)
+        stage.arguments.job.statistics = starting_at(first, stage.statistics)
+    if is_generated(job):
+        generated = &stage.arguments.generated
+        operands = <fm_rows*>room
+        memcpy(operands, generated.operands, generated.operand_count * sizeof(fm_rows))
+        operands[generated.stages.results[0].operand] = fm_rows(out.data, out.stride)
+        generated.operands = operands
     elif result_width(job):
-        stage.job.out = out
+        (<Job*>writer_of(&stage.arguments.job)).out = out
 
 
 cdef inline void blend(
@@ -122,7 +137,7 @@ cdef inline void blend(
 
 
 cdef inline void merge_softmax(
-    const Job* job, real* kept, real* kept_notes, const real* added, const real* notes
+    const Job* job, real* kept, real* kept_statistics, const real* added, const real* statistics
 ) noexcept nogil:
     cdef Py_ssize_t group, k, heads = job.heads, width = result_width(job) // heads
     cdef real shares[2][MAX_LANES]
@@ -132,18 +147,18 @@ cdef inline void merge_softmax(
     cdef Tile tile
     for group in range(vectors_in(heads)):
         tile = vector_at(group * LANES, heads)
-        tops[0] = load_tile(kept_notes + tile.start, tile, 0)
-        tops[1] = load_tile(notes + tile.start, tile, 0)
-        totals[0] = reciprocal_or_zero(load_tile(kept_notes + heads + tile.start, tile, 0))
-        totals[1] = reciprocal_or_zero(load_tile(notes + heads + tile.start, tile, 0))
+        tops[0] = load_tile(kept_statistics + tile.start, tile, 0)
+        tops[1] = load_tile(statistics + tile.start, tile, 0)
+        totals[0] = reciprocal_or_zero(load_tile(kept_statistics + heads + tile.start, tile, 0))
+        totals[1] = reciprocal_or_zero(load_tile(statistics + heads + tile.start, tile, 0))
         top = if_above(tops[0], tops[1])
         for k in range(2):
             totals[k] = mul(totals[k], exp_of_negative(sub(tops[k], top)))
         inverse = reciprocal_or_zero(add(totals[0], totals[1]))
         for k in range(2):
             store(shares[k], mul(totals[k], inverse))
-        store_tile(kept_notes + tile.start, tile, 0, top)
-        store_tile(kept_notes + heads + tile.start, tile, 0, inverse)
+        store_tile(kept_statistics + tile.start, tile, 0, top)
+        store_tile(kept_statistics + heads + tile.start, tile, 0, inverse)
         for k in range(tile.width):
             blend(kept, shares[0][k], added, shares[1][k], width)
             kept, added = kept + width, added + width
@@ -168,7 +183,7 @@ cdef void settle(const Job* job, const Stage* stage, int64_t first, Py_ssize_t r
     cdef int64_t row, edges, earlier, total
     cdef real* kept
     cdef real* added
-    cdef char* notes
+    cdef char* statistics
     for k in range(rows if width else 0):
         row = first + k
         edges = index_at(job.matrix.indptr, row + 1) - index_at(job.matrix.indptr, row)
@@ -177,14 +192,13 @@ cdef void settle(const Job* job, const Stage* stage, int64_t first, Py_ssize_t r
             continue
         prefetch_row(callers_row(job, out, min(row + 8, job.matrix.rows - 1)), stage.out.stride)
         kept, added = <real*>callers_row(job, out, row), <real*>stage.out.data + k * width
-        if job.notes.data != NULL:
-            notes = stage.notes.data + k * stage.notes.stride
+        if job.statistics.data != NULL:
+            statistics = stage.statistics.data + k * stage.statistics.stride
             if earlier:
-                merge_softmax(
-                    job, kept, <real*>callers_row(job, job.notes, row), added, <real*>notes
-                )
+                merge_softmax(job, kept, <real*>callers_row(job, job.statistics, row), added,
+                              <real*>statistics)
                 continue
-            copy_row(callers_row(job, job.notes, row), notes, 2 * job.heads)
+            copy_row(callers_row(job, job.statistics, row), statistics, 2 * job.heads)
         if not earlier:
             copy_row(<char*>kept, <char*>added, width)
         elif is_extreme(job):
@@ -208,7 +222,7 @@ cdef bint run_placed(const Job* job, const Task* task, char* scratch) noexcept n
         if not task.is_piece:
             some.end_edge = index_at(job.matrix.indptr, some.end_row)
         set_stage(job, &stage, scratch, some.first_row, rows)
-        if not inner(job).run(&stage.job, &some, scratch + stage_bytes(job, most)):
+        if not inner(job).run(&stage.arguments.job, &some, scratch + stage_bytes(job, most)):
             return False
         if not task.is_piece:
             settle(job, &stage, some.first_row, rows)
@@ -221,5 +235,5 @@ cdef void combine_placed(const Job* job, const Task* pieces, Py_ssize_t count) n
     if STORES_REALS and result_width(job):
         set_stage(job, &stage, <char*>pieces.partial + inner(job).partial_bytes(job),
                   pieces.first_row, 1)
-        inner(job).combine(&stage.job, pieces, count)
+        inner(job).combine(&stage.arguments.job, pieces, count)
         settle(job, &stage, pieces.first_row, 1)

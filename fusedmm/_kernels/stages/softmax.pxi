@@ -3,8 +3,8 @@
 # A row's weights are normalised over the edges seen so far, so its accumulators always hold a
 # weighted mean. When the row goes on in another block, they shrink to their share of the new total.
 
-# A row's notes: these three, each with one real per head.
-cdef enum Note:
+# A row's softmax statistics are these three, each with one real per head.
+cdef enum Statistic:
     TOP_SCORE, INVERSE_TOTAL
     MEAN_GRADIENT  # the weighted mean of the weights' gradients; the caller fills it in
 
@@ -16,18 +16,18 @@ cdef struct Running:
 
 
 cdef inline Running running_in(const Job* job, char* carries) noexcept nogil:
-    cdef char* start = carries + carry_offset(job, NOTES)
+    cdef char* start = carries + carry_offset(job, SAVED)
     cdef size_t size = state_bytes(job)
     return Running(<real*>start, <real*>(start + size), <real*>(start + 2 * size))
 
 
-cdef inline void write_notes(
+cdef inline void save_statistics(
     const Job* job, int64_t row, Py_ssize_t first_head, vec top, vec inverse
 ) noexcept nogil:
-    cdef real* notes = <real*>(job.notes.data + row * job.notes.stride) + first_head
+    cdef real* saved = <real*>(job.statistics.data + row * job.statistics.stride) + first_head
     cdef Tile tile = vector_at(first_head, job.heads)
-    store_tile(notes + <Py_ssize_t>TOP_SCORE * job.heads, tile, 0, top)
-    store_tile(notes + <Py_ssize_t>INVERSE_TOTAL * job.heads, tile, 0, inverse)
+    store_tile(saved + <Py_ssize_t>TOP_SCORE * job.heads, tile, 0, top)
+    store_tile(saved + <Py_ssize_t>INVERSE_TOTAL * job.heads, tile, 0, inverse)
 
 
 cdef inline void softmax_rows(
@@ -36,7 +36,7 @@ cdef inline void softmax_rows(
 ) noexcept nogil:
     cdef Py_ssize_t row, k, start, last, stop = 0, step = max(slots, <Py_ssize_t>LANES)
     cdef Py_ssize_t rows = block.rows, resumed = 0 if block.earlier_edges else -1
-    cdef bint takes_notes = job.notes.data != NULL
+    cdef bint saves_statistics = job.statistics.data != NULL
     cdef vec top, total, tail, weight, earlier, inverse
     for row in range(rows + block.is_open):
         start, stop = stop + first_head, block.stops[row] * slots
@@ -74,8 +74,8 @@ cdef inline void softmax_rows(
         if row == rows:
             store(running.top + first_head, top)
             store(running.total + first_head, total)
-        elif takes_notes:
-            write_notes(job, block.first_row + row, first_head, top, inverse)
+        elif saves_statistics:
+            save_statistics(job, block.first_row + row, first_head, top, inverse)
 
 
 cdef void softmax_block(
@@ -102,7 +102,7 @@ cdef void shrink(const Job* job, real* accumulators, const real* shares) noexcep
 
 
 cdef void share_among_pieces(const Job* job, const Task* pieces, Py_ssize_t count) noexcept nogil:
-    """Give each piece of a split row its share of the row's total, and write the row's notes."""
+    """Give each piece of a split row its share of the row's total, and save the statistics."""
     cdef Py_ssize_t group, piece, at
     cdef vec top, total, part
     cdef Running running
@@ -120,37 +120,38 @@ cdef void share_among_pieces(const Job* job, const Task* pieces, Py_ssize_t coun
         for piece in range(count):
             running = running_in(job, <char*>pieces[piece].partial)
             store(running.share + at, mul(load(running.share + at), total))
-        if job.notes.data != NULL:
-            write_notes(job, pieces[0].first_row, at, top, total)
+        if job.statistics.data != NULL:
+            save_statistics(job, pieces[0].first_row, at, top, total)
 
 
-cdef inline void gather_note(
-    const Job* job, const Block* block, const char** rows, Note note, real* table
+cdef inline void gather_statistic(
+    const Job* job, const Block* block, const char** rows, Statistic statistic, real* table
 ) noexcept nogil:
-    gather_table(job, block, rows, <Py_ssize_t>note * job.heads * sizeof(real), True, table)
+    gather_table(job, block, rows, <Py_ssize_t>statistic * job.heads * sizeof(real), True, table)
 
 
 cdef void recall_weights(
-    const Job* job, const Block* block, const char** notes, real* scores, real* room
+    const Job* job, const Block* block, const char** statistics, real* scores, real* room
 ) noexcept nogil:
-    """Turn scores into their softmax weights by the forward pass's notes."""
+    """Turn scores into their softmax weights by the forward pass's statistics."""
     cdef Py_ssize_t k, vectors = table_vectors(job, block)
     cdef vec* weights = <vec*>scores
-    cdef vec* noted = <vec*>room
-    gather_note(job, block, notes, TOP_SCORE, room)
+    cdef vec* saved = <vec*>room
+    gather_statistic(job, block, statistics, TOP_SCORE, room)
     for k in range(vectors):
-        weights[k] = exp_of_negative(sub(weights[k], noted[k]))
-    gather_note(job, block, notes, INVERSE_TOTAL, room)
+        weights[k] = exp_of_negative(sub(weights[k], saved[k]))
+    gather_statistic(job, block, statistics, INVERSE_TOTAL, room)
     for k in range(vectors):
-        weights[k] = mul(weights[k], noted[k])
+        weights[k] = mul(weights[k], saved[k])
 
 
 cdef void draw_dropout(const Job* job, const Block* block, real* table) noexcept nogil:
-    """0 or 1 / (1 - dropout). A draw depends on the seed, the edge's id and the head alone."""
+    """Fill `table` with 0 or 1 / (1 - dropout), by the seed, the edge's id and the head alone."""
+    cdef const AttentionJob* attention = as_attention(job)
     cdef Py_ssize_t e, group, slots = slots_for(job.heads)
-    cdef real kept = <real>(1 / (1 - job.dropout)) if job.dropout < 1 else 0
-    cdef real threshold = <real>job.dropout * (1 << 23)
-    cdef uint32_t lane, edge, first, seed = <uint32_t>job.seed
+    cdef real kept = <real>(1 / (1 - attention.dropout)) if attention.dropout < 1 else 0
+    cdef real threshold = <real>attention.dropout * (1 << 23)
+    cdef uint32_t lane, edge, first, seed = <uint32_t>attention.seed
     for e in range(block.edges):
         edge = <uint32_t>edge_id(job, block.first_edge + e)
         for group in range(vectors_in(slots)):

@@ -1,5 +1,5 @@
-# Embedding's second kernel. out holds each vertex's attraction, y the batch's negatives, and scale
-# the step. It adds the repulsion and moves x. The stages of the attraction name the model.
+# Embedding's second kernel. out holds each vertex's attraction, and y the batch's negatives.
+# It adds the repulsion and moves x. The stages of the attraction name the model.
 
 cdef enum:
     STEP_PAIRS = 64
@@ -14,7 +14,7 @@ cdef size_t step_bytes(const Job* job) noexcept nogil:
 
 
 cdef inline vec repulsion_of(int sop, vec s) noexcept nogil:
-    """The factor of the difference or, for the sigmoid model, of the negative."""
+    """Return the factor of the difference or, for the sigmoid model, of the negative."""
     if sop == S_ONE_MINUS_SIGMOID:
         return neg(sigmoid_of_minus(neg(s)))
     if sop == S_STUDENT_T:
@@ -76,7 +76,7 @@ cdef inline void repel(int repulsion, Vertex vertex, Py_ssize_t width) noexcept 
 
 
 cdef inline bint may_clip(const Vertex* vertex) noexcept nogil:
-    """With a factor under 10, the whole repulsion is shorter than 5."""
+    """Tell whether to clip. With factors under 10, the whole repulsion is shorter than 5."""
     cdef real highest = 0
     cdef Py_ssize_t j
     for j in range(vertex.count):
@@ -85,14 +85,15 @@ cdef inline bint may_clip(const Vertex* vertex) noexcept nogil:
 
 
 cdef inline void step_along_force(const Job* job, Vertex vertex) noexcept nogil:
+    cdef const StepJob* step = as_step(job)
     cdef Py_ssize_t k, width = job.width
     cdef vec force, squares = splat(0)
     cdef Tile tile
     for k in range(vectors_in(width)):
         force = load_tile(vertex.force + k * LANES, vector_at(k * LANES, width), 0)
         squares = fma(force, force, squares)
-    cdef vec length = if_above(splat(<real>job.full_force), sqrt(across_edges(squares, 1, False)))
-    cdef vec factor = mul(reciprocal_or_zero(length), splat(<real>job.scale))
+    cdef vec length = if_above(splat(<real>step.full_force), sqrt(across_edges(squares, 1, False)))
+    cdef vec factor = mul(reciprocal_or_zero(length), splat(<real>step.learning_rate))
     for k in range(vectors_in(width)):
         tile = vector_at(k * LANES, width)
         # A force too strong to measure moves nothing.
@@ -104,7 +105,7 @@ cdef inline void step_along_force(const Job* job, Vertex vertex) noexcept nogil:
 cdef inline void score_pairs(
     const Job* job, Block* block, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    """The repulsion's factor between each of the block's rows and each of those negatives."""
+    """Find the repulsion's factor between each of the block's rows and each of those negatives."""
     cdef Py_ssize_t row, j, k
     cdef vec* scores = <vec*>block.scores
     for row in range(block.rows):
@@ -114,16 +115,17 @@ cdef inline void score_pairs(
     block.edges = block.rows * count
     reduce_block(job, block, block.scores)
     for k in range(vectors_in(block.edges)):
-        scores[k] = mul(repulsion_of(job.sop, scores[k]), splat(<real>job.repulsion))
+        scores[k] = mul(repulsion_of(job.sop, scores[k]), splat(<real>as_step(job).repulsion))
 
 
 cdef inline void repel_rows(
     const Job* job, const Block* block, Py_ssize_t count, bint is_first, bint is_last
 ) noexcept nogil:
+    cdef const StepJob* step = as_step(job)
     cdef int64_t row, degree
     cdef Vertex vertex
     vertex.negatives, vertex.count = <const char**>block.window, count
-    vertex.step = <real>job.scale if is_last and not job.has_set_steps else 0
+    vertex.step = <real>step.learning_rate if is_last and not step.has_set_steps else 0
     for row in range(block.first_row, block.first_row + block.rows):
         vertex.place = <real*>(job.x.data + row * job.x.stride)
         vertex.force = <real*>(job.out.data + row * job.out.stride)
@@ -136,27 +138,28 @@ cdef inline void repel_rows(
             repel(BY_CLIPPED_DIFFERENCE, vertex, job.width)
         else:
             repel(BY_DIFFERENCE, vertex, job.width)
-        if job.has_set_steps and is_last:
+        if step.has_set_steps and is_last:
             step_along_force(job, vertex)
 
 
 cdef bint run_step(const Job* job, const Task* task, char* scratch) noexcept nogil:
     if sizeof(element) != sizeof(float):  # embeddings are float32; this drops the code elsewhere
         return False
+    cdef const StepJob* step = as_step(job)
     cdef Block* block = <Block*>scratch
     cdef Py_ssize_t first, count
-    cdef Py_ssize_t most_rows = max(STEP_PAIRS // max(job.negatives, 1), 1)
+    cdef Py_ssize_t most_rows = max(STEP_PAIRS // max(step.negatives, 1), 1)
     start_walk(job, task, block)
     block.y_rows = block.window
     while block.first_row < task.end_row:
         block.rows = min(<int64_t>most_rows, task.end_row - block.first_row)
         first = 0
         while True:
-            count = min(job.negatives - first, <Py_ssize_t>STEP_PAIRS)
+            count = min(step.negatives - first, <Py_ssize_t>STEP_PAIRS)
             score_pairs(job, block, first, count)
-            repel_rows(job, block, count, first == 0, first + count == job.negatives)
+            repel_rows(job, block, count, first == 0, first + count == step.negatives)
             first += count
-            if first == job.negatives:
+            if first == step.negatives:
                 break
         block.first_row += block.rows
     return True

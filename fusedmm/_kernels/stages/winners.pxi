@@ -12,7 +12,8 @@ cdef inline void write_winner(
 ) noexcept nogil:
     cdef out_element* out = <out_element*>(job.out.data + row * job.out.stride) + tile.start
     write_tile(out, tile, k, finish(job.aop, True, best, edges))
-    store_tile(<real*>(job.winners.data + row * job.winners.stride) + tile.start, tile, k, winner)
+    cdef Rows winners = as_winners(job).winners
+    store_tile(<real*>(winners.data + row * winners.stride) + tile.start, tile, k, winner)
 
 
 cdef inline void find_winners(
@@ -64,7 +65,7 @@ cdef inline void list_ids(const Job* job, Block* block) noexcept nogil:
 
 
 cdef bint run_winners(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """out[i] = the extreme over row i of weight * y, and winners[i] = where it is."""
+    """Set out[i] to the extreme over row i of weight * y, and winners[i] to its edge's id."""
     cdef Frame* frame = start_frame(job, task, scratch)
     cdef Block* block = &frame.block
     start_weights(job, task, block)
@@ -97,9 +98,9 @@ cdef inline void won_col(
     const Job* job, const Block* block, Py_ssize_t e, const element* x, const element* y, Tile tile,
     vec* v,
 ) noexcept nogil:
-    """y, in the features that this edge won."""
-    cdef const real* winners = <const real*>opaque(<const real*>block.note_rows[e] + tile.start)
-    cdef const real* ahead = <const real*>block.note_rows[e + block.prefetch_distance] + tile.start
+    """Read y in the features that this edge won, and 0 in the others."""
+    cdef const real* winners = <const real*>opaque(<const real*>block.saved_rows[e] + tile.start)
+    cdef const real* ahead = <const real*>block.saved_rows[e + block.prefetch_distance] + tile.start
     cdef vec id = splat(block.scores[e])
     cdef int k
     for k in range(tile.vectors):
@@ -115,20 +116,21 @@ cdef inline void won_tile(
 
 
 cdef bint run_winners_gradient(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """On the transpose, y is the result's gradient and out that of the features.
+    """Send the result's gradient back along the edges that won.
 
+    On the transpose, y is the result's gradient and out that of the features.
     On the matrix, x is the result's gradient, y the features, and edge_out the values' gradient.
     """
     cdef Frame* frame = start_frame(job, task, scratch)
     cdef Block* block = &frame.block
-    frame.noted = job.winners
+    frame.saved = as_winners(job).winners
     start_weights(job, task, block)
     while advance(frame):
-        turn_to(frame, FIRST, True).note_rows = note_rows(frame)
+        turn_to(frame, FIRST, True).saved_rows = saved_rows(frame)
         list_ids(job, block)
-        if not job.is_transposed:
-            score_any_heads(WON_PRODUCT, job, block, block.note_rows, frame.tables[0])
-            write_table(job, block, frame.tables[0], job.edge_out, True)
+        if not as_paired(job).is_transposed:
+            score_any_heads(WON_PRODUCT, job, block, block.saved_rows, frame.tables[0])
+            write_table(job, block, frame.tables[0], as_paired(job).edge_out, True)
         elif job.heads == 1:
             read_weights(job, block)
             each_tile(won_tile, 8, job, block, PER_EDGE, 0)
