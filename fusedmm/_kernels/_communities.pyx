@@ -1,4 +1,4 @@
-"""The passes of `reorder`, over an undirected graph with int32 indices and no self-loops."""
+"""These are the passes of `reorder`, over an undirected int32 graph with no self-loops."""
 
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 
@@ -21,7 +21,7 @@ cdef inline int32_t* ints(array) except? NULL:
 
 
 def undirected(A, T):
-    """The indptr and indices of A + T, both of which have sorted rows, with each edge once."""
+    """Return the indptr and indices of A + T, with each edge once. Both have sorted rows."""
     cdef const int32_t* a_starts = ints(A.indptr)
     cdef const int32_t* t_starts = ints(T.indptr)
     cdef const int32_t* a = ints(A.indices)
@@ -161,7 +161,7 @@ def contracted(graph, labels, members, int32_t count):
 
 
 def inner_edges(graph, labels):
-    """The indptr and indices of the edges that stay within a community."""
+    """Return the indptr and indices of the edges that stay within a community."""
     cdef const int32_t* starts = ints(graph.indptr)
     cdef const int32_t* columns = ints(graph.indices)
     cdef const int32_t* label = ints(labels)

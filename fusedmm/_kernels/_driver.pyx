@@ -147,7 +147,7 @@ cdef int set_operands(Job* job, x, y, values, out, prefetch) except -1:
     job.out = rows_of(out)
     job.out_is_real = out is not None and cnp.PyArray_ITEMSIZE(out) > 2
     job.prefetch_distance = prefetch or 0
-    job.prefetches = job.lean_prefetches = y is not None and job.prefetch_distance != 0
+    job.prefetches = job.direct_prefetches = y is not None and job.prefetch_distance != 0
     if y is not None and prefetch is None:
         decide_prefetching(job, job.width * cnp.PyArray_ITEMSIZE(y))
     return 0
@@ -221,7 +221,7 @@ def run(
     `indices_copy`, if given, receives the indices as each task brings them into cache.
 
     `extras` has the arguments that the kernel's family adds to a Job, if it adds any.
-    With `inner`, the structure is a part of a layout, and that is the kernel for PLACED to run.
+    With `inner`, the structure is a part of a format, and that is the kernel for PLACED to run.
     `prefetch` is a distance of at most 128 edges; 0 is off, and None decides by the matrix.
     `executable` is to record the job, which must be all of a call.
     """

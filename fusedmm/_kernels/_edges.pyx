@@ -1,4 +1,4 @@
-"""The two steps of reading an edge list that NumPy and pandas would spend most of the time on."""
+"""These are the two steps of reading an edge list that NumPy and pandas would be slowest at."""
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
@@ -20,7 +20,7 @@ cdef enum:  # in the order of MERGINGS in _graphs/files/options.py
 
 
 cdef class Numbering:
-    """Numbers names of a fixed count of 8-byte words by first appearance, in a hash table."""
+    """This hash table numbers names, of a fixed count of 8-byte words, by first appearance."""
 
     cdef readonly Py_ssize_t count
     cdef Py_ssize_t words
@@ -36,7 +36,7 @@ cdef class Numbering:
         return np.asarray(self.known)[: self.count]
 
     cdef inline uint64_t hash_of(self, const uint64_t* name) noexcept nogil:
-        """One-to-one for a single word."""
+        """Hash a name. Names of a single word never collide."""
         cdef uint64_t state = self.seed
         cdef Py_ssize_t k
         for k in range(self.words):
@@ -100,8 +100,9 @@ cdef class Numbering:
 def edges_by_row(
     const int32_t[:, ::1] ends, weights, int64_t size, bint directed, int merging, pool
 ):
-    """The data, indices and indptr of a sorted CSR matrix with each edge once; then the counts of
-    the edges that came again, and of those that came with another weight.
+    """Return the data, indices and indptr of a sorted CSR matrix with each edge once.
+
+    Two counts follow them: of the edges that came again, and of those with another weight.
 
     `ends` has at least one edge, and numbers under `size`. The edges are dealt into buckets of
     consecutive rows, small enough to sort in cache, as keys of row, column and place in the list.
@@ -134,7 +135,7 @@ def edges_by_row(
     index_type = np.int32 if len(keys) < 2**31 else np.int64
     data, indices = np.empty(len(keys), np.float32), np.empty(len(keys), np.int32)
     lengths = np.zeros(size + 1, np.int64)
-    cdef const float[::1] given = np.ones(1, np.float32) if weights is None else weights
+    cdef const float[::1] listed = np.ones(1, np.float32) if weights is None else weights
     cdef float[::1] values = data
     cdef int32_t[::1] columns = indices
     cdef int64_t[::1] length = lengths
@@ -145,14 +146,14 @@ def edges_by_row(
         end = stop[bucket]
         with nogil:
             for e in range(start, end):
-                prefetch(&given[dealt[min(e + AHEAD, end - 1)] & places])
-                key, weight = dealt[e] >> place_bits, given[dealt[e] & places]
+                prefetch(&listed[dealt[min(e + AHEAD, end - 1)] & places])
+                key, weight = dealt[e] >> place_bits, listed[dealt[e] & places]
                 row = (bucket << row_bits) + (key >> column_bits)
                 column = key & ((1ULL << column_bits) - 1)
                 if e > start and key == dealt[e - 1] >> place_bits:
                     counts = directed or row <= column
                     repeats += counts
-                    conflicts += counts and weight != given[dealt[e - 1] & places]
+                    conflicts += counts and weight != listed[dealt[e - 1] & places]
                     if merging != LAST:
                         weight = merged + weight if merging == SUM else max(merged, weight)
                 else:

@@ -1,4 +1,4 @@
-"""A layout's repulsion between all pairs of a component, after Barnes and Hut, and its moves.
+"""This sums a layout's repulsion within each component, after Barnes and Hut, and moves vertices.
 
 This source is built once for each instruction set. Each component has a k-d tree. The vertices of a
 leaf meet near vertices one by one, and far cells as single masses. The cells that are far from a
@@ -58,7 +58,7 @@ cdef struct Field:
 
 
 cdef void plant(Field* field, int32_t first, int32_t count, int32_t root) noexcept nogil:
-    """The shape of a tree depends on the count alone. All its leaves but the last are full."""
+    """Build a tree, whose shape depends on the count alone. All leaves but the last are full."""
     cdef Cell* cell = field.cells + field.cell_count
     cdef int32_t half = (count + LEAF - 1) // LEAF // 2 * LEAF
     cell.first, cell.count, cell.root = first, count, root
@@ -70,7 +70,7 @@ cdef void plant(Field* field, int32_t first, int32_t count, int32_t root) noexce
 
 
 cdef int32_t list_cells(const Field* field, int32_t most, int32_t* found) noexcept nogil:
-    """The largest cells that have at most that many vertices. Return their count."""
+    """List the largest cells that have at most that many vertices, and return their count."""
     cdef int32_t number = 0, count = 0
     while number < field.cell_count:
         if field.cells[number].count > most:
@@ -99,7 +99,10 @@ cdef inline float along(const Body* body, int axis) noexcept nogil:
 
 
 cdef void split(const Field* field, const Cell* cell) noexcept nogil:
-    """Hoare's selection across the longer side. Bodies that have moved little are soon in order."""
+    """Halve a cell across its longer side, by Hoare's selection.
+
+    Bodies that have moved little are soon in order.
+    """
     cdef Body* bodies = field.bodies + cell.first
     cdef Box box = box_of(bodies, cell.count)
     cdef int axis = box.top - box.bottom > box.right - box.left
@@ -128,7 +131,7 @@ cdef bint sort_branch(void* context, Py_ssize_t item, Py_ssize_t thread) noexcep
 
 
 cdef void weigh(Field* field, int32_t number) noexcept nogil:
-    """A cell's mass, centre and variance. Its halves have theirs."""
+    """Compute a cell's mass, centre and variance, given that its halves have theirs."""
     cdef Cell* cell = field.cells + number
     cdef const Body* bodies = field.bodies + cell.first
     cdef const Cell* one = cell + 1
@@ -172,7 +175,7 @@ cdef struct Targets:
 
 
 cdef void meet(Targets* own, const Body* sources, int count) noexcept nogil:
-    """Each source pushes with its mass over the square of its distance."""
+    """Add each source's push, which is its mass over the square of its distance."""
     cdef vec x, y, push_x, push_y, stiffness, across, up, square, factor
     cdef int part, lane, k
     for part in range(LEAF // LANES):
@@ -288,7 +291,10 @@ cdef bint repel_group(void* context, Py_ssize_t item, Py_ssize_t thread) noexcep
 
 
 cdef class Repulsion:
-    """`members` lists the vertices by component, and `sizes` counts each one's."""
+    """This keeps the k-d trees of a graph's components, and sums the repulsion over them.
+
+    `members` lists the vertices by component, and `sizes` counts each one's.
+    """
 
     cdef Field field
     cdef int32_t vertices
@@ -324,10 +330,10 @@ cdef class Repulsion:
         self.owners.append(np.zeros(size, np.uint8))
         return data_of(self.owners[len(self.owners) - 1])
 
-    def measure(self, const float[:, ::1] given):
+    def measure(self, const float[:, ::1] positions):
         """Fill `pushes`. The cells keep their vertices until those have drifted apart."""
         cdef Field* field = &self.field
-        cdef const Place* places = <const Place*>&given[0, 0]
+        cdef const Place* places = <const Place*>&positions[0, 0]
         cdef Body* body
         cdef const Cell* cell
         cdef int32_t k
@@ -350,20 +356,20 @@ cdef class Repulsion:
 
 
 def move(
-    float[:, ::1] given, float[:, ::1] velocities, const float[:, ::1] pulled,
+    float[:, ::1] positions, float[:, ::1] velocities, const float[:, ::1] pulled,
     const float[:, ::1] pushed, float momentum,
 ):
-    """Nesterov's step along each force, over the stiffness with which the vertex is held.
+    """Take Nesterov's step along each force, over the stiffness with which the vertex is held.
 
     Along an edge, the attraction's stiffness is up to twice its factor.
     """
-    cdef Place* places = <Place*>&given[0, 0]
+    cdef Place* places = <Place*>&positions[0, 0]
     cdef const Pull* pulls = <const Pull*>&pulled[0, 0]
     cdef const Push* pushes = <const Push*>&pushed[0, 0]
     cdef float scale, across, up
     cdef Py_ssize_t k
     with nogil:
-        for k in range(given.shape[0]):
+        for k in range(positions.shape[0]):
             scale = <float>0.8 / (2 * pulls[k].total + pushes[k].stiffness + <float>1e-20)
             across = scale * (pulls[k].x - pulls[k].total * places[k].x + pushes[k].x)
             up = scale * (pulls[k].y - pulls[k].total * places[k].y + pushes[k].y)

@@ -11,7 +11,9 @@ def pairs(
     const int32_t[::1] starts, const int32_t[::1] columns, const float[::1] weights,
     const float[::1] masses, const int64_t[::1] order,
 ):
-    """Each vertex's pair, numbered by their first members; and the count, at most 2/3 of theirs.
+    """Match the vertices in pairs. Return each vertex's pair, and the count of pairs.
+
+    Pairs are numbered by their first members, and are at most 2/3 as many as the vertices.
 
     Every vertex has an edge, and none a loop. In that order, each takes the free neighbour with the
     heaviest edge for its mass. One that finds none pairs with another that is left at the same

@@ -1,4 +1,4 @@
-"""Draws some of the edges of chosen rows. The draws follow the seed, whatever the threads."""
+"""This samples the edges of chosen rows. The draws follow the seed, whatever the threads."""
 
 from libc.math cimport INFINITY, log
 from libc.stdint cimport int64_t, uint64_t
@@ -60,7 +60,7 @@ cdef bint count_item(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept
 
 
 cdef void draw_distinct(uint64_t seed, int64_t size, int64_t count, int64_t* out) noexcept nogil:
-    """Floyd's algorithm, unless its searches would cost more than a look at every edge."""
+    """Draw distinct places by Floyd's algorithm, unless a look at every edge would cost less."""
     cdef int64_t k, earlier, pick, taken = 0
     if count * count < 16 * size:
         for k in range(count):
@@ -78,7 +78,10 @@ cdef void draw_distinct(uint64_t seed, int64_t size, int64_t count, int64_t* out
 cdef void draw_by_weight(
     uint64_t seed, const double* weights, int64_t size, int64_t count, int64_t* out, double* keys
 ) noexcept nogil:
-    """Efraimidis and Spirakis: the least exponential variates, at the weights' rates."""
+    """Draw the places with the least exponential variates, after Efraimidis and Spirakis.
+
+    The variates' rates are the weights.
+    """
     cdef int64_t k, place
     cdef double key
     for k in range(size):
@@ -159,7 +162,7 @@ def draw_edges(
 
 
 def running_sums(indptr, const double[::1] weights):
-    """Each row's sum of weights up to each of its edges."""
+    """Return each row's sum of weights up to each of its edges."""
     cdef Indices starts = Indices(data_of(indptr), indptr.itemsize == 8)
     cdef int64_t row, edge, rows = len(indptr) - 1
     result = np.array(weights)

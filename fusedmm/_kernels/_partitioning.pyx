@@ -17,7 +17,7 @@ cdef inline double excess(double load) noexcept nogil:
 
 
 cdef inline double cost_of(Scales scales, int32_t part, const double* sizes) noexcept nogil:
-    """Of adding these sizes to that part."""
+    """Return the price of adding these sizes to that part."""
     cdef const double* loads = scales.loads + 2 * part
     return scales.price * (
         excess(loads[0] + sizes[0]) - excess(loads[0]) + excess(loads[1] + sizes[1])
@@ -29,8 +29,10 @@ def refine(
     const int32_t[::1] starts, const int32_t[::1] columns, const float[::1] weights,
     const double[:, ::1] sizes, int32_t[::1] owners, int32_t parts, prices,
 ):
-    """One sweep for each price. A vertex moves to where its cut edges and the priced excess of the
-    loads cost least; on a tie it moves too, so that borders wander off their plateaus.
+    """Improve a partition in place, with one sweep over the vertices for each price.
+
+    A vertex moves to where its cut edges and the priced excess of the loads cost least. On a tie it
+    moves too, so that borders wander off their plateaus.
 
     `sizes` has each vertex's share of a part's fair load, in vertices and in edges.
     """

@@ -1,4 +1,4 @@
-"""Builds the layouts that slices.pxi reads, from a checked matrix with int32 indices.
+"""This builds the formats that stages/slices.pxi reads, from a checked matrix with int32 indices.
 
 A slice has `height` lanes, and a step has one slot for each. The rows are taken in windows, which
 are laid out by themselves: one run of the team counts their steps, and the next fills them.
@@ -17,7 +17,7 @@ import numpy as np
 
 from ._driver import empty
 
-ctypedef fused given:
+ctypedef fused value_type:
     float
     double
 
@@ -38,7 +38,7 @@ cdef struct Extent:
     int64_t slices, steps
     int32_t lowest, highest  # columns
 
-cdef struct Layout:
+cdef struct Sliced:
     int64_t rows
     Py_ssize_t windows
     int height
@@ -56,32 +56,35 @@ cdef struct Layout:
     int given_size, stored_size
 
 
-cdef inline (int32_t, int32_t) rows_of(const Layout* layout, Py_ssize_t window) noexcept nogil:
-    return <int32_t>(window * WINDOW), <int32_t>min((window + 1) * WINDOW, layout.rows)
+cdef inline (int32_t, int32_t) rows_of(const Sliced* sliced, Py_ssize_t window) noexcept nogil:
+    return <int32_t>(window * WINDOW), <int32_t>min((window + 1) * WINDOW, sliced.rows)
 
 
-cdef inline int32_t length_of(const Layout* layout, int32_t row) noexcept nogil:
-    return layout.indptr[row + 1] - layout.indptr[row]
+cdef inline int32_t length_of(const Sliced* sliced, int32_t row) noexcept nogil:
+    return sliced.indptr[row + 1] - sliced.indptr[row]
 
 
-cdef inline stored as_slot(given value, const stored* kind) noexcept nogil:
-    """-0.0 marks padding, so an edge's becomes 0.0, which no sum can tell apart."""
+cdef inline stored as_slot(value_type value, const stored* kind) noexcept nogil:
+    """Convert a value for its slot. -0.0 marks padding, so an edge's becomes 0.0.
+
+    No sum can tell the two apart.
+    """
     return <stored>value if value != 0 else 0
 
 
-cdef Layout layout_of(indptr, indices, int height) except *:
-    cdef Layout layout
-    memset(&layout, 0, sizeof(layout))
-    layout.rows, layout.height = len(indptr) - 1, height
-    layout.windows = (layout.rows + WINDOW - 1) // WINDOW
-    layout.indptr, layout.indices = <int32_t*>data_of(indptr), <int32_t*>data_of(indices)
-    return layout
+cdef Sliced layout_of(indptr, indices, int height) except *:
+    cdef Sliced sliced
+    memset(&sliced, 0, sizeof(sliced))
+    sliced.rows, sliced.height = len(indptr) - 1, height
+    sliced.windows = (sliced.rows + WINDOW - 1) // WINDOW
+    sliced.indptr, sliced.indices = <int32_t*>data_of(indptr), <int32_t*>data_of(indices)
+    return sliced
 
 
 cdef bint fits_float32(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    cdef const Layout* layout = <const Layout*>context
-    cdef const double* values = <const double*>layout.values + item * CHECKED_VALUES
-    cdef int64_t k, left = layout.indptr[layout.rows] - item * CHECKED_VALUES
+    cdef const Sliced* sliced = <const Sliced*>context
+    cdef const double* values = <const double*>sliced.values + item * CHECKED_VALUES
+    cdef int64_t k, left = sliced.indptr[sliced.rows] - item * CHECKED_VALUES
     cdef double value, error = 0
     for k in range(min(left, <int64_t>CHECKED_VALUES)):
         value = values[k]
@@ -91,50 +94,53 @@ cdef bint fits_float32(void* context, Py_ssize_t item, Py_ssize_t thread) noexce
 
 
 cdef class Builder:
-    cdef Layout layout
+    cdef Sliced sliced
     cdef object source, extents
     cdef readonly object steps, columns
 
     cdef Team team(self, thread_limit) except *:
-        return team_for(self.layout.indptr[self.layout.rows] // EDGES_PER_THREAD, thread_limit)
+        return team_for(self.sliced.indptr[self.sliced.rows] // EDGES_PER_THREAD, thread_limit)
 
     cdef Extent measure(
         self, bint (*work)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil, indptr, indices,
         int height, thread_limit,
     ) except *:
         """Return the totals, with the widest span of columns in `highest`."""
-        cdef Layout* layout = &self.layout
+        cdef Sliced* sliced = &self.sliced
         cdef Extent own, total = Extent(0, 0, 0, 0)
         cdef Py_ssize_t window
-        self.layout, self.source = layout_of(indptr, indices, height), (indptr, indices)
-        self.extents = np.zeros((layout.windows + 1) * sizeof(Extent), np.uint8)
-        layout.extents = <Extent*>data_of(self.extents)
-        run_team(work, layout, layout.windows, self.team(thread_limit))
-        for window in range(layout.windows + 1):
-            own = layout.extents[window]
-            layout.extents[window].slices, layout.extents[window].steps = total.slices, total.steps
+        self.sliced, self.source = layout_of(indptr, indices, height), (indptr, indices)
+        self.extents = np.zeros((sliced.windows + 1) * sizeof(Extent), np.uint8)
+        sliced.extents = <Extent*>data_of(self.extents)
+        run_team(work, sliced, sliced.windows, self.team(thread_limit))
+        for window in range(sliced.windows + 1):
+            own = sliced.extents[window]
+            sliced.extents[window].slices, sliced.extents[window].steps = total.slices, total.steps
             total.slices, total.steps = total.slices + own.slices, total.steps + own.steps
             total.highest = max(total.highest, own.highest - own.lowest)
         self.steps = np.zeros(total.slices + 1, np.int32)
-        layout.steps = <int32_t*>data_of(self.steps)
-        layout.steps[total.slices] = <int32_t>total.steps
+        sliced.steps = <int32_t*>data_of(self.steps)
+        sliced.steps[total.slices] = <int32_t>total.steps
         return total
 
     cdef object arrange_by(
         self, bint (*work)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil, values, thread_limit
     ):
-        """The products are bound by memory, so float64 is stored as float32 if that is exact."""
-        cdef Layout layout = self.layout
+        """Put the values in their slots, with float64 as float32 if that is exact.
+
+        The products are bound by memory, so the smaller type is faster.
+        """
+        cdef Sliced sliced = self.sliced
         cdef Team team = self.team(thread_limit)
-        layout.values, layout.given_size = data_of(values), values.itemsize
-        cdef bint is_single = layout.given_size == 4 or (
-            fits_float32(&layout, 0, 0)
-            and run_team(fits_float32, &layout, len(values) // CHECKED_VALUES + 1, team)
+        sliced.values, sliced.given_size = data_of(values), values.itemsize
+        cdef bint is_single = sliced.given_size == 4 or (
+            fits_float32(&sliced, 0, 0)
+            and run_team(fits_float32, &sliced, len(values) // CHECKED_VALUES + 1, team)
         )
-        size = layout.extents[layout.windows].steps * layout.height
+        size = sliced.extents[sliced.windows].steps * sliced.height
         slots = empty((size,), np.dtype(np.float32 if is_single else np.float64))
-        layout.slots, layout.stored_size = data_of(slots), slots.itemsize
-        run_team(work, &layout, layout.windows, team)
+        sliced.slots, sliced.stored_size = data_of(slots), slots.itemsize
+        run_team(work, &sliced, sliced.windows, team)
         return slots
 
 
@@ -142,8 +148,8 @@ cdef double sampled_padding(
     bint (*work)(void*, Py_ssize_t, Py_ssize_t) noexcept nogil, indptr, indices, int height,
     Py_ssize_t every, int rows,
 ) except? -1:
-    """Empty slots for each edge, in `rows` rows out of every `every`."""
-    cdef Layout whole = layout_of(indptr, indices, height), sample = whole
+    """Estimate the empty slots for each edge, from `rows` rows out of every `every`."""
+    cdef Sliced whole = layout_of(indptr, indices, height), sample = whole
     cdef Extent extent
     cdef int64_t slots = 0, edges = 0, first = min(every // 2 // rows * rows, whole.rows - 1)
     sample.extents = &extent
@@ -156,5 +162,5 @@ cdef double sampled_padding(
     return <double>slots / edges - 1 if edges else height - 1
 
 
-include "layouts/sliced_rows.pxi"
-include "layouts/sliced_diagonals.pxi"
+include "formats/sliced_rows.pxi"
+include "formats/sliced_diagonals.pxi"

@@ -1,4 +1,4 @@
-"""Groups edges by row: a stable counting sort, in which each thread takes one run of the edges."""
+"""This groups edges by row, in a stable counting sort where each thread takes a run of edges."""
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
@@ -164,7 +164,7 @@ cdef bint gather(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nog
 
 
 def reordered(values, ids, thread_limit):
-    """``values[ids]``, for contiguous ids that are in range."""
+    """Return ``values[ids]``, for contiguous ids that are in range."""
     if values.itemsize not in (4, 8) or not (values.flags.c_contiguous and values.flags.aligned):
         return values[ids]
     cdef Gather g
@@ -190,7 +190,7 @@ cdef bint copy_part(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
 
 
 def copied(array, dtype, thread_limit):
-    """``array.astype(dtype)``. Threads share the page faults, which take most of a copy's time."""
+    """Return ``array.astype(dtype)``. Threads share the page faults, which take most time."""
     if array.dtype != dtype or not array.flags.c_contiguous or array.nbytes < 4 * COPIED_BYTES:
         return array.astype(dtype)
     result = np.empty_like(array)
@@ -208,7 +208,7 @@ cdef struct Packing:
 
 
 cdef inline void pack_as(const Packing* packing, Py_ssize_t item, index* unused) noexcept nogil:
-    """A few of the source's columns at a time, so that its lines stay in cache between rows."""
+    """Copy a few columns at a time, so that the source's lines stay in cache between rows."""
     cdef Packing p = packing[0]
     cdef Py_ssize_t row, k, first = 0, end = min((item + 1) * p.item_rows, p.rows)
     cdef Py_ssize_t step = 64 // sizeof(index)
@@ -233,7 +233,7 @@ cdef bint pack_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
 
 
 def pack(source, target, thread_limit):
-    """``target[...] = source``, for a 2-D source in any layout and a target with plain rows."""
+    """Copy a 2-D source with any strides into a target with contiguous rows."""
     if source.dtype != target.dtype or source.itemsize not in (4, 8) or not source.flags.aligned:
         target[...] = source
         return

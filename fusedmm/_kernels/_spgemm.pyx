@@ -1,4 +1,4 @@
-"""The passes of a sparse product, row by row (Gustavson). Every structure has been checked.
+"""This multiplies sparse matrices row by row (Gustavson). Every structure has been checked.
 
 Indices may be unsorted and may repeat. Each entry adds its products in the order of A's row,
 whichever accumulator it is in; a dot product adds them in the order of B's column.
@@ -66,7 +66,7 @@ cdef struct Postings:  # see postings.pxi
     double* squares  # for each column, two numbers
     float longest  # of the columns' norms
 
-cdef struct Pile:  # see piles.pxi
+cdef struct ThreadBuffer:  # see buffers.pxi
     char* indices
     char* values
     int64_t count, room
@@ -100,7 +100,7 @@ cdef struct Product:
     int64_t* rooms  # the most entries that each task can give
     int64_t* counts  # each task's entries; -1 until it is done
     int64_t tasks, threads, room, held_room
-    Pile* piles
+    ThreadBuffer* buffers
     char* held  # two arrays of `held_room` entries, and a spare one, for each thread
     void* indptr
     void* indices
@@ -113,7 +113,7 @@ cdef struct Product:
     char* tables  # zeroed; for masks and pruning
     size_t column_sums_bytes, spread_bytes, most_terms
     char padding[128]
-    int64_t next_task, piled, saved
+    int64_t next_task, buffered, saved
 
 # One thread's memory. Its parts are wide enough for any index and value.
 cdef struct Scratch:
@@ -130,7 +130,7 @@ cdef struct Scratch:
     void* row_values
     void* held_indices  # of finished tasks that have no place yet
     void* held_values
-    Pile* pile
+    ThreadBuffer* buffer
     void* column_sums
     void* spread  # a value for each column of A
     Term* terms
@@ -152,12 +152,12 @@ cdef inline Scratch scratch_of(const Product* p, Py_ssize_t thread) noexcept nog
     cdef char* sums = p.tables + thread * tables_bytes(p)
     cdef char* terms = sums + p.column_sums_bytes + p.spread_bytes
     cdef char* ranks = terms + p.most_terms * sizeof(Term)
-    cdef Pile* pile = NULL if p.piles == NULL else p.piles + thread
+    cdef ThreadBuffer* buffer = NULL if p.buffers == NULL else p.buffers + thread
     return Scratch(
         <Queue*>queue, <Batch*>batch, <int64_t*>table - 1, <uint32_t*>table, table + p.dense_bytes,
         keys, keys + p.table_bytes, listed, listed + p.list_bytes, listed + 2 * p.list_bytes,
         listed + 3 * p.list_bytes, held, held + 8 * (p.held_room + 1),
-        pile, sums, sums + p.column_sums_bytes,
+        buffer, sums, sums + p.column_sums_bytes,
         <Term*>terms, ranks, ranks + 8 * p.most_terms,
     )
 
@@ -179,7 +179,7 @@ cdef inline bint is_interrupted(int64_t* unwatched, int64_t products) noexcept n
 
 
 cdef inline bint repeats_row_before(const Matrix* matrix, int64_t row) noexcept nogil:
-    """As the rows of one node of a finite element mesh do."""
+    """Tell whether the row has the columns of the one before, as within a finite element's node."""
     cdef int64_t start, end, size = 8 if matrix.indices.wide else 4
     start, end = span(matrix, row)
     cdef const char* own = <const char*>matrix.indices.data + start * size
@@ -196,7 +196,7 @@ include "spgemm/filters.pxi"
 include "spgemm/masks.pxi"
 include "spgemm/postings.pxi"
 include "spgemm/pruning.pxi"
-include "spgemm/piles.pxi"
+include "spgemm/buffers.pxi"
 
 
 cdef inline int64_t finish_row(
@@ -216,7 +216,7 @@ cdef inline int64_t finish_row(
 cdef inline int64_t multiply_rows(
     const Product* p, Py_ssize_t task, Scratch scratch, index* indices, real* values
 ) noexcept nogil:
-    """Return the count of entries, or -1 if a pile cannot grow."""
+    """Return the count of entries, or -1 if a thread's buffer cannot grow."""
     cdef int64_t end, count, made, cost, place = 0, row = p.cuts[task]
     cdef bint is_staged = is_filtered(p)
     cdef index* row_indices
@@ -245,8 +245,8 @@ cdef inline int64_t multiply_rows(
             made = count = p.entries[row]
             if is_staged or p.sorts_indices:
                 p.entries[row] = count = finish_row(p, row, scratch, made, row_indices, row_values)
-            if scratch.pile != NULL:
-                if not pile_up(scratch.pile, count, row_indices, row_values):
+            if scratch.buffer != NULL:
+                if not append_entries(scratch.buffer, count, row_indices, row_values):
                     return -1
             elif is_staged:
                 memcpy(indices + place, row_indices, count * sizeof(index))

@@ -1,4 +1,4 @@
-"""The serial kernels. This source is built once for each instruction set and element type.
+"""These are the serial kernels, which are built once for each instruction set and element type.
 
 Each kernel walks its task block by block, and runs on every block the stages that the job names.
 Indices may be unsorted and may repeat. Time is O((rows + edges) * width), scratch O(width).
@@ -27,7 +27,7 @@ include "stages/tables.pxi"
 include "stages/head_scores.pxi"
 include "stages/head_sums.pxi"
 include "stages/runs.pxi"
-include "stages/lean_rows.pxi"
+include "stages/direct_rows.pxi"
 include "stages/panels.pxi"
 include "stages/patterns.pxi"
 include "stages/frame.pxi"

@@ -1,4 +1,4 @@
-"""The planner's passes over a checked matrix with int32 indices. Each takes O(rows + edges)."""
+"""These are the planner's passes over a checked int32 matrix. Each takes O(rows + edges)."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcmp, memset
@@ -56,7 +56,7 @@ def reuse_times(const int32_t[::1] indptr, const int32_t[::1] indices, const int
 
 
 def is_sorted(const int32_t[::1] indptr, const int32_t[::1] indices):
-    """Whether no row's columns ever fall."""
+    """Tell whether every row's columns are in order."""
     cdef Py_ssize_t row, e
     cdef bint falls = False
     with nogil:
@@ -68,7 +68,7 @@ def is_sorted(const int32_t[::1] indptr, const int32_t[::1] indices):
 
 
 def repeated_rows(const int32_t[::1] indptr, const int32_t[::1] indices):
-    """Whether each row has edges, and the same columns as the row before."""
+    """Tell for each row whether it has edges, and the same columns as the row before."""
     cdef uint8_t[::1] repeats = np.zeros(indptr.shape[0] - 1, np.uint8)
     cdef Py_ssize_t row, start, length
     with nogil:
@@ -83,7 +83,7 @@ def repeated_rows(const int32_t[::1] indptr, const int32_t[::1] indices):
 
 
 def cluster_order(const int32_t[::1] indptr, const int32_t[::1] indices):
-    """An order of a square matrix's rows that keeps neighbours together.
+    """Return an order of a square matrix's rows that keeps neighbours together.
 
     Each placed vertex votes for its neighbours, and the one with the most votes comes next. Votes
     lapse every CLUSTER_EDGES edges, by when the voters' neighbours have left the cache.

@@ -57,10 +57,10 @@ cdef struct Matrix:
     int64_t rows, columns, edges
     Indices indptr, indices
     Indices edge_ids  # each edge's place in the caller's order; NULL data for CSR's order
-    bint has_short_indices  # uint16, which only a plan's layouts have
+    bint has_short_indices  # uint16, which only a plan's formats have
 
 cdef struct Part:
-    # Where the matrix belongs, if it is one part of a plan's layout. Any pointer may be NULL.
+    # Where the matrix belongs, if it is one part of a plan's format. Any pointer may be NULL.
     const void* kernel  # what placed.pxi runs on it
     int64_t rows  # of the whole matrix
     const int32_t* row_ids  # the caller's row for each of its own
@@ -93,7 +93,7 @@ cdef struct Job:
     MOp mop
     AOp aop
     bint prefetches  # y's rows are likely to miss the cache
-    bint lean_prefetches  # or at least a core's first two; enough for lean_rows.pxi to gain
+    bint direct_prefetches  # or at least a core's first two; enough for direct_rows.pxi to gain
     bint has_panels  # most rows have the columns of the row before
     int prefetch_distance  # in edges; 0 leaves it to the kernel
 

@@ -81,7 +81,7 @@ def test_pytorch_lends_its_own_team():
         torch.ones(10**7).exp()
         idle = len(os.listdir("/proc/self/task"))
         P = fusedmm.plan(sp.csr_array(np.ones((300, 1000))))
-        while len(os.listdir("/proc/self/task")) > idle:  # the crew that copied the matrix
+        while len(os.listdir("/proc/self/task")) > idle:  # the pool that copied the matrix
             time.sleep(0.01)
         ft.spmm(P, torch.ones(1000, 32))
         runtimes = {line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}

@@ -30,7 +30,10 @@ cdef double nothing  # what an empty array points at, since NumPy would allocate
 
 
 cdef bint recurs(cnp.npy_intp size) except -1:
-    """Only a loop gains from a kept block. One of a passing size would just hold memory."""
+    """Tell whether this size was asked for lately, and remember it.
+
+    Only a loop gains from a kept block. One of a passing size would just hold memory.
+    """
     if size in recent_sizes:
         return True
     recent_sizes.append(size)
@@ -39,7 +42,7 @@ cdef bint recurs(cnp.npy_intp size) except -1:
 
 
 cdef cnp.ndarray recycled_block(cnp.npy_intp size):
-    """A recent block of this size that nothing else refers to, or else a new one."""
+    """Return a recent block of this size that nothing else refers to, or else a new one."""
     cdef Py_ssize_t place
     for place in range(len(kept_blocks) - 1, -1, -1):
         if _Py_REFCNT(PyList_GET_ITEM(kept_blocks, place)) == 1 and len(kept_blocks[place]) == size:
@@ -74,9 +77,10 @@ cdef cnp.ndarray new_array(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, bint 
         size *= shape[axis]
     # A small one gains nothing, and NumPy refuses a huge one.
     owner = aligned_bytes(<size_t>size, &memory) if aligns and 16384 <= size < 2.0**53 else None
+    cdef int flags = 0 if memory == NULL else cnp.NPY_ARRAY_CARRAY
     Py_INCREF(dtype)
     cdef cnp.ndarray array = PyArray_NewFromDescr(
-        cnp.ndarray, dtype, ndim, shape, NULL, memory, cnp.NPY_ARRAY_CARRAY * (memory != NULL), NULL
+        cnp.ndarray, dtype, ndim, shape, NULL, memory, flags, NULL
     )
     if owner is not None:
         cnp.set_array_base(array, owner)
@@ -84,7 +88,7 @@ cdef cnp.ndarray new_array(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, bint 
 
 
 def empty(tuple shape, cnp.dtype dtype):
-    """Like np.empty, but aligned."""
+    """Allocate an array as np.empty does, but aligned to a cache line unless it is small."""
     cdef cnp.npy_intp[MOST_AXES] lengths
     if len(shape) > MOST_AXES:
         return np.empty(shape, dtype)
@@ -119,7 +123,7 @@ def advise_huge_pages(cnp.ndarray array):
 
 
 def has_plain_rows(cnp.ndarray array):
-    """Is each row contiguous, and every element aligned to its size?"""
+    """Tell whether each row is contiguous, and every element aligned to its size."""
     cdef int axis
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
     for axis in range(array.ndim - 1, 0, -1):

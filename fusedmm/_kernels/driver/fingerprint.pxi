@@ -11,7 +11,7 @@ cdef struct Hashing:
 
 
 cdef inline uint64_t absorb(uint64_t state, uint64_t word) noexcept nogil:
-    """One-to-one in either argument, so a change in a single word always shows."""
+    """Mix a word into the state, one-to-one in either, so that a single changed word shows."""
     state = (state ^ word) * GOLDEN_RATIO
     return state ^ state >> 32
 
@@ -39,7 +39,7 @@ cdef bint hash_item(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
 
 
 def fingerprint(cnp.ndarray array, thread_limit):
-    """Equal for arrays with the same dtype, shape, layout and bytes."""
+    """Return a value that is equal for arrays with the same dtype, shape, strides and bytes."""
     cdef cnp.ndarray flat = np.ascontiguousarray(array.ravel("K"))
     cdef Py_ssize_t items = flat.nbytes // HASHED_ITEM_BYTES + 1
     cdef cnp.ndarray hashes = np.empty(items, np.uint64)

@@ -26,7 +26,10 @@ cdef bint columns_come_in_runs(const Matrix* matrix) noexcept nogil:
 
 
 cdef bint rows_repeat(const Matrix* matrix) noexcept nogil:
-    """By a sample of a matrix that is not checked. It compares only each row's ends."""
+    """Guess whether most rows have the columns of the row before.
+
+    It samples a matrix that is not checked, and compares only each row's ends.
+    """
     cdef int64_t sample, row, first, middle, end, repeats = 0
     if matrix.edges < LEAST_PANEL_LENGTH * matrix.rows or matrix.rows < 8 * SAMPLES:
         return False
@@ -43,15 +46,21 @@ cdef bint rows_repeat(const Matrix* matrix) noexcept nogil:
 
 
 cdef void decide_prefetching(Job* job, Py_ssize_t row_bytes) noexcept nogil:
-    """Not if the features stay in cache, nor if columns come in runs, which the CPU follows."""
+    """Turn prefetching on, unless the features stay in cache or the columns come in runs.
+
+    The CPU follows runs by itself.
+    """
     cdef const Matrix* matrix = &job.matrix
     if job.y.stride and matrix.columns >= NEAR_BYTES // row_bytes and matrix.edges >= SAMPLES:
-        job.lean_prefetches = not columns_come_in_runs(matrix)
-        job.prefetches |= job.lean_prefetches and matrix.columns >= CACHED_BYTES // row_bytes
+        job.direct_prefetches = not columns_come_in_runs(matrix)
+        job.prefetches |= job.direct_prefetches and matrix.columns >= CACHED_BYTES // row_bytes
 
 
 cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
-    """Loads that straddle cache lines cost more than one copy, if each row is read often."""
+    """Tell whether to gather from an aligned copy of y.
+
+    Loads that straddle cache lines cost more than one copy, if each row is read often.
+    """
     if job.y.stride == 0:
         return False
     if job.part.rows and job.y.stride >= 2 * row_bytes >= CACHE_LINE:

@@ -15,7 +15,10 @@ cdef bint scatter_task(void* context, Py_ssize_t item, Py_ssize_t thread) noexce
 
 
 cdef list column_cuts(const Matrix* matrix, Py_ssize_t parts):
-    """Of about equal edges plus columns, by a sample of a matrix that is not checked."""
+    """Cut the columns into parts of about equal edges plus columns.
+
+    It samples a matrix that is not checked.
+    """
     if parts == 1:
         return [0, matrix.columns]
     cdef cnp.ndarray sample = np.empty(OWNERS_SAMPLES, np.int64)

@@ -11,7 +11,7 @@ ctypedef fused index:
 cdef inline bint are_sound(
     const index* words, int64_t first, int64_t end, bint is_indptr, index highest
 ) noexcept nogil:
-    """By sign bits alone, which every instruction set can gather."""
+    """Check a stretch of indptr or indices by sign bits, which every instruction set can gather."""
     cdef index signs = 0
     cdef int64_t k
     for k in range(first, end if is_indptr else first):
@@ -39,7 +39,7 @@ cdef bint check_part(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept
 
 
 def is_sound(structure, thread_limit):
-    """Whether indptr, which starts at 0, never falls, and every column is in range."""
+    """Tell whether indptr, which starts at 0, never falls, and every column is in range."""
     cdef Matrix matrix = matrix_of(structure)
     cdef Py_ssize_t items = max(matrix.rows, matrix.edges) // CHECKED_INDICES + 1
     return run_team(check_part, &matrix, items, team_for(items // 2, thread_limit))

@@ -62,7 +62,7 @@ cdef inline void expand(
     const index* source, const real* b, real a, int64_t length, bint may_overrun, index* columns,
     real* values,
 ) noexcept nogil:
-    """Without `source`, only the products are wanted."""
+    """Write a row of B times `a`, with its columns unless `source` is NULL."""
     cdef real products[COPIED]
     cdef int64_t k, done = 0
     if not likely(may_overrun):
@@ -105,7 +105,10 @@ cdef inline uint32_t place_all(
 
 cdef inline bint copy_places(const index* columns, int64_t count, uint32_t step,
                              uint32_t* places) noexcept nogil:
-    """If the row is the one before, moved by some columns, as in a stencil, its places follow."""
+    """Reuse the places of the row before, if this is that row moved by some columns.
+
+    That is common in a stencil.
+    """
     cdef index differs = 0, shift = columns[0] - columns[-count]
     cdef int64_t k
     if columns[count - 1] - (columns - 1)[0] != shift:
@@ -175,7 +178,10 @@ cdef inline bint has_zeros(const real* values, int64_t count) noexcept nogil:
 cdef inline int64_t copy_nonzeros(
     const index* columns, const real* sums, int64_t count, index* indices, real* values
 ) noexcept nogil:
-    """The arrays may overlap if the copy lies first. It may write one entry too many."""
+    """Copy the entries whose sums are not 0, and return their count.
+
+    The arrays may overlap if the copy lies first. It may write one entry too many.
+    """
     cdef int64_t k, kept = 0
     cdef real value
     for k in range(count):
@@ -296,7 +302,7 @@ cdef void add_to_long_row(
 cdef inline int depth_at(
     const Batch* batch, int64_t k, int64_t spans, const index* columns
 ) noexcept nogil:
-    """The rows of B from this one on that follow each other and have its columns."""
+    """Count the rows of B from this one on that follow each other and have its columns."""
     cdef int64_t first = batch.starts[k], length = batch.ends[k] - first
     cdef int depth = 1
     while (
@@ -313,7 +319,10 @@ cdef void add_long_row(
     const Product* p, int64_t row, Summing how, const Scratch* scratch, Places* own,
     index* columns, real* products,
 ) noexcept nogil:
-    """B's short rows are gathered in the batch. An interrupted call leaves the row unfinished."""
+    """Add up the products of one long row.
+
+    B's short rows are gathered in the batch. An interrupted call leaves the row unfinished.
+    """
     cdef const index* b_columns = <const index*>p.b.indices.data
     cdef const real* b = <const real*>p.b_values
     cdef const real* a = <const real*>p.a_values
@@ -357,7 +366,10 @@ cdef void add_long_row(
 cdef inline int64_t sum_long_row(
     const Product* p, int64_t row, Scratch scratch, Places* before, index* indices, real* values
 ) noexcept nogil:
-    """`before` has the places that the row before has left, if any, and gets this one's."""
+    """Compute one long row of the result, and return its count of entries.
+
+    `before` has the places that the row before has left, if any, and gets this one's.
+    """
     cdef const index* columns = <const index*>scratch.listed
     cdef real* sums = <real*>scratch.long_sums
     cdef Summing how = PLACING
@@ -381,7 +393,7 @@ cdef inline int64_t sum_long_row(
 
 
 cdef inline int table_bits(int64_t keys) noexcept nogil:
-    """For a table that is at most a quarter full while it is small, and else half."""
+    """Size a hash table so that it is at most a quarter full while it is small, and else half."""
     cdef int bits = 6
     while (<int64_t>1 << bits) < (4 if bits < 12 else 2) * keys:
         bits += 1
@@ -389,7 +401,7 @@ cdef inline int table_bits(int64_t keys) noexcept nogil:
 
 
 cdef inline int64_t slot_of(const index* keys, int bits, index column) noexcept nogil:
-    """The slot that holds the column, or the free one where it belongs."""
+    """Find the slot that holds the column, or the free one where it belongs."""
     cdef uint64_t slot = <uint64_t>column * 0x9E3779B97F4A7C15ULL >> (64 - bits)
     while (keys[slot] != 0) & (keys[slot] != column + 1):
         slot = (slot + 1) & ((<uint64_t>1 << bits) - 1)
@@ -428,7 +440,10 @@ cdef inline int64_t hash_products(
 cdef inline int64_t hash_row(
     const Product* p, int64_t row, Scratch scratch, index* indices, real* values
 ) noexcept nogil:
-    """For a row with far fewer products than B has columns. It may write one entry too many."""
+    """Sum a row in a hash table, which suits far fewer products than B has columns.
+
+    It may write one entry too many.
+    """
     cdef index* keys = <index*>scratch.keys
     cdef real* sums = <real*>scratch.sums
     cdef int64_t k, slot, count = 0

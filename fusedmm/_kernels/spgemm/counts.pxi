@@ -1,7 +1,7 @@
 # What a sparse product needs to know before it multiplies: its work, and its size.
 
 cdef bint count_products(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    """By running totals over the entries, so that no loop depends on a row's length."""
+    """Count each row's products by running totals, so that no loop depends on a row's length."""
     cdef const Product* p = <const Product*>context
     cdef Indices indptr = p.a.indptr, indices = p.a.indices, b_indptr = p.b.indptr
     cdef int64_t totals[SPANS + 1]
@@ -24,7 +24,7 @@ cdef bint count_products(void* context, Py_ssize_t item, Py_ssize_t thread) noex
 
 
 cdef inline int64_t room_of(const Product* p, int64_t row) noexcept nogil:
-    """The most entries that the row can give, without counting them."""
+    """Return the most entries that the row can give, without counting them."""
     cdef int64_t start, end, room = min(p.products[row], p.reach)
     if p.mask.rows:
         start, end = span(&p.mask, row)
@@ -47,7 +47,10 @@ cdef void cut_tasks(Product* product, int64_t cost) noexcept nogil:
 
 
 cdef int64_t fewest_entries(const Product* p, const int64_t* lengths) noexcept nogil:
-    """Each row reaches at least the columns of the longest row of B that it multiplies."""
+    """Return a lower bound on the result's entries.
+
+    Each row reaches at least the columns of the longest row of B that it multiplies.
+    """
     cdef int64_t row, entry, start, end, longest, total = 0
     for row in range(p.a.rows):
         start, end = span(&p.a, row)

@@ -3,7 +3,7 @@
 cdef inline int64_t keep_above(
     real threshold, int64_t count, index* indices, real* values
 ) noexcept nogil:
-    """NaN stays."""
+    """Keep the entries that pass the threshold, and NaN. Return their count."""
     cdef int64_t k, kept = 0
     for k in range(count):
         if not likely(values[k] <= threshold):
@@ -28,7 +28,10 @@ cdef inline void mark(
 cdef inline int64_t filter_row(
     const Product* p, int64_t row, Scratch scratch, int64_t count, index* indices, real* values
 ) noexcept nogil:
-    """Marks go by column if any row is summed so, and else in the hash table."""
+    """Filter a row's entries in place, and return how many are left.
+
+    Marks go by column if any row is summed so, and else in the hash table.
+    """
     cdef int bits = 0 if p.dense_bytes else table_bits(count)
     cdef index* keys = <index*>scratch.keys
     cdef real* marks = <real*>(scratch.sums if bits else scratch.marks)
@@ -58,7 +61,7 @@ cdef inline int64_t filter_row(
 cdef inline bint precedes(
     bint by_rank, index column, real value, index other_column, real other
 ) noexcept nogil:
-    """By rank, NaN comes first, then the highest; the lower column wins a tie."""
+    """Compare two entries. By rank, NaN comes first, then the highest, then the lower column."""
     if not by_rank:
         return column < other_column
     if value < other:
@@ -79,7 +82,7 @@ cdef inline void insert(
 
 
 cdef void sort_entries(bint by_rank, int64_t count, index* indices, real* values) noexcept nogil:
-    """Quicksort. No two entries are equal."""
+    """Sort a row's entries by quicksort. No two of them are equal."""
     cdef int64_t k, low, last
     cdef index column
     cdef real value

@@ -32,7 +32,7 @@ cdef inline void prefetch_column(
 cdef inline real column_dot(
     const Product* p, int64_t column, const index* rows, const real* b, const real* spread
 ) noexcept nogil:
-    """One sum, in order, so that sorted operands give the bits of the other accumulators."""
+    """Sum one dot product in order, so that sorted operands give the other accumulators' bits."""
     cdef int64_t e, start, end
     cdef real total = 0
     start, end = span(&p.by_column, column)
@@ -42,12 +42,12 @@ cdef inline real column_dot(
 
 
 cdef inline int64_t saved_by_dots(const Product* p, int64_t row, Indices starts) noexcept nogil:
-    """`starts` is the indptr of B's columns."""
+    """Estimate the products that dot products save in a row. `starts` is B's columns' indptr."""
     cdef int64_t k, column, start, end
     start, end = span(&p.a, row)
     cdef int64_t saved = p.products[row] + (DOT_COST // 4 - 2) * (end - start)
     start, end = span(&p.mask, row)
-    saved = (saved - DOT_COST * (end - start)) * (end > start)
+    saved = saved - DOT_COST * (end - start) if end > start else 0
     for k in range(start, end):
         if saved <= 0:
             break
@@ -112,7 +112,10 @@ cdef inline void add_few_rows(
 cdef int64_t sum_masked_row(
     const Product* p, int64_t row, Scratch scratch, index* indices, real* values
 ) noexcept nogil:
-    """Every product is added by column, but only the mask's columns are cleared and read."""
+    """Sum a row under its mask. Every product is added by column, but only the mask's are read.
+
+    Only the mask's columns need to be cleared.
+    """
     cdef real* sums = <real*>scratch.column_sums
     cdef int64_t k, column, start, end, count
     cdef Places unused = Places(0, 0)

@@ -6,7 +6,11 @@ cdef enum:
 
 
 cdef class Multiplication:
-    """Call `prepare`, `count` if need be, and `read`. Then `multiply`, or `pile` and `unpile`."""
+    """This runs the passes of one sparse product.
+
+    Call `prepare`, `count` if need be, and `read`. Then call `multiply`, or else `fill_buffers` and
+    `copy_buffers`.
+    """
 
     cdef Product p
     cdef Team team
@@ -50,10 +54,10 @@ cdef class Multiplication:
 
     def __dealloc__(self):
         cdef int64_t thread
-        for thread in range(0 if self.p.piles == NULL else self.p.threads):
-            free(self.p.piles[thread].indices)
-            free(self.p.piles[thread].values)
-        free(self.p.piles)
+        for thread in range(0 if self.p.buffers == NULL else self.p.threads):
+            free(self.p.buffers[thread].indices)
+            free(self.p.buffers[thread].values)
+        free(self.p.buffers)
 
     cdef void* own(self, array) except NULL:
         self.owners.append(array)
@@ -61,11 +65,11 @@ cdef class Multiplication:
 
     @property
     def room(self):
-        """The most entries that the result can have."""
+        """This is the most entries that the result can have."""
         return self.p.room
 
     def fewest_entries(self, lengths):
-        """`lengths` are the counts of distinct columns in B's rows."""
+        """Bound the result's entries from below, given B's rows' counts of distinct columns."""
         return fewest_entries(&self.p, <const int64_t*>data_of(lengths))
 
     def prepare(self, int64_t dense_from):
@@ -88,7 +92,7 @@ cdef class Multiplication:
         p.room = sum([p.rooms[task] for task in range(p.tasks)])
 
     def saved_by_dots(self):
-        """The products that dot products would save under the mask, once it has been prepared."""
+        """Count the products that dot products would save under the mask, once it is prepared."""
         cdef Product* p = &self.p
         cdef int64_t k, saved = 0
         if not p.sums_under_mask:
@@ -105,7 +109,7 @@ cdef class Multiplication:
         return saved
 
     def read(self, a_values, B, b_values, by_column, bint sorts_indices):
-        """B's indices have the result's dtype, and so have all values.
+        """Take the operands. B's indices have the result's dtype, and so have all values.
 
         `by_column` is None, or B's transpose, which is like B and has its values in its own order.
         """
@@ -125,7 +129,10 @@ cdef class Multiplication:
             p.tables = <char*>self.own(np.zeros(p.threads * tables_bytes(p), np.uint8))
 
     def order_postings(self, ranked):
-        """`ranked` are B's rows, shortest first. It gives up if a column's norm is not finite."""
+        """Order B's rows for pruning, unless a column's norm is not finite.
+
+        `ranked` are B's rows, shortest first.
+        """
         cdef Product* p = &self.p
         cdef Postings* postings = &p.postings
         ranks = np.empty_like(ranked)
@@ -154,10 +161,10 @@ cdef class Multiplication:
         return p.saved
 
     cdef int run_tasks(self, Work work, report) except -1:
-        """`report`, unless None, is told now and then how many rows are done."""
+        """Run the tasks. `report`, unless None, is told now and then how many rows are done."""
         cdef Product* p = &self.p
         cdef int64_t step = p.tasks if report is None else max(p.tasks // REPORTS, 8 * p.threads)
-        while p.next_task < p.tasks and p.piled <= p.room:
+        while p.next_task < p.tasks and p.buffered <= p.room:
             run_team(work, p, min(step, p.tasks - p.next_task), self.team)
             if report is not None:
                 report(p.cuts[p.next_task])
@@ -177,17 +184,20 @@ cdef class Multiplication:
         self.run_tasks(multiply_next_task, report)
         run_team(write_held, p, p.threads, team_for(1, None))
 
-    def pile(self, int64_t room, report):
-        """Set `row_entries`. Return False if the result has over `room`, or memory runs out."""
-        cdef Product* p = &self.p
-        p.room, p.piles = room, <Pile*>calloc(p.threads, sizeof(Pile))
-        if p.piles == NULL:
-            return False
-        self.run_tasks(pile_next_task, report)
-        return p.piled <= room
+    def fill_buffers(self, int64_t room, report):
+        """Multiply into per-thread buffers, and set `row_entries`.
 
-    def unpile(self, indptr, indices, values):
-        """`indptr` is given, as int64."""
+        Return False if the result has over `room` entries, or if memory runs out.
+        """
+        cdef Product* p = &self.p
+        p.room, p.buffers = room, <ThreadBuffer*>calloc(p.threads, sizeof(ThreadBuffer))
+        if p.buffers == NULL:
+            return False
+        self.run_tasks(buffer_next_task, report)
+        return p.buffered <= room
+
+    def copy_buffers(self, indptr, indices, values):
+        """Copy the buffers into the result, whose int64 `indptr` has been filled in."""
         cdef Product* p = &self.p
         p.indptr, p.indices, p.values = data_of(indptr), data_of(indices), data_of(values)
-        run_team(unpile_task, p, p.tasks, self.team)
+        run_team(copy_buffered_task, p, p.tasks, self.team)

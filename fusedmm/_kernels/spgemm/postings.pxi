@@ -9,7 +9,7 @@ cdef enum:
 
 
 cdef inline float norm_above(double squares) noexcept nogil:
-    """An upper bound, whatever has been rounded or has underflowed."""
+    """Return an upper bound on a norm, whatever has been rounded or has underflowed."""
     return <float>(sqrt(squares) * (1 + 1e-6)) + FLT_MIN
 
 
@@ -21,7 +21,7 @@ cdef inline int level_of(float tail, float longest) noexcept nogil:
 
 
 cdef inline bint find_tails_as(Product* p, const index* columns, const real* b) noexcept nogil:
-    """A column that a row stores twice counts with the sum of both sizes."""
+    """Find the tails. A column that a row stores twice counts with the sum of both sizes."""
     cdef Postings* postings = &p.postings
     cdef double* column
     cdef double highest = 0
@@ -80,7 +80,7 @@ cdef inline bint build_as(
 
 
 cdef bint build_postings(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
-    """The first run, of one item, finds the tails. It fails if one is not finite."""
+    """Build the postings. The first loop, of one item, finds the tails, which must be finite."""
     cdef Product* p = <Product*>context
     cdef const void* columns = p.b.indices.data
     if p.b.indices.wide and p.is_double:

@@ -190,7 +190,10 @@ cdef int64_t finish_candidates(
 
 cdef inline int64_t whole_cost(const Product* p, int64_t row) noexcept nogil:
     cdef int64_t products = p.products[row]
-    return products + 2 * min(products, p.reach) + (products < 2 * p.reach) * products // 2
+    cdef int64_t cost = products + 2 * min(products, p.reach)
+    if products < 2 * p.reach:
+        cost += products // 2
+    return cost
 
 
 cdef inline int64_t search_row(Search* search, index* indices, real* values) noexcept nogil:
@@ -248,5 +251,5 @@ cdef bint try_pruning(void* context, Py_ssize_t item, Py_ssize_t thread) noexcep
         count = prune_row(p, row, &scratch, <int32_t*>indices, <double*>values, &cost)
     else:
         count = prune_row(p, row, &scratch, <int32_t*>indices, <float*>values, &cost)
-    atomic_add(&p.saved, (count >= 0) * whole_cost(p, row) - cost)
+    atomic_add(&p.saved, whole_cost(p, row) - cost if count >= 0 else -cost)
     return True

@@ -16,7 +16,7 @@ cdef struct Queue:
 cdef inline void touch_next_page(
     char* target, int64_t place, int64_t count, int64_t room, size_t size
 ) noexcept nogil:
-    """Two threads that met a fresh huge page together would both clear it, so touch one early."""
+    """Touch a fresh huge page early, since two threads that met it together would both clear it."""
     cdef int64_t page = ((place + count) * size // HUGE_PAGE + 1) * HUGE_PAGE
     if page > (place * size // HUGE_PAGE + 1) * HUGE_PAGE > HUGE_PAGE and page + 8 <= room * size:
         atomic_add(<int64_t*>(target + page), 0)

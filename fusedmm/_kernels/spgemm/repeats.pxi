@@ -44,7 +44,8 @@ cdef int64_t cut_groups(Repeat* r, Group* groups, const int64_t* products) noexc
                 r.p.cuts[r.p.tasks] = count
             groups[count], held = Group(row, places, is_placed), products[row] + 1
             count += 1
-        places += is_placed * products[row]
+        if is_placed:
+            places += products[row]
         spent += products[row] + 1
     r.p.tasks += 1
     r.p.cuts[r.p.tasks], groups[count] = count, Group(r.p.a.rows, places, False)
@@ -122,7 +123,7 @@ cdef inline void sum_placed_group(
 cdef inline void add_to_panel(
     const int32_t* columns, const real* b, int64_t length, const real* scales, int depth, real* sums
 ) noexcept nogil:
-    """`depth` rows of B follow each other, and have these columns."""
+    """Add `depth` rows of B, which follow each other and have these columns, to a panel's sums."""
     cdef real own[MOST_DEPTH * PANEL_ROWS]
     cdef int64_t e
     memcpy(own, scales, depth * PANEL_ROWS * sizeof(real))
@@ -136,7 +137,7 @@ cdef inline void add_to_panel(
 cdef inline void sum_panel(
     const Repeat* r, int64_t first_row, int64_t rows, Batch* batch, real* sums, real* values
 ) noexcept nogil:
-    """The rows' sums for one column lie side by side."""
+    """Compute a panel of rows, whose sums for one column lie side by side."""
     cdef const Product* p = &r.p
     cdef const int32_t* columns = <const int32_t*>p.b.indices.data
     cdef const real* a = <const real*>p.a_values
@@ -212,7 +213,7 @@ cdef bint repeat_task(void* context, Py_ssize_t task, Py_ssize_t thread) noexcep
 
 
 cdef class KnownProduct:
-    """It holds no operand. Any number of threads may use it at once."""
+    """This repeats a product of known structure. It holds no operand, and threads may share it."""
 
     cdef Repeat r
     cdef readonly object indptr
@@ -220,7 +221,7 @@ cdef class KnownProduct:
     cdef int column_sums  # that a thread needs for each column
 
     def __init__(self, A, B, indptr, indices, products, thread_limit):
-        """The product of matrices of ones has these entries, and so many products in each row."""
+        """Prepare from the entries of the product of matrices of ones, and each row's products."""
         cdef Repeat* r = &self.r
         cdef int64_t k
         r.p.a, r.p.b, self.indptr, self.indices = matrix_of(A), matrix_of(B), indptr, indices

@@ -95,7 +95,7 @@ cdef inline vec finish(AOp aop, bint extreme, vec total, int64_t edges) noexcept
 cdef inline vec weight_at(
     const real* weights, int weighting, const Py_ssize_t* heads, Tile tile, int k
 ) noexcept nogil:
-    """The weights of a tile's vector, out of one edge's. `heads` has each vector's head."""
+    """Return an edge's weights for one vector of a tile. `heads` has each vector's head."""
     if weighting == PER_HEAD:
         return splat(weights[heads[k]])
     if weighting == PER_HALF_VECTOR:
@@ -215,12 +215,12 @@ cdef inline bint is_extreme(const Job* job) noexcept nogil:
 
 
 cdef inline bint sums_cols(const Job* job) noexcept nogil:
-    """Is it spmm, under any reduction?"""
+    """Tell whether the job is spmm, under any reduction."""
     return job.vop == V_COL and job.rop == R_NONE and job.sop == S_IDENTITY and job.mop == M_NONE
 
 
 cdef void sum_single_feature(const Job* job, Block* block) noexcept nogil:
-    """With one feature the lanes run over edges instead."""
+    """Sum a single feature, with the lanes running over edges instead."""
     cdef real products[MAX_BLOCK_EDGES + MAX_LANES]
     cdef real sums[MAX_BLOCK_ROWS + 2 * MAX_LANES]
     cdef vec lane_sums[MAX_LANES]

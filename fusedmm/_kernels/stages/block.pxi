@@ -53,13 +53,15 @@ cdef inline Py_ssize_t edges_ahead(Py_ssize_t width) noexcept nogil:
 
 
 cdef inline size_t room_for(Py_ssize_t reals) noexcept nogil:
-    """Bytes for that many and a spare vector, in whole cache lines."""
+    """Return the bytes for that many reals and a spare vector, in whole cache lines."""
     return (reals * sizeof(real) // CACHE_LINE + 2) * CACHE_LINE
 
 
 cdef inline void start_walk(const Job* job, const Task* task, Block* block) noexcept nogil:
     block.shares_prefetch = False
-    block.prefetch_distance = job.prefetches * (job.prefetch_distance or edges_ahead(job.width))
+    block.prefetch_distance = 0
+    if job.prefetches:
+        block.prefetch_distance = job.prefetch_distance or edges_ahead(job.width)
     block.first_edge = block.window_start = block.window_end = task.first_edge
     block.first_row = task.first_row
     block.edges = block.rows = block.earlier_edges = 0
@@ -163,7 +165,7 @@ cdef inline int64_t edge_id(const Job* job, int64_t edge) noexcept nogil:
 
 
 cdef void find_own_rows(const Block* block, Rows operand, const char** addresses) noexcept nogil:
-    """Each edge's row of a row-side operand. Writes up to MAX_LANES addresses too many."""
+    """Find each edge's row of a row-side operand. It writes up to MAX_LANES addresses too many."""
     cdef Py_ssize_t row, k, e = 0
     cdef const char* address
     for row in range(block.rows + block.is_open):

@@ -21,7 +21,7 @@ cdef struct Ends:
 
 
 cdef inline vec add_term(int term, const Ends* ends, Tile tile, const vec* total) noexcept nogil:
-    """One vector's terms, added to `total` unless that is NULL."""
+    """Return one vector's terms, added to `total` unless that is NULL."""
     cdef vec left = read_vector(ends.x, tile, False), right = read_vector(ends.y, tile, False)
     cdef mask won
     if term == LEAKY:
@@ -145,7 +145,7 @@ cdef inline void score_common_heads(
 
 
 cdef void multiply_features(const Job* job, Block* block, real* table) noexcept nogil:
-    """Heads of one feature have nothing to add up."""
+    """Score heads of one feature, which have nothing to add up."""
     cdef Py_ssize_t row, k, e = 0, slots = slots_for(job.heads)
     cdef Ends ends
     for row in range(block.rows + block.is_open):

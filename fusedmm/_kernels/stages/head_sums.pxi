@@ -10,7 +10,7 @@ cdef inline int weighting_for(const Job* job) noexcept nogil:
 
 
 cdef inline size_t weights_bytes(const Job* job, Py_ssize_t edges) noexcept nogil:
-    """Room for a table, then for its spread form."""
+    """Return the bytes for a table, followed by its spread form."""
     return table_bytes(job, edges) + room_for(edges * job.width)
 
 

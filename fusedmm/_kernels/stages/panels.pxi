@@ -16,7 +16,7 @@ cdef struct Panel:
 
 
 cdef inline int most_panel_rows() noexcept nogil:
-    """As many as leave their sums in registers."""
+    """Return the most rows whose sums stay in registers."""
     return MAX_PANEL_ROWS if VECTOR_BYTES == 64 else 3
 
 
@@ -78,7 +78,7 @@ cdef void sum_panel(const Job* job, Panel* panel, int rows) noexcept nogil:
 cdef inline int repeats_of(
     const Job* job, const Task* task, int64_t row, int64_t first, int64_t edges
 ) noexcept nogil:
-    """The rows from this one on that have its columns, as far as a panel holds them."""
+    """Count the rows from this one on that have its columns, as far as a panel holds them."""
     cdef const int32_t* indptr = <const int32_t*>job.matrix.indptr.data
     cdef const uint32_t* columns = <const uint32_t*>job.matrix.indices.data + first
     cdef int rows = 1
@@ -95,7 +95,7 @@ cdef inline int repeats_of(
 cdef inline void prefetch_newest(
     const Job* job, const Task* task, int64_t row, int rows
 ) noexcept nogil:
-    """In a mesh, a row's last neighbours are those that no earlier row has brought into cache."""
+    """Prefetch a row's last neighbours, which in a mesh no earlier row has brought into cache."""
     cdef int64_t e, end = (<const int32_t*>job.matrix.indptr.data)[min(row + 1, task.end_row)]
     cdef const int32_t* columns = <const int32_t*>job.matrix.indices.data
     for e in range(max(end - rows, task.first_edge), min(end, task.end_edge)):

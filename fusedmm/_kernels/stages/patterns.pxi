@@ -39,11 +39,11 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
 
 
 cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """out[i] = aggregate over row i of weight * message. With heads, the message is y."""
+    """Set out[i] to the aggregate over row i of weight * message. With heads, the message is y."""
     if (job.has_panels or job.part.repeats != NULL) and not task.is_piece and suits_panels(job):
         return sum_panels(job, task)
-    if is_lean(job):
-        return run_lean(job, task, <Lean*>scratch)  # which is smaller than a Block
+    if suits_direct_loop(job):
+        return run_direct_loop(job, task, <DirectLoop*>scratch)  # which is smaller than a Block
     cdef Block* block = start_task(job, task, scratch)
     cdef real* room = <real*>(scratch + sizeof(Block) + row_bytes(job))
     cdef Py_ssize_t block_edges = MAX_BLOCK_EDGES
@@ -67,7 +67,7 @@ cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nog
 
 
 cdef bint run_edges(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """out[edge, head] = weight * score of that head's features. With heads, there is no weight."""
+    """Set out[edge, head] to weight * that head's score. With heads, there is no weight."""
     cdef Block* block = start_task(job, task, scratch)
     cdef Py_ssize_t block_edges = pattern_edges(job) if job.heads > 1 else MAX_BLOCK_EDGES
     cdef real* table = block.scores

@@ -1,4 +1,4 @@
-# Runs another kernel on one part of a layout. A few rows at a time are computed in scratch, then
+# Runs another kernel on one part of a format. A few rows at a time are computed in scratch, then
 # put at the caller's rows and merged with what earlier blocks of columns have left there.
 
 cdef enum:

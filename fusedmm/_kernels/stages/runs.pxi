@@ -1,5 +1,5 @@
-# A leaner walk than block.pxi's, for the kernels that do so little for an edge that the walk
-# counts. It takes a task's edges in runs, with no regard to rows, and checks a copy of the columns.
+# Feeds the direct CSR loops, which do so little for an edge that block.pxi's walk would count. It
+# takes a task's edges in runs, with no regard to rows, and checks a copy of the columns.
 
 cdef enum:
     RUN_EDGES = 256
@@ -50,7 +50,7 @@ cdef inline bint has_plain_values(const Job* job) noexcept nogil:
 cdef inline const real* read_run_weights(
     const Job* job, EdgeRun* run, int64_t first, Py_ssize_t count, Py_ssize_t overrun
 ) noexcept nogil:
-    """`overrun` more may be loaded after them."""
+    """Return the run's weights, after which `overrun` more may be loaded."""
     cdef const Indices* ids = &job.matrix.edge_ids if job.matrix.edge_ids.data != NULL else NULL
     if has_plain_values(job) and first + count + overrun <= job.matrix.edges:
         return <const real*>job.values.data + first
@@ -78,5 +78,5 @@ cdef inline bint read_run(
 
 
 cdef inline const char* later_columns(const Job* job, int64_t first) noexcept nogil:
-    """To prefetch: among the gathers, the CPU fetches this stream and the weights too late."""
+    """Return columns to prefetch: among the gathers, the CPU fetches them and weights too late."""
     return <const char*>job.matrix.indices.data + (first + 2 * RUN_EDGES) * index_bytes(&job.matrix)

@@ -27,7 +27,10 @@ cdef inline bint is_real(Values values, Py_ssize_t stride) noexcept nogil:
 cdef inline void add_row(
     real* target, const real* source, vec weight, int width, int vectors
 ) noexcept nogil:
-    """The last vector may overlap the one before it, so it is read first and written last."""
+    """Add a weighted row to the target.
+
+    The last vector may overlap the one before it, so it is read first and written last.
+    """
     cdef int k, last = width - LANES
     if vectors == 0:
         store_first(target, fma(weight, load_first(source, width), load_first(target, width)),
@@ -140,7 +143,7 @@ cdef inline bint scatter_rows(const Scatter* task, Picked* run, bint is_wide) no
 cdef inline bint add_edges(
     const Scatter* task, Indices indices, int64_t first, int size, const real* x, int vectors
 ) noexcept nogil:
-    """-1 vectors stand for one feature."""
+    """Scatter one row of x along some of its edges. `vectors` is -1 for a single feature."""
     cdef const real* values = <const real*>task.values.data + first
     cdef uint64_t column[ADDED_GROUP]
     cdef int64_t ahead = min(first + TARGETS_AHEAD, task.matrix.edges - size)
@@ -164,7 +167,7 @@ cdef inline bint add_edges(
 
 
 cdef inline bint scatter_part(const Scatter* task, bint is_wide, int vectors) noexcept nogil:
-    """The values are contiguous reals."""
+    """Scatter a task's rows into its part of the sum. The values are contiguous reals."""
     cdef Scatter own = task[0]
     cdef Indices indices = Indices(own.matrix.indices.data, is_wide)
     cdef int64_t row, end, watched = 0, edge = index_at(own.matrix.indptr, own.first_row)

@@ -80,7 +80,7 @@ cdef void sum_lanes_of_distances(const Job* job, Block* block) noexcept nogil:
 
 
 cdef inline void sum_lanes_after(const Job* job, Block* block, int vop) noexcept nogil:
-    """It leaves out the code for products and distances, which never come here."""
+    """Sum the lanes after this vector stage. Products and distances never come here."""
     if job.rop == R_SUM:
         if vop != V_MUL:
             each_tile(score_tile, 4, job, block, vop, R_SUM)

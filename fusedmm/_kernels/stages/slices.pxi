@@ -93,7 +93,7 @@ cdef inline void sum_slices(
 
 
 cdef bint run_slices(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """Only a slice along one row is long enough to be split."""
+    """Multiply a vector by slices. Only a slice along one row is long enough to be split."""
     if not STORES_REALS:
         return False
     if job.matrix.has_short_indices and has_single_values(job):
@@ -115,7 +115,7 @@ cdef void combine_slice(const Job* job, const Task* pieces, Py_ssize_t count) no
 
 
 cdef void copy_within(const Job* job, int64_t first, real* target) noexcept nogil:
-    """For a diagonal that leaves the matrix within the slice."""
+    """Copy the part of y that a diagonal meets, where it leaves the matrix within the slice."""
     cdef int k
     for k in range(slice_rows()):
         target[k] = (<const real*>job.y.data)[min(max(first + k, 0), job.matrix.columns - 1)]
@@ -124,7 +124,9 @@ cdef void copy_within(const Job* job, int64_t first, real* target) noexcept nogi
 cdef inline vec sum_diagonals(
     const Job* job, const Task* task, bint masks, bint are_single
 ) noexcept nogil:
-    """The rows of a slice are neighbours, and so are a step's columns: only its first is stored.
+    """Multiply a vector by slices of diagonals.
+
+    The rows of a slice are neighbours, and so are a step's columns: only its first is stored.
 
     Return the sum of all results.
     """
@@ -169,7 +171,10 @@ cdef inline vec sum_diagonals(
 
 
 cdef bint run_diagonals(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """Padding needs its mask only where it meets an infinity or NaN, and then NaN comes out."""
+    """Run the diagonals without masks, and again with them if NaN comes out.
+
+    Padding needs its mask only where it meets an infinity or NaN.
+    """
     cdef vec everything
     cdef int k
     if has_single_values(job):

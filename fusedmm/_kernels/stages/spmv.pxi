@@ -107,7 +107,7 @@ cdef bint sum_piece(const Job* job, const Task* task, Products* run) noexcept no
 
 
 cdef bint run_vector(const Job* job, const Task* task, char* scratch) noexcept nogil:
-    """out[i] = sum of weight * y[j]. There are 1 to 2**31 columns."""
+    """Set out[i] to the sum of weight * y[j]. There are 1 to 2**31 columns."""
     cdef Products* run = <Products*>scratch
     cdef Py_ssize_t k
     if not STORES_REALS:

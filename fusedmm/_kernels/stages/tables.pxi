@@ -134,7 +134,7 @@ cdef inline vec across_edges(vec a, Py_ssize_t slots, bint highest) noexcept nog
 
 
 cdef void sum_table_by_row(const Job* job, Block* block, const real* table) noexcept nogil:
-    """out[i, head] = the sum of row i's entries, as reals."""
+    """Set out[i, head] to the sum of row i's entries, as reals."""
     cdef Py_ssize_t slots = slots_for(job.heads), step = max(slots, <Py_ssize_t>LANES)
     cdef Py_ssize_t group, row, k, stop
     cdef Tile tile

@@ -47,7 +47,7 @@ cdef inline Tile whole_vector(Py_ssize_t start) noexcept nogil:
 
 
 cdef inline Tile vector_at(Py_ssize_t start, Py_ssize_t width) noexcept nogil:
-    """A tile of one vector, which is narrow at the end of a row."""
+    """Return a tile of one vector, which is narrow at the end of a row."""
     return Tile(start, min(width - start, <Py_ssize_t>LANES), 1, width - start < LANES)
 
 

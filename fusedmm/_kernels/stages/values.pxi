@@ -62,12 +62,12 @@ cdef void convert(
 
 
 cdef inline real weight_sign(const Job* job) noexcept nogil:
-    """A minimum is the negated maximum of the negated messages, so it needs no kernels."""
+    """Return -1 for a minimum, which is the negated maximum of the negated messages, or else 1."""
     return -1 if job.aop == A_MIN else 1
 
 
 cdef inline bint has_real_values(const Job* job) noexcept nogil:
-    """Can the kernels use them as they are?"""
+    """Tell whether the values are reals, which the kernels can use as they are."""
     return job.values.type == (FLOAT32 if sizeof(real) == 4 else FLOAT64) and job.aop != A_MIN
 
 
@@ -80,7 +80,7 @@ cdef void start_weights(const Job* job, const Task* task, Block* block) noexcept
 
 
 cdef inline void read_weights(const Job* job, Block* block) noexcept nogil:
-    """One weight per edge. Where they can be, the caller's values are used in place."""
+    """Give the block one weight per edge. Where they can be, the caller's are used in place."""
     cdef const Indices* ids = &job.matrix.edge_ids if job.matrix.edge_ids.data != NULL else NULL
     block.weights = block.staged_weights
     if job.values.data == NULL:

@@ -162,7 +162,7 @@ class Product:
         if 16 * room > SURELY_FITS:
             room = system.memory_bytes() // (2 * (index.itemsize + self.dtype.itemsize))
         self._read(index)
-        if not self.passes.pile(room, report):
+        if not self.passes.fill_buffers(room, report):
             raise TooLargeError(
                 f"the product has more entries above the threshold than fit in the "
                 f"{system.memory_bytes() / 1e9:,.1f} GB that this process may use. Raise it, use "
@@ -171,7 +171,7 @@ class Product:
         indptr = np.zeros(self.shape[0] + 1, INT64)
         np.cumsum(self.passes.row_entries, out=indptr[1:])
         indices, values = np.empty(indptr[-1], index), np.empty(indptr[-1], self.dtype)
-        self.passes.unpile(indptr, indices, values)
+        self.passes.copy_buffers(indptr, indices, values)
         return values, indices, indptr
 
     def result(self, report: Report | None = None) -> scipy.sparse.csr_array:

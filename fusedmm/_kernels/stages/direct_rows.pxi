@@ -1,4 +1,4 @@
-# The commonest sums, on the lean walk: spmm where a row's sums fit the registers, and the named
+# The commonest sums, by a direct CSR loop: spmm where a row's sums fit the registers, and the named
 # patterns on a few whole vectors. Everything else goes block by block (patterns.pxi). spmm reads
 # 32-bit columns where they lie. All else is made ready for the loops in runs.
 
@@ -13,7 +13,7 @@ cdef enum:
 cdef enum Fetch:
     NO_ROWS, WHOLE_ROWS, ALL_BUT_FIRST_LINES
 
-cdef struct Lean:
+cdef struct DirectLoop:
     vec carry[MAX_TILE]  # the sums of the row in hand; first, for their alignment
     real scores[SCORED_EDGES + MAX_LANES]
     int32_t own_offsets[SCORED_EDGES + 2 * MAX_LANES]  # of each edge's row of x, from `x`
@@ -68,7 +68,10 @@ cdef inline void write_wrapped(real* row, Tile tile, bint wraps, int k, vec a) n
 cdef inline bint add_neighbour(
     const Edges* edges, size_t e, const vec* x, Tile tile, bint wraps, Fetch fetch, vec* total
 ) noexcept nogil:
-    """With `x`, the message is the difference. Return False if the column is out of range."""
+    """Add one edge's message, or return False if its column is out of range.
+
+    With `x`, the message is the difference.
+    """
     cdef const char* later = edges.y + edges.ahead[e] * edges.stride
     cdef Py_ssize_t place = edges.places[e]
     cdef int k, size = tile.vectors * VECTOR_BYTES
@@ -88,17 +91,18 @@ cdef inline bint add_neighbour(
 
 
 cdef inline void sum_run(
-    const Job* job, Lean* lean, Tile tile, bint is_scored, bint subtracts, bint wraps, Fetch fetch
+    const Job* job, DirectLoop* loop, Tile tile, bint is_scored, bint subtracts, bint wraps,
+    Fetch fetch,
 ) noexcept nogil:
     """Finish the rows that end in the run. A bad column or stop leaves edges unsummed."""
     cdef Edges edges = Edges(
-        job.y.data, lean.offsets, lean.offsets + lean.ahead, lean.weights,
+        job.y.data, loop.offsets, loop.offsets + loop.ahead, loop.weights,
         <Py_ssize_t>sizeof(real) if is_scored else job.y.stride, job.matrix.columns, not is_scored,
         (<uintptr_t>job.y.data | job.y.stride) % CACHE_LINE == 0,
     )
-    cdef const char* at = lean.stop
-    cdef char* out = lean.out
-    cdef const real* own_row = lean.x
+    cdef const char* at = loop.stop
+    cdef char* out = loop.out
+    cdef const real* own_row = loop.x
     cdef size_t stop, end, e = 0
     cdef Py_ssize_t out_stride = job.out.stride
     cdef vec own[MOST_SCORED_VECTORS]
@@ -106,12 +110,12 @@ cdef inline void sum_run(
     cdef vec other[2]
     cdef const vec* x = &own[0] if subtracts else NULL
     cdef int k, lines = (tile.vectors * VECTOR_BYTES + CACHE_LINE - 1) // CACHE_LINE
-    lean.summed = 0
+    loop.summed = 0
     for k in range(tile.vectors):
-        total[k] = lean.carry[k]
-    while at != lean.last_stop:
-        stop = stop_at(at, lean.first)
-        end = min(stop, <size_t>lean.count)
+        total[k] = loop.carry[k]
+    while at != loop.last_stop:
+        stop = stop_at(at, loop.first)
+        end = min(stop, <size_t>loop.count)
         for k in range(tile.vectors if subtracts else 0):
             own[k] = read_wrapped(own_row, tile, wraps, k)
         # So few sums would wait for their own additions, so a long row gets two sets.
@@ -138,11 +142,11 @@ cdef inline void sum_run(
         for k in range(tile.vectors):
             write_wrapped(<real*>out, tile, wraps, k, total[k])
             total[k] = splat(0)
-        at, out = at + lean.stop_stride, out + out_stride
+        at, out = at + loop.stop_stride, out + out_stride
         own_row = <const real*>(<const char*>own_row + job.x.stride)
     for k in range(tile.vectors):
-        lean.carry[k] = total[k]
-    lean.stop, lean.out, lean.summed = at, out, <uint32_t>e
+        loop.carry[k] = total[k]
+    loop.stop, loop.out, loop.summed = at, out, <uint32_t>e
 
 
 cdef inline bint may_wrap(const Job* job) noexcept nogil:
@@ -153,58 +157,58 @@ cdef inline bint may_wrap(const Job* job) noexcept nogil:
 
 
 cdef inline void sum_run_any(
-    const Job* job, Lean* lean, Tile tile, bint is_scored, bint subtracts
+    const Job* job, DirectLoop* loop, Tile tile, bint is_scored, bint subtracts
 ) noexcept nogil:
     cdef Fetch fetch = ALL_BUT_FIRST_LINES if is_scored else WHOLE_ROWS
     cdef bint is_common = tile.vectors in (1, 2, 4, 8, 16)  # the others get only one loop
     if is_common and tile.vectors >= 4 and may_wrap(job):
-        if lean.ahead:
-            sum_run(job, lean, tile, is_scored, subtracts, True, fetch)
+        if loop.ahead:
+            sum_run(job, loop, tile, is_scored, subtracts, True, fetch)
         else:
-            sum_run(job, lean, tile, is_scored, subtracts, True, NO_ROWS)
-    elif is_common and not lean.ahead:
-        sum_run(job, lean, tile, is_scored, subtracts, False, NO_ROWS)
+            sum_run(job, loop, tile, is_scored, subtracts, True, NO_ROWS)
+    elif is_common and not loop.ahead:
+        sum_run(job, loop, tile, is_scored, subtracts, False, NO_ROWS)
     else:
-        sum_run(job, lean, tile, is_scored, subtracts, False, fetch)
+        sum_run(job, loop, tile, is_scored, subtracts, False, fetch)
 
 
 cdef inline void sum_cols_tile(
     const Job* job, Block* block, Tile tile, int unused, int also_unused
 ) noexcept nogil:
     tile.start = 0
-    sum_run_any(job, <Lean*>block, tile, False, False)
+    sum_run_any(job, <DirectLoop*>block, tile, False, False)
 
 
-cdef void sum_cols_of_run(const Job* job, Lean* lean) noexcept nogil:
-    each_tile(sum_cols_tile, MAX_TILE, job, <Block*>lean, 0, 0)
+cdef void sum_cols_of_run(const Job* job, DirectLoop* loop) noexcept nogil:
+    each_tile(sum_cols_tile, MAX_TILE, job, <Block*>loop, 0, 0)
 
 
-cdef inline void find_own_offsets(const Job* job, Lean* lean) noexcept nogil:
-    """A stop that falls gives wrong offsets, but all are of the task's rows."""
-    cdef const char* at = lean.stop
-    cdef size_t k, stop, e = 0, count = lean.count
+cdef inline void find_own_offsets(const Job* job, DirectLoop* loop) noexcept nogil:
+    """Find each edge's row of x. A stop that falls gives wrong rows, but only the task's own."""
+    cdef const char* at = loop.stop
+    cdef size_t k, stop, e = 0, count = loop.count
     cdef int32_t offset = 0, stride = <int32_t>(job.x.stride // <Py_ssize_t>sizeof(real))
     while e < count:
-        stop = min(<size_t>stop_at(at, lean.first), count)
-        at += lean.stop_stride
-        if at == lean.last_stop:
+        stop = min(<size_t>stop_at(at, loop.first), count)
+        at += loop.stop_stride
+        if at == loop.last_stop:
             stop = count
         while True:
             for k in range(MAX_LANES):  # in runs, so that short rows cost no mispredicted branch
-                lean.own_offsets[e + k] = offset
+                loop.own_offsets[e + k] = offset
             e = <size_t>opaque(<const void*>(e + MAX_LANES))  # or this loop would be unrolled
             if e >= stop:
                 break
         e, offset = stop, offset + stride
     for k in range(LANES):
-        lean.own_offsets[count + k] = offset - stride
+        loop.own_offsets[count + k] = offset - stride
 
 
 cdef inline vec score_group(
     const real* x, const real* y, const int32_t* own_offsets, const int32_t* offsets, Tile tile,
     int vop, bint is_one_row,
 ) noexcept nogil:
-    """A vector's worth of edges, whose lanes are added up together while still in registers."""
+    """Score a vector's worth of edges, whose lanes are added up while still in registers."""
     cdef vec own[MOST_SCORED_VECTORS]
     cdef vec lane_sums[MAX_LANES]
     cdef const real* row
@@ -221,11 +225,11 @@ cdef inline vec score_group(
     return totals(lane_sums)
 
 
-cdef void weigh_run(const Job* job, Lean* lean) noexcept nogil:
+cdef void weigh_run(const Job* job, DirectLoop* loop) noexcept nogil:
     """Run the scalar stage, and make the scores the run's weights."""
-    cdef Py_ssize_t k, vectors = vectors_in(lean.count)
-    cdef vec* scores = <vec*>lean.scores
-    cdef const real* weights = lean.weights
+    cdef Py_ssize_t k, vectors = vectors_in(loop.count)
+    cdef vec* scores = <vec*>loop.scores
+    cdef const real* weights = loop.weights
     cdef vec sign = splat(-1 if job.vop == V_SUB else 1)
     if job.sop == S_SIGMOID:
         for k in range(vectors):
@@ -234,19 +238,21 @@ cdef void weigh_run(const Job* job, Lean* lean) noexcept nogil:
         map_scalar_op(job.sop, scores, vectors)
         for k in range(vectors):
             scores[k] = mul(mul(scores[k], load(weights + k * LANES)), sign)
-    lean.weights = lean.scores
+    loop.weights = loop.scores
 
 
-cdef inline void score_and_sum(const Job* job, Lean* lean, int vectors, int vop) noexcept nogil:
+cdef inline void score_and_sum(
+    const Job* job, DirectLoop* loop, int vectors, int vop
+) noexcept nogil:
     cdef Tile tile = Tile(0, vectors * LANES, vectors, False)
-    cdef const real* x = lean.x
+    cdef const real* x = loop.x
     cdef const real* y = <const real*>job.y.data
-    cdef const int32_t* own = lean.own_offsets
-    cdef const int32_t* offsets = lean.offsets
-    cdef const int32_t* ahead = offsets + lean.ahead
+    cdef const int32_t* own = loop.own_offsets
+    cdef const int32_t* offsets = loop.offsets
+    cdef const int32_t* ahead = offsets + loop.ahead
     cdef size_t k, e, lane
     cdef vec scores
-    for k in range(vectors_in(lean.count)):
+    for k in range(vectors_in(loop.count)):
         e = k * LANES
         if ahead != offsets:  # the sum fetches the other lines, so memory is busy during both
             for lane in range(LANES):
@@ -255,35 +261,35 @@ cdef inline void score_and_sum(const Job* job, Lean* lean, int vectors, int vop)
             scores = score_group(x, y, own + e, offsets + e, tile, vop, True)
         else:
             scores = score_group(x, y, own + e, offsets + e, tile, vop, False)
-        store(lean.scores + e, scores)
-    weigh_run(job, lean)
-    sum_run_any(job, lean, tile, True, vop == V_SUB)
+        store(loop.scores + e, scores)
+    weigh_run(job, loop)
+    sum_run_any(job, loop, tile, True, vop == V_SUB)
 
 
-cdef inline void score_and_sum_any(const Job* job, Lean* lean, int vop) noexcept nogil:
+cdef inline void score_and_sum_any(const Job* job, DirectLoop* loop, int vop) noexcept nogil:
     if job.width == LANES:
-        score_and_sum(job, lean, 1, vop)
+        score_and_sum(job, loop, 1, vop)
     elif job.width == 2 * LANES:
-        score_and_sum(job, lean, 2, vop)
+        score_and_sum(job, loop, 2, vop)
     elif job.width == 3 * LANES:
-        score_and_sum(job, lean, 3, vop)
+        score_and_sum(job, loop, 3, vop)
     else:
-        score_and_sum(job, lean, 4, vop)
+        score_and_sum(job, loop, 4, vop)
 
 
-cdef void sum_scored_run(const Job* job, Lean* lean) noexcept nogil:
-    find_own_offsets(job, lean)
+cdef void sum_scored_run(const Job* job, DirectLoop* loop) noexcept nogil:
+    find_own_offsets(job, loop)
     if job.vop == V_MUL:
-        score_and_sum_any(job, lean, V_MUL)
+        score_and_sum_any(job, loop, V_MUL)
     else:
-        score_and_sum_any(job, lean, V_SUB)
+        score_and_sum_any(job, loop, V_SUB)
 
 
 cdef inline bint offsets_fit(Rows operand, int64_t rows) noexcept nogil:
     return abs(<double>operand.stride) * rows < <double>INT32_MAX * sizeof(real)
 
 
-cdef inline bint is_lean(const Job* job) noexcept nogil:
+cdef inline bint suits_direct_loop(const Job* job) noexcept nogil:
     if not (STORES_REALS and job.heads == 1 and job.width > 1 and not is_extreme(job)
             and job.matrix.columns <= INT32_MAX and offsets_fit(job.y, job.matrix.columns)):
         return False
@@ -298,20 +304,20 @@ cdef inline bint is_lean(const Job* job) noexcept nogil:
     )
 
 
-cdef bint start_stops(const Job* job, const Task* task, Lean* lean) noexcept nogil:
+cdef bint start_stops(const Job* job, const Task* task, DirectLoop* loop) noexcept nogil:
     """Return False if the upper half of a stop is wrong. A task has under 2**31 edges."""
     cdef const int64_t* wide = <const int64_t*>job.matrix.indptr.data + 1
     cdef int64_t row
     cdef uint64_t bits = 0
-    lean.stop_stride = 8 if job.matrix.indptr.wide or task.is_piece else 4
-    lean.stop = <const char*>job.matrix.indptr.data + (task.first_row + 1) * lean.stop_stride
+    loop.stop_stride = 8 if job.matrix.indptr.wide or task.is_piece else 4
+    loop.stop = <const char*>job.matrix.indptr.data + (task.first_row + 1) * loop.stop_stride
     if task.is_piece:
-        lean.stop = <const char*>&task.end_edge
+        loop.stop = <const char*>&task.end_edge
     elif job.matrix.indptr.wide:
         for row in range(task.first_row, task.end_row):
             bits |= <uint64_t>wide[row] - task.first_edge
-    lean.stop += (lean.stop_stride - 4) * IS_BIG_ENDIAN
-    lean.last_stop = lean.stop + (task.end_row - task.first_row) * lean.stop_stride
+    loop.stop += (loop.stop_stride - 4) * IS_BIG_ENDIAN
+    loop.last_stop = loop.stop + (task.end_row - task.first_row) * loop.stop_stride
     return bits <= INT32_MAX
 
 
@@ -331,7 +337,7 @@ cdef inline bint is_near(const Job* job) noexcept nogil:
 
 
 cdef inline Py_ssize_t usual_distance(const Job* job) noexcept nogil:
-    if not job.lean_prefetches:
+    if not job.direct_prefetches:
         return 0
     if job.rop != R_NONE:
         return SCORED_EDGES
@@ -340,47 +346,47 @@ cdef inline Py_ssize_t usual_distance(const Job* job) noexcept nogil:
     return edges_ahead(job.width)
 
 
-cdef bint run_lean(const Job* job, const Task* task, Lean* lean) noexcept nogil:
+cdef bint run_direct_loop(const Job* job, const Task* task, DirectLoop* loop) noexcept nogil:
     cdef bint is_scored = job.rop != R_NONE
     cdef int64_t rows, count, began = 0, row = task.first_row, first = task.first_edge, read = first
     cdef int32_t stride = <int32_t>(job.y.stride // <Py_ssize_t>sizeof(real)) if is_scored else 1
     cdef bint reads_in_place = not is_scored and index_bytes(&job.matrix) == 4
     cdef bint is_one_run = reads_in_place and has_plain_values(job) and is_near(job)
     cdef const char* stop
-    if not STORES_REALS or not start_stops(job, task, lean):
+    if not STORES_REALS or not start_stops(job, task, loop):
         return False
-    start_runs(job, &lean.run)
-    memset(lean.carry, 0, vectors_in(job.width) * sizeof(vec))
-    lean.out = <char*>task.partial if task.is_piece else job.out.data + row * job.out.stride
-    lean.ahead = job.prefetch_distance or usual_distance(job)
+    start_runs(job, &loop.run)
+    memset(loop.carry, 0, vectors_in(job.width) * sizeof(vec))
+    loop.out = <char*>task.partial if task.is_piece else job.out.data + row * job.out.stride
+    loop.ahead = job.prefetch_distance or usual_distance(job)
     while True:
-        lean.first, lean.x = <uint32_t>first, <const real*>(job.x.data + row * job.x.stride)
-        count = min(task.end_edge, job.matrix.edges - lean.ahead) - first
+        loop.first, loop.x = <uint32_t>first, <const real*>(job.x.data + row * job.x.stride)
+        count = min(task.end_edge, job.matrix.edges - loop.ahead) - first
         if reads_in_place and count > 0:
-            lean.count = count if is_one_run else min(count, <int64_t>RUN_EDGES)
-            lean.offsets = <const int32_t*>job.matrix.indices.data + first
-            lean.weights = read_run_weights(job, &lean.run, first, lean.count, 0)
-            read = first + lean.count
+            loop.count = count if is_one_run else min(count, <int64_t>RUN_EDGES)
+            loop.offsets = <const int32_t*>job.matrix.indices.data + first
+            loop.weights = read_run_weights(job, &loop.run, first, loop.count, 0)
+            read = first + loop.count
         else:
             if first == read:
                 count = min(<int64_t>RUN_EDGES, task.end_edge - first)
-                if not read_run(job, task, &lean.run, first, count, lean.ahead, stride):
+                if not read_run(job, task, &loop.run, first, count, loop.ahead, stride):
                     return False
                 began, read = first, first + count
-            lean.count = min(<int64_t>(SCORED_EDGES if is_scored else RUN_EDGES), read - first)
-            lean.offsets = lean.run.offsets + (first - began)
-            lean.weights = lean.run.weights + (first - began)
+            loop.count = min(<int64_t>(SCORED_EDGES if is_scored else RUN_EDGES), read - first)
+            loop.offsets = loop.run.offsets + (first - began)
+            loop.weights = loop.run.weights + (first - began)
         if not is_one_run:
-            prefetch_row(later_columns(job, first), lean.count * index_bytes(&job.matrix))
-            prefetch_row(<const char*>(lean.weights + RUN_EDGES), lean.count * sizeof(real))
-        stop = lean.stop
+            prefetch_row(later_columns(job, first), loop.count * index_bytes(&job.matrix))
+            prefetch_row(<const char*>(loop.weights + RUN_EDGES), loop.count * sizeof(real))
+        stop = loop.stop
         if is_scored:
-            sum_scored_run(job, lean)
+            sum_scored_run(job, loop)
         else:
-            sum_cols_of_run(job, lean)
-        rows = (lean.stop - stop) >> (2 if lean.stop_stride == 4 else 3)
+            sum_cols_of_run(job, loop)
+        rows = (loop.stop - stop) >> (2 if loop.stop_stride == 4 else 3)
         if job.aop == A_MEAN and not task.is_piece:
             divide_by_lengths(job, row, row + rows)
-        row, first = row + rows, first + lean.count
-        if first == task.end_edge or row == task.end_row or lean.summed != lean.count:
-            return first == task.end_edge and row == task.end_row and lean.summed == lean.count
+        row, first = row + rows, first + loop.count
+        if first == task.end_edge or row == task.end_row or loop.summed != loop.count:
+            return first == task.end_edge and row == task.end_row and loop.summed == loop.count

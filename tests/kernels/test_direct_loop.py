@@ -1,4 +1,4 @@
-"""The kernels on the lean walk, and panels that are found without a plan."""
+"""The kernels that take the direct CSR loop, and panels that are found without a plan."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ import fusedmm as fm
 
 pytestmark = pytest.mark.usefixtures("isa")
 each_real = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-each_lean_kernel = pytest.mark.parametrize("kernel", ["spmm", "sigmoid", "student_t"])
+each_direct_kernel = pytest.mark.parametrize("kernel", ["spmm", "sigmoid", "student_t"])
 
 
 def off_a_line(X, offset):
@@ -38,7 +38,7 @@ def mesh(dtype):
 
 
 @each_real
-@each_lean_kernel
+@each_direct_kernel
 @pytest.mark.parametrize("columns", [211, 20_000], ids=["cached", "prefetched"])
 def test_every_count_of_vectors_at_any_alignment(kernel, dtype, columns):
     A = matrix([0, 0, 1, 3, 0, 70, 2, 300, 5, 1, 1, 0, 9] * 3, columns, dtype)
@@ -51,7 +51,7 @@ def test_every_count_of_vectors_at_any_alignment(kernel, dtype, columns):
             assert_same_bits(moved, aligned)
 
 
-@each_lean_kernel
+@each_direct_kernel
 @pytest.mark.parametrize("edges", range(1, 20))
 def test_a_last_group_that_spans_rows(kernel, edges):
     A = matrix([1] * edges, 9)
@@ -59,7 +59,7 @@ def test_a_last_group_that_spans_rows(kernel, edges):
     assert_close(run(kernel, A, X, Y), expected(kernel, A, X, Y))
 
 
-@each_lean_kernel
+@each_direct_kernel
 def test_rows_in_reverse_and_wide_indices(kernel):
     A = awkward_matrix()
     A.indptr, A.indices = A.indptr.astype(np.int64), A.indices.astype(np.int64)
@@ -77,7 +77,7 @@ def test_panels_without_a_plan(dtype, width):
     assert_close(fm.spmm(A, X), reference.spmm(A, X))
 
 
-@each_lean_kernel
+@each_direct_kernel
 @pytest.mark.parametrize("build", [mesh, lambda dtype: matrix([3, 0, 9] * 500, 900, dtype)])
 @pytest.mark.parametrize(
     ("dtype", "change"),
