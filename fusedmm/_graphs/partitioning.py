@@ -10,7 +10,7 @@ from fusedmm._core.dense import as_count
 from fusedmm._core.extras import require
 from fusedmm._core.memory import check_fits, sized_by
 from fusedmm._core.threads import thread_limit
-from fusedmm._kernels import _matching, _partitioning
+from fusedmm._kernels.graph import multilevel
 
 from .links import Links, by_edge, contracted, undirected, without_isolated
 from .reorder import reorder
@@ -105,7 +105,7 @@ def _refine(
     """
     low, high = price_range or (0.1, 1 if len(owners) < _COARSE * parts else 100)
     prices = links.data.sum(dtype=np.float64) / parts * np.geomspace(low, high, _SWEEPS)
-    _partitioning.refine(links.indptr, links.indices, links.data, sizes, owners, parts, prices)
+    multilevel.refine(links.indptr, links.indices, links.data, sizes, owners, parts, prices)
 
 
 def _cycle(
@@ -120,7 +120,7 @@ def _cycle(
         _refine(links, sizes, owners, parts)
         return
     masses, order = sizes[connected].sum(1, dtype=np.float32), generator.permutation(len(connected))
-    pairs, paired = _matching.pairs(inner.indptr, inner.indices, inner.data, masses, order)
+    pairs, paired = multilevel.pairs(inner.indptr, inner.indices, inner.data, masses, order)
     labels = np.full(len(owners), -1, np.int32)
     labels[connected] = pairs
     count = paired + len(owners) - len(connected)

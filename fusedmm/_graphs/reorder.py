@@ -9,7 +9,8 @@ from fusedmm._core.conversion import Snapshot, checked_sparse
 from fusedmm._core.memory import check_fits, sized_by
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import thread_limit
-from fusedmm._kernels import _communities, group_by_row, structure
+from fusedmm._kernels import group_by_row, structure
+from fusedmm._kernels.graph import communities
 
 _BYTES_PER_VERTEX = 48  # at least, however few the edges
 _LIMIT = 2**30  # of vertices and of edges, which with their mirrors are counted in int32
@@ -78,7 +79,7 @@ def _undirected(A: Sparse, limit: Limit) -> Level:
         return Sparse(M.shape, M.nnz, indptr, indices, M.data).transposed(limit)
 
     T = transposed(A)
-    indptr, indices = _communities.undirected(transposed(T), T)
+    indptr, indices = communities.undirected(transposed(T), T)
     return Level(indptr, indices, None, np.diff(indptr))
 
 
@@ -103,16 +104,16 @@ def _order_of(graph: Level, limit: Limit) -> Array:
     most = _LEAST_SHRINKING * vertices
     # The unknowns of one node of a mesh must stay neighbours, for the kernels' panels.
     is_finest = graph.weights is None
-    labels, count = _numbered(_communities.twins(graph)) if is_finest else (graph.volumes, vertices)
+    labels, count = _numbered(communities.twins(graph)) if is_finest else (graph.volumes, vertices)
     if count > most:
-        labels, count = _numbered(_communities.communities(graph))
+        labels, count = _numbered(communities.communities(graph))
     if count == vertices:
         return structure.cluster_order(graph.indptr, graph.indices)
 
-    edges = _communities.contracted(graph, labels, _by_label(labels, count, limit), count)
+    edges = communities.contracted(graph, labels, _by_label(labels, count, limit), count)
     coarse = Level(*edges, np.bincount(labels, graph.volumes).astype(np.int32))
     ranks = np.empty(count, np.int32)
     ranks[_order_of(coarse, limit)] = np.arange(count, dtype=np.int32)
-    walk = structure.cluster_order(*_communities.inner_edges(graph, labels))
+    walk = structure.cluster_order(*communities.inner_edges(graph, labels))
     order: Array = walk[_by_label(ranks[labels[walk]], count, limit)]
     return order

@@ -1,23 +1,27 @@
-"""The compiled engine: one driver, and serial kernels for each instruction set.
+"""This package is the compiled engine: a thread runtime, a driver, and the kernels that they run.
 
-Each .pyx file is a module, and its parts lie in a folder.
+It chooses the instruction set, and loads each element type's kernels on first use. Each .pyx file
+is a module, and a large one has its parts in a folder.
 
-``_driver`` (driver/) cuts the matrix into tasks (schedule.pxi) and hands them to threads
-(team.pxi), which claim them (shares.pxi), wait between calls (crew.pxi) and are called only while
-they help (ledger.pxi). It is the only code with OpenMP in it, and it knows no arithmetic.
+_runtime    runtime/  runs parallel loops; it alone has OpenMP, and it knows no arithmetic
+_driver     driver/   describes a kernel's operands, and cuts the matrix into tasks for the runtime
+_stages     stages/   holds the serial kernels, and knows no threads
+_spgemm     spgemm/   multiplies two sparse matrices
+_slices     formats/  builds a plan's sliced formats
+_structure            measures and reorders a matrix for the planner
+_sort                 converts, copies and packs arrays
+graph/                has a module for each graph algorithm
 
-``_stages`` (stages/) holds the kernels, and knows no threads. job.pxd is the contract between the
-two. A kernel walks its task in blocks of edges (block.pxi), and runs the stages on each block:
-score.pxi, then aggregate.pxi. The commonest sums skip the blocks (lean_rows.pxi). With several
-heads, the stages pass tables (tables.pxi). Attention and the gradients run the same stages on two
-sets of operands (frame.pxi). scatter.pxi multiplies by a transpose that is never built. ``_stages``
-is built over the primitives in simd/, once for each instruction set and element type, and once more
-to widen float32 as it loads. This module chooses the set, and loads each type on first use.
-``_forces`` is built for each set too, and serves drawings.
+Modules call each other through the .pxd files. _runtime.pxd is the way to threads without the GIL.
+job.pxd has the arguments of each family of kernels, and schedule.pxd cuts tasks. edge_stages.h is
+the contract with the code that is generated for an edge function.
 
-The rest is scalar code. ``_spgemm`` (spgemm/) multiplies matrices. ``_sort`` converts and packs.
-``_structure`` and ``_slices`` (layouts/) serve plans. ``_edges``, ``_communities``, ``_matching``,
-``_neighbours`` and ``_partitioning`` serve graphs.
+A kernel in stages/ walks its task in blocks of edges (block.pxi), and runs the stages on each
+block: score.pxi, then aggregate.pxi. The commonest sums take a direct CSR loop (direct_rows.pxi).
+With several heads, the stages pass tables (tables.pxi). Attention and the gradients run the same
+stages on two sets of operands (frame.pxi). scatter.pxi multiplies by a transpose that is never
+built. ``_stages`` is built over the primitives in simd/, once for each instruction set and element
+type, and once more to widen float32 as it loads.
 """
 
 import functools
@@ -88,12 +92,13 @@ instruction_set = _choose_instruction_set(os.environ.get("FUSEDMM_ISA", ""))
 
 @functools.cache
 def kernels_for(element: np.dtype[np.generic], widens: bool = False) -> ModuleType:
-    """The kernels that read features of this dtype; or float32 ones, for float64 results."""
+    """Load the kernels for this dtype. With `widens`, they read float32 and compute in float64."""
     name = "widened" if widens else "bfloat16" if element.kind == "V" else element.name
     with between_forks():
         return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)
 
 
 def forces() -> ModuleType:
+    """Load graph/forces.pyx, as it was built for the chosen instruction set."""
     with between_forks():
-        return importlib.import_module(f"._forces_{instruction_set}", __name__)
+        return importlib.import_module(f".graph.forces_{instruction_set}", __name__)

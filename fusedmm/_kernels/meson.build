@@ -1,8 +1,8 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
-  '__init__.py', '_communities.pyi', '_driver.pyi', '_edges.pyi', '_matching.pyi', '_neighbours.pyi',
-  '_partitioning.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi', '_stages.pyi',
-  '_structure.pyi', '_types.pyi', 'graph/__init__.py', 'graph/training.pyi',
+  '__init__.py', '_driver.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi',
+  '_stages.pyi', '_structure.pyi', '_types.pyi', 'graph/__init__.py', 'graph/communities.pyi',
+  'graph/edges.pyi', 'graph/multilevel.pyi', 'graph/sampling.pyi', 'graph/training.pyi',
   subdir: package, preserve_path: true,
 )
 # Generated stages include these.
@@ -58,19 +58,18 @@ py.extension_module(
   dependencies: [dependency('numpy'), libm],
   install: true, subdir: package,
 )
-py.extension_module(
-  'training', 'graph/training.pyx',
-  cython_args: cython_args, dependencies: libm,
-  install: true, subdir: package / 'graph',
-)
-foreach name : [
-  '_communities', '_edges', '_matching', '_neighbours', '_partitioning', '_slices', '_sort',
-  '_spgemm', '_structure',
-]
+foreach name : ['_slices', '_sort', '_spgemm', '_structure']
   py.extension_module(
     name, name + '.pyx',
     cython_args: cython_args, c_args: name == '_spgemm' ? inlining_args : [],
     install: true, subdir: package,
+  )
+endforeach
+foreach name : ['communities', 'edges', 'multilevel', 'sampling', 'training']
+  py.extension_module(
+    name, f'graph/@name@.pyx',
+    cython_args: cython_args, dependencies: libm,
+    install: true, subdir: package / 'graph',
   )
 endforeach
 
@@ -81,7 +80,7 @@ stages_c = custom_target(
   input: '_stages.pyx', output: '_stages.c', depfile: '_stages.c.dep', command: cythonize,
 )
 forces_c = custom_target(
-  input: '_forces.pyx', output: '_forces.c', depfile: '_forces.c.dep', command: cythonize,
+  input: 'graph/forces.pyx', output: 'forces.c', depfile: 'forces.c.dep', command: cythonize,
 )
 
 stages_args = [inlining_args, '-fno-math-errno']
@@ -94,12 +93,12 @@ endif
 
 foreach isa : instruction_sets
   py.extension_module(
-    f'_forces_@isa@', forces_c,
+    f'forces_@isa@', forces_c,
     c_args: [
       inlining_args, '-fno-math-errno', isa_args[isa], '-DFM_ELEMENT=FM_FLOAT32',
-      f'-DPyInit__forces=PyInit__forces_@isa@',
+      f'-DPyInit_forces=PyInit_forces_@isa@',
     ],
-    install: true, subdir: package,
+    install: true, subdir: package / 'graph',
   )
   foreach element : ['float32', 'float64', 'float16', 'bfloat16', 'widened']
     name = f'_stages_@isa@_@element@'

@@ -13,8 +13,8 @@ from torch_geometric.sampler.base import SubgraphType
 
 from fusedmm._core.aliases import Array
 from fusedmm._core.tensors import constant_array, shared_tensor
-from fusedmm._kernels._edges import Numbering
-from fusedmm._kernels._neighbours import draw_edges, running_sums
+from fusedmm._kernels.graph.edges import Numbering
+from fusedmm._kernels.graph.sampling import draw_edges, running_sums
 from fusedmm.torch._arrays import threads
 from fusedmm.torch._matrices import new_graph
 

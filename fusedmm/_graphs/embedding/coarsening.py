@@ -7,7 +7,7 @@ import scipy.sparse
 
 from fusedmm._core.aliases import Array
 from fusedmm._graphs.links import Links, components, contracted, with_int32, without_isolated
-from fusedmm._kernels import _matching
+from fusedmm._kernels.graph import multilevel
 
 _SHRINKING = 3  # from one level to the next, at least
 _FEW_VERTICES = 200  # under which a level may shrink less
@@ -77,7 +77,7 @@ def _halved(level: Level, generator: np.random.Generator) -> tuple[Array, Level]
     """Merge matched pairs of vertices, and return each vertex's parent and the coarser level."""
     links = level.links
     order = generator.permutation(links.shape[0])
-    pairs, count = _matching.pairs(links.indptr, links.indices, links.data, level.masses, order)
+    pairs, count = multilevel.pairs(links.indptr, links.indices, links.data, level.masses, order)
     coarse, connected = without_isolated(contracted(links, pairs, count))
     component, numbers = np.empty(count, np.int32), np.full(count, -1)
     component[pairs], numbers[connected] = level.components, np.arange(len(connected))

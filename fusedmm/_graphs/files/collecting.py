@@ -10,7 +10,7 @@ import pandas as pd
 
 from fusedmm._core.aliases import Array
 from fusedmm._core.threads import default_threads
-from fusedmm._kernels._edges import Numbering
+from fusedmm._kernels.graph.edges import Numbering
 
 from .edges import Edges
 from .options import Options

@@ -10,7 +10,7 @@ import scipy.sparse
 from fusedmm._core.aliases import Array
 from fusedmm._core.forks import between_forks
 from fusedmm._core.threads import default_threads
-from fusedmm._kernels._edges import edges_by_row
+from fusedmm._kernels.graph.edges import edges_by_row
 
 from . import vocabulary
 from .options import MERGINGS, Account, Options

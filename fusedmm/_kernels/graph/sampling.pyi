@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from ._types import Array
+from .._types import Array
 
 def draw_edges(
     indptr: Array,

@@ -8,10 +8,10 @@ whole group of leaves are met only by the leaves' centres. Time is O(n log n).
 from libc.math cimport INFINITY, logf
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
-from ._driver cimport data_of
-from ._runtime cimport Team, run_team, team_for
-from .serial cimport check_signals_at
-from .vector cimport *
+from .._driver cimport data_of
+from .._runtime cimport Team, run_team, team_for
+from ..serial cimport check_signals_at
+from ..vector cimport *
 
 import numpy as np
 

@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 
-from ._driver cimport data_of
-from .draws cimport split_mix
-from .serial cimport check_signals_at
+from .._driver cimport data_of
+from ..draws cimport split_mix
+from ..serial cimport check_signals_at
 
 import numpy as np
 

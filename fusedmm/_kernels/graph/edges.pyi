@@ -1,6 +1,6 @@
 from concurrent.futures import Executor
 
-from ._types import Array
+from .._types import Array
 
 class Numbering:
     count: int

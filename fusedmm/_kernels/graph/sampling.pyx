@@ -3,10 +3,10 @@
 from libc.math cimport INFINITY, log
 from libc.stdint cimport int64_t, uint64_t
 
-from ._driver cimport data_of
-from ._runtime cimport Team, run_team, team_for
-from .draws cimport below, fraction, place_of, split_mix
-from .job cimport Indices, index_at
+from .._driver cimport data_of
+from .._runtime cimport Team, run_team, team_for
+from ..draws cimport below, fraction, place_of, split_mix
+from ..job cimport Indices, index_at
 
 import numpy as np
 

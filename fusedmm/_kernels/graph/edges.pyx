@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from .draws cimport split_mix
+from ..draws cimport split_mix
 
 import secrets
 

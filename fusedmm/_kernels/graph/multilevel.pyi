@@ -1,7 +1,10 @@
 from collections.abc import Iterable
 
-from ._types import Array
+from .._types import Array
 
+def pairs(
+    starts: Array, columns: Array, weights: Array, masses: Array, order: Array
+) -> tuple[Array, int]: ...
 def refine(
     starts: Array,
     columns: Array,
