@@ -9,7 +9,7 @@ from fusedmm import _dispatch, _kernels
 from fusedmm._backends.cpu.codegen import requests
 from fusedmm._core import threads
 
-# Guarded memory, the search and the stand-in for a GPU all need Linux.
+# Guarded memory, the search and the GPU shim all need Linux.
 collect_ignore = (
     [] if sys.platform == "linux" else ["kernels/test_bounds.py", "tuning/search", "backends/cuda"]
 )
@@ -18,15 +18,17 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(params=_kernels.INSTRUCTION_SETS, scope="module")
+def _usable_instruction_sets():
+    """Return the set that FUSEDMM_ISA forces, or else all that the CPU has and the build holds."""
+    if os.environ.get("FUSEDMM_ISA"):
+        return [_kernels.instruction_set]
+    driver = _kernels.driver
+    return [name for name in driver.cpu_instruction_sets() if name in driver.BUILT_SETS]
+
+
+@pytest.fixture(params=_usable_instruction_sets(), scope="module")
 def isa(request):
-    """Repeat on each instruction set that the CPU has, or on the one that FUSEDMM_ISA forces."""
-    if request.param not in _kernels.driver.cpu_instruction_sets():
-        pytest.skip(f"this CPU lacks {request.param}")
-    if request.param not in _kernels.driver.BUILT_SETS:
-        pytest.skip(f"built without {request.param}")
-    if (os.environ.get("FUSEDMM_ISA") or request.param) != request.param:
-        pytest.skip("FUSEDMM_ISA forces another instruction set")
+    """Repeat the test on each instruction set that can run here."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_kernels, "instruction_set", request.param)
         _kernels.kernels_for.cache_clear()

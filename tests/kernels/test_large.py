@@ -47,10 +47,10 @@ def test_more_than_two_to_the_31_edges():
     assert_same_bits(fm.edge_dot(A, X, X)[-3:], np.float16([1, 10, 100]))
 
 
-def test_a_product_of_int32_matrices_with_over_two_to_the_31_entries(isa, tmp_path, monkeypatch):
+# spgemm is the same on every instruction set, so one is enough.
+@pytest.mark.parametrize("isa", [fm._kernels.instruction_set], indirect=True)
+def test_a_product_of_int32_matrices_with_over_two_to_the_31_entries(tmp_path, monkeypatch):
     """The result takes 26 GB, so it goes to files."""
-    if isa != "baseline":
-        pytest.skip("spgemm is the same on every instruction set")
 
     def in_a_file(count, dtype):
         return np.asarray(np.memmap(tmp_path / dtype.name, dtype, "w+", shape=count))
