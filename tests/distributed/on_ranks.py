@@ -1,16 +1,11 @@
-"""Checks that every rank of a real process group makes. `python on_ranks.py RANKS FOLDER CHECK...`
-
-The ranks are forked once PyTorch is imported, which is most of what starting one costs.
-"""
+"""Checks that every rank of a real process group makes. test_ranks.py starts the ranks."""
 
 import contextlib
 import datetime
 import math  # noqa: F401  (for the expressions)
-import multiprocessing
 import os
 import pickle
 import sys
-import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -556,23 +551,12 @@ def faults(folder):
     os._exit(0)
 
 
-def on_rank(rank, ranks, folder, checks):
+def on_rank(rank, ranks, folder, check):
+    """Join a new process group, and run the function of this module that `check` names."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     store, timeout = f"file://{folder}/store", datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", store, timeout, ranks, rank)
-    for check in checks:
-        torch.manual_seed(0)
-        globals()[check](folder)
+    torch.manual_seed(0)
+    globals()[check](folder)
     dist.barrier()  # and no destroy_process_group, in which PyTorch 2.6 can deadlock
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", DeprecationWarning)  # of fork
-    count, *rest = int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]
-    start = multiprocessing.get_context("fork").Process
-    processes = [start(target=on_rank, args=(rank, count, *rest)) for rank in range(count)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    sys.exit(any(process.exitcode for process in processes))

@@ -1,37 +1,41 @@
 """fusedmm.distributed on real processes, which meet on the loopback address."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+import multiprocessing
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
+torch = pytest.importorskip("torch")
 pytest.importorskip("torch_geometric")
 fd = pytest.importorskip("fusedmm.distributed")
-
-HERE = Path(__file__).parent
+import on_ranks  # noqa: E402
 
 
 @pytest.mark.parametrize(
-    ("ranks", "checks"),
+    ("check", "ranks"),
     [
-        (1, "kernels shards"),
-        (2, "kernels training norms stored faults"),
-        (2, "sums models dropout"),
-        (3, "layers shards"),
+        ("kernels", 1),
+        ("kernels", 2),
+        ("layers", 3),
+        ("norms", 2),
+        ("sums", 2),
+        ("models", 2),
+        ("dropout", 2),
+        ("training", 2),
+        ("shards", 1),
+        ("shards", 3),
+        ("stored", 2),
+        ("faults", 2),
     ],
 )
-def test_every_rank_agrees_with_one_process(tmp_path, ranks, checks):
-    added = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(HERE.parent.parent / "examples")}
-    command = [sys.executable, HERE / "on_ranks.py", str(ranks), tmp_path, *checks.split()]
-    done = subprocess.run(
-        command, env=os.environ | added, cwd=tmp_path, capture_output=True, timeout=600
+def test_on_every_rank(tmp_path, check, ranks):
+    # Importing PyTorch is most of what starting a rank costs, so one server does it for all.
+    multiprocessing.set_forkserver_preload(["fusedmm.pyg", "fusedmm.distributed", "pytest"])
+    torch.multiprocessing.start_processes(
+        on_ranks.on_rank, (ranks, tmp_path, check), ranks, daemon=True, start_method="forkserver"
     )
-    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_an_interrupted_save_keeps_the_earlier_shards(tmp_path, monkeypatch):
