@@ -28,15 +28,7 @@ def inputs(graph):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_every_layer(name, request):
-    if "edge features" not in name and name not in ("GINEConv", "PNAConv", "EdgeConv", "GENConv"):
-        request.getfixturevalue("interpreted")
-    check(LAYERS[name][0](8), *inputs(edges()).of(name))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", LAYERS)
-def test_every_layer_compiled(name):
+def test_every_layer(name):
     check(LAYERS[name][0](8), *inputs(edges()).of(name))
 
 
