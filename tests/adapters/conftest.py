@@ -2,7 +2,11 @@ import importlib.util
 
 import pytest
 
-collect_ignore_glob = [] if importlib.util.find_spec("torch_geometric") else ["test_*.py"]
+collect_ignore_glob = []
+if not importlib.util.find_spec("torch"):
+    collect_ignore_glob = ["test_*.py"]
+elif not importlib.util.find_spec("torch_geometric"):
+    collect_ignore_glob = ["test_*layer*.py", "test_fusing.py", "test_loader.py", "test_*pyg*.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -3,19 +3,13 @@
 import copy
 
 import torch
+from tensor_inputs import edges, leaf
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import fusedmm.pyg as fp
 
-
-def edges(sources=12, targets=12, count=100):
-    """Many duplicates and self-loops; the last node on each side is isolated."""
-    return torch.stack([torch.randint(size - 1, (count,)) for size in (sources, targets)])
-
-
-def leaf(*shape):
-    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+__all__ = ["check", "edges", "fuse", "leaf", "outcome"]
 
 
 def fuse(model):

@@ -99,12 +99,18 @@ def test_results_and_gradients(name, options, form):
     check(pair(name, **options), leaf(9, 5), graph, ours_takes=ours_takes)
 
 
-@pytest.mark.parametrize("form", ["edge_index", "plan", "csr"])
-@pytest.mark.parametrize(("sources", "targets"), [(2, 4), (7, 3)])
-@pytest.mark.parametrize("name", LAYERS[1:])
+@pytest.mark.parametrize(
+    ("name", "sources", "targets", "form"),
+    [
+        (name, sources, targets, form)
+        for name in LAYERS[1:]
+        for sources, targets in [(2, 4), (7, 3)]
+        for form in ["edge_index", "plan", "csr"]
+        # PyG fails to add self-loops to such an adjacency, so there is nothing to compare with.
+        if not (form == "csr" and name.startswith("GAT") and sources < targets)
+    ],
+)
 def test_bipartite(name, sources, targets, form):
-    if form == "csr" and name.startswith("GAT") and sources < targets:
-        pytest.skip("PyG fails to add self-loops to such an adjacency")
     graph = edges(sources + 1, targets, 12)
     plan = ft.from_edge_index(graph, (sources, targets)) if form == "plan" else None
     graph = adjacency(graph, form, (targets, sources)) if form == "csr" else graph

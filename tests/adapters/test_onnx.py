@@ -4,8 +4,7 @@ import io
 
 import pytest
 import torch
-from test_layers import LAYERS, edges, pair
-from test_transforms import STEADY, Around, case
+from test_transforms import STEADY, case
 from torch.testing import assert_close
 
 import fusedmm as fm
@@ -60,14 +59,3 @@ def test_functions(name, dynamo):
     assert_close(
         exported(Calling(call), inputs, dynamo)(*other), call(*other), rtol=1e-4, atol=1e-5
     )
-
-
-@each_exporter
-@pytest.mark.parametrize("name", LAYERS)
-def test_layers_take_another_graph(name, dynamo):
-    if dynamo and name == "GATConv":
-        pytest.skip("torch.export cannot follow PyG's own GATConv")
-    ours, theirs = (layer.float() for layer in pair(name))
-    run = exported(Around(ours), (torch.randn(9, 5), edges()), dynamo, free_axes=(0, 1))
-    other = torch.randn(12, 5), edges(12, 12, 31)
-    assert_close(run(*other), theirs(*other), rtol=1e-4, atol=1e-5)

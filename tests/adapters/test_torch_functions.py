@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 import torch
 import torch.nn.functional as F
-from fused_support import edges, leaf
+from tensor_inputs import edges, leaf
 from torch import nn
 from torch.testing import assert_close
 

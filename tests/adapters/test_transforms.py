@@ -1,11 +1,11 @@
-"""Every function and layer under every transform of PyTorch's."""
+"""Every function under every transform of PyTorch's."""
 
 import numpy as np
 import pytest
 import torch
 from per_edge import gallery, marked_like, unmarked
 from random_functions import random_entry
-from test_layers import LAYERS, edges, leaf, outcome, pair
+from tensor_inputs import edges, leaf
 from test_operators import CALLS, A, P, call_and_leaves
 from torch import func
 from torch.autograd import gradcheck, gradgradcheck
@@ -14,26 +14,17 @@ from torch.testing import assert_close
 import fusedmm as fm
 import fusedmm.torch as ft
 
-_warnings = pytest.mark.filterwarnings(
+transform_warnings = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning",
     "ignore:`torch.jit.(trace|script)",
     "ignore:There is a performance drop",
 )
 # The compiled passes are held to the NumPy ones elsewhere, and compiling would take minutes.
-pytestmark = [_warnings, pytest.mark.usefixtures("in_numpy")]
+pytestmark = [transform_warnings, pytest.mark.usefixtures("in_numpy")]
 ENTRIES = gallery(A, 4, np.float64) | {
     f"random {k}": lambda k=k: random_entry(A, k, steps=10) for k in range(8)
 }
 STEADY = [name for name in (*CALLS, *ENTRIES) if name != "dropout"]
-
-
-class Around(torch.nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, x, edge_index):
-        return self.layer(x, edge_index)
 
 
 def case(name):
@@ -119,7 +110,10 @@ def test_a_trace_follows_its_edge_index(reduce, is_transposed):
         plan = ft.from_edge_index(ends, x.shape[0])
         return ft.spmm(plan.T if is_transposed else plan, x, reduce=reduce, empty=7)
 
-    traced, other = torch.jit.trace(call, (leaf(9, 2), edges())), (leaf(12, 2), edges(12, 12, 31))
+    traced, other = (
+        torch.jit.trace(call, (leaf(9, 2), edges(9, 9, 60))),
+        (leaf(12, 2), edges(12, 12, 31)),
+    )
     assert_close(traced(*other), call(*other))
 
 
@@ -129,7 +123,7 @@ def test_a_trace_follows_its_sparse_tensor(layout):
         matrix = torch.sparse_coo_tensor(ends, values, (9, 9)).coalesce()
         return ft.spmm(matrix.to_sparse_csr() if layout == "csr" else matrix, x)
 
-    first, other = ((leaf(9, 2), edges(count=count), leaf(count)) for count in (60, 31))
+    first, other = ((leaf(9, 2), edges(9, 9, count), leaf(count)) for count in (60, 31))
     assert_close(torch.jit.trace(call, first)(*other), call(*other))
 
 
@@ -137,8 +131,8 @@ def test_a_trace_follows_the_edges_of_a_plan_with_other_values():
     def call(x, ends):
         return ft.spmm(ft.from_edge_index(ends, 9).with_values(np.arange(60.0)), x)
 
-    other = leaf(9, 2), edges()
-    assert_close(torch.jit.trace(call, (leaf(9, 2), edges()))(*other), call(*other))
+    other = leaf(9, 2), edges(9, 9, 60)
+    assert_close(torch.jit.trace(call, (leaf(9, 2), edges(9, 9, 60)))(*other), call(*other))
 
 
 def test_a_maximum_keeps_its_winners_though_its_input_changes():
@@ -158,45 +152,3 @@ def test_an_array_that_changes_before_the_backward_pass():
     scale *= 5
     Z.sum().backward()
     assert x.grad.tolist() == np.bincount(A.col).tolist()
-
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_layers(name):
-    (ours, theirs), graph, x = pair(name), edges(), leaf(9, 5)
-    found, wanted = (transformed(lambda x, m=m: m(x, graph), x.detach()) for m in (ours, theirs))
-    assert_close(found, wanted)
-    assert gradcheck(lambda x: ours(x, graph), [x], fast_mode=True, check_forward_ad=True)
-    assert gradgradcheck(lambda x: ours(x, graph), [x], fast_mode=True)
-    other = leaf(12, 5), edges(12, 12, 31)
-    assert_close(torch.jit.trace(ours, (x, graph))(*other), theirs(*other))
-
-
-# PyG 2.8 cannot script its own GAT layers.
-@pytest.mark.parametrize("name", [name for name in LAYERS if "GAT" not in name])
-def test_layers_are_scripted(name):
-    (ours, theirs), given = pair(name), (leaf(9, 5), edges())
-    model = Around(ours)
-    assert_close(outcome(torch.jit.script(model), *given), outcome(theirs, *given))
-    assert_close(model(*given), theirs(*given))
-
-
-def test_a_scripted_gcn_keeps_its_cached_graph():
-    layers, x, first, second = pair("GCNConv", cached=True), leaf(9, 5), edges(), edges()
-    for layer in layers:
-        layer(x, first)
-    assert_close(*(torch.jit.script(layer)(x, second) for layer in layers))
-
-
-def test_a_layer_runs_pygs_code_if_its_hooks_are_not_found():
-    (ours, _), given = pair("GINConv"), (leaf(9, 5), edges())
-    assert ours._can_fuse(*given)
-    del ours._message_forward_hooks
-    assert not ours._can_fuse(*given)
-
-
-def test_a_cached_gcn_is_reset_as_pygs_is():
-    layers, x, first, second = pair("GCNConv", cached=True), leaf(9, 5), edges(), edges()
-    for layer in layers:
-        layer(x, first)
-        layer._cached_edge_index = None
-    assert_close(*(layer(x, second) for layer in layers))

@@ -12,8 +12,6 @@ import fusedmm as fm
 from fusedmm._backends.cuda.device import Caller
 
 torch = pytest.importorskip("torch")
-pyg = pytest.importorskip("torch_geometric.nn")
-import fusedmm.pyg as fused  # noqa: E402
 import fusedmm.torch as ft  # noqa: E402
 
 A = matrix([0, 3, 1, 0, 17, 2, 30, 5], 9, np.float64).tocsc()
@@ -189,6 +187,8 @@ def test_a_vertex_without_edges_gets_no_nan(device):
     ],
 )
 def test_layers(device, name, options, has_weights):
+    pyg, fused = pytest.importorskip("torch_geometric.nn"), pytest.importorskip("fusedmm.pyg")
+
     def build(module):
         sizes = [torch.nn.Linear(5, 4)] if name == "GINConv" else [5, 4]
         return getattr(module, name)(*sizes, **options).to(device, torch.float64)
