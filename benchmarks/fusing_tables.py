@@ -16,7 +16,8 @@ def _on(graph: str, figures: dict[str, float]) -> dict[str, float]:
     return {case.split("; ")[0]: x for case, x in figures.items() if case.endswith(graph)}
 
 
-def _columns(runs: Sequence[Any]) -> dict[str, dict[str, float]]:
+def gains_by_graph(runs: Sequence[Any]) -> dict[str, dict[str, float]]:
+    """Return each layer's gain over PyG, by graph and by the allocator's setting."""
     return {
         f"{graph}{faults}": found
         for faults in ("", _WITH_FAULTS)
@@ -26,7 +27,7 @@ def _columns(runs: Sequence[Any]) -> dict[str, dict[str, float]]:
 
 
 def layer_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
-    columns = _columns(runs)
+    columns = gains_by_graph(runs)
     seconds = _on("tolokers", {c["case"]: c["seconds"] for c in cases(runs, "fused layer")})
     yield ["Layer", "tolokers, ms", *columns]
     for name, own in seconds.items():
@@ -59,7 +60,7 @@ def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
         "inference on one": inverted(over(runs, "one molecule", "PyG")),
     }
     return {
-        "fused": [speed_ups(_columns(runs))],
+        "fused": [speed_ups(gains_by_graph(runs))],
         "fused-layers": [table(layer_rows(runs))],
         "first-calls": [table(first_call_rows(runs))],
         "small-graphs": [costs(small)],

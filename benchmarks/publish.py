@@ -1,4 +1,8 @@
-"""Put pytest-benchmark's JSON files into the manual, in place of the figures that they repeat."""
+"""Put pytest-benchmark's JSON files into the manual and the README.
+
+They replace the figures that they repeat. With no file, the tables, the README's gains and its
+chart are made again from results.json.
+"""
 
 import argparse
 import json
@@ -10,10 +14,13 @@ import embedding_tables
 import fusing_tables
 import job_tables
 import planner_tables
+import readme
 import recipe_tables
 import tables
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance"
+ROOT = Path(__file__).resolve().parent.parent
+README = ROOT / "README.md"
+PAGE = ROOT / "docs" / "performance"
 
 
 def read_run(path: Path) -> dict[str, Any]:
@@ -33,7 +40,7 @@ def figures(case: dict[str, Any]) -> set[tuple[str, str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="the main run, then any with more peers")
+    parser.add_argument("runs", nargs="*", type=Path, help="the main run, then any with more peers")
     runs = [read_run(path) for path in parser.parse_args().runs]
     fresh = {figure for run in runs for case in run["cases"] for figure in figures(case)}
     for run in json.loads((PAGE / "results.json").read_text(encoding="utf-8")):
@@ -50,6 +57,8 @@ def main() -> None:
     ):
         for name, sections in module.pages(runs).items():
             (PAGE / f"{name}.txt").write_text("\n".join(sections), encoding="utf-8")
+    README.write_text(readme.with_gains(README.read_text(encoding="utf-8"), runs), encoding="utf-8")
+    readme.draw_chart(runs, PAGE / "peers.svg")
     (PAGE / "results.json").write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")
 
 
