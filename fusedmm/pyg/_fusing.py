@@ -272,7 +272,9 @@ def fuse(model: _Model, force: bool = False) -> _Model:
     for _, layer in layers_of(model):
         attributes = vars(layer)
         attributes[_costs.FORCED] = bool(force)
-        is_ours = getattr(type(layer).forward, "__module__", "").startswith(f"{__package__}.")
+        is_ours = (getattr(type(layer).forward, "__module__", None) or "").startswith(
+            f"{__package__}."
+        )
         if not is_ours and not isinstance(attributes.get("forward"), FusedMethod):
             _put_on(layer, "forward", *STEPS)
             attributes[OUTCOME] = NOT_CALLED
