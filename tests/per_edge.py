@@ -49,7 +49,7 @@ def expected(A, fn, *operands, reduce="sum"):
         return messages if reduce is None else reference.aggregate(A, messages, reduce, False)
 
 
-def check(A, fn, *operands, reduce="sum", **options):
+def check(A, fn, *operands, reduce="sum", terms=0, **options):
     found = Entry(fn, operands, reduce)(A, **options)
-    assert_close(found, expected(A, fn, *operands, reduce=reduce))
+    assert_close(found, expected(A, fn, *operands, reduce=reduce), terms=terms)
     return found

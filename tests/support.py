@@ -115,18 +115,44 @@ def operands(A, width, dtype=np.float32):
     return features(m, width, dtype=dtype), features(n, width, dtype=dtype, seed=2)
 
 
-def assert_close(actual, wanted, note=""):
-    """Allow for arithmetic at the scale of the whole result, then one rounding to its dtype."""
-    arithmetic = np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
-    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+def _row_scales(wanted, terms):
+    """Return the magnitude against which the error in each row of `wanted` is measured."""
+    sizes = np.where(np.isfinite(wanted), np.abs(wanted), 0)
+    within_row = {"axis": tuple(range(1, sizes.ndim)), "keepdims": True}
+    scales, largest = sizes.max(initial=0, **within_row), sizes.max(initial=0)
+    # A few sums can all cancel by chance, and then say nothing of the size of their terms.
+    has_few = np.count_nonzero(sizes, **within_row) < 4
+    scales = np.where(has_few, np.maximum(scales, min(largest, 1)), scales)
+    return np.maximum(scales, np.minimum(terms, max(largest, 1)))
+
+
+def assert_close(actual, wanted, note="", terms=0):
+    """Allow for arithmetic at the scale of each row, and then one rounding to the result's dtype.
+
+    A sum that cancels keeps the rounding errors of its terms. Where whole rows do, `terms` gives
+    the size of what was added up, as one number or as a column with one for each row.
+    """
     assert actual.shape == wanted.shape, note
-    np.testing.assert_allclose(
-        reference.exact(actual),
-        wanted,
-        rtol=float(ml_dtypes.finfo(actual.dtype).eps) / 2,
-        atol=64 * arithmetic * scale,
-        err_msg=str(note),
-    )
+    arithmetic = np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
+    stored, found = ml_dtypes.finfo(actual.dtype), reference.exact(actual)
+    allowed = 64 * arithmetic * _row_scales(wanted, terms) + float(stored.smallest_subnormal) / 2
+    is_close = np.isclose(found, wanted, float(stored.eps) / 2, allowed, equal_nan=True)
+    np.testing.assert_array_equal(np.where(is_close, wanted, found), wanted, err_msg=str(note))
+
+
+def partial_sums(kernel, A):
+    """Return the usual size of each row's partial sums, if its terms are within ±1 and cancel.
+
+    `kernel` is a key of KERNELS, or the five stages of a pattern.
+    """
+    if kernel in ("edge_dot", "sddmm", "spmm_max", "vector_message") or kernel[-1] in (
+        "max",
+        "min",
+    ):
+        return 0  # they add up no edges
+    if kernel in ("attention", "scalar_message") or kernel[-1] == "mean":
+        return 1
+    return np.sqrt(np.bincount(reference.edges(A)[0], minlength=A.shape[0]))[:, None]
 
 
 def assert_same_bits(actual, wanted):

@@ -83,7 +83,7 @@ def test_a_dense_left_operand_is_not_copied(kind, entries, dtype):
     X, A = features(1000, 4000, dtype=dtype), sp.csr_array(matrix([entries, 0], 4000, np.float64).T)
     M = kind(A)
     found, peak = peak_of(lambda: X @ M)
-    assert_close(found, X @ A.toarray())
+    assert_close(found, X @ A.toarray(), terms=np.sqrt(entries))
     assert peak < X.nbytes / 2
 
 

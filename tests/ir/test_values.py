@@ -39,7 +39,8 @@ def test_the_gallery_on_split_rows_with_any_threads(name, many_cores):
 @each_entry
 def test_the_gallery_on_a_real_graph(name, real_graphs):
     A = sp.load_npz(real_graphs / "cora.npz")
-    check_entry(A, gallery(A)[name]())
+    # A residual is a difference of terms as large as its confidence.
+    check_entry(A, gallery(A)[name](), terms=40 if name == "implicit_residual" else 0)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -105,7 +105,8 @@ def test_an_operand_that_is_not_read_is_not_touched(side):
     Y = guarded(features(2, 20), side)
     stages = ("col", "sqnorm", "tanh", "add_vec", "sum")
     wanted = reference.fusedmm(A, np.zeros((2000, 20)), Y, stages)
-    assert_close(fm.fusedmm(A, None, Y, fm.Pattern(*stages)), wanted)
+    # With two columns, a row's weights can cancel in all its features at once.
+    assert_close(fm.fusedmm(A, None, Y, fm.Pattern(*stages)), wanted, terms=1)
     stages = ("row", *stages[1:])
     wanted = reference.fusedmm(A.T, Y, np.zeros((2000, 20)), stages)
     assert_close(fm.fusedmm(A.T, Y, np.zeros((2000, 20), bool), fm.Pattern(*stages)), wanted)

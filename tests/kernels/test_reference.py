@@ -20,6 +20,7 @@ from support import (
     features,
     matrix,
     operands,
+    partial_sums,
     run,
     small_matrix,
 )
@@ -92,7 +93,7 @@ def test_every_width(kernel, dtype):
 def test_hubs_and_empty_rows(kernel, dtype, width):
     A = awkward_matrix()
     X, Y = operands(A, width, dtype)
-    assert_close(run(kernel, A, X, Y), expected(kernel, A, X, Y))
+    assert_close(run(kernel, A, X, Y), expected(kernel, A, X, Y), terms=partial_sums(kernel, A))
 
 
 @each_kernel
@@ -192,6 +193,7 @@ def test_random_patterns(A, stages, width, weighted):
     assert_close(
         fm.fusedmm(A, X, Y, fm.Pattern(*stages), weighted=weighted),
         reference.fusedmm(A, X, Y, stages, weighted=weighted),
+        terms=partial_sums(stages, A),
     )
 
 

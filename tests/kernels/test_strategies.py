@@ -18,6 +18,7 @@ from support import (
     matrix,
     needs_openmp,
     operands,
+    partial_sums,
     run,
 )
 
@@ -80,7 +81,8 @@ def test_every_kernel(strategy, dtype):
     ):
         for kernel, width in ((k, w) for k in KERNELS for w in widths if serves(strategy, k, w)):
             P, (X, Y) = forced(A, strategy), operands(A, width, dtype)
-            assert_close(run(kernel, P, X, Y), expected(kernel, A, X, Y), (kernel, width))
+            found, wanted = run(kernel, P, X, Y), expected(kernel, A, X, Y)
+            assert_close(found, wanted, (kernel, width), partial_sums(kernel, A))
             assert used(P) == {strategy}, (kernel, width)
 
 
