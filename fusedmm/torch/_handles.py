@@ -20,7 +20,7 @@ from ._plain import is_eager, is_transforming
 
 
 class Distributed:
-    """One rank's rows of a graph. It is its own handle; `fusedmm.distributed` fills it in."""
+    """One rank's rows of a graph, as the layers below `fusedmm.distributed` see them."""
 
     is_in_use = False  # until this process has one, no call needs to look for it
     vertices: Tensor
