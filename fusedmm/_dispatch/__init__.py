@@ -7,7 +7,7 @@ records what it did as an executable, if it can, and that goes into the table.
 
 This file holds both steps, for NumPy's rules (`execute`) and PyTorch's (`forward`, `backward`).
 row_blocks.py makes a task for each block of a Dask array, and scipy_products.py decides which of an
-accelerated matrix's products are ours.
+accelerated matrix's products are ours. edge_programs.py runs a traced function on tensors.
 """
 
 import functools
@@ -28,8 +28,11 @@ from fusedmm._core.memory import blame
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.interpreter import narrowed
 from fusedmm._kernels import driver
+from fusedmm._ops.edge_program import EdgeProgram
 from fusedmm._ops.operation import Gradients, Job, Operation, Policy
 from fusedmm._planning.state import PlanState, state_in
+
+from . import edge_programs
 
 # A SciPy matrix may change between calls, so these hold nothing of one, and read it at each call.
 CSR_EXECUTABLES = driver.Executables(is_for_plan=False)
@@ -136,6 +139,8 @@ def forward(
     op: Operation, A: PlanState, tensors: Sequence[Any], limit: Limit, keeps_residual: bool
 ) -> tuple[Any, Any]:
     """Run an operation by PyTorch's rules, and return the result and the residual or None."""
+    if isinstance(op, EdgeProgram):
+        return edge_programs.forward(op, A, tensors, limit, keeps_residual)
     table, key = A.executables, _key_in_torch(op, "forward", keeps_residual)
     operands = tuple(tensors)
     if results := table.run(key, A, operands, limit):
@@ -170,6 +175,8 @@ def backward(
     wanted: list[bool],
 ) -> Gradients:
     """Return the gradients of an operation that has no derivative rule."""
+    if isinstance(op, EdgeProgram):
+        return edge_programs.backward(op, A, tensors, limit, G, residual, wanted)
     if residual is None and op.residual_shape(*tensors) is not None:  # as in a traced module
         result, residual = forward(op, A, tensors, limit, True)
     key, operands = _key_in_torch(op, "backward", *wanted), (*tensors, G, result, residual)

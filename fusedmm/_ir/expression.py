@@ -100,6 +100,13 @@ def _node(
     return node
 
 
+def node_from(
+    op: Op, args: tuple[Node, ...], detail: Any, shape: Shape, kind: Kind, side: int
+) -> Node:
+    """Return the node that has exactly these fields, which were taken from another node."""
+    return _node(op, args, detail, shape, kind, side)
+
+
 class Input(NamedTuple):
     name: Hashable
     dtype: DType  # that its array has

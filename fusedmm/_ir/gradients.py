@@ -91,7 +91,7 @@ def _of_take(d: Node, node: Node, k: int) -> Node:
 
 
 # From a node's adjoint d, the node, and k: what it adds to the adjoint of its argument k.
-_RULES: dict[Op, Callable[[Node, Node, int], Node]] = {
+RULES: dict[Op, Callable[[Node, Node, int], Node]] = {
     Op.ADD: lambda d, n, k: d,
     Op.SUBTRACT: lambda d, n, k: _neg(d) if k else d,
     Op.MULTIPLY: lambda d, n, k: _mul(d, n.args[1 - k]),
@@ -133,7 +133,7 @@ def depending_on(wanted: Container[Node], roots: list[Node]) -> set[Node]:
     """Return the nodes through which a gradient reaches a wanted leaf."""
     live: set[Node] = set()
     for node in ir.in_order(roots):
-        passes = node.op in _RULES and node.kind is Kind.REAL and not live.isdisjoint(node.args)
+        passes = node.op in RULES and node.kind is Kind.REAL and not live.isdisjoint(node.args)
         if passes or node in wanted:
             live.add(node)
     return live
@@ -171,5 +171,5 @@ def propagate(
             if node.op is Op.TAKE and arg.side == SHARED and is_end(arg):
                 add_to(sums, Adjoint(arg, node.args[1]), d)  # touches one row of a large table
             else:
-                add_to(sums, Adjoint(arg), _RULES[node.op](d, node, k))
+                add_to(sums, Adjoint(arg), RULES[node.op](d, node, k))
     return sums

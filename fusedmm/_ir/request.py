@@ -38,5 +38,19 @@ class Request(NamedTuple):
             return None
         return {} if program.notes is None else {program.notes: notes, program.result: result}
 
+    def possibly_stored(self) -> tuple[Node, ...]:
+        """Return the result and the nodes that are stored, whether or not sums are split."""
+        nodes = [_plain_program(self).result]
+        for splits_sums in (True, False):
+            program = _plain_program(self._replace(splits_sums=splits_sums))
+            nodes += [] if program.notes is None else [program.notes]
+            nodes += [node for step in program.steps[:-1] for node in step.outputs]
+        return tuple(dict.fromkeys(nodes))
+
+    def stores(self, node: Node) -> bool:
+        """Return whether the forward pass fills this node's array."""
+        program = _plain_program(self)
+        return node in program.stored or node in (program.notes, program.result)
+
 
 _plain_program = functools.lru_cache(maxsize=256)(Request.program)

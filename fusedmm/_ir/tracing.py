@@ -27,7 +27,7 @@ _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 @functools.lru_cache(maxsize=1024)
-def _operand(number: int, dtype: DType, shape: Shape, side: int) -> tuple[Node, Node]:
+def operand_nodes(number: int, dtype: DType, shape: Shape, side: int) -> tuple[Node, Node]:
     """Return an operand's leaf, and the node that the function sees for it."""
     leaf = ir.leaf(number, dtype, shape, Kind.INTEGER if dtype.kind in "biu" else Kind.REAL, side)
     return leaf, ir.cast(leaf, Kind.BOOL) if dtype.kind == "b" else leaf
@@ -48,7 +48,7 @@ class Trace:
 
     def _add(self, key: Hashable, given: object, array: Array, side: int) -> Node:
         shape = array.shape if side == SHARED else array.shape[1:]
-        leaf, node = _operand(len(self.arrays), array.dtype, shape, side)
+        leaf, node = operand_nodes(len(self.arrays), array.dtype, shape, side)
         self.arrays[leaf], self.given[leaf], self._seen[key] = array, given, node
         if side == SHARED and isinstance(given, np.matrix):
             self._matrices.add(leaf)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from fusedmm._core.aliases import DType
 from fusedmm._core.dtypes import kernel_dtype
-from fusedmm._ir.call import TracedCall
+from fusedmm._ir.call import Call
 
 from .walk import Walk
 
@@ -52,7 +52,7 @@ class Job:
     element: DType  # that features are read in
     shape: Shape  # of the result
     given: Sequence[Any]  # the matrices as the caller gave them, A first
-    call: TracedCall | None = None  # of a user's edge function
+    call: Call | None = None  # of an edge function or an edge program
 
     def named(self) -> Iterator[tuple[str, Any]]:
         for k, operand in enumerate(self.operands):
@@ -113,3 +113,7 @@ class Operation:
     def residual_shape(self, *operands: Any) -> Shape | None:
         """Of the reals that the forward pass leaves in each row for the backward pass."""
         return None
+
+    def has_residual(self, *operands: Any) -> bool:
+        """Return whether the forward pass stores anything for the backward pass."""
+        return self.residual_shape(*operands) is not None

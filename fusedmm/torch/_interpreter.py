@@ -60,6 +60,13 @@ class Edges(NamedTuple):
         return self.by_row(torch.ones_like(self.rows), "sum")
 
 
+def edge_ids(bits: Tensor) -> Tensor:
+    """Return the edges' ids that a fused maximum stored as the bits of reals."""
+    if bits.element_size() == 8:
+        return bits.view(torch.int64)
+    return bits.view(torch.int32).long() % 2**32
+
+
 def _picked(flat: Tensor, places: Any, node: Node) -> Tensor:
     return flat.index_select(1, torch.tensor(places, device=flat.device)).reshape(-1, *node.shape)
 
@@ -76,6 +83,8 @@ def compute(node: Node, args: list[Tensor], edges: Edges, dtype: torch.dtype) ->
     if op is Op.DRAW:
         drawn: Tensor = uniform(*(each.long() for each in args)) / SEEDS
         return drawn.to(dtype)
+    if op is Op.SAME_BITS:  # of a row's winning edge and an edge's id
+        return edge_ids(first) == args[1]
     if op is Op.CAST:
         return first.to(dtype)
     if op is Op.VIEW:

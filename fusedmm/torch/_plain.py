@@ -17,12 +17,15 @@ from torch import Tensor
 from fusedmm import _dispatch
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dense import as_dense
+from fusedmm._core.devices import DeviceArray
 from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._core.sparse import Sparse
 from fusedmm._core.tensors import numpy_dtype
+from fusedmm._ir.call import read_leaves
 from fusedmm._ir.expression import Node
 from fusedmm._ir.request import Request
 from fusedmm._ops.attention import Attention
+from fusedmm._ops.edge_program import EdgeProgram
 from fusedmm._ops.operation import Operation, Policy
 from fusedmm._ops.walk import Walk
 from fusedmm._planning.state import PlanState
@@ -78,7 +81,7 @@ def constants() -> Iterator[None]:
         yield
 
 
-class _Reader:
+class ShapeReader:
     """Gives the checks a NumPy array of each tensor's shape and dtype, with nothing in it."""
 
     policy = Policy.TORCH
@@ -103,7 +106,9 @@ class _Reader:
         return self.tensors[id(array)][1] if id(array) in self.tensors else as_tensor(array)
 
 
-def as_tensor(array: Array) -> Tensor:
+def as_tensor(array: Array | DeviceArray) -> Tensor:
+    """Return a copy on the host, in the widest dtype of its kind."""
+    array = array.array.get() if isinstance(array, DeviceArray) else array
     dtype = {"b": bool, "i": np.int64}.get(array.dtype.kind, np.float64)
     return torch.tensor(np.array(array, dtype))
 
@@ -138,7 +143,12 @@ def _drawn_mask(op: Attention, A: PlanState, V: Tensor, seed: Tensor) -> Tensor:
 
 
 def _walked(
-    walk: Walk, A: PlanState, element: DType, reader: _Reader, edges: Edges, winners: Tensor | None
+    walk: Walk,
+    A: PlanState,
+    element: DType,
+    reader: ShapeReader,
+    edges: Edges,
+    winners: Tensor | None,
 ) -> Tensor:
     operands = list(walk.operands)
     for k, (side, inner) in enumerate(operands):
@@ -151,27 +161,34 @@ def _walked(
     return on_leaves(request, {n: reader.tensor(a) for n, a in arrays.items()}, edges, winners)
 
 
+def _interpreted(op: EdgeProgram, A: PlanState, operands: Sequence[Tensor]) -> Tensor:
+    """Run an edge program's expression on every edge at once."""
+    tensors = dict(zip(op.leaves, operands, strict=True))
+    gpu_first = sorted(operands, key=lambda tensor: tensor.is_cpu)  # a held one may be on the host
+    with constants():
+        edges = edges_of(A, gpu_first[0].device if operands else torch.device("cpu"))
+        leaves = tensors | {leaf: as_tensor(array) for leaf, array in op.constants.items()}
+        result = on_leaves(Request(op.roots, op.how, op.element, op.reuse, False), leaves, edges)
+        # An operand that the function never reads gets zeros, as if fused.
+        for leaf in tensors.keys() - read_leaves(op.roots):
+            result = result + tensors[leaf].reshape(-1)[:0].sum().to(result)
+    return result
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = None) -> Tensor:
     """With the residual of a fused maximum, it keeps that one's winners."""
-    reader, winners = _Reader(), None
+    reader, winners = ShapeReader(), None
+    if isinstance(op, EdgeProgram):
+        return _interpreted(op, A, operands)
     if isinstance(op, Attention):
         if operands[5] is not None:
             operands = *operands[:5], None, _drawn_mask(op, A, operands[2], operands[5])
     elif residual is not None:
-        bits = residual.view(torch.int64 if residual.element_size() == 8 else torch.int32)
-        winners = bits.long() % 2**32 if residual.element_size() == 4 else bits
+        winners = _interpreter.edge_ids(residual)
     device = next((t.device for t in operands if isinstance(t, Tensor)), torch.device("cpu"))
     with constants():
         job, edges = op.bind(reader, A, operands), edges_of(A, device)
-        if job.call is not None:
-            leaves = {leaf: reader.tensor(array) for leaf, array in job.call.arrays.items()}
-            result = on_leaves(job.call.request(job.element), leaves, edges)
-            # An operand that the function never reads gets zeros, as if fused.
-            for leaf in job.call.trace.arrays.keys() - leaves.keys():
-                unread = reader.tensor(job.call.trace.arrays[leaf])
-                result = result + unread.reshape(-1)[:0].sum().to(result)
-            return result
         if edges is traced_edges.get(A.structure) and (A.data == 1).all():
             reader.tensors[id(A.data)] = A.data, torch.ones_like(edges.rows)
         return _walked(op.meaning(*job.operands), A, job.element, reader, edges, winners)
@@ -189,7 +206,7 @@ def _pulled_back(
     chosen = [each for each, wants in zip(inputs, wanted, strict=True) if wants]
     pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[0].requires_grad]
     found: Sequence[Tensor | None] = [None] * len(chosen)
-    if pairs:
+    if pairs and chosen:
         live, seeds = zip(*pairs, strict=True)
         found = torch.autograd.grad(
             live, chosen, seeds, create_graph=create_graph, allow_unused=True
@@ -200,13 +217,23 @@ def _pulled_back(
     return [next(listed) if wants else None for wants in wanted]
 
 
-def gradients(
+def value_and_gradients(
     function: Function, G: Tensor, operands: Sequence[Any], wanted: Sequence[bool]
-) -> list[Tensor | None]:
+) -> tuple[Tensor, list[Tensor | None]]:
+    """Call a function within a backward pass, and differentiate it by the wanted operands."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         inputs = [_variable(t) if wants else t for t, wants in zip(operands, wanted, strict=True)]
-        return _pulled_back([function(*inputs)], inputs, wanted, [G], create_graph)
+        value = function(*inputs)
+        gradients = _pulled_back([value], inputs, wanted, [G], create_graph)
+    return value if create_graph else value.detach(), gradients
+
+
+def gradients(
+    function: Function, G: Tensor, operands: Sequence[Any], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """Return a function's gradients by the wanted operands, and None for the others."""
+    return value_and_gradients(function, G, operands, wanted)[1]
 
 
 def second_gradients(

@@ -53,7 +53,7 @@ def test_every_element_wise_operation_has_a_cost():
 
 def test_every_operation_has_a_derivative_or_is_piecewise_constant():
     differentiable = (ELEMENT_WISE - PIECEWISE_CONSTANT) | REDUCTIONS | (MOVES - {Op.PACKED})
-    assert set(gradients._RULES) == differentiable
+    assert set(gradients.RULES) == differentiable
 
 
 @pytest.mark.parametrize("op", by_name(ELEMENT_WISE - {Op.INDEX, Op.SAME_BITS, Op.DRAW}))

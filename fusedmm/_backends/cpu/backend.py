@@ -19,6 +19,7 @@ from fusedmm._ir.expression import Node
 from fusedmm._ir.request import Arrays, Request
 from fusedmm._kernels import driver, kernels_for
 from fusedmm._ops.edge_function import EdgeFunction
+from fusedmm._ops.edge_program import EdgeProgram
 from fusedmm._ops.operation import Gradients, Job, Policy
 from fusedmm._ops.spgemm import SpGEMM
 from fusedmm._planning.state import PlanState
@@ -108,7 +109,7 @@ class Cpu(Backend):
     def run_forward(
         self, job: Job, request: Request, arrays: Arrays, out: Any, notes: Any = None
     ) -> Arrays:
-        schedule = job.op.schedule if isinstance(job.op, EdgeFunction) else None
+        schedule = job.op.schedule if isinstance(job.op, EdgeFunction | EdgeProgram) else None
         return requests.forward(
             request, job.A, arrays, out, self.limit, schedule, notes, self.empty
         )

@@ -8,19 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fusedmm._core.aliases import DType
+from fusedmm._core.tensors import numpy_dtype
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from fusedmm._ir.kernels import DEGREES, Detached, Kernel, Number, leaves_of
 from fusedmm._ir.operations import Op
-from fusedmm._ir.tracing import StandIn
+from fusedmm._ir.products import Reuse
+from fusedmm._ir.tracing import operand_nodes
 from fusedmm._ir.views import contiguous
 from fusedmm._ops.attention import Attention
-from fusedmm._ops.edge_function import EdgeFunction
 from fusedmm._ops.products import SpMM
 from fusedmm._ops.softmax import EdgeSoftmax
 from fusedmm._planning.state import PlanState
-from fusedmm.torch import _edge_functions, _interpreter
+from fusedmm.torch import _interpreter
 from fusedmm.torch._arrays import real_dtype
+from fusedmm.torch._edge_programs import program_of
 from fusedmm.torch._graph_cache import fingerprint
 from fusedmm.torch._operators import apply
 
@@ -49,16 +52,18 @@ def _check_unchanged(fingerprints: list[tuple[Tensor, Hashable]], *gradients: An
 
 
 @functools.lru_cache(maxsize=512)
-def _renamed(kernel: Kernel, leaves: tuple[Node, ...]) -> tuple[Node, ...]:
-    ends: Any = dict(zip(kernel.operands, leaves, strict=True))
+def _on_leaves(
+    kernel: Kernel, dtypes: tuple[torch.dtype | DType, ...]
+) -> tuple[tuple[Node, ...], list[Node]]:
+    """Return a kernel's roots with a numbered leaf in place of each operand, and those leaves."""
+    leaves, ends = [], {}
+    for number, (node, dtype) in enumerate(zip(kernel.operands, dtypes, strict=True)):
+        assert node is not None
+        stored = numpy_dtype(dtype) if isinstance(dtype, torch.dtype) else dtype
+        leaf, ends[node] = operand_nodes(number, stored, node.shape, node.side)
+        leaves.append(leaf)
     changed = ir.rebuild(kernel.roots, lambda node: node, ends)
-    return tuple(changed[root] for root in kernel.roots)
-
-
-def _as_function(kernel: Kernel, *stand_ins: StandIn) -> Any:
-    roots = _renamed(kernel, tuple(each._node for each in stand_ins))
-    found = tuple(map(stand_ins[0]._trace.wrap, roots))
-    return found if kernel.how == "softmax" else found[0]
+    return tuple(changed[root] for root in kernel.roots), leaves
 
 
 def _viewed(whole: Tensor, node: Node) -> Tensor:
@@ -250,9 +255,12 @@ class Evaluation:
             op = Attention(slope is not None, 1.0 if slope is None else slope, float(dropout or 0))
             seed = None if seed is None else torch.tensor(int(seed))
             return apply(op, state, state.shape[0], Q, K, V, att, None, seed, None)
-        sides = [node.side if node else EDGE for node in kernel.operands]
-        function = EdgeFunction(functools.partial(_as_function, kernel), sides, kernel.how, None)
-        return _edge_functions.run(function, state, operands)
+        values = [each if isinstance(each, Tensor) else np.asarray(each) for each in operands]
+        roots, leaves = _on_leaves(kernel, tuple([each.dtype for each in values]))
+        given, reuse = dict(zip(leaves, values, strict=True)), Reuse.of(state.shape, state.nnz)
+        program, tensors = program_of(roots, kernel.how, given, given, reuse)
+        length = state.nnz if kernel.how == "edges" else state.shape[0]
+        return apply(program, state, length, *tensors)
 
 
 @functools.lru_cache(maxsize=2048)
