@@ -7,6 +7,7 @@ The expression
     ``operations``    the operations that it is made of
     ``expression``    its nodes, and the functions that build them
     ``views``         where the elements of a slice or a broadcast lie
+    ``serialization`` writes it as lists, for a custom operator
 Tracing
     ``call``          the way in: checks the operands, and traces the function
     ``tracing``       the tracer, which records what the function does
@@ -17,7 +18,8 @@ Tracing
 Rewriting
     ``products``      moves matrix products toward the vertices
     ``cancellation``  tests whether such a rewrite would lose digits
-    ``gradients``     differentiates
+    ``gradients``     differentiates in reverse mode
+    ``tangents``      differentiates in forward mode, for higher derivatives
     ``lowering``      turns scatters and softmaxes into kernels
     ``patterns``      recognises what a prebuilt kernel computes
     ``kernels``       names the leaves that stand for kernels' results

@@ -24,7 +24,7 @@ _FEW, _COSTLY = 8, 32
 
 
 class Over(enum.Enum):
-    """What a pass walks, and how that makes each side look."""
+    """Says what a pass walks, and which side each operand is on there."""
 
     ROWS = (SHARED, EDGE, EDGE, EDGE, "rows")
     COLUMNS = (SHARED, EDGE, EDGE, EDGE, "columns")
@@ -52,7 +52,7 @@ class Backward(NamedTuple):
 def highest(
     roots: Sequence[Node], ends: Container[Node], is_wanted: Callable[[Node], bool]
 ) -> list[Node]:
-    """The wanted nodes that can be reached without passing another, or an end."""
+    """Return the wanted nodes that can be reached without passing another, or an end."""
     order = ir.in_order(roots, ends)
     reached, found = set(roots), []
     for node in reversed(order):
@@ -69,7 +69,7 @@ def _is_spread(node: Node) -> bool:
 
 
 def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) -> list[Node]:
-    """The few costly numbers of an edge, such as its softmax weights, that two passes both need."""
+    """Return an edge's few costly numbers, such as softmax weights, that both passes need."""
     in_first = set(ir.in_order(first, stored))
 
     def is_worth_it(node: Node) -> bool:
@@ -83,7 +83,7 @@ def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) 
 
 
 def storage(node: Node, element: DType) -> DType:
-    """The dtype in which passes read an operand, or a node that was computed before."""
+    """Return the dtype in which passes read an operand, or a node that was computed before."""
     given = node.detail.dtype if node.op is Op.INPUT and node.side != SHARED else None
     if node.kind is Kind.INTEGER:
         return np.dtype(np.int64) if given is None else np.dtype(given.type)
@@ -165,7 +165,7 @@ class Program:
         return Step(over, work, tuple(inputs), tuple(results))
 
     def _seeds(self) -> dict[Adjoint, Node]:
-        """What the result's gradient is to one edge's value and score."""
+        """Return the adjoints that the result's gradient gives one edge's value and score."""
         d, value, notes = self.result_gradient, self.value, self.notes
         if self.how == "mean":
             d = ir.apply(Op.DIVIDE, d, self.counts)
@@ -190,7 +190,7 @@ class Program:
         return seeds
 
     def backward(self, wanted: Container[Node]) -> Backward:
-        """Over the edges, then over the vertices; what is shared is left to NumPy."""
+        """Plan the passes over the edges and then the vertices. NumPy does what is shared."""
         live, stored = depending_on(wanted, self._roots), set(self.stored)
         sums: dict[Adjoint, Node] = {}
 

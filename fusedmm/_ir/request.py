@@ -32,7 +32,7 @@ class Request(NamedTuple):
         return Program(roots, self.how, self.element, self.reuse, self.takes_notes, lower)
 
     def kept_from(self, result: Any, notes: Any) -> Arrays | None:
-        """What the backward pass needs of the forward one, or None if these two are not enough."""
+        """Return what the backward pass reads of the forward one, or None if it needs more."""
         program = _plain_program(self)
         if program.stored or (program.notes is not None and notes is None):
             return None

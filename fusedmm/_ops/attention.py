@@ -33,8 +33,8 @@ def _attend(
 class Attention(Operation):
     """Dot-product attention, or else GAT's, which `att` turns into GATv2's.
 
-    Under dropout, the CPU's kernel draws from `seed`. The meaning needs `kept` instead: a truth
-    value for each edge and head.
+    Under dropout, the CPU's kernel draws from `seed`. The reference definition needs `kept`
+    instead: a truth value for each edge and head.
     """
 
     name, names = "attention", ("Q", "K", "V", "att", "bias", "seed", "kept")
@@ -88,5 +88,5 @@ class Attention(Operation):
         return Walk(_attend, "softmax", operands, (self.is_additive,))
 
     def residual_shape(self, *operands: Any) -> Shape:
-        """Each head's top score, and the inverse of its total."""
+        """Return the shape of the softmax statistics: each head's top score and inverse total."""
         return 2, *operands[2].shape[1:-1]

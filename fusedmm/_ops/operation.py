@@ -1,4 +1,4 @@
-"""What every operation has."""
+"""Defines what every operation has, and a job: one call of it on checked operands."""
 
 import dataclasses
 import enum
@@ -16,7 +16,7 @@ Gradients = Sequence[Any]  # one for each operand; None where it is not wanted
 
 
 class Policy(enum.Enum):
-    """Whose rules a call follows."""
+    """Says whose rules a call follows."""
 
     NUMPY = enum.auto()  # operands are constants, and edge values may widen the features
     TORCH = enum.auto()  # operands and results are tensors, and the features' dtype stays
@@ -35,7 +35,7 @@ class Differentiated(Protocol):
     """The matrix in a derivative rule. What a rule does with it can be differentiated again."""
 
     def apply(self, op: "Operation", length: int, *operands: Any) -> Any:
-        """`length` is that of the result."""
+        """Apply an operation on this matrix. `length` is that of the result."""
 
     def transposed(self) -> "Differentiated": ...
     def over_row_lengths(self, is_weighted: bool, like: Any) -> "Differentiated": ...
@@ -70,7 +70,7 @@ class Operation:
     is_per_edge: ClassVar[bool] = False  # the result has a row for each edge, not for each row
     is_sparse: ClassVar[bool] = False  # the result is a sparse matrix
     saves_result: ClassVar[bool] = False  # its gradient reads the result
-    has_fused_gradient: ClassVar[bool] = True  # a meaning with inner walks has none
+    has_fused_gradient: ClassVar[bool] = True  # a reference definition with inner walks has none
 
     # Each takes the operands by name, so a subclass's signature is its own.
     checked: Callable[..., Sequence[Any]]  # (A, *operands): as they are to be read, or an error
@@ -103,15 +103,15 @@ class Operation:
     def gradients(
         self, A: Differentiated, G: Any, result: Any, operands: Sequence[Any], wanted: list[bool]
     ) -> Gradients | None:
-        """The derivative rule, made of other operations. None leaves it to the back end."""
+        """Return the gradients by way of other operations, or None to leave it to the back end."""
         return None
 
     def saves(self, wanted: list[bool]) -> list[bool]:
-        """Which operands the gradient reads. Of the others it gets only the shapes."""
+        """Return which operands the gradient reads. Of the others it gets only the shapes."""
         return [True] * len(wanted)
 
     def residual_shape(self, *operands: Any) -> Shape | None:
-        """Of the reals that the forward pass leaves in each row for the backward pass."""
+        """Return the shape of the reals that the forward pass leaves for each row, if any."""
         return None
 
     def has_residual(self, *operands: Any) -> bool:

@@ -38,7 +38,7 @@ def _times(y: Any, weight: Any) -> Any:
 
 
 def _as_heads(features: Any, values: Any) -> Any:
-    """The features in the shape for which edge_dot gives one result for each of the values."""
+    """Reshape the features so that edge_dot gives one result for each of the values."""
     shape = features.shape
     return features.reshape(*shape[: values.ndim], math.prod(shape[values.ndim :]))
 
@@ -97,7 +97,7 @@ class SpMM(Aggregation):
         return [wanted[1], True]
 
     def residual_shape(self, *operands: Any) -> Shape | None:
-        """The bits of each winning edge's id."""
+        """Return the shape of the winning edges' ids, which a maximum or a minimum stores."""
         return self.row_shape(*operands) if self.reduce in ("max", "min") else None
 
 
@@ -141,7 +141,7 @@ class EdgeDot(Operation):
 
 @dataclasses.dataclass
 class SDDMM(Operation):
-    """Its result has the entries of A, and at least 32 bits."""
+    """Samples a dense product at the entries of A. The result has at least 32 bits."""
 
     name, names, features, is_per_edge, is_sparse = "sddmm", ("X", "Y", "A"), 2, True, True
     column_names = ("Y",)

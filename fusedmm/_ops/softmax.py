@@ -64,7 +64,7 @@ def _over_mean(g: Any, weight: Any, mean: Any) -> Any:
 
 @dataclasses.dataclass
 class SoftmaxGradient(Operation):
-    """That of the scores, from that of the weights."""
+    """Computes the gradient of a softmax's scores from that of its weights."""
 
     name, names, features, is_per_edge = "softmax_gradient", ("G", "weights"), 2, True
     has_fused_gradient = False

@@ -18,7 +18,7 @@ from .walk import Walk
 
 
 def _unless_zero(function: Callable[[Any], Any], s: Any) -> Any:
-    """0 at 0, and so is its derivative."""
+    """Apply the function, but give the value 0 and the derivative 0 where `s` is 0."""
     return np.where(s != 0, function(np.where(s != 0, s, 1)), 0)
 
 

@@ -1,4 +1,4 @@
-"""An operation's meaning: an edge function, with its operands."""
+"""Holds an operation's reference definition, which is an edge function with its operands."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Walk(NamedTuple):
     options: tuple[Any, ...] = ()
 
     def traced(self, A: Any, element: DType, takes_notes: bool) -> tuple[Request, Places, Arrays]:
-        """Inner walks must have been replaced by their results."""
+        """Return the cached trace. Inner walks must have been replaced by their results."""
         # An edge function's integers are signed.
         arrays = [
             a.astype(FLOAT64) if a is not None and a.dtype == np.uint64 else a

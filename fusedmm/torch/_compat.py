@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._dynamo import utils as dynamo_utils
+from torch._higher_order_ops import wrap as higher_order_wrappers
 from torch.autograd import forward_ad
 
 _Tensor = TypeVar("_Tensor", bound=Tensor)
@@ -156,3 +158,62 @@ def has_hooks(module: torch.nn.Module) -> bool:
 def detach_children(module: torch.nn.Module) -> None:
     """Give a shallow copy of a module a table of submodules of its own."""
     module._modules = module._modules.copy()
+
+
+# Dynamo's subgraphs
+
+# ``wrap_subgraph(wrapper, body, *arguments)`` has Dynamo record `body`, and calls ``wrapper(body)``
+# in its place. Versions that lack it, such as 2.6, break the graph at an edge function.
+wrap_subgraph: Any = getattr(higher_order_wrappers, "dynamo_bypassing_wrapper", None)
+with_side_effects: Any = getattr(
+    dynamo_utils, "_disable_side_effect_safety_checks_for_current_subtracer", None
+)
+
+
+def numpy_call(target: object) -> Callable[..., Any] | None:
+    """Return NumPy's own function, method or operator for a node that Dynamo made of one."""
+    from torch._dynamo.variables.misc import get_tnp_to_np_map
+
+    target = getattr(target, "__wrapped__", target)
+    if isinstance(target, dynamo_utils.numpy_to_tensor_wrapper):
+        originals: dict[Any, Callable[..., Any]] = get_tnp_to_np_map()  # type: ignore[assignment]
+        return originals.get(target.f, target.f)
+    if isinstance(target, dynamo_utils.numpy_method_wrapper):
+        return lambda array, *given, **named: getattr(array, target.method)(*given, **named)
+    if isinstance(target, dynamo_utils.numpy_operator_wrapper):
+        return target.op
+    return getattr if target is dynamo_utils.numpy_attr_wrapper else None
+
+
+def recording_subgraph() -> tuple[torch.fx.Graph, list[torch.fx.Node]]:
+    """Return the subgraph that Dynamo is recording, and its nodes that stand for NumPy arrays."""
+    from torch._dynamo.source import NumpyTensorSource
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    def is_array(node: torch.fx.Node) -> bool:
+        source = getattr(node.meta.get("grapharg"), "source", None)
+        return isinstance(source, NumpyTensorSource) or numpy_call(node.target) is not None
+
+    tracer = InstructionTranslator.current_tx().output.current_tracer
+    lifted = [inner.node for outer, inner in tracer.lifted_freevars.items() if is_array(outer.node)]
+    return tracer.graph, [*lifted, *filter(is_array, tracer.graph.nodes)]
+
+
+def wrap_numpy_calls(graph: torch.fx.Graph, decorator: Callable[[Any], Any]) -> None:
+    """Decorate each of NumPy's calls that Dynamo goes on to record in this one subgraph."""
+
+    def create_node(op: str, target: Any, *given: Any, **named: Any) -> torch.fx.Node:
+        target = decorator(target) if numpy_call(target) else target
+        return torch.fx.Graph.create_node(graph, op, target, *given, **named)
+
+    vars(graph)["create_node"] = create_node
+
+
+def stop_wrapping_calls(graph: torch.fx.Graph) -> None:
+    """Undo `wrap_numpy_calls` for the nodes that are still to come."""
+    vars(graph).pop("create_node", None)
+
+
+def example_values(graph: torch.fx.Graph) -> dict[torch.fx.Node, Any]:
+    """Return the fake tensor or symbolic number that Dynamo found for each node so far."""
+    return {n: n.meta["example_value"] for n in graph.nodes if "example_value" in n.meta}

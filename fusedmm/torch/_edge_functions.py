@@ -1,16 +1,19 @@
 """`aggregate` and `edgewise` on tensors, which trace a function and apply its edge program."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fusedmm._api.edge_functions import row_reduction, unmarked
+from fusedmm._api.edge_functions import Operand, row_reduction, unmarked
+from fusedmm._api.plan import Plan
 from fusedmm._backends.lookup import backend_for
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.pattern import AOp
-from fusedmm._core.schedule import Schedule
+from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._ir.call import traced
 from fusedmm._ir.expression import COLUMN, SHARED
 from fusedmm._ir.products import Reuse
@@ -18,11 +21,11 @@ from fusedmm._ops.edge_function import EdgeFunction
 from fusedmm._ops.operation import Policy
 from fusedmm._planning.state import PlanState
 
-from . import _plain
+from . import _compat, _edge_capture, _plain
 from ._arrays import on_gpu, threads
 from ._edge_programs import program_of
 from ._functions import filled
-from ._handles import Distributed, state_behind
+from ._handles import Distributed, matrix_of, state_behind
 from ._matrices import as_matrix
 from ._operators import apply
 from ._stand_ins import TensorStandIn
@@ -50,16 +53,23 @@ def _traced_and_applied(
     return apply(op, state, state.nnz if how == "edges" else state.shape[0], *tensors)
 
 
-def _run(
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_graph(
     A: Any,
     fn: Callable[..., Any],
     operands: Sequence[object],
     how: str,
     schedule: Schedule | None,
-    empty: float = 0.0,
+    empty: float,
 ) -> Tensor:
+    """Run a call where Dynamo does not look."""
     function, bare = unmarked(fn, operands, how, schedule)
     matrix = as_matrix(A)[0]
+    if isinstance(A, Plan) and torch.compiler.is_compiling() and not _plain.is_needed():
+        marked = list(zip(function.sides, bare, strict=True))  # torch.export's tensors are fake
+        return filled(
+            _edge_capture.applied_by_shapes(matrix, fn, marked, how, schedule), matrix, empty
+        )
     state = state_behind(matrix.handle)
     if not isinstance(A, Distributed):
         return filled(_traced_and_applied(function, A, state, bare), matrix, empty)
@@ -69,7 +79,42 @@ def _run(
         return A.noted(filled(_traced_and_applied(function, A, state, extended), matrix, empty))
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _subgraph(
+    A: Plan, fn: Callable[..., Any], operands: Sequence[object], how: str, schedule: Schedule | None
+) -> Tensor:
+    marked = [(x.side, x.given) if isinstance(x, Operand) else (SHARED, x) for x in operands]
+    return _edge_capture.recorded(matrix_of(A), fn, marked, how, as_schedule(schedule))
+
+
+def _in_place_of(subgraph: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what runs for `_subgraph`, which is still itself if Dynamo could not record it."""
+    if isinstance(subgraph, torch.fx.GraphModule):
+        return _edge_capture.replaying(subgraph)
+    return functools.partial(_outside_graph, empty=0.0)
+
+
+def _run(
+    A: Any,
+    fn: Callable[..., Any],
+    operands: Sequence[object],
+    how: str,
+    schedule: Schedule | None,
+    empty: float = 0.0,
+) -> Tensor:
+    result: Tensor
+    if torch.compiler.is_dynamo_compiling() and _can_be_recorded(A, operands):
+        result = _compat.wrap_subgraph(_in_place_of, _subgraph, A, fn, operands, how, schedule)
+        return filled(result, matrix_of(A), empty)
+    result = _outside_graph(A, fn, operands, how, schedule, empty)
+    return result
+
+
+def _can_be_recorded(A: object, operands: Sequence[object]) -> bool:
+    arrays = [isinstance(x.given, Tensor | np.ndarray) for x in operands if isinstance(x, Operand)]
+    is_supported = _compat.wrap_subgraph is not None and not _plain.is_needed()
+    return is_supported and isinstance(A, Plan) and all(arrays)
+
+
 def aggregate(
     A: Any,
     fn: Callable[..., Any],
@@ -96,7 +141,6 @@ def aggregate(
     return _run(A, fn, operands, row_reduction(reduce), schedule, empty)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
 def edgewise(
     A: Any, fn: Callable[..., Any], *operands: Any, schedule: Schedule | None = None
 ) -> Tensor:

@@ -24,7 +24,7 @@ from ._plain import edges_of, is_transforming
 
 
 def _call(op: Operation, handle: Handle, length: int, *operands: Any) -> Tensor:
-    """The features that are read promote to one dtype. The kernels convert the values."""
+    """Promote the features that are read to one dtype, and apply the operation."""
     dtype, is_read = None, [op.reads(name) for name in op.names]
     for k, (name, given) in enumerate(zip(op.names, operands, strict=True)):
         if k < op.features and is_read[k]:
@@ -50,7 +50,7 @@ def _call(op: Operation, handle: Handle, length: int, *operands: Any) -> Tensor:
 
 
 def filled(result: Tensor, matrix: Matrix, empty: float) -> Tensor:
-    """With `empty` in the rows that have no edges."""
+    """Return the result with `empty` in the rows that have no edges."""
     if (number := as_number(empty, "empty")) == 0:
         return result
     if is_transforming():  # the number of columns may follow a trace's input

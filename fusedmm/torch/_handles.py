@@ -35,11 +35,11 @@ class Distributed:
         raise NotImplementedError
 
     def extended(self, own: Any, name: str, dim: int = 0) -> Tensor:
-        """A row for each of the state's columns."""
+        """Fetch the remote rows, and return a row for each of the state's columns."""
         raise NotImplementedError
 
     def returned(self, extended: Tensor) -> Tensor:
-        """The transpose of `extended`: the remote rows are added to their owners'."""
+        """Add the remote rows to their owners'. This is the transpose of `extended`."""
         raise NotImplementedError
 
     def check_model_of(self, layer: Any) -> None:
@@ -63,11 +63,11 @@ class Distributed:
         raise NotImplementedError
 
     def summed(self, own: Tensor) -> Tensor:
-        """Over all ranks, with a gradient."""
+        """Return the sum over all ranks, with a gradient."""
         raise NotImplementedError
 
     def highest(self, number: float) -> float:
-        """Over all ranks."""
+        """Return the maximum over all ranks."""
         raise NotImplementedError
 
 
@@ -107,7 +107,7 @@ def as_handle(handle: Handle) -> Tensor:
 
 
 def derived(handle: Handle, recipe: str, dtype: torch.dtype = torch.float32) -> Handle:
-    """`dtype` is for the values, where the recipe computes any."""
+    """Return the handle of a transformed graph. `dtype` is for any values that it computes."""
     if isinstance(handle, Distributed):
         return handle.derived(recipe, dtype)
     if not isinstance(handle, PlanState):

@@ -41,7 +41,7 @@ def _options(op: Any) -> list[Any]:
 
 
 def apply(op: Operation, handle: Handle, length: int, *operands: Tensor | None) -> Tensor:
-    """The features have one dtype. `length` is the result's, which tracing cannot read from A."""
+    """Run an operation, with autograd. `length` is the result's, which a handle cannot tell."""
     if isinstance(handle, Distributed):
         return handle.apply(op, length, operands)
     if _plain.is_needed():
@@ -154,7 +154,7 @@ def _gradients(ctx: Any, G: Tensor, wanted: list[bool]) -> Sequence[Tensor | Non
     if by_rule is not None:
         return list(by_rule)
     if _plain.is_needed(G) or not op.has_fused_gradient:
-        return _plain.gradients(_plain_form(op, handle, residual), G, operands, wanted)
+        return _plain.gradients(_decomposition(op, handle, residual), G, operands, wanted)
     if not isinstance(op, EdgeProgram):  # whose back ends convert G only if a pass reads it
         G = G.contiguous()
     if not is_eager([G, *operands]):
@@ -197,16 +197,13 @@ def _gradients_by_operator(
 ) -> list[Tensor]:
     """Return what `_fused_gradients` does, through the operation's backward operator."""
     operator = getattr(torch.ops.fusedmm, f"{op.name}_backward").default
-    gradients: list[Tensor]
     if not isinstance(op, EdgeProgram):
-        gradients = operator(handle, *operands, *_options(op), G, result, residual, wanted)
-        return gradients
+        return list(operator(handle, *operands, *_options(op), G, result, residual, wanted))
     assert not isinstance(residual, Tensor)
     text, constants = _edge_programs.as_arguments(op)
     stored = _edge_programs.as_outputs(op, residual, G, operands) if residual else []
     unwanted = [False] * len(constants)
-    gradients = operator(handle, [*operands, *constants], text, G, stored, wanted + unwanted)
-    return gradients
+    return list(operator(handle, [*operands, *constants], text, G, stored, wanted + unwanted))
 
 
 def _keep_again(
@@ -235,7 +232,7 @@ def _second_gradients(ctx: Any, outer: Sequence[Tensor | None]) -> list[Tensor |
     op, handle, (residual, (G, *operands)) = ctx.op, ctx.handle, _saved(ctx)
     needed = [each is not None and each.requires_grad for each in (G, *operands)]
     if not isinstance(op, EdgeProgram):
-        function = _plain_form(op, handle, residual)
+        function = _decomposition(op, handle, residual)
         return _plain.second_gradients(function, G, operands, ctx.wanted, outer, needed)
 
     listed = iter(outer)
@@ -265,7 +262,7 @@ def _winners(op: EdgeProgram, handle: Handle, operands: Sequence[Tensor], G: Ten
     return G.new_zeros(G.shape, dtype=real_dtype(G.dtype)) if winners is None else winners
 
 
-def _plain_form(op: Operation, handle: Handle, residual: Residual) -> _plain.Function:
+def _decomposition(op: Operation, handle: Handle, residual: Residual) -> _plain.Function:
     return lambda *operands: _plain.apply(op, state_behind(handle), operands, residual)
 
 
@@ -378,7 +375,11 @@ def _as_operator(
     return result
 
 
-@torch.library.custom_op("fusedmm::edge_program", mutates_args=())
+@torch.library.custom_op(
+    "fusedmm::edge_program",
+    mutates_args=(),
+    schema="(Tensor handle, Tensor[] operands, str program, SymInt length, bool keeps) -> Tensor[]",
+)
 def _program(
     handle: Tensor, operands: list[Tensor], program: str, length: int, keeps: bool
 ) -> list[Tensor]:
@@ -420,7 +421,12 @@ def _differentiate_program(ctx: Any, outer: list[Tensor | None]) -> tuple[Any, .
 _program.register_autograd(_differentiate_program, setup_context=_keep_program)
 
 
-@torch.library.custom_op("fusedmm::edge_program_backward", mutates_args=())
+@torch.library.custom_op(
+    "fusedmm::edge_program_backward",
+    mutates_args=(),
+    schema="(Tensor handle, Tensor[] operands, str program, Tensor gradient, Tensor[] outputs, "
+    "bool[] wanted) -> Tensor[]",
+)
 def _program_backward(
     handle: Tensor,
     operands: list[Tensor],

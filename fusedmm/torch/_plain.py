@@ -1,7 +1,7 @@
-"""The plain form of every operation: its meaning in ordinary PyTorch.
+"""Decomposes every operation: runs its reference definition in ordinary PyTorch.
 
 It runs wherever no fused rule exists: in forward mode, under ``torch.func``, while a model is
-traced or exported to ONNX, and for higher derivatives. A fused operator would drop tangents.
+traced or exported to ONNX, and for some higher derivatives. A fused operator would drop tangents.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ def is_transforming() -> bool:
 
 
 def is_eager(tensors: Sequence[Tensor | None]) -> bool:
-    """May the operator be skipped? Its overhead is that of a whole small call."""
+    """Return whether the custom operator, which costs a whole small call, may be skipped."""
     return (
         not torch.compiler.is_compiling()
         and _ORDINARY.issuperset(map(type, tensors))
@@ -65,7 +65,7 @@ def is_tracing() -> bool:
 
 
 def is_needed(G: Tensor | None = None) -> bool:
-    """`G` is a gradient, which ``is_grads_batched`` hands over as a batch."""
+    """Return whether only the decomposition can run, as for a gradient `G` that is a batch."""
     if _compat.forward_ad_level() >= 0 or is_transforming():
         return True
     return G is not None and _compat.is_batched_gradient(G)
@@ -73,7 +73,7 @@ def is_needed(G: Tensor | None = None) -> bool:
 
 @contextlib.contextmanager
 def constants() -> Iterator[None]:
-    """The tracer warns of each shape and table that it takes for a constant, as these are."""
+    """Silence ``torch.jit.trace``'s warnings about shapes and tables that really are constants."""
     with contextlib.ExitStack() as stack:
         if is_tracing():  # only then, as the filters belong to all threads
             stack.enter_context(warnings.catch_warnings())
@@ -131,7 +131,7 @@ def on_leaves(
 
 
 def _drawn_mask(op: Attention, A: PlanState, V: Tensor, seed: Tensor) -> Tensor:
-    """The kernel's own draws: those of a matrix that gives each edge a row to itself."""
+    """Return the kernel's dropout mask, by running it with each edge in a row of its own."""
     heads, places = tuple(V.shape[1:-1]), np.arange(A.nnz + 1)
     alone = Sparse((A.nnz, 1), A.nnz, places, np.zeros(A.nnz, np.int64), places[:-1])
     operands = np.zeros((A.nnz, *heads)), np.zeros((1, *heads)), np.ones((1, *heads, 1))
@@ -177,7 +177,7 @@ def _interpreted(op: EdgeProgram, A: PlanState, operands: Sequence[Tensor]) -> T
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = None) -> Tensor:
-    """With the residual of a fused maximum, it keeps that one's winners."""
+    """Run an operation's decomposition. Given a fused maximum's residual, keep its winners."""
     reader, winners = ShapeReader(), None
     if isinstance(op, EdgeProgram):
         return _interpreted(op, A, operands)
@@ -195,7 +195,7 @@ def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = 
 
 
 def _variable(tensor: Tensor) -> Tensor:
-    """A tensor of its own, so that a derivative by it is a partial one."""
+    """Return a tensor of its own, so that a derivative by it is a partial one."""
     return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
 
 
@@ -240,7 +240,7 @@ def second_gradients(
     function: Function, G: Tensor, operands: Sequence[Any], wanted: Sequence[bool],
     outer: Sequence[Tensor | None], needed: Sequence[bool],
 ) -> list[Tensor | None]:  # fmt: skip
-    """Those of G and the operands that are `needed`. `outer` are those of the wanted gradients."""
+    """Return the `needed` gradients of G and the operands, from those of the wanted gradients."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         pairs = zip((G, *operands), needed, strict=True)

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from fusedmm._ir.expression import Node
 from fusedmm._ir.indexing import Key
+from fusedmm._ir.interpreter import SEEDS
 from fusedmm._ir.tracing import StandIn, update
 from fusedmm._ir.unsupported import untraceable
 
 from ._frames import Frame
+from ._plain import is_eager
 from ._rules import RULES, VIEWS, call_rule
 
 # What Python's operators come as, when a tensor stands on their left.
@@ -31,6 +33,12 @@ class _OneEdge(Frame):
 
     def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
         return list(map(self._known._key, parts))
+
+    def seed(self) -> Node:
+        if is_eager(()):
+            return super().seed()
+        # A graph that is being compiled draws it each time that it runs.
+        return self.whole(torch.randint(2, SEEDS, (), device="cpu").double())
 
     def detached(self, node: Node) -> NoReturn:
         raise untraceable("uses detach", "pass a detached operand as well")

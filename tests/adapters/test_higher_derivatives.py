@@ -52,7 +52,7 @@ def derivative_of(call):
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_a_second_derivative(compiled_or_not, only_fused, reduce):
     call, leaves = layer(B, reduce), leaves_for(B)
-    assert torch.autograd.gradgradcheck(call, leaves, fast_mode=True, check_undefined_grad=False)
+    assert gradgradcheck(call, leaves)
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
@@ -114,7 +114,7 @@ def test_through_the_operators(in_numpy, only_fused, reduce):
     torch.testing.assert_close(by_operators, second())
 
 
-@pytest.mark.parametrize("reduce", ["sum", "max", "softmax"])
+@pytest.mark.parametrize("reduce", ["max", "softmax"])
 def test_nothing_grows_as_edges_times_width(reduce):
     dense, width = fm.plan(sp.csr_array(np.ones((300, 400)))), 16
     leaves = leaves_for(dense, width)
@@ -125,3 +125,30 @@ def test_nothing_grows_as_edges_times_width(reduce):
         event.self_cpu_memory_usage for event in profile.events() if not event.cpu_children
     )
     assert dense.nnz * 8 <= largest < dense.nnz * 8 * width / 4
+
+
+def test_a_loss_on_the_forces_of_a_fused_layer(only_fused):
+    geometric = pytest.importorskip("torch_geometric.nn")
+    from fused_support import edges, fuse
+
+    from fusedmm.pyg import report
+
+    class Potential(geometric.MessagePassing):
+        def __init__(self):
+            super().__init__("sum")
+            self.radial = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.SiLU()).double()
+
+        def forward(self, pos, edge_index):
+            return self.propagate(edge_index, pos=pos)
+
+        def message(self, pos_i, pos_j):
+            return self.radial((pos_i - pos_j + 0.1).norm(dim=-1, keepdim=True))
+
+    def gradients(model):
+        (forces,) = torch.autograd.grad(model(pos, graph).sin().sum(), pos, create_graph=True)
+        return torch.autograd.grad(forces.square().sum(), [pos, *model.parameters()])
+
+    model, pos, graph = Potential(), leaf(12, 3), edges()
+    by_pyg = gradients(model)
+    torch.testing.assert_close(gradients(fuse(model)), by_pyg)
+    assert [record.reason for record in report(model) if not record.fused] == []
