@@ -159,9 +159,9 @@ Cases = Iterator[tuple[str, str, int, Callable[[], Case]]]  # work, matrix, widt
 
 def loaders(names: tuple[str, ...]) -> dict[str, Callable[[], Any]]:
     has_data = bool(os.environ.get("FUSEDMM_DATA"))
-    stand_ins = {} if has_data else {name: functools.cache(f) for name, f in _STAND_INS.items()}
+    tracers = {} if has_data else {name: functools.cache(f) for name, f in _STAND_INS.items()}
     present = (name for name in names if has_data or name in suite.GENERATED)
-    return stand_ins | {name: functools.partial(suite.graph, name) for name in present}
+    return tracers | {name: functools.partial(suite.graph, name) for name in present}
 
 
 def headline_cases() -> Cases:

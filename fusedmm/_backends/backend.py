@@ -56,9 +56,9 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def run_forward(
-        self, job: Job, request: Request, arrays: Arrays, out: Any, notes: Any = None
+        self, job: Job, request: Request, arrays: Arrays, out: Any, residual: Any = None
     ) -> Arrays:
-        """Fill `out`, and `notes` if given. Return what `run_backward` needs to be kept."""
+        """Fill `out`, and `residual` if given. Return what `run_backward` needs to be kept."""
 
     @abc.abstractmethod
     def run_backward(
@@ -90,7 +90,7 @@ class Backend(abc.ABC):
             self._walk(job, job.op.meaning(*job.operands), job.element, out, residual, {})
 
     def _walk(
-        self, job: Job, walk: Walk, element: DType, out: Any, notes: Any, done: dict[int, Any]
+        self, job: Job, walk: Walk, element: DType, out: Any, residual: Any, done: dict[int, Any]
     ) -> Any:
         operands = list(walk.operands)
         for k, (side, inner) in enumerate(operands):
@@ -99,10 +99,10 @@ class Backend(abc.ABC):
                     done[id(inner)] = self._walk(job, inner, real_dtype(element), None, None, done)
                 operands[k] = side, done[id(inner)]
         whole = Walk(walk.fn, walk.how, operands, walk.options)
-        request, _, arrays = whole.traced(job.A, element, notes is not None)
+        request, _, arrays = whole.traced(job.A, element, residual is not None)
         if out is None:
             out = self.empty((job.A.shape[0], *request.roots[-1].shape), element)
-        self.run_forward(job, request, arrays, out, notes)
+        self.run_forward(job, request, arrays, out, residual)
         return out
 
     def backward(

@@ -83,7 +83,7 @@ def _extreme(blocks: Blocks, node: Node, sign: int, best: Array, winners: Array 
         best[rows], last_row = np.maximum(before, top), rows[-1]
 
 
-def _softmax(blocks: Blocks, value: Node, score: Node, sums: Array, notes: Array | None) -> None:
+def _softmax(blocks: Blocks, value: Node, score: Node, sums: Array, residual: Array | None) -> None:
     """Add each row's softmax-weighted values to `sums`, and store the statistics if asked to."""
     top, totals = np.zeros((2, len(sums), *score.shape), sums.dtype)
     _extreme(blocks, score, 1, top, None)
@@ -94,19 +94,19 @@ def _softmax(blocks: Blocks, value: Node, score: Node, sums: Array, notes: Array
     for block in blocks():
         weights = np.exp(block[score] - top[block.rows]) * inverse[block.rows]
         block.add_by_row(sums, _trailing(weights, sums) * block[value])
-    if notes is not None:
-        notes[:, 0], notes[:, 1] = top, inverse
+    if residual is not None:
+        residual[:, 0], residual[:, 1] = top, inverse
 
 
-def _reduce(blocks: Blocks, A: Sparse, result: Result, sums: Array, notes: Array | None) -> None:
+def _reduce(blocks: Blocks, A: Sparse, result: Result, sums: Array, residual: Array | None) -> None:
     counts = _trailing(np.diff(A.indptr), sums)
     if result.how in ("max", "min"):
         sign = 1 if result.how == "max" else -1
-        winners = None if notes is None else notes.view(f"i{notes.itemsize}")
+        winners = None if residual is None else residual.view(f"i{residual.itemsize}")
         _extreme(blocks, result.node, sign, sums, winners)
         sums[...] = np.where(counts > 0, sign * sums, 0)
     elif result.how == "softmax" and result.extra is not None:
-        _softmax(blocks, result.node, result.extra, sums, notes)
+        _softmax(blocks, result.node, result.extra, sums, residual)
     else:
         for block in blocks():
             values = block[result.node]
@@ -121,7 +121,7 @@ def _reduce(blocks: Blocks, A: Sparse, result: Result, sums: Array, notes: Array
 
 
 def run(
-    work: Pass, A: Sparse, inputs: Sequence[Array], outputs: Sequence[Array], notes: Array | None
+    work: Pass, A: Sparse, inputs: Sequence[Array], outputs: Sequence[Array], residual: Array | None
 ) -> None:
     """Run a pass over all the edges, and write its results to `outputs`."""
     A.check()
@@ -134,5 +134,5 @@ def run(
                     out[block.ids] = narrowed(block[result.node], out.dtype)
             else:
                 sums = np.zeros(out.shape, real_dtype(work.element))
-                _reduce(blocks, A, result, sums, notes)
+                _reduce(blocks, A, result, sums, residual)
                 out[...] = narrowed(sums, out.dtype)

@@ -17,7 +17,7 @@ from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from .operations import Op
 from .products import Reuse, save_multiplications
 from .request import Arrays, Request
-from .tracing import StandIn, Trace
+from .tracing import Tracer, Trace
 
 MOST_OPERATIONS = 2000
 MARKS = {ROW: "rows", COLUMN: "cols", EDGE: "edges"}
@@ -103,10 +103,10 @@ class Call:
         self.A, self.roots, self.how, self.arrays, self._reuse = A, roots, how, arrays, reuse
         self.shape = (A.nnz if how == "edges" else A.shape[0], *roots[-1].shape)
 
-    def request(self, element: DType, takes_notes: bool = False) -> Request:
+    def request(self, element: DType, keeps_residual: bool = False) -> Request:
         """Return what a back end is to run. That depends on the values: see cancellation.py."""
         splits_sums = self._may_split_sums(element)
-        return Request(self.roots, self.how, element, self._reuse, takes_notes, splits_sums)
+        return Request(self.roots, self.how, element, self._reuse, keeps_residual, splits_sums)
 
     def _may_split_sums(self, element: DType) -> bool:
         splits = save_multiplications(self.roots, self._reuse, True).splits
@@ -124,7 +124,7 @@ def traced(
     operands: Sequence[tuple[int, object]],
     how: str,
     as_array: Callable[[Any, str], Array],
-    stand_in: type[StandIn] = StandIn,
+    tracer: type[Tracer] = Tracer,
 ) -> tuple[Trace, tuple[Node, ...]]:
     """Call `fn` on tracers, and return the trace and the roots of what it returned.
 
@@ -140,7 +140,7 @@ def traced(
             read_before[id(given)] = given, _checked(as_array(given, name), name)
         return read_before[id(given)][1]
 
-    trace, tracers = Trace(read, stand_in), []
+    trace, tracers = Trace(read, tracer), []
     for number, (side, given) in enumerate(operands):
         array = read(given, f"operand {number}")
         if A is not None:

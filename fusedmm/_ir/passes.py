@@ -33,7 +33,7 @@ class Pass:
     checks: tuple[Node, ...]  # "index" nodes that must be in range on every edge
     element: DType  # that features are stored in
     written: DType  # that results are
-    takes_notes: bool = False  # each element's winner; each head's top score and inverse total
+    keeps_residual: bool = False  # each element's winner; each head's top score and inverse total
 
     @cached_property
     def roots(self) -> list[Node]:

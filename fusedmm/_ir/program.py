@@ -98,7 +98,7 @@ class Program:
     """
 
     def __init__(
-        self, roots: Sequence[Node], how: str, element: DType, reuse: Reuse, takes_notes: bool,
+        self, roots: Sequence[Node], how: str, element: DType, reuse: Reuse, keeps_residual: bool,
         lower: Callable[[list[Node], set[Node]], dict[Node, Node]],
     ) -> None:  # fmt: skip
         self.how, self.element, self._reuse, self._lower = how, element, reuse, lower
@@ -108,10 +108,10 @@ class Program:
         self.result = ir.leaf("result", element, self.value.shape, Kind.REAL, side)
         self.result_gradient = ir.leaf("gradient", element, self.value.shape, Kind.REAL, side)
         self.counts = ir.leaf("counts", real_dtype(element), (), Kind.REAL, ROW)
-        self.notes = None
-        if takes_notes and how in ("max", "min", "softmax"):
+        self.residual = None
+        if keeps_residual and how in ("max", "min", "softmax"):
             shape = self.value.shape if self.score is None else (2, *self.score.shape)
-            self.notes = ir.leaf("notes", real_dtype(element), shape, Kind.REAL, ROW)
+            self.residual = ir.leaf("residual", real_dtype(element), shape, Kind.REAL, ROW)
 
         checks = tuple(node for node in ir.in_order(self._roots) if node.op is Op.INDEX)
         results = {self.result: Result(how, self.value, self.score)}
@@ -160,22 +160,22 @@ class Program:
             tuple(renamed[check] for check in checks),
             self.element,
             self.element if is_last else real_dtype(self.element),
-            is_last and self.notes is not None,
+            is_last and self.residual is not None,
         )
         return Step(over, work, tuple(inputs), tuple(results))
 
     def _seeds(self) -> dict[Adjoint, Node]:
         """Return the adjoints that the result's gradient gives one edge's value and score."""
-        d, value, notes = self.result_gradient, self.value, self.notes
+        d, value, residual = self.result_gradient, self.value, self.residual
         if self.how == "mean":
             d = ir.apply(Op.DIVIDE, d, self.counts)
-        if notes is None:
+        if residual is None:
             return {Adjoint(value): d}
         if self.score is None:
-            won = ir.apply(Op.SAME_BITS, notes, ir.edge_id())
+            won = ir.apply(Op.SAME_BITS, residual, ir.edge_id())
             return {Adjoint(value): ir.apply(Op.WHERE, won, d, ir.constant(0))}
         score = self.score
-        top, inverse = (ir.reshape(ir.section(notes, 0, k, k + 1), score.shape) for k in (0, 1))
+        top, inverse = (ir.reshape(ir.section(residual, 0, k, k + 1), score.shape) for k in (0, 1))
         weight = ir.apply(Op.MULTIPLY, ir.apply(Op.EXP, ir.apply(Op.SUBTRACT, score, top)), inverse)
         own, mean = (
             ir.reduce(

@@ -1,4 +1,4 @@
-"""Calls an edge function on stand-ins that record what it does."""
+"""Calls an edge function on tracers that record what it does."""
 
 import functools
 import inspect
@@ -37,12 +37,12 @@ class Trace:
     """The arrays behind one call's leaves. None of their values is part of the graph."""
 
     def __init__(
-        self, read: Callable[[Any, str], Array], stand_in: "type[StandIn] | None" = None
+        self, read: Callable[[Any, str], Array], tracer: "type[Tracer] | None" = None
     ) -> None:
-        self.read, self._stand_in = read, stand_in or StandIn
+        self.read, self._tracer = read, tracer or Tracer
         self.arrays: dict[Node, Array] = {}
         self.given: dict[Node, object] = {}
-        self.remarks: dict[str, str] = {}  # that the stand-ins leave for each other
+        self.remarks: dict[str, str] = {}  # that the tracers leave for each other
         self._seen: dict[Hashable, Node] = {}
         self._matrices: set[Node] = set()
 
@@ -73,7 +73,7 @@ class Trace:
         )
 
     def node(self, value: object) -> Node:
-        if isinstance(value, StandIn):
+        if isinstance(value, Tracer):
             if value._trace is not self:
                 raise TypeError("fn uses a value kept from another call; compute it again")
             return value._node
@@ -89,14 +89,14 @@ class Trace:
                 "convert it with np.asarray"
             )
 
-    def operate(self, name: str, left: Node, right: Node) -> "StandIn":
+    def operate(self, name: str, left: Node, right: Node) -> "Tracer":
         """Apply one of Python's operators, given by its ufunc's name, to two nodes."""
         if self._matrices and name == "multiply" and left.shape and right.shape:
             self.refuse_matrices(left, right)
-        return self._stand_in(self, arithmetic.ufunc(name, left, right))
+        return self._tracer(self, arithmetic.ufunc(name, left, right))
 
-    def wrap(self, node: Node) -> "StandIn":
-        return self._stand_in(self, node)
+    def wrap(self, node: Node) -> "Tracer":
+        return self._tracer(self, node)
 
 
 def _refuse(what: str, instead: str) -> Callable[..., NoReturn]:
@@ -107,25 +107,25 @@ def _refuse(what: str, instead: str) -> Callable[..., NoReturn]:
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    def call(self: "StandIn", *arguments: Any, **options: Any) -> Any:
+    def call(self: "Tracer", *arguments: Any, **options: Any) -> Any:
         return self.__array_function__(function, (), (self, *arguments), options)
 
     return call
 
 
-def _operators(name: str) -> tuple[Callable[..., "StandIn"], Callable[..., "StandIn"]]:
+def _operators(name: str) -> tuple[Callable[..., "Tracer"], Callable[..., "Tracer"]]:
     """Return an operator and its mirror image, which take a third of NumPy's time to dispatch."""
 
-    def call(self: "StandIn", other: object) -> "StandIn":
+    def call(self: "Tracer", other: object) -> "Tracer":
         return self._trace.operate(name, self._node, self._trace.node(other))
 
-    def mirrored(self: "StandIn", other: object) -> "StandIn":
+    def mirrored(self: "Tracer", other: object) -> "Tracer":
         return self._trace.operate(name, self._trace.node(other), self._node)
 
     return call, mirrored
 
 
-class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
+class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     """One edge's value, inside an edge function."""
 
     __slots__ = ("_is_aliased", "_node", "_trace")
@@ -194,12 +194,12 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
             return self._view(result) if function in functions.VIEWS else self._trace.wrap(result)
         return list(map(self._view, result)) if isinstance(result, list) else result
 
-    def _view(self, node: Node) -> "StandIn":
+    def _view(self, node: Node) -> "Tracer":
         view = self._trace.wrap(node)
         self._is_aliased = view._is_aliased = True
         return view
 
-    def __getitem__(self, key: object) -> "StandIn":
+    def __getitem__(self, key: object) -> "Tracer":
         keys = key if isinstance(key, tuple) else (key,)
         return self._view(subscript(self._node, [self._key(part) for part in keys]))
 
@@ -215,7 +215,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError("fn takes the length of a single number; expected an array")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["StandIn"]:
+    def __iter__(self) -> Iterator["Tracer"]:
         return (self[k] for k in range(len(self)))
 
     def __index__(self) -> int:
@@ -238,10 +238,10 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, (axes[0] if len(axes) == 1 else axes) if axes else None)
 
-    def flatten(self) -> "StandIn":
+    def flatten(self) -> "Tracer":
         return self._trace.wrap(ir.reshape(self._node, (self.size,)))
 
-    def astype(self, dtype: Any) -> "StandIn":
+    def astype(self, dtype: Any) -> "Tracer":
         return self._trace.wrap(functions.convert(self._node, self.dtype, np.dtype(dtype)))
 
     def __pow__(self, exponent: Any) -> Any:
@@ -279,11 +279,11 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(f"fn reads the attribute {name!r}, which NumPy's arrays do not have")
 
 
-def update(target: object, result: StandIn) -> StandIn:
+def update(target: object, result: Tracer) -> Tracer:
     """Carry out ``target += ...`` and the like, unless another array would change too."""
-    if isinstance(target, StandIn) and not target.shape:  # NumPy's scalars never change
+    if isinstance(target, Tracer) and not target.shape:  # NumPy's scalars never change
         return result
-    if not isinstance(target, StandIn) or target._is_aliased or target.shape != result.shape:
+    if not isinstance(target, Tracer) or target._is_aliased or target.shape != result.shape:
         raise TypeError(
             "fn changes an operand, a view or a constant array in place, which cannot be traced; "
             "write x = x + y for x += y"

@@ -163,7 +163,7 @@ cdef int set_paired(PairedJob* paired, extras, prefetch) except -1:
 
 
 cdef int set_attention(AttentionJob* attention, extras) except -1:
-    attention.paired.first.statistics = rows_of(extras.notes)
+    attention.paired.first.statistics = rows_of(extras.statistics)
     attention.score, attention.att = extras.score, rows_of(extras.att).data
     attention.scale, attention.slope = extras.scale, extras.slope
     attention.dropout, attention.seed = extras.dropout, extras.seed

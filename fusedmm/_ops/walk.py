@@ -30,7 +30,7 @@ class Walk(NamedTuple):
     operands: Sequence[tuple[int, Any]]
     options: tuple[Any, ...] = ()
 
-    def traced(self, A: Any, element: DType, takes_notes: bool) -> tuple[Request, Places, Arrays]:
+    def traced(self, A: Any, element: DType, keeps_residual: bool) -> tuple[Request, Places, Arrays]:
         """Return the cached trace. Inner walks must have been replaced by their results."""
         # An edge function's integers are signed.
         arrays = [
@@ -41,19 +41,19 @@ class Walk(NamedTuple):
             None if a is None else (side, a.dtype, a.shape[side != SHARED :])
             for (side, _), a in zip(self.operands, arrays, strict=True)
         )
-        key = self.fn, self.how, self.options, forms, element, Reuse.of(A.shape, A.nnz), takes_notes
+        key = self.fn, self.how, self.options, forms, element, Reuse.of(A.shape, A.nnz), keeps_residual
         if (found := _traces.get(key)) is None:
             if len(_traces) >= _MOST_TRACES:
                 _traces.clear()
-            found = _traces[key] = self._trace(A, arrays, element, takes_notes)
+            found = _traces[key] = self._trace(A, arrays, element, keeps_residual)
         request, places, constants = found
         return request, places, constants | {leaf: arrays[k] for leaf, k in places.items()}
 
     def _trace(
-        self, A: Any, arrays: list[Any], element: DType, takes_notes: bool
+        self, A: Any, arrays: list[Any], element: DType, keeps_residual: bool
     ) -> tuple[Request, Places, Arrays]:
-        def fn(*stand_ins: Any) -> Any:
-            present = iter(stand_ins)
+        def fn(*tracers: Any) -> Any:
+            present = iter(tracers)
             return self.fn(*self.options, *(None if a is None else next(present) for a in arrays))
 
         # By number, so that one array in two places makes two leaves.
@@ -62,4 +62,4 @@ class Walk(NamedTuple):
         given: dict[Node, Any] = call.trace.given
         places = {leaf: given[leaf][0] for leaf in call.arrays if given[leaf]}
         constants = {leaf: array for leaf, array in call.arrays.items() if leaf not in places}
-        return call.request(element, takes_notes), places, constants
+        return call.request(element, keeps_residual), places, constants

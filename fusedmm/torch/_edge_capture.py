@@ -23,14 +23,14 @@ from fusedmm._core.tensors import numpy_dtype
 from fusedmm._ir.call import element_dtype, traced
 from fusedmm._ir.expression import SHARED
 from fusedmm._ir.products import Reuse
-from fusedmm._ir.tracing import StandIn, Trace
+from fusedmm._ir.tracing import Tracer, Trace
 
 from . import _compat
 from ._arrays import dense_tensor
 from ._edge_programs import program_of
 from ._handles import Matrix
 from ._operators import apply
-from ._stand_ins import TensorStandIn
+from ._tracers import TensorTracer
 
 _FROM_NUMPY = "fusedmm_from_numpy"  # in a node's meta: its tensor is a NumPy array to the user
 _ARITHMETIC = {operator.add, operator.sub, operator.mul, operator.truediv}
@@ -95,7 +95,7 @@ def applied_by_shapes(
     """
     marked = {id(given): _Marked(given) for _, given in operands if isinstance(given, Tensor)}
     operands = [(s, x if s == SHARED else marked.get(id(x), x)) for s, x in operands]
-    trace, roots = traced(None, fn, operands, how, _shaped_like, TensorStandIn)
+    trace, roots = traced(None, fn, operands, how, _shaped_like, TensorTracer)
     given = {leaf: x.tensor if isinstance(x, _Marked) else x for leaf, x in trace.given.items()}
     reuse = Reuse.of((matrix.rows, matrix.columns), matrix.edges)
     op, tensors = program_of(roots, how, given, trace.arrays, reuse, schedule)
@@ -138,7 +138,7 @@ def _method(name: str, *args: Any, **kwargs: Any) -> Any:
     graph, _ = _compat.recording_subgraph()
     if _varying(graph).isdisjoint(list(graph.nodes)[-1].all_input_nodes):
         return getattr(args[0], name)(*args[1:], **kwargs)
-    trace = Trace(_shaped_like, TensorStandIn)
+    trace = Trace(_shaped_like, TensorTracer)
 
     def as_tracer(value: Any) -> Any:
         return trace.wrap(trace.node(value)) if isinstance(value, Tensor) else _concrete(value)
@@ -211,7 +211,7 @@ def _replayed(graph: fx.Graph, known: dict[fx.Node, Any]) -> Tensor:
             known[node] = _call(node, *_arguments(node, known))
     marks = [node for node in steps if node.target is _on_one_edge]
 
-    def fn(*tracers: StandIn) -> Any:
+    def fn(*tracers: Tracer) -> Any:
         values = known | dict(zip(marks, tracers, strict=True))
         for node in steps:
             if node in varying and node.target is not _on_one_edge:

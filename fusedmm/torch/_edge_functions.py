@@ -28,7 +28,7 @@ from ._functions import filled
 from ._handles import Distributed, matrix_of, state_behind
 from ._matrices import as_matrix
 from ._operators import apply
-from ._stand_ins import TensorStandIn
+from ._tracers import TensorTracer
 
 
 def _traced_and_applied(
@@ -38,11 +38,11 @@ def _traced_and_applied(
     fn, marked, how = function.fn, list(zip(function.sides, operands, strict=True)), function.how
     if _plain.is_needed():
         with _plain.constants():
-            trace, roots = traced(state, fn, marked, how, _plain.ShapeReader().dense, TensorStandIn)
+            trace, roots = traced(state, fn, marked, how, _plain.ShapeReader().dense, TensorTracer)
     else:
         backend = backend_for([A, *operands], threads(), Policy.TORCH)
         with backend.working():
-            trace, roots = traced(state, fn, marked, how, backend.dense, TensorStandIn)
+            trace, roots = traced(state, fn, marked, how, backend.dense, TensorTracer)
             if backend.device.gpu is not None and not any(
                 isinstance(each, Tensor) and on_gpu(each) for each in trace.given.values()
             ):  # the tensors say where a program runs, so it gets an empty one on the GPU

@@ -108,4 +108,4 @@ def from_outputs(op: EdgeProgram, outputs: Sequence[Tensor]) -> Intermediates:
 def winners_in(residual: Intermediates | None) -> Tensor | None:
     """Return the winning edges that a maximum or a minimum stored, if it did."""
     pairs = zip(residual.nodes, residual.tensors, strict=True) if residual else ()
-    return next((t for node, t in pairs if not node.args and node.detail.name == "notes"), None)
+    return next((t for node, t in pairs if not node.args and node.detail.name == "residual"), None)

@@ -107,11 +107,11 @@ class Cpu(Backend):
         return found or super().backward(job, G, result, residual, wanted)
 
     def run_forward(
-        self, job: Job, request: Request, arrays: Arrays, out: Any, notes: Any = None
+        self, job: Job, request: Request, arrays: Arrays, out: Any, residual: Any = None
     ) -> Arrays:
         schedule = job.op.schedule if isinstance(job.op, EdgeFunction | EdgeProgram) else None
         return requests.forward(
-            request, job.A, arrays, out, self.limit, schedule, notes, self.empty
+            request, job.A, arrays, out, self.limit, schedule, residual, self.empty
         )
 
     def run_backward(

@@ -194,17 +194,17 @@ def scoring(
     return Launch(kernel, element, x=x, y=y, values=bias, out=out, heads=heads, extras=extras)
 
 
-def _attention(job: Job, out: Array, notes: Array | None, limit: Limit, _: _Recorder) -> None:
+def _attention(job: Job, out: Array, statistics: Array | None, limit: Limit, _: _Recorder) -> None:
     A, (q, k, v) = job.A, plain_each(job.element, *job.operands[:3])
-    extras = Extras(y=v, out=out, notes=notes)
+    extras = Extras(y=v, out=out, statistics=statistics)
     launch = scoring("ATTENTION", job, q, k, None, extras)
     assert launch.y is not None
-    if notes is not None and launch.is_idle(A):
-        notes[...] = 0
+    if statistics is not None and launch.is_idle(A):
+        statistics[...] = 0
     gathered = (v,) if launch.y is v else (launch.y, v)
     if layout := _layout(A, launch, "attention", limit, *gathered):
-        if notes is None and len(layout.parts) > 1:  # by which the parts are merged
-            extras.notes = driver.empty((A.shape[0], 2, launch.heads), job.element)
+        if statistics is None and len(layout.parts) > 1:  # by which the parts are merged
+            extras.statistics = driver.empty((A.shape[0], 2, launch.heads), job.element)
         for piece, part in launch.pieces(layout):
             piece.run_part(part, layout, limit)
     else:
@@ -213,7 +213,7 @@ def _attention(job: Job, out: Array, notes: Array | None, limit: Limit, _: _Reco
 
 def _edge_softmax(job: Job, out: Array, residual: None, limit: Limit, _: _Recorder) -> None:
     scores, heads = readable(job.operands[0]), heads_of(out)
-    extras = Extras(notes=driver.empty((job.A.shape[0], 2, heads), real_dtype(out.dtype)))
+    extras = Extras(statistics=driver.empty((job.A.shape[0], 2, heads), real_dtype(out.dtype)))
     Launch("ATTENTION", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
     extras.edge_out = out
     Launch("SOFTMAX", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)

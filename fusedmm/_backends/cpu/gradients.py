@@ -114,14 +114,14 @@ def _attention(call: Backward) -> Gradients:
         for wants, like in ((wants_q, Q), (wants_k, K))
     )
     dV, dbias = call.new(wants_v, V), call.empty((A.nnz, heads), real) if wants_bias else None
-    notes = driver.empty((len(G), 3, heads), real)  # the third is the mean gradient
-    notes[:, :2] = call.residual.reshape(len(G), 2, heads)
-    dots(_diagonal(len(G)), G, call.result, None, element, notes[:, 2], limit)
+    statistics = driver.empty((len(G), 3, heads), real)  # the third is the mean gradient
+    statistics[:, :2] = call.residual.reshape(len(G), 2, heads)
+    dots(_diagonal(len(G)), G, call.result, None, element, statistics[:, 2], limit)
     if dQ is not None or wants_bias:
-        extras = Extras(x=G, y=V, notes=notes, edge_out=dbias)
+        extras = Extras(x=G, y=V, statistics=statistics, edge_out=dbias)
         scoring("ATTENTION_GRADIENT", job, Q, K, dQ, extras).run(A, limit)
     if dK is not None or wants_v:
-        extras = Extras(x=V, y=G, notes=notes, out=dV, is_transposed=True)
+        extras = Extras(x=V, y=G, statistics=statistics, out=dV, is_transposed=True)
         scoring("ATTENTION_GRADIENT", job, K, Q, dK, extras).run(A.transposed(), limit)
     datt = None
     if wants_att and dQ is not None and dK is not None:

@@ -30,7 +30,7 @@ class Extras:
     values: Array | None = None
     out: Array | None = None
     is_transposed: bool = False
-    notes: Array | None = None
+    statistics: Array | None = None
     winners: Array | None = None
     means: Array | None = None
     edge_out: Array | None = None

@@ -93,21 +93,21 @@ class Accumulator:
             return [f"length ? {self.sign}{own[0]} : 0"]
         return [f"{own[0]} / fm_maximum(length, 1)" if self.result.how == "mean" else own[0]]
 
-    def _note(self, run: Run, cell: Cell, notes: Value) -> None:
+    def _note(self, run: Run, cell: Cell, residual: Value) -> None:
         code, own, at = self.values.code, cell.registers, cell.elements[0]
         if self.kind == "max":
             winner = f"length ? EDGE_ID(fm_bits({own[1]}) - 1) : 0"
-            code.line(f"if ({run.is_valid}) {notes}[{at}] = fm_from_bits({winner});")
+            code.line(f"if ({run.is_valid}) {residual}[{at}] = fm_from_bits({winner});")
             return
         head, heads = at.coarser(self.per_head), self.result.node.size // self.per_head
         with code.block(f"if ({run.is_valid} && {at} % {self.per_head} == 0)"):
-            code.line(f"{notes}[{head}] = {own[0]};")
-            code.line(f"{notes}[{heads} + {head}] = {own[1]} == 0 ? 0 : 1 / {own[1]};")
+            code.line(f"{residual}[{head}] = {own[0]};")
+            code.line(f"{residual}[{heads} + {head}] = {own[1]} == 0 ? 0 : 1 / {own[1]};")
 
-    def finish(self, target: Value, c_type: str, notes: Value | None) -> None:
+    def finish(self, target: Value, c_type: str, residual: Value | None) -> None:
         for run, cells in zip(self.runs, self.cells, strict=True):
             texts = [text for cell in cells for text in self._finished(cell)]
             store(self.values, target, c_type, run, texts)
-            for cell in cells if notes is not None else ():
-                assert notes is not None
-                self._note(run, cell, notes)
+            for cell in cells if residual is not None else ():
+                assert residual is not None
+                self._note(run, cell, residual)

@@ -166,9 +166,9 @@ class Cuda(Backend):
         return Run(self.caller, job.A, state_in(job.given[0]), request.element, is_product)
 
     def run_forward(
-        self, job: Job, request: Request, arrays: Arrays, out: Any, notes: Any = None
+        self, job: Job, request: Request, arrays: Arrays, out: Any, residual: Any = None
     ) -> Arrays:
-        return self._run(job, request).forward(request, arrays, out, notes)
+        return self._run(job, request).forward(request, arrays, out, residual)
 
     def run_backward(
         self, job: Job, request: Request, arrays: Arrays, kept: Arrays, G: Any,

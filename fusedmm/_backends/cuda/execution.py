@@ -170,7 +170,7 @@ class Run:
             )
         common = {"indptr": A.indptr, "ids": A.edge_ids, "partials": partials and partials.array}
         for k, out in enumerate(written):
-            common |= with_stride(f"out{k}" if k < len(work.results) else "notes", out)
+            common |= with_stride(f"out{k}" if k < len(work.results) else "residual", out)
         hubs, indices = mapping.with_hubs(A, walk.hubs) if walk.hubs else (None, A.indices)
         launch(
             walk.source, "walk", (blocks, walk.tiles), form.threads, indices=indices,
@@ -227,7 +227,7 @@ class Run:
         )
         return used, used.nnz < A.shape[0]
 
-    def steps(self, steps: list[ReadyStep], known: Arrays, notes: Any, is_backward: bool) -> None:
+    def steps(self, steps: list[ReadyStep], known: Arrays, residual: Any, is_backward: bool) -> None:
         lengths = (), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,)
         for ready in steps:
             step = ready.step
@@ -241,22 +241,22 @@ class Run:
                         else self.caller.empty
                     )
                     known[node] = new((*lengths[node.side], *node.shape), self.real)
-            outputs = [known[node] for node in step.outputs] + [notes] * step.work.takes_notes
+            outputs = [known[node] for node in step.outputs] + [residual] * step.work.keeps_residual
             self._launch(ready, matrix, inputs, outputs)
 
-    def forward(self, request: Request, arrays: Arrays, out: DeviceArray, notes: Any) -> Arrays:
-        """Fill `out`, which is plain, and `notes` if given. Return what `backward` needs."""
+    def forward(self, request: Request, arrays: Arrays, out: DeviceArray, residual: Any) -> Arrays:
+        """Fill `out`, which is plain, and `residual` if given. Return what `backward` needs."""
         if self.A.nnz == 0 or out.size == 0:
-            for each in (out, notes or out):
+            for each in (out, residual or out):
                 each.array.fill(0)
             return {}
         program, steps, _ = _ready(request, None)
         known, kept = arrays | {program.result: out}, program.stored
-        if program.notes is not None:
-            notes = notes or self.caller.empty((self.A.shape[0], *program.notes.shape), self.real)
-            known[program.notes] = notes
-            kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
-        self.steps(steps, known, notes, is_backward=False)
+        if program.residual is not None:
+            residual = residual or self.caller.empty((self.A.shape[0], *program.residual.shape), self.real)
+            known[program.residual] = residual
+            kept = {*kept, program.residual, *[program.result] * (program.score is not None)}
+        self.steps(steps, known, residual, is_backward=False)
         return {node: known[node] for node in kept}
 
     def backward(

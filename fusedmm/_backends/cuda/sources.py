@@ -278,10 +278,10 @@ class _WalkWriter:
         return f"partials[{place} * {self.form.lanes} + lane]"
 
     def _finish(self, accumulators: dict[int, Accumulator], row: Value) -> None:
-        notes = _row_of(self.code, "notes", "real", row) if self.work.takes_notes else None
+        residual = _row_of(self.code, "residual", "real", row) if self.work.keeps_residual else None
         c_type = c_type_of(self.work.written)
         for k, accumulator in accumulators.items():
-            accumulator.finish(_row_of(self.code, f"out{k}", c_type, row), c_type, notes)
+            accumulator.finish(_row_of(self.code, f"out{k}", c_type, row), c_type, residual)
 
     def _walk(self) -> None:
         team = self.form.team
@@ -351,7 +351,7 @@ class _WalkWriter:
         if self.shared_bytes > _SHARED_BYTES:
             return None
         packed = {k: self.values.packed.get(leaf, 1) for k, leaf in enumerate(work.inputs)}
-        names = [f"out{k}" for k in range(len(work.results))] + ["notes"] * work.takes_notes
+        names = [f"out{k}" for k in range(len(work.results))] + ["residual"] * work.keeps_residual
         common = ["const int *__restrict__ indptr", "const int *__restrict__ ids", "real *partials"]
         common += [f"char *__restrict__ {name}, int64 {name}_stride" for name in names]
         own = [f"const int *__restrict__ {name}" for name in ("indices", "rows", "pieces", "hubs")]

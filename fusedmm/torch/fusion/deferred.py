@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fusedmm._ir.expression import Node
 from fusedmm.torch import _compat
-from fusedmm.torch._stand_ins import first_among
+from fusedmm.torch._tracers import first_among
 
 from .tally import Need
 

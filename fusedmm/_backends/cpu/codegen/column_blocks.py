@@ -42,13 +42,13 @@ def layouts_of(A: Sparse, schedule: Schedule | None) -> LayOut | None:
 def run(work: Pass, layout: Layout, stages: int, arrays: list[Array], limit: Limit) -> Array | None:
     """Run a pass over each block. Return empty totals, or None if an index is out of range."""
     kernels, (result,) = kernels_for(work.element), work.results
-    notes = None
+    statistics = None
     if result.extra is not None:
-        notes = driver.empty((len(arrays[-1]), 2, result.extra.size), work.element)
+        statistics = driver.empty((len(arrays[-1]), 2, result.extra.size), work.element)
     gathered = {k for k, leaf in enumerate(work.inputs) if leaf.side == COLUMN}
     for part in layout.parts:
         own = [array[part.columns] if k in gathered else array for k, array in enumerate(arrays)]
         kernel = kernels.PLACED if part.is_placed and result.how != "edges" else kernels.GENERATED
-        if driver.run_generated(kernel, part, stages, own, notes, limit, kernels.GENERATED) is None:
+        if driver.run_generated(kernel, part, stages, own, statistics, limit, kernels.GENERATED) is None:
             return None
     return np.empty(0)

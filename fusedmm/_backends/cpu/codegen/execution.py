@@ -57,17 +57,17 @@ class Executable:
 
     def _launch(
         self, work: Pass, A: Sparse, inputs: list[Array], outputs: Sequence[Array],
-        notes: Array | None, limit: Limit, lay_out: LayOut | None,
+        residual: Array | None, limit: Limit, lay_out: LayOut | None,
     ) -> None:  # fmt: skip
         if self._target is None:
-            blockwise.run(work, A, inputs, outputs, notes)
+            blockwise.run(work, A, inputs, outputs, residual)
             return
         kernel, stages = kernels_for(work.element).GENERATED, self._addresses[id(work)]
-        arrays = [*inputs, *outputs] if notes is None else [*inputs, *outputs, notes]
+        arrays = [*inputs, *outputs] if residual is None else [*inputs, *outputs, residual]
         if lay_out and (layout := lay_out(work, limit)):
             totals = column_blocks.run(work, layout, stages, arrays, limit)
         else:
-            totals = driver.run_generated(kernel, A, stages, arrays, notes, limit)
+            totals = driver.run_generated(kernel, A, stages, arrays, residual, limit)
         if totals is None:
             A.check()
             blockwise.check_indices(work, A, inputs)
@@ -100,7 +100,7 @@ class Executable:
         known: dict[Node, Array],
         limit: Limit,
         empty: Allocator,
-        notes: Array | None = None,
+        residual: Array | None = None,
         transpose: Callable[[], Sparse] | None = None,
         lay_out: LayOut | None = None,
     ) -> None:
@@ -139,8 +139,8 @@ class Executable:
             for tile in tiles:
                 self._launch_tile(tile, matrix, inputs, written[0], limit, blocks)
             if not tiles:
-                noted = notes if work.takes_notes else None
-                self._launch(work, matrix, inputs, written, noted, limit, blocks)
+                saved = residual if work.keeps_residual else None
+                self._launch(work, matrix, inputs, written, saved, limit, blocks)
             for target, out in zip(written, outputs, strict=True):
                 deliver(target, out)
             earlier = work, inputs, outputs

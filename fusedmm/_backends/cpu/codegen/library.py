@@ -51,16 +51,16 @@ class _Writer:
         at = self.target.vectors_in(self.carry_width) * self.target.lanes
         self.row_results.append((output.number, width, at))
         self.carry_width = at + width
-        notes = output._replace(number=output.number + 1, dtype=real)
+        residual = output._replace(number=output.number + 1, dtype=real)
         loops.reduce_rows(
             Place("carry", 0, real, output.layout._replace(offset=at)),
-            notes if self._finds_winners else None,
+            residual if self._finds_winners else None,
             Place("id", 0, real, View((), ()), 1),
         )
 
     @property
     def _finds_winners(self) -> bool:
-        return self.work.takes_notes and not self.fusion.heads
+        return self.work.keeps_residual and not self.fusion.heads
 
     def _function(self, name: str, stage: Stage, first_reads: list[Place]) -> str:
         code = Code()

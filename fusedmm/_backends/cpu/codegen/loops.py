@@ -223,14 +223,14 @@ class Loops:
             for slot, total in zip(slots, totals, strict=True):
                 nest.store(stage.output, slot, f"{nest.load(stage.output, slot)} + {total}")
 
-    def reduce_rows(self, carry: Place, notes: Place | None, ids: Place) -> None:
+    def reduce_rows(self, carry: Place, residual: Place | None, ids: Place) -> None:
         """Write a stage that reduces over each row's edges.
 
         As in aggregate.pxi and winners.pxi, a minimum is the maximum of the negated terms.
         """
         nest, stage, code, how = self.nest, self.stage, self.code, self.stage.sink
         reduction = "max" if how in ("max", "min") else "sum"
-        vectors = min(self._most_vectors(True), 4 if notes else 8 if reduction == "max" else 16)
+        vectors = min(self._most_vectors(True), 4 if residual else 8 if reduction == "max" else 16)
         winners_at = self.target.vectors_in(math.prod(stage.shape)) * self.target.lanes
         carried = [carry, carry._replace(layout=carry.layout._replace(offset=winners_at))]
         for _ in nest.tiles(self._widths(stage.kept, vectors)):
@@ -242,7 +242,7 @@ class Loops:
                     for slot in slots
                 ]
                 for place, stem, empty in zip(
-                    carried[: 2 if notes else 1],
+                    carried[: 2 if residual else 1],
                     ("total", "winner"),
                     (_EMPTY[reduction], "fm_splat(0)"),
                     strict=False,
@@ -277,8 +277,8 @@ class Loops:
                     )
                     nest.store(stage.output, slot, finished)
                     code.line(f"{totals[k]} = {_EMPTY[reduction]};")
-                    if notes:
-                        nest.store(notes, slot, winners[0][k])
+                    if residual:
+                        nest.store(residual, slot, winners[0][k])
                 code.line(f"{start} = e;")
 
     def integers(self) -> None:

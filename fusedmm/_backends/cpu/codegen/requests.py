@@ -111,9 +111,9 @@ def _as_read(arrays: Arrays, element: DType) -> Arrays:
 
 def forward(
     request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limit,
-    schedule: Schedule | None, notes: Array | None, empty: Allocator,
+    schedule: Schedule | None, residual: Array | None, empty: Allocator,
 ) -> Arrays:  # fmt: skip
-    """Fill `out`, and `notes` if given. Return what `backward` needs to be kept."""
+    """Fill `out`, and `residual` if given. Return what `backward` needs to be kept."""
     if A.nnz == 0 or out.size == 0:
         A.check()
         out[...] = 0
@@ -121,15 +121,15 @@ def forward(
     program, executable, _ = _ready(request, None, _feature_tile(A, schedule), _tools())
     known, kept = _as_read(arrays, request.element), program.stored
     known[program.result] = out
-    if program.notes is not None:
+    if program.residual is not None:
         real = real_dtype(request.element)
         if program.score is None:
             check_ids_fit(A, real)
-        notes = empty((A.shape[0], *program.notes.shape), real) if notes is None else notes
-        known[program.notes] = notes
-        kept = {*kept, program.notes, *[program.result] * (program.score is not None)}
-    lay_out = layouts_of(A, schedule) if notes is None else None
-    executable.run(A, known, limit, empty, notes, None, lay_out)
+        residual = empty((A.shape[0], *program.residual.shape), real) if residual is None else residual
+        known[program.residual] = residual
+        kept = {*kept, program.residual, *[program.result] * (program.score is not None)}
+    lay_out = layouts_of(A, schedule) if residual is None else None
+    executable.run(A, known, limit, empty, residual, None, lay_out)
     return {node: known[node] for node in kept}
 
 

@@ -75,7 +75,7 @@ def _narrowed(work: Pass, cut: set[Node], taken: int, groups: int) -> Pass:
 
 def tiles_of(work: Pass, feature_tile: int) -> list[Tile]:
     """Cut a pass into tiles of about this many features, or none if it is to run whole."""
-    cut = _nodes_to_cut(work) if feature_tile and not work.takes_notes else None
+    cut = _nodes_to_cut(work) if feature_tile and not work.keeps_residual else None
     if not cut:
         return []
     groups = math.gcd(*(node.shape[0] for node in cut))

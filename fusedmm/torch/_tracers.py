@@ -10,7 +10,7 @@ from torch import Tensor
 from fusedmm._ir.expression import Node
 from fusedmm._ir.indexing import Key
 from fusedmm._ir.interpreter import SEEDS
-from fusedmm._ir.tracing import StandIn, update
+from fusedmm._ir.tracing import Tracer, update
 from fusedmm._ir.unsupported import untraceable
 
 from ._frames import Frame
@@ -25,7 +25,7 @@ _OPERATORS = {
 
 
 class _OneEdge(Frame):
-    def __init__(self, known: StandIn) -> None:
+    def __init__(self, known: Tracer) -> None:
         self._known = known
 
     def node(self, value: Any) -> Node:
@@ -56,7 +56,7 @@ class _Size(int):
 def _either(name: str, is_torchs: Callable[..., bool]) -> Callable[..., Any]:
     """Make a method that both libraries have: NumPy's, unless only PyTorch takes its arguments."""
 
-    def call(self: "TensorStandIn", *arguments: Any, **options: Any) -> Any:
+    def call(self: "TensorTracer", *arguments: Any, **options: Any) -> Any:
         if any(
             key.startswith(("dim", "start_", "end_")) or key == "keepdim" for key in options
         ) or (is_torchs(self, *arguments)):
@@ -65,12 +65,12 @@ def _either(name: str, is_torchs: Callable[..., bool]) -> Callable[..., Any]:
             self._met("ambiguous", f"{name}({arguments[0]}); write a{name} or axis=")
         if name == "transpose" and arguments in ((0, 1), (-2, -1)):
             self._met("ambiguous", f"transpose{arguments}; write .T")
-        return getattr(StandIn, name)(self, *arguments, **options)
+        return getattr(Tracer, name)(self, *arguments, **options)
 
     return call
 
 
-class TensorStandIn(StandIn):
+class TensorTracer(Tracer):
     __slots__ = ()
 
     @classmethod
@@ -128,7 +128,7 @@ class TensorStandIn(StandIn):
         _either(name, lambda *_: False) for name in ("sum", "mean", "any", "all", "squeeze")
     )
     max, min = (
-        _either(name, lambda self, other=None, *_: isinstance(other, StandIn | Tensor))
+        _either(name, lambda self, other=None, *_: isinstance(other, Tracer | Tensor))
         for name in ("max", "min")
     )
     flatten = _either("flatten", lambda self, *dims: bool(dims))
