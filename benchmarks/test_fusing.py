@@ -59,11 +59,13 @@ def test_a_step(race, graph, name):
 
 def with_new_edges(inputs, name):
     return [
-        each.clone() if each is inputs.edges
-        else {key: edges.clone() for key, edges in each.items()} if each is inputs.by_relation
+        each.clone()
+        if each is inputs.edges
+        else {key: edges.clone() for key, edges in each.items()}
+        if each is inputs.by_relation
         else each
         for each in inputs.of(name)
-    ]  # fmt: skip
+    ]
 
 
 @each_layer
@@ -96,10 +98,13 @@ def test_memory_and_the_first_call(benchmark, name, tmp_path):
 
     first, later, theirs = benchmark.pedantic(lambda: [*map(measure, ("fused", "fused", "PyG"))])
     benchmark.extra_info.update(
-        work="first call", case=name, first=first["first"], later=later["first"],
+        work="first call",
+        case=name,
+        first=first["first"],
+        later=later["first"],
         second=later["second"],
         extra_bytes={"fusedmm": later["bytes"], "PyG": theirs["bytes"]},
-    )  # fmt: skip
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without a 'pyg-lib'")

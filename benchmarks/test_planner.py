@@ -114,11 +114,19 @@ def kind_of(strategy):
 @pytest.mark.parametrize(
     "case",
     [
-        "dense-social, 128", "dense-social, 32", "sparse-social, 128", "blogcatalog, 128",
-        "bcsstk32, 128", "bcsstk32, 32", "shuffled wave, 128", "shuffled dblp-2010, 128",
-        "bcsstk32, 1", "wang4, 1", "dblp-2010, 1",
+        "dense-social, 128",
+        "dense-social, 32",
+        "sparse-social, 128",
+        "blogcatalog, 128",
+        "bcsstk32, 128",
+        "bcsstk32, 32",
+        "shuffled wave, 128",
+        "shuffled dblp-2010, 128",
+        "bcsstk32, 1",
+        "wang4, 1",
+        "dblp-2010, 1",
     ],
-)  # fmt: skip
+)
 def test_each_strategy(benchmark, case):
     """The best setting of each kind of strategy that the planner considers, over plain CSR."""
     name, width = case.removeprefix("shuffled ").split(", ")

@@ -17,9 +17,13 @@ from fusedmm._core.timing import race as medians
 
 BATCH_S = 0.3  # many time slices, so that a batch's time is a mean over all that befalls a call
 CASES = [
-    "spmv, wang4", "spmv, wave", "spmm, pubmed", "spmm, dblp-2010", "sigmoid, blogcatalog",
+    "spmv, wang4",
+    "spmv, wave",
+    "spmm, pubmed",
+    "spmm, dblp-2010",
+    "sigmoid, blogcatalog",
     "spgemm, wang4",
-]  # fmt: skip
+]
 
 
 @functools.cache

@@ -64,12 +64,14 @@ LAYERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
     "FiLMConv": (lambda d: pyg.FiLMConv(d, d), "x edges"),
     "GATConv": (lambda d: pyg.GATConv(d, d // _H, _H), "x edges"),
     "GATConv, edge features": (
-        lambda d: pyg.GATConv(d, d // _H, _H, edge_dim=_E), "x edges features",
+        lambda d: pyg.GATConv(d, d // _H, _H, edge_dim=_E),
+        "x edges features",
     ),
     "GatedGraphConv": (lambda d: pyg.GatedGraphConv(d, 2), "x edges"),
     "GATv2Conv": (lambda d: pyg.GATv2Conv(d, d // _H, _H), "x edges"),
     "GATv2Conv, edge features": (
-        lambda d: pyg.GATv2Conv(d, d // _H, _H, edge_dim=_E), "x edges features",
+        lambda d: pyg.GATv2Conv(d, d // _H, _H, edge_dim=_E),
+        "x edges features",
     ),
     "GCN2Conv": (lambda d: pyg.GCN2Conv(d, 0.1), "x x edges"),
     "GCNConv": (lambda d: pyg.GCNConv(d, d), "x edges"),
@@ -81,7 +83,8 @@ LAYERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
     "GraphConv": (lambda d: pyg.GraphConv(d, d), "x edges"),
     "HANConv": (lambda d: pyg.HANConv(d, d, _METADATA, _H), "by_type by_relation"),
     "HEATConv": (
-        lambda d: pyg.HEATConv(d, d // _H, 2, _R, 4, _E, _E, _H), "x edges types kinds features",
+        lambda d: pyg.HEATConv(d, d // _H, 2, _R, 4, _E, _E, _H),
+        "x edges types kinds features",
     ),
     "HGTConv": (lambda d: pyg.HGTConv(d, d, _METADATA, _H), "by_type by_relation"),
     "HypergraphConv": (lambda d: pyg.HypergraphConv(d, d), "x edges"),
@@ -96,7 +99,8 @@ LAYERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
         "x edges",
     ),
     "PointGNNConv": (
-        lambda d: pyg.PointGNNConv(mlp(d, 3), mlp(d + 3, d, d), mlp(d, d)), "x places edges",
+        lambda d: pyg.PointGNNConv(mlp(d, 3), mlp(d + 3, d, d), mlp(d, d)),
+        "x places edges",
     ),
     "PointNetConv": (lambda d: pyg.PointNetConv(mlp(d + 3, d, d)), "x places edges"),
     "PointTransformerConv": (lambda d: pyg.PointTransformerConv(d, d), "x places edges"),
@@ -113,11 +117,12 @@ LAYERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
     "TAGConv": (lambda d: pyg.TAGConv(d, d, K=2), "x edges"),
     "TransformerConv": (lambda d: pyg.TransformerConv(d, d // _H, _H), "x edges"),
     "TransformerConv, edge features": (
-        lambda d: pyg.TransformerConv(d, d // _H, _H, edge_dim=_E), "x edges features",
+        lambda d: pyg.TransformerConv(d, d // _H, _H, edge_dim=_E),
+        "x edges features",
     ),
     "WLConvContinuous": (lambda d: pyg.WLConvContinuous(), "x edges"),
     "Gated, a layer of your own": (Gated, "x edges features"),
-}  # fmt: skip
+}
 
 # Those that run PyG's code, or that PyG itself runs only with one of its compiled extensions.
 OTHERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {

@@ -7,7 +7,13 @@ from scipy.special import expit
 import fusedmm as fm
 
 _UNARY = [
-    np.tanh, expit, np.sin, np.cos, np.abs, np.negative, np.square,
+    np.tanh,
+    expit,
+    np.sin,
+    np.cos,
+    np.abs,
+    np.negative,
+    np.square,
     lambda a: np.exp(np.tanh(a)),
     lambda a: np.log(1.5 + a * a),
     lambda a: np.log1p(a**2),
@@ -36,9 +42,16 @@ _UNARY = [
     lambda a: a.min(axis=0),
     lambda a: a.mean(),
     lambda a: (a > 0.2).sum(axis=-1) * 0.1,
-]  # fmt: skip
+]
 _BINARY = [
-    np.add, np.subtract, np.multiply, np.add, np.subtract, np.multiply, np.maximum, np.minimum,
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.maximum,
+    np.minimum,
     lambda a, b: a / (2 + np.sin(b)),
     lambda a, b: (1.5 + np.tanh(a)) ** np.tanh(b),
     lambda a, b: np.where((a < b - 0.01) | (b > 0.7), a, b),
@@ -49,7 +62,7 @@ _BINARY = [
     lambda a, b: np.concatenate([a, b]),
     lambda a, b: np.stack([a, b], axis=-1),
     lambda a, b: a[..., None] * b,
-]  # fmt: skip
+]
 _BY_KIND = [
     lambda a, kind: a[kind],
     lambda a, kind: a[..., -1 - kind],

@@ -32,7 +32,7 @@ from .spgemm import spgemm
 def plan(A: SciPySparse | Snapshot, *, schedule: Schedule | None = None) -> "Plan":
     """Check a matrix once and keep a snapshot that every function takes in its place.
 
-    On first use for an operation, width and dtype, a plan picks a layout by a cost model, builds it
+    On first use for an operation, width and dtype, a plan picks a format by a cost model, builds it
     and keeps it. It also saves converting CSC, COO and other formats at each call, and fixes the
     order of the edges: SciPy may sort a matrix in place, but nothing changes a plan.
 
@@ -163,7 +163,7 @@ class Plan(Snapshot, LinearOperator):
         """Describe the matrix, and each kind of call that the plan has met or was tuned for.
 
         For each it lists the candidates with their predicted and measured times, the choice, and
-        the number of calls after which building its layout has paid. After a search by an agent, it
+        the number of calls after which building its format has paid. After a search by an agent, it
         says how that ended, and shows the winner's source.
         """
         return report.explanation(self._state)

@@ -35,7 +35,7 @@ def _feature_lines(A: Sparse, F: Features) -> Iterator[tuple[str, str]]:
     yield "edge order", "CSR's" if A.edge_ids is None else "the source's, through a permutation"
     spread = f"mean {lengths.mean():.1f}, deviation {lengths.std():.1f}, longest {F.longest:,}"
     yield "row lengths", f"{spread}, {np.count_nonzero(F.lengths == 0):,} empty"
-    if F.allow_layouts:
+    if F.allow_formats:
         yield "bandwidth", f"9 edges in 10 lie within {F.bandwidth:,} columns of the diagonal"
         yield "column reuse", f"{F.edges / F.used_columns:.1f} edges for each column in use"
         repeated = f"{F.repeated_share:.0%} of edges are in repeated rows"
@@ -64,7 +64,7 @@ def candidates_of(state: PlanState, work: Work, schedule: Schedule | None) -> li
     return [
         Candidate(
             strategy,
-            model.predicted_seconds(strategy, work, F) if F.allow_layouts else None,
+            model.predicted_seconds(strategy, work, F) if F.allow_formats else None,
             trials.get(strategy),
             strategy == chosen,
             strategy in trials and trials[strategy] is None,

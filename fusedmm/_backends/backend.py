@@ -1,4 +1,4 @@
-"""What a back end fills in. With that much, it can run every operation by its meaning."""
+"""What a back end fills in, which is enough to run any operation by its reference definition."""
 
 import abc
 import contextlib
@@ -62,9 +62,14 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def run_backward(
-        self, job: Job, request: Request, arrays: Arrays, kept: Arrays, G: Any,
+        self,
+        job: Job,
+        request: Request,
+        arrays: Arrays,
+        kept: Arrays,
+        G: Any,
         wanted: frozenset[Node],
-    ) -> Arrays:  # fmt: skip
+    ) -> Arrays:
         """The gradient of each wanted leaf that has one."""
 
     @abc.abstractmethod
@@ -87,7 +92,7 @@ class Backend(abc.ABC):
         if job.call is not None:
             self.run_forward(job, job.call.request(job.element), job.call.arrays, out)
         else:
-            self._walk(job, job.op.meaning(*job.operands), job.element, out, residual, {})
+            self._walk(job, job.op.definition(*job.operands), job.element, out, residual, {})
 
     def _walk(
         self, job: Job, walk: Walk, element: DType, out: Any, residual: Any, done: dict[int, Any]
@@ -109,7 +114,7 @@ class Backend(abc.ABC):
         self, job: Job, G: Any, result: Any, residual: Any, wanted: list[bool]
     ) -> Gradients:
         """They have been handed over. One that is zero may be None."""
-        request, places, arrays = job.op.meaning(*job.operands).traced(job.A, job.element, True)
+        request, places, arrays = job.op.definition(*job.operands).traced(job.A, job.element, True)
         if (kept := request.kept_from(result, residual)) is None:
             kept = self.run_forward(job, request, arrays, self.empty(job.shape, job.element))
         leaves = frozenset(leaf for leaf, k in places.items() if k < len(wanted) and wanted[k])

@@ -96,7 +96,7 @@ def _tune(options: argparse.Namespace) -> None:
         if options.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot is {options.plot}; expected a name in {', '.join(_PICTURES)}")
         if options.op == "spgemm":
-            raise ValueError("--plot draws the layouts, and spgemm has none; expected another --op")
+            raise ValueError("--plot draws the formats, and spgemm has none; expected another --op")
         check_writable(options.plot, [Path(options.file)])
         require("matplotlib", "--plot", "plot")
     agent, inputs = _agent(options), _inputs(options)
@@ -124,12 +124,15 @@ def _tune(options: argparse.Namespace) -> None:
 
 def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
     """Add the command ``tune``."""
-    parser = commands.add_parser("tune", help="find the fastest layout for a matrix")
+    parser = commands.add_parser("tune", help="find the fastest format for a matrix")
     parser.add_argument("file", type=path_or_dash, metavar="FILE", help=GRAPH_HELP)
     parser.add_argument(
-        "--op", choices=_OPERATIONS, default="spmm", metavar="OP",
+        "--op",
+        choices=_OPERATIONS,
+        default="spmm",
+        metavar="OP",
         help=f"{', '.join(_OPERATIONS)} (default: spmm)",
-    )  # fmt: skip
+    )
     parser.add_argument(
         "--width", type=positive_integer, metavar="D", help="features per vertex (default: 128)"
     )
@@ -140,9 +143,13 @@ def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
         "--budget", type=float, metavar="SECONDS", help="(default: 10, or 600 with a model)"
     )
     parser.add_argument(
-        "--plot", nargs="?", type=Path, const=Path("tune.png"), metavar="PICTURE",
+        "--plot",
+        nargs="?",
+        type=Path,
+        const=Path("tune.png"),
+        metavar="PICTURE",
         help="draw the pattern and the candidates, as .png, .svg or .pdf (default: tune.png)",
-    )  # fmt: skip
+    )
     search = parser.add_argument_group(
         "kernel search", "A model writes kernels, which run on this machine with your rights."
     )
@@ -157,9 +164,12 @@ def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
         "--tokens", type=positive_integer, metavar="N", help=f"(default: {Agent.tokens})"
     )
     search.add_argument(
-        "--reply-tokens", type=positive_integer, default=REPLY_TOKENS, metavar="N",
+        "--reply-tokens",
+        type=positive_integer,
+        default=REPLY_TOKENS,
+        metavar="N",
         help=f"the longest reply (default: {REPLY_TOKENS})",
-    )  # fmt: skip
+    )
     search.add_argument(
         "--dry-run", action="store_true", help="print what would be sent, and send nothing"
     )

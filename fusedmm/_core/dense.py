@@ -110,9 +110,12 @@ def as_count(value: object, name: str, least: int) -> int:
 
 
 def check_out(
-    out: object, shape: tuple[int, ...], dtype: DType, A: Sparse,
+    out: object,
+    shape: tuple[int, ...],
+    dtype: DType,
+    A: Sparse,
     inputs: Iterable[tuple[str, Array]],
-) -> None:  # fmt: skip
+) -> None:
     """Check that `out` can take the result, and shares no memory with the inputs."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out is of type {type(out).__name__}; expected a NumPy array")

@@ -102,17 +102,24 @@ def trusted_csr(
 
 
 def from_coordinates(
-    shape: tuple[int, int], rows: Array, columns: Array, data: Array,
+    shape: tuple[int, int],
+    rows: Array,
+    columns: Array,
+    data: Array,
     limit: Limit = default_threads,
-) -> Sparse:  # fmt: skip
+) -> Sparse:
     """Group edges by row; within a row they keep their order."""
     return grouped(shape, rows, columns, False, data, limit)
 
 
 def grouped(
-    shape: tuple[int, int], rows: Array, columns: Array, is_compressed: bool, data: Array,
+    shape: tuple[int, int],
+    rows: Array,
+    columns: Array,
+    is_compressed: bool,
+    data: Array,
     limit: Limit,
-) -> Sparse:  # fmt: skip
+) -> Sparse:
     """Group edges by row. If `is_compressed`, `columns` is the indptr of a CSC matrix."""
     check_rows_fit(shape)
     dtype = np.result_type(

@@ -181,9 +181,14 @@ class _Kernel:
 
 
 def lazily(
-    execute: Execute, op: Operation, A: Any, operands: Sequence[Any], limit: Limit, out: Any,
+    execute: Execute,
+    op: Operation,
+    A: Any,
+    operands: Sequence[Any],
+    limit: Limit,
+    out: Any,
     empty: float,
-) -> Any:  # fmt: skip
+) -> Any:
     if not isinstance(op, Aggregation | SpGEMM):
         raise TypeError("A is a Dask array; only spmm, spmv, fusedmm, spgemm and plan take one")
     named = dict(zip(op.names, operands, strict=False))
@@ -215,11 +220,13 @@ def lazily(
     for block, rows in zip(matrix.blocks, matrix.ranges, strict=True):
         columns = dask.delayed(getattr, pure=True)(block, "columns")
         parts = [
-            None if name not in chunked
-            else chunked[name].at(columns) if name in op.column_names
+            None
+            if name not in chunked
+            else chunked[name].at(columns)
+            if name in op.column_names
             else chunked[name].within(rows)
             for name in named
-        ]  # fmt: skip
+        ]
         shape = rows.stop - rows.start, *meta.shape[1:]
         results.append(da.from_delayed(kernel(block, *parts), shape, meta.dtype, meta))
     return da.concatenate(results)

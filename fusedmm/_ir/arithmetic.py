@@ -11,15 +11,33 @@ from .unsupported import untraceable
 
 _REAL_ONLY = {"divide", "sqrt", "exp", "log", "log1p", "tanh", "sin", "cos", "expit", "erf"}
 _ANY_NUMBER = {
-    "add", "subtract", "multiply", "negative", "absolute", "sign", "maximum", "minimum",
-    "floor_divide", "remainder", "less", "less_equal", "equal", "not_equal",
-}  # fmt: skip
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "absolute",
+    "sign",
+    "maximum",
+    "minimum",
+    "floor_divide",
+    "remainder",
+    "less",
+    "less_equal",
+    "equal",
+    "not_equal",
+}
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _ON_BOOLS = {
-    "add": "logical_or", "maximum": "logical_or", "bitwise_or": "logical_or",
-    "multiply": "logical_and", "minimum": "logical_and", "bitwise_and": "logical_and",
-    "not_equal": "logical_xor", "bitwise_xor": "logical_xor", "invert": "logical_not",
-}  # fmt: skip
+    "add": "logical_or",
+    "maximum": "logical_or",
+    "bitwise_or": "logical_or",
+    "multiply": "logical_and",
+    "minimum": "logical_and",
+    "bitwise_and": "logical_and",
+    "not_equal": "logical_xor",
+    "bitwise_xor": "logical_xor",
+    "invert": "logical_not",
+}
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _OTHERS = {"positive", "square", "reciprocal", "fabs", "power", "matmul", "where"}
 

@@ -17,7 +17,7 @@ from .expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from .operations import Op
 from .products import Reuse, save_multiplications
 from .request import Arrays, Request
-from .tracing import Tracer, Trace
+from .tracing import Trace, Tracer
 
 MOST_OPERATIONS = 2000
 MARKS = {ROW: "rows", COLUMN: "cols", EDGE: "edges"}

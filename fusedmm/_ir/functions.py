@@ -132,9 +132,14 @@ def _where(lift: Lift, condition: object, x: object, y: object) -> Node:
 
 
 def _clip(
-    lift: Lift, a: object, a_min: object = None, a_max: object = None, *,
-    min: object = None, max: object = None,
-) -> Node:  # fmt: skip
+    lift: Lift,
+    a: object,
+    a_min: object = None,
+    a_max: object = None,
+    *,
+    min: object = None,
+    max: object = None,
+) -> Node:
     node = lift(a)
     for name, bounds in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
         for bound in bounds:

@@ -98,9 +98,14 @@ class Program:
     """
 
     def __init__(
-        self, roots: Sequence[Node], how: str, element: DType, reuse: Reuse, keeps_residual: bool,
+        self,
+        roots: Sequence[Node],
+        how: str,
+        element: DType,
+        reuse: Reuse,
+        keeps_residual: bool,
         lower: Callable[[list[Node], set[Node]], dict[Node, Node]],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.how, self.element, self._reuse, self._lower = how, element, reuse, lower
         *score, self.value = self._roots = list(roots)
         self.score = score[0] if score else None
@@ -136,9 +141,12 @@ class Program:
         return steps
 
     def _step(
-        self, over: Over, results: dict[Node, Result], stored: set[Node],
+        self,
+        over: Over,
+        results: dict[Node, Result],
+        stored: set[Node],
         checks: tuple[Node, ...] = (),
-    ) -> Step:  # fmt: skip
+    ) -> Step:
         lowered = self._lower(roots_of(list(results.values()), checks), stored)
         own = changed_results(list(results.values()), lowered)
         checks = tuple(lowered[check] for check in checks)

@@ -36,7 +36,9 @@ class Request(NamedTuple):
         program = _plain_program(self)
         if program.stored or (program.residual is not None and residual is None):
             return None
-        return {} if program.residual is None else {program.residual: residual, program.result: result}
+        return (
+            {} if program.residual is None else {program.residual: residual, program.result: result}
+        )
 
     def possibly_stored(self) -> tuple[Node, ...]:
         """Return the result and the nodes that are stored, whether or not sums are split."""

@@ -64,9 +64,20 @@ __all__ = [
 ]
 
 Kernel = Literal[
-    "ROWS", "VECTOR", "PANELS", "SLICES", "DIAGONALS", "EDGES", "ATTENTION", "SOFTMAX", "WINNERS",
-    "ATTENTION_GRADIENT", "SOFTMAX_GRADIENT", "WINNERS_GRADIENT", "PATTERN_GRADIENT",
-]  # fmt: skip
+    "ROWS",
+    "VECTOR",
+    "PANELS",
+    "SLICES",
+    "DIAGONALS",
+    "EDGES",
+    "ATTENTION",
+    "SOFTMAX",
+    "WINNERS",
+    "ATTENTION_GRADIENT",
+    "SOFTMAX_GRADIENT",
+    "WINNERS_GRADIENT",
+    "PATTERN_GRADIENT",
+]
 INSTRUCTION_SETS = ("avx512", "avx2", "baseline")
 
 

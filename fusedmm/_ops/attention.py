@@ -16,9 +16,17 @@ from .walk import Walk
 
 
 def _attend(
-    is_additive: bool, q: Any, k: Any, v: Any, att: Any, bias: Any, seed: None, kept: Any,
-    constant: Any, gain: Any,
-) -> Any:  # fmt: skip
+    is_additive: bool,
+    q: Any,
+    k: Any,
+    v: Any,
+    att: Any,
+    bias: Any,
+    seed: None,
+    kept: Any,
+    constant: Any,
+    gain: Any,
+) -> Any:
     if is_additive:
         s = np.where(q + k > 0, q + k, constant * (q + k))
         s = s if att is None else dot(s, att)
@@ -49,9 +57,16 @@ class Attention(Operation):
         return None if self.dropout else (self.name, self.is_additive, self.constant)
 
     def checked(
-        self, A: Any, Q: Any, K: Any, V: Any, att: Any, bias: Any, seed: Any = None,
+        self,
+        A: Any,
+        Q: Any,
+        K: Any,
+        V: Any,
+        att: Any,
+        bias: Any,
+        seed: Any = None,
         kept: Any = None,
-    ) -> Sequence[Any]:  # fmt: skip
+    ) -> Sequence[Any]:
         v = as_features(V, "V", A, 1, (2, 3))
         q, k = as_dense(Q, "Q"), as_dense(K, "K")
         has_width = not self.is_additive or att is not None
@@ -81,7 +96,7 @@ class Attention(Operation):
     def row_shape(self, Q: Any, K: Any, V: Any, *others: Any) -> Shape:
         return tuple(V.shape[1:])
 
-    def meaning(self, Q: Any, K: Any, V: Any, att: Any, bias: Any, seed: Any, kept: Any) -> Walk:
+    def definition(self, Q: Any, K: Any, V: Any, att: Any, bias: Any, seed: Any, kept: Any) -> Walk:
         gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
         operands = [(ROW, Q), (COLUMN, K), (COLUMN, V), (SHARED, att), (EDGE, bias), (SHARED, None)]
         operands += [(EDGE, kept), *((SHARED, np.array(x)) for x in (self.constant_for(Q), gain))]

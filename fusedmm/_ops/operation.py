@@ -75,7 +75,7 @@ class Operation:
     # Each takes the operands by name, so a subclass's signature is its own.
     checked: Callable[..., Sequence[Any]]  # (A, *operands): as they are to be read, or an error
     row_shape: Callable[..., Shape]  # (*operands): of one row of the result
-    meaning: Callable[..., Walk]  # (*operands)
+    definition: Callable[..., Walk]  # (*operands)
 
     def bind(self, reader: Reader, given: Any, operands: Sequence[Any]) -> Job:
         A, read = reader.matrix(given), reader.dense

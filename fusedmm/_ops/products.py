@@ -70,7 +70,7 @@ class SpMM(Aggregation):
     def row_shape(self, X: Any, values: Any) -> Shape:
         return tuple(X.shape[1:])
 
-    def meaning(self, X: Any, values: Any) -> Walk:
+    def definition(self, X: Any, values: Any) -> Walk:
         return Walk(_times, self.reduce, [(COLUMN, X), (EDGE, values)])
 
     def gradients(
@@ -126,7 +126,7 @@ class EdgeDot(Operation):
     def row_shape(self, X: Any, Y: Any) -> Shape:
         return tuple(X.shape[1:-1])
 
-    def meaning(self, X: Any, Y: Any) -> Walk:
+    def definition(self, X: Any, Y: Any) -> Walk:
         return Walk(dot, "edges", [(ROW, X), (COLUMN, Y)])
 
     def gradients(
@@ -159,5 +159,5 @@ class SDDMM(Operation):
     def row_shape(self, X: Any, Y: Any, values: Any) -> Shape:
         return ()
 
-    def meaning(self, X: Any, Y: Any, values: Any) -> Walk:
+    def definition(self, X: Any, Y: Any, values: Any) -> Walk:
         return Walk(dot, "edges", [(ROW, X), (COLUMN, Y), (EDGE, values)])

@@ -44,7 +44,7 @@ class EdgeSoftmax(Operation):
     def row_shape(self, scores: Any) -> Shape:
         return tuple(scores.shape[1:])
 
-    def meaning(self, scores: Any) -> Walk:
+    def definition(self, scores: Any) -> Walk:
         top = ROW, Walk(_itself, "max", [(EDGE, scores)])
         total = ROW, Walk(_shifted_power, "sum", [(EDGE, scores), top])
         return Walk(_share, "edges", [(EDGE, scores), top, total])
@@ -78,6 +78,6 @@ class SoftmaxGradient(Operation):
     def row_shape(self, G: Any, weights: Any) -> Shape:
         return tuple(G.shape[1:])
 
-    def meaning(self, G: Any, weights: Any) -> Walk:
+    def definition(self, G: Any, weights: Any) -> Walk:
         both = [(EDGE, G), (EDGE, weights)]
         return Walk(_over_mean, "edges", [*both, (ROW, Walk(np.multiply, "sum", both))])

@@ -97,6 +97,6 @@ class FusedMM(Aggregation):
     def row_shape(self, X: Any, Y: Any, values: Any) -> Shape:
         return tuple((X if Y is None else Y).shape[1:])
 
-    def meaning(self, X: Any, Y: Any, values: Any) -> Walk:
+    def definition(self, X: Any, Y: Any, values: Any) -> Walk:
         operands = [(ROW, X), (COLUMN, Y), (EDGE, values)]
         return Walk(_message, self.pattern.aop.value, operands, (self.pattern,))

@@ -30,7 +30,9 @@ class Walk(NamedTuple):
     operands: Sequence[tuple[int, Any]]
     options: tuple[Any, ...] = ()
 
-    def traced(self, A: Any, element: DType, keeps_residual: bool) -> tuple[Request, Places, Arrays]:
+    def traced(
+        self, A: Any, element: DType, keeps_residual: bool
+    ) -> tuple[Request, Places, Arrays]:
         """Return the cached trace. Inner walks must have been replaced by their results."""
         # An edge function's integers are signed.
         arrays = [
@@ -41,7 +43,15 @@ class Walk(NamedTuple):
             None if a is None else (side, a.dtype, a.shape[side != SHARED :])
             for (side, _), a in zip(self.operands, arrays, strict=True)
         )
-        key = self.fn, self.how, self.options, forms, element, Reuse.of(A.shape, A.nnz), keeps_residual
+        key = (
+            self.fn,
+            self.how,
+            self.options,
+            forms,
+            element,
+            Reuse.of(A.shape, A.nnz),
+            keeps_residual,
+        )
         if (found := _traces.get(key)) is None:
             if len(_traces) >= _MOST_TRACES:
                 _traces.clear()

@@ -45,7 +45,7 @@ class Device(Protocol):
         """Return the ways of doing this work, with the plain kernel first."""
 
     def variants(self, work: Work, F: Features, best: Choice) -> Sequence[Choice]:
-        """Return the choices that share the best one's layout, which only a timing tells apart."""
+        """Return the choices that share the best one's format, which only a timing tells apart."""
 
     def written(self, source: str, problem: Problem, A: Sparse, B: Sparse | None) -> Any:
         """Return a written kernel that is ready to run, or None if it cannot be built here."""
@@ -102,8 +102,8 @@ def applies(strategy: Strategy, work: Work, F: Features) -> bool:
     if tile and not (tile < work.width and work.family in ("sum", "extreme")):
         return False
     if not (block or reorders or format_name != "csr"):
-        return F.allow_layouts or strategy == PLAIN
-    if not F.allow_layouts or work.itemsize < 4:  # parts would each round to 16 bits
+        return F.allow_formats or strategy == PLAIN
+    if not F.allow_formats or work.itemsize < 4:  # parts would each round to 16 bits
         return False
     if format_name != "csr":
         is_alone = strategy == Strategy(format=format_name)

@@ -28,8 +28,8 @@ class Features:
         self._reuse: dict[tuple[int, bool], tuple[Array, Array]] = {}
 
     @property
-    def allow_layouts(self) -> bool:
-        """Return whether layouts can be built. That takes a number for each column, used or not."""
+    def allow_formats(self) -> bool:
+        """Return whether formats can be built. That takes a number for each column, used or not."""
         is_compact = self.columns < 64 * self.edges + 1024
         return self.edges > 0 and is_compact and self.indices.dtype == np.int32
 

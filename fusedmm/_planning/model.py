@@ -15,7 +15,7 @@ from .costs import NANOSECONDS
 from .features import CACHE_LINE, Features
 from .strategies import Strategy, Work
 
-MARGIN = 1.1  # a layout costs memory, and the model errs
+MARGIN = 1.1  # a format costs memory, and the model errs
 _USUAL_CACHES = 2**20, 2**25
 _MOST_SHARED_CACHE = 2**25  # a larger one is divided among more cores, and no faster
 

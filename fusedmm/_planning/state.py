@@ -20,10 +20,10 @@ from fusedmm._kernels import copied, driver
 
 from .choosing import Choices, Device, choose
 from .features import structure_digest
-from .layouts import Part
+from .formats import Part
 from .outcomes import Problem
 from .strategies import PLAIN, Choice, Strategy, Work
-from .structure import Layout, Structure, frozen
+from .structure import Format, Structure, frozen
 
 USUAL = Choices()
 _Kept = TypeVar("_Kept")
@@ -56,9 +56,12 @@ class PlanState(Sparse):
     is_on_device = False
 
     def __init__(
-        self, structure: Structure, data: Array, choices: Choices = USUAL,
+        self,
+        structure: Structure,
+        data: Array,
+        choices: Choices = USUAL,
         copies: dict[Hashable, Any] | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Make a state, which may share `copies` with another that has the same values."""
         places = structure.indptr, structure.indices
         super().__init__(structure.shape, len(data), *places, data, structure.edge_ids)
@@ -90,7 +93,7 @@ class PlanState(Sparse):
         return PlanState(self.structure, _stored_values(values), self.choices.inherited())
 
     def with_choices(self, choices: Choices, is_trial: bool = False) -> "PlanState":
-        """Return this matrix with other choices. A trial's layouts go when the trial does."""
+        """Return this matrix with other choices. A trial's formats go when the trial does."""
         structure = self.structure.apart() if is_trial else self.structure
         return PlanState(structure, self.data, choices, self._copies)
 
@@ -131,14 +134,16 @@ class PlanState(Sparse):
             self.chosen[key] = choice
         return choice
 
-    def layout_for(
+    def format_for(
         self, cpu: Device, work: Work, limit: Limit, schedule: Schedule | None = None
-    ) -> Layout | None:
-        """Return the layout that is chosen for this work, or None for the plain kernel."""
+    ) -> Format | None:
+        """Return the format that is chosen for this work, or None for the plain kernel."""
         strategy = self.choice_for(cpu, work, schedule)
         if strategy == PLAIN or not isinstance(strategy, Strategy):
             return None
-        return self._timed(work, strategy, lambda: self.structure.layout(strategy, work, limit))
+        return self._timed(
+            work, strategy, lambda: self.structure.sparse_format(strategy, work, limit)
+        )
 
     def values_for(self, part: Part, work: Work, limit: Limit) -> tuple[Part, Array]:
         """Return the part without its edge ids, and the stored values in that part's order."""

@@ -102,7 +102,7 @@ Choice = Strategy | Mapping
 
 
 class Trial(NamedTuple):
-    """A trial holds the seconds of the whole call, and those of building the layout."""
+    """A trial holds the seconds of the whole call, and those of building the format."""
 
     strategy: Choice
     seconds: float | None  # None if its result was not the plain kernel's

@@ -10,13 +10,13 @@ from fusedmm._core.sparse import Sparse
 from fusedmm._core.threads import default_threads
 from fusedmm._kernels import copied
 
-from . import layouts
+from . import formats
 from .features import Features
-from .layouts import Part
+from .formats import Part
 from .strategies import Strategy, Work
 
 
-class Layout(NamedTuple):
+class Format(NamedTuple):
     strategy: Strategy
     parts: list[Part]
 
@@ -67,17 +67,17 @@ class Structure:
         return self._transposes[0]
 
     def apart(self) -> "Structure":
-        """Return a copy with no layouts, so that those it builds go when it does."""
+        """Return a copy with no formats, so that those it builds go when it does."""
         other = copy.copy(self)
         other._parts = {}
         return other
 
-    def share_layouts(self, other: "Structure") -> None:
+    def share_formats(self, other: "Structure") -> None:
         self._parts.update(other._parts)
 
-    def layout(self, strategy: Strategy, work: Work, limit: Limit) -> Layout:
-        key = layouts.layout_key(strategy, work.itemsize)
+    def sparse_format(self, strategy: Strategy, work: Work, limit: Limit) -> Format:
+        key = formats.format_key(strategy, work.itemsize)
         if key not in self._parts:
-            parts = layouts.build(self.features, self.edge_ids, strategy, work.itemsize, limit)
+            parts = formats.build(self.features, self.edge_ids, strategy, work.itemsize, limit)
             self._parts.setdefault(key, parts)
-        return Layout(strategy, self._parts[key])
+        return Format(strategy, self._parts[key])

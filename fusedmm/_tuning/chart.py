@@ -20,9 +20,13 @@ def _draw_pattern(axes: Axes, F: Features) -> None:
     counts = [np.bincount(b.astype(np.int64) * width // F.columns, minlength=width) for b in bands]
     scale = LogNorm(0.2, float(np.max(counts)))  # from below 1, so that a lone edge shows
     axes.imshow(
-        np.ma.masked_equal(counts, 0), "Blues", scale, aspect="auto", interpolation="nearest",
+        np.ma.masked_equal(counts, 0),
+        "Blues",
+        scale,
+        aspect="auto",
+        interpolation="nearest",
         extent=(0, F.columns, F.rows, 0),
-    )  # fmt: skip
+    )
     axes.set(title=f"{F.edges:,} edges", xlabel="column", ylabel="row", box_aspect=1)
     axes.locator_params(nbins=4)
 

@@ -1,4 +1,4 @@
-"""tune: a plan whose layout is chosen by measuring."""
+"""tune: a plan whose format is chosen by measuring."""
 
 import functools
 import logging
@@ -44,16 +44,16 @@ def tune(
     agent: Chat | None = None,
     **kwargs: Any,
 ) -> Plan:
-    """Measure ``fn(A, *args, **kwargs)`` under several layouts, and keep the fastest in a plan.
+    """Measure ``fn(A, *args, **kwargs)`` under several formats, and keep the fastest in a plan.
 
-    Each layout must give the plain kernel's result, and the winner must beat that kernel again in a
+    Each format must give the plain kernel's result, and the winner must beat that kernel again in a
     second timing. The outcome is cached on disk for this structure, operation, width, dtype and
     CPU, and is pickled with the plan.
 
     Parameters
     ----------
     fn : callable
-        One of fusedmm's kernels. On the CPU, `spgemm` and `edge_softmax` have no layouts.
+        One of fusedmm's kernels. On the CPU, `spgemm` and `edge_softmax` have no formats.
     A : sparse array, sparse matrix or Plan
         A plan passes on its schedule, and what it was tuned for before.
     *args, **kwargs

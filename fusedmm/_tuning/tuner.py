@@ -75,9 +75,14 @@ def _predicted_seconds(choice: Choice, work: Work, F: Features) -> float:
 
 class _Search:
     def __init__(
-        self, backend: Backend, state: PlanState, bind: Bind, work: Work, schedule: Schedule | None,
+        self,
+        backend: Backend,
+        state: PlanState,
+        bind: Bind,
+        work: Work,
+        schedule: Schedule | None,
         scale: float,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.backend, self.state, self.bind = backend, state, bind
         self.work, self.scale = work, scale
         start = time.perf_counter()
@@ -105,7 +110,7 @@ class _Search:
         """Check a strategy's result, time it beside the best so far, and keep the faster."""
         state = self._state_for(strategy)
         if is_variant:
-            state.structure.share_layouts(self.best.state.structure)
+            state.structure.share_formats(self.best.state.structure)
         call = self.bind(state)
         actual = self.backend.kept_numbers(call())
         with self.backend.working():
@@ -147,7 +152,7 @@ class _Search:
             for entrant in (self.plain, self.best):
                 self._note(entrant, self.trials[entrant.strategy].building)
             self.best = self.best if gain.median > _CLEAR_GAIN else self.plain
-        self.state.structure.share_layouts(self.best.state.structure)
+        self.state.structure.share_formats(self.best.state.structure)
         trials = tuple(self.trials.values())
         return Record(self.best.strategy, trials, None if is_complete else budget)
 

@@ -17,7 +17,7 @@ from fusedmm._ops.products import SpMM
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _plain
 from fusedmm.torch._arrays import dense_tensor
-from fusedmm.torch._handles import RECIPES, Distributed
+from fusedmm.torch._handles import TRANSFORMS, Distributed
 from fusedmm.torch._loops import normalised_graph
 from fusedmm.torch._operators import apply
 
@@ -165,18 +165,18 @@ class DistributedGraph(Distributed):
         return blocks_of(state, values)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def derived(self, recipe: str, dtype: torch.dtype) -> "DistributedGraph":
-        if (recipe, dtype) not in self._derived:
+    def derived(self, transform: str, dtype: torch.dtype) -> "DistributedGraph":
+        if (transform, dtype) not in self._derived:
             twin = object.__new__(DistributedGraph)
             vars(twin).update(vars(self), _derived={})
             with torch.inference_mode(False), torch.no_grad():
-                if recipe == "normalised":
+                if transform == "normalised":
                     twin.state = normalised_graph(self, dtype)
                 else:
-                    build: Any = RECIPES[recipe]
+                    build: Any = TRANSFORMS[transform]
                     twin.state = build(self.state, dtype, has_values=self.has_values)
-            self._derived[recipe, dtype] = twin
-        return self._derived[recipe, dtype]
+            self._derived[transform, dtype] = twin
+        return self._derived[transform, dtype]
 
     def _checked(self, rows: Tensor, name: str, dim: int = 0) -> Tensor:
         if dense_tensor(rows, name).ndim == 0 or rows.shape[dim] != self.vertex_count:

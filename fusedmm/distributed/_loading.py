@@ -69,9 +69,13 @@ def distribute(
 
 
 def save_shards(
-    A: Any, folder: str | os.PathLike[str], parts: int, owners: Any = None, *,
+    A: Any,
+    folder: str | os.PathLike[str],
+    parts: int,
+    owners: Any = None,
+    *,
     num_nodes: int | None = None,
-) -> None:  # fmt: skip
+) -> None:
     """Store a graph as one file for each rank, for `load_shard`.
 
     One process is enough, and it needs no process group. The folder's earlier shards hold until the

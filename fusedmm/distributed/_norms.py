@@ -21,8 +21,13 @@ from ._counts import is_local
 _SIGNATURES = {norm: inspect.signature(norm) for norm in (F.batch_norm, F.instance_norm)}
 # Classes of PyG's. Each mean, deviation and sum within the first ones is over the vertices.
 _GRAPH_NORMS = {
-    "GraphNorm", "GraphSizeNorm", "InstanceNorm", "LayerNorm", "MeanSubtractionNorm", "PairNorm",
-}  # fmt: skip
+    "GraphNorm",
+    "GraphSizeNorm",
+    "InstanceNorm",
+    "LayerNorm",
+    "MeanSubtractionNorm",
+    "PairNorm",
+}
 
 
 class _Outermost(threading.local):
@@ -118,9 +123,12 @@ class WholeBatches(TorchFunctionMode):
             return self._apart(self._batch_norm, **norm_arguments)
         if _outermost.graph_norm is not None:
             reductions: dict[str, Any] = {
-                "mean": self._mean, "std": self._deviation, "scatter_add_": self._add_by_graph,
-                "max": self.maximum, "numel": self._most_elements,
-            }  # fmt: skip
+                "mean": self._mean,
+                "std": self._deviation,
+                "scatter_add_": self._add_by_graph,
+                "max": self.maximum,
+                "numel": self._most_elements,
+            }
             name = getattr(function, "__name__", "")
             if (reduction := reductions.get(name)) and _spans_rows(*arguments, **options):
                 return self._apart(reduction, *arguments, **options)
@@ -180,9 +188,15 @@ class WholeBatches(TorchFunctionMode):
         )
 
     def _batch_norm(
-        self, input: Tensor, running_mean: Tensor | None, running_var: Tensor | None,
-        weight: Tensor | None, bias: Tensor | None, momentum: float, eps: float,
-    ) -> Tensor:  # fmt: skip
+        self,
+        input: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        momentum: float,
+        eps: float,
+    ) -> Tensor:
         x = input.movedim(1, -1).to(torch.promote_types(input.dtype, torch.float32))
         mean, count = self._moment(x.flatten(0, -2))
         centred = x - mean

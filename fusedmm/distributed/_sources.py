@@ -15,15 +15,42 @@ from fusedmm.torch._handles import Distributed
 
 _JOINS = {"cat", "concat", "concatenate", "hstack", "stack", "vstack"}
 SAME_IDS = _JOINS | {
-    "__getitem__", "broadcast_to", "clone", "contiguous", "cpu", "cuda", "detach", "expand",
-    "flatten", "index_select", "long", "masked_select", "repeat", "reshape", "squeeze", "to",
-    "unsqueeze", "view",
-}  # fmt: skip
+    "__getitem__",
+    "broadcast_to",
+    "clone",
+    "contiguous",
+    "cpu",
+    "cuda",
+    "detach",
+    "expand",
+    "flatten",
+    "index_select",
+    "long",
+    "masked_select",
+    "repeat",
+    "reshape",
+    "squeeze",
+    "to",
+    "unsqueeze",
+    "view",
+}
 # These ask about the tensor, check its range, or find the loops.
 _HARMLESS = {
-    "__get__", "__len__", "__repr__", "dim", "is_contiguous", "is_floating_point", "numel", "size",
-    "max", "min", "__eq__", "__ne__", "eq", "ne",
-}  # fmt: skip
+    "__get__",
+    "__len__",
+    "__repr__",
+    "dim",
+    "is_contiguous",
+    "is_floating_point",
+    "numel",
+    "size",
+    "max",
+    "min",
+    "__eq__",
+    "__ne__",
+    "eq",
+    "ne",
+}
 _SIGNS = {"__ge__", "__lt__", "ge", "lt"}  # beside 0
 _SUMS = {"scatter_add", "scatter_add_", "index_add", "index_add_"}
 _GATHERED = "a tensor that is indexed by source"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusedmm.torch._functions import attend
 from fusedmm.torch._handles import Handle, derived
-from fusedmm.torch._loops import loop_recipe
+from fusedmm.torch._loops import loop_transform
 
 from ._adjacency import Graph
 from ._fusable import Features, Fusable, Size, as_pair, for_pyg, size_for_pyg
@@ -19,9 +19,14 @@ class _Attending(Fusable):
         return projected.view(projected.shape[0], self.heads, self.out_channels)
 
     def _attend(
-        self, handle: Handle, keys: Tensor, queries: Tensor, values: Tensor,
-        att: Tensor | None = None, slope: float | None = None,
-    ) -> Tensor:  # fmt: skip
+        self,
+        handle: Handle,
+        keys: Tensor,
+        queries: Tensor,
+        values: Tensor,
+        att: Tensor | None = None,
+        slope: float | None = None,
+    ) -> Tensor:
         """Attend by dot products, unless there is a slope, and join or average the heads."""
         dropout = self.dropout if self.training else 0.0
         out = attend(handle, queries, keys, values, att, None, slope is not None, slope, dropout)
@@ -41,7 +46,7 @@ class _Attending(Fusable):
         """Return the graph's handle, with any self-loops that the layer adds, and its rows."""
         matrix, _ = self._plan(x, graph, size)
         if self.add_self_loops:
-            return derived(matrix.handle, loop_recipe(replaces=True)), matrix.rows
+            return derived(matrix.handle, loop_transform(replaces=True)), matrix.rows
         return matrix.handle, matrix.rows
 
     def _residual(self, targets: Tensor | None) -> Tensor | None:

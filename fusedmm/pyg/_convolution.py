@@ -10,7 +10,7 @@ from fusedmm._ops.products import SpMM
 from fusedmm.torch import _compat
 from fusedmm.torch._arrays import real_dtype
 from fusedmm.torch._handles import Distributed, Handle, derived
-from fusedmm.torch._loops import loop_recipe, normalised, values_with_loops
+from fusedmm.torch._loops import loop_transform, normalised, values_with_loops
 from fusedmm.torch._operators import apply
 
 from ._adjacency import Graph
@@ -120,7 +120,7 @@ class GCNConv(Fusable, torch_geometric.nn.GCNConv):  # type: ignore[misc]
         if self.add_self_loops:
             if values is not None:
                 values = values_with_loops(handle, values, nodes, replaces, self.improved)
-            handle = derived(handle, loop_recipe(replaces, self.improved))
+            handle = derived(handle, loop_transform(replaces, self.improved))
         if values is None:
             return derived(handle, "normalised", dtype), None
         return handle, normalised(handle, values, nodes)

@@ -55,13 +55,26 @@ class NeighborLoader(NodeLoader):  # type: ignore[misc]
         if input_time is not None and time_attr is None:
             raise ValueError("input_time is given; expected time_attr as well")
         sampler = neighbor_sampler or Sampler(
-            data, num_neighbors, replace, subgraph_type if directed else "induced", disjoint,
-            temporal_strategy, time_attr, weight_attr, kwargs.get("generator"),
-        )  # fmt: skip
+            data,
+            num_neighbors,
+            replace,
+            subgraph_type if directed else "induced",
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            kwargs.get("generator"),
+        )
         super().__init__(
-            data, sampler, input_nodes, input_time, transform, transform_sampler_output,
-            filter_per_worker, **kwargs,
-        )  # fmt: skip
+            data,
+            sampler,
+            input_nodes,
+            input_time,
+            transform,
+            transform_sampler_output,
+            filter_per_worker,
+            **kwargs,
+        )
 
     def filter_fn(self, out: Any) -> Any:
         """Build a batch as PyG does, and plan its graph ahead of the layers."""

@@ -51,10 +51,17 @@ class Sampler(BaseSampler):  # type: ignore[misc]
     """Draws the neighbourhoods of `NeighborLoader`'s batches."""
 
     def __init__(
-        self, data: Data, num_neighbors: Any, replace: bool, subgraph_type: SubgraphType | str,
-        disjoint: bool, temporal_strategy: str, time_attr: str | None, weight_attr: str | None,
+        self,
+        data: Data,
+        num_neighbors: Any,
+        replace: bool,
+        subgraph_type: SubgraphType | str,
+        disjoint: bool,
+        temporal_strategy: str,
+        time_attr: str | None,
+        weight_attr: str | None,
         generator: torch.Generator | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if not isinstance(data, Data):
             raise TypeError(
                 f"data is a {type(data).__name__}; expected a Data. Heterogeneous graphs need "
@@ -142,9 +149,15 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         for most in self.num_neighbors:
             owners, frontier = np.divmod(names[-1], count) if self.disjoint else (0, names[-1])
             counts, places, neighbours = draw_edges(
-                self._indptr, self._indices, frontier, most, self._new_seed(), threads(),
-                deadlines=None if deadlines is None else deadlines[owners], **self._options,
-            )  # fmt: skip
+                self._indptr,
+                self._indices,
+                frontier,
+                most,
+                self._new_seed(),
+                threads(),
+                deadlines=None if deadlines is None else deadlines[owners],
+                **self._options,
+            )
             if self.disjoint:
                 neighbours += np.repeat(owners * count, counts)
             known = numbering.count
@@ -162,9 +175,10 @@ class Sampler(BaseSampler):  # type: ignore[misc]
         output = SamplerOutput(
             *map(shared_tensor, (nodes, row, column, self._ids(places))),
             batch=None if subgraphs is None else shared_tensor(subgraphs),
-            num_sampled_nodes=by_hop[0], num_sampled_edges=by_hop[1],
+            num_sampled_nodes=by_hop[0],
+            num_sampled_edges=by_hop[1],
             metadata=(inputs.input_id, inputs.time),
-        )  # fmt: skip
+        )
         is_mirrored = self.subgraph_type is SubgraphType.bidirectional
         return output.to_bidirectional() if is_mirrored else output
 

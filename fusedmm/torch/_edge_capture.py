@@ -23,7 +23,7 @@ from fusedmm._core.tensors import numpy_dtype
 from fusedmm._ir.call import element_dtype, traced
 from fusedmm._ir.expression import SHARED
 from fusedmm._ir.products import Reuse
-from fusedmm._ir.tracing import Tracer, Trace
+from fusedmm._ir.tracing import Trace, Tracer
 
 from . import _compat
 from ._arrays import dense_tensor

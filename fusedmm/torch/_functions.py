@@ -172,9 +172,16 @@ def _drawn(handle: Handle, V: Tensor, dropout: float) -> tuple[Tensor | None, Te
 
 
 def attend(
-    handle: Handle, Q: Tensor, K: Tensor, V: Tensor, att: Tensor | None, bias: Tensor | None,
-    additive: bool, constant: float | None, dropout: float,
-) -> Tensor:  # fmt: skip
+    handle: Handle,
+    Q: Tensor,
+    K: Tensor,
+    V: Tensor,
+    att: Tensor | None,
+    bias: Tensor | None,
+    additive: bool,
+    constant: float | None,
+    dropout: float,
+) -> Tensor:
     dropout = as_number(dropout, "dropout")
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout is {dropout}; expected a probability from 0 to 1")

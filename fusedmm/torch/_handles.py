@@ -31,7 +31,7 @@ class Distributed:
     def apply(self, op: Operation, length: int, operands: Sequence[Any]) -> Tensor:
         raise NotImplementedError
 
-    def derived(self, recipe: str, dtype: torch.dtype) -> "Distributed":
+    def derived(self, transform: str, dtype: torch.dtype) -> "Distributed":
         raise NotImplementedError
 
     def extended(self, own: Any, name: str, dim: int = 0) -> Tensor:
@@ -72,9 +72,9 @@ class Distributed:
 
 
 Handle = Tensor | PlanState | Distributed  # the state itself, wherever no operator stands between
-Recipe = Callable[[PlanState, torch.dtype], PlanState]
+Transform = Callable[[PlanState, torch.dtype], PlanState]
 
-RECIPES: dict[str, Recipe] = {}
+TRANSFORMS: dict[str, Transform] = {}
 
 
 class Matrix(NamedTuple):
@@ -106,20 +106,20 @@ def as_handle(handle: Handle) -> Tensor:
     return handle if isinstance(handle, Tensor) else handle_of(state_behind(handle))
 
 
-def derived(handle: Handle, recipe: str, dtype: torch.dtype = torch.float32) -> Handle:
+def derived(handle: Handle, transform: str, dtype: torch.dtype = torch.float32) -> Handle:
     """Return the handle of a transformed graph. `dtype` is for any values that it computes."""
     if isinstance(handle, Distributed):
-        return handle.derived(recipe, dtype)
+        return handle.derived(transform, dtype)
     if not isinstance(handle, PlanState):
-        return derive(handle, recipe, dtype)  # type: ignore[no-any-return]
-    if recipe == "transposed":
+        return derive(handle, transform, dtype)  # type: ignore[no-any-return]
+    if transform == "transposed":
         return handle.transposed()
-    return handle.kept((recipe, dtype), lambda: RECIPES[recipe](handle, dtype))
+    return handle.kept((transform, dtype), lambda: TRANSFORMS[transform](handle, dtype))
 
 
 @torch.library.custom_op("fusedmm::derive", mutates_args=())
-def derive(handle: Tensor, recipe: str, dtype: torch.dtype = torch.float32) -> Tensor:
-    return as_handle(derived(state_behind(handle), recipe, dtype))
+def derive(handle: Tensor, transform: str, dtype: torch.dtype = torch.float32) -> Tensor:
+    return as_handle(derived(state_behind(handle), transform, dtype))
 
 
 @derive.register_fake
@@ -146,5 +146,5 @@ def _over_row_lengths(graph: Any, dtype: torch.dtype, is_weighted: bool) -> Plan
 
 
 # A mean is a sum over one of these.
-RECIPES["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, dtype, True)
-RECIPES["ones over row lengths"] = lambda g, dtype: _over_row_lengths(g, dtype, False)
+TRANSFORMS["values over row lengths"] = lambda g, dtype: _over_row_lengths(g, dtype, True)
+TRANSFORMS["ones over row lengths"] = lambda g, dtype: _over_row_lengths(g, dtype, False)

@@ -1,6 +1,6 @@
 """Self-loops and GCN's normalisation, as PyG defines them.
 
-For constant values they are recipes, which run once for each plan. For values that come with the
+For constant values they are transforms, which run once for each plan. For values that come with the
 call they are tensor operations, which have gradients.
 """
 
@@ -18,7 +18,7 @@ from fusedmm._ops.products import EdgeDot, SpMM
 from fusedmm._planning.state import PlanState
 
 from ._handles import (
-    RECIPES,
+    TRANSFORMS,
     Distributed,
     Handle,
     handle_of,
@@ -52,13 +52,13 @@ def _with_loops(
     return PlanState.copy_of(looped, graph.choices.inherited())
 
 
-def loop_recipe(replaces: bool, improved: bool = False) -> str:
+def loop_transform(replaces: bool, improved: bool = False) -> str:
     return ("loops replaced" if replaces else "loops added") + (", improved" if improved else "")
 
 
 for _replaces in (False, True):
     for _improved in (False, True):
-        RECIPES[loop_recipe(_replaces, _improved)] = functools.partial(
+        TRANSFORMS[loop_transform(_replaces, _improved)] = functools.partial(
             _with_loops, replaces=_replaces, fill=1 + _improved
         )
 
@@ -130,4 +130,4 @@ def normalised_graph(graph: PlanState | Distributed, dtype: torch.dtype) -> Plan
     return state_behind(graph).with_values(shared_array(values))
 
 
-RECIPES["normalised"] = normalised_graph
+TRANSFORMS["normalised"] = normalised_graph

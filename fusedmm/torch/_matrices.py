@@ -33,7 +33,7 @@ from ._graph_cache import cache_of
 from ._handles import Distributed, Matrix, handle_of, matrix_of
 from ._interpreter import Edges
 
-_PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no layout would pay
+_PLAIN = Choices(forced=PLAIN)  # such a graph may be used only once, so no format would pay
 
 
 def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = None) -> Plan:

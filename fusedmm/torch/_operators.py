@@ -279,8 +279,8 @@ class _Differentiated(NamedTuple):
         return _Differentiated(derived(self.handle, "transposed"))
 
     def over_row_lengths(self, is_weighted: bool, like: Tensor) -> "_Differentiated":
-        recipe = f"{'values' if is_weighted else 'ones'} over row lengths"
-        return _Differentiated(derived(self.handle, recipe, real_dtype(like.dtype)))
+        transform = f"{'values' if is_weighted else 'ones'} over row lengths"
+        return _Differentiated(derived(self.handle, transform, real_dtype(like.dtype)))
 
     def values(self, count: int, like: Tensor) -> Any:
         return stored_values(as_handle(self.handle), count, real_dtype(like.dtype)).to(like.device)
@@ -296,16 +296,20 @@ class _Operators:
         for suffix, returns in {"": "Tensor", "_with_residual": "(Tensor, Tensor)"}.items():
             keeps = bool(suffix)
             operator = torch.library.custom_op(
-                f"fusedmm::{kind.name}{suffix}", functools.partial(self._forward, keeps),
-                mutates_args=(), schema=f"({own}, SymInt length) -> {returns}",
-            )  # fmt: skip
+                f"fusedmm::{kind.name}{suffix}",
+                functools.partial(self._forward, keeps),
+                mutates_args=(),
+                schema=f"({own}, SymInt length) -> {returns}",
+            )
             operator.register_fake(functools.partial(self._fake_forward, keeps))
             operator.register_autograd(self._differentiate, setup_context=self._keep)
         more = "Tensor gradient, Tensor? result, Tensor? residual, bool[] wanted"
         self.backward = torch.library.custom_op(
-            f"fusedmm::{kind.name}_backward", self._backward, mutates_args=(),
+            f"fusedmm::{kind.name}_backward",
+            self._backward,
+            mutates_args=(),
             schema=f"({own}, {more}) -> Tensor[]",
-        )  # fmt: skip
+        )
         self.backward.register_fake(self._fake_backward)
         self.backward.register_autograd(self._differentiate_again, setup_context=self._keep_again)
 

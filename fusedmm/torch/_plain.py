@@ -191,7 +191,7 @@ def apply(op: Operation, A: PlanState, operands: Sequence[Any], residual: Any = 
         job, edges = op.bind(reader, A, operands), edges_of(A, device)
         if edges is traced_edges.get(A.structure) and (A.data == 1).all():
             reader.tensors[id(A.data)] = A.data, torch.ones_like(edges.rows)
-        return _walked(op.meaning(*job.operands), A, job.element, reader, edges, winners)
+        return _walked(op.definition(*job.operands), A, job.element, reader, edges, winners)
 
 
 def _variable(tensor: Tensor) -> Tensor:
@@ -200,9 +200,12 @@ def _variable(tensor: Tensor) -> Tensor:
 
 
 def _pulled_back(
-    outputs: Sequence[Tensor], inputs: Sequence[Any], wanted: Sequence[bool],
-    gradients: Sequence[Tensor], create_graph: bool,
-) -> list[Tensor | None]:  # fmt: skip
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Any],
+    wanted: Sequence[bool],
+    gradients: Sequence[Tensor],
+    create_graph: bool,
+) -> list[Tensor | None]:
     chosen = [each for each, wants in zip(inputs, wanted, strict=True) if wants]
     pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[0].requires_grad]
     found: Sequence[Tensor | None] = [None] * len(chosen)
@@ -237,9 +240,13 @@ def gradients(
 
 
 def second_gradients(
-    function: Function, G: Tensor, operands: Sequence[Any], wanted: Sequence[bool],
-    outer: Sequence[Tensor | None], needed: Sequence[bool],
-) -> list[Tensor | None]:  # fmt: skip
+    function: Function,
+    G: Tensor,
+    operands: Sequence[Any],
+    wanted: Sequence[bool],
+    outer: Sequence[Tensor | None],
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
     """Return the `needed` gradients of G and the operands, from those of the wanted gradients."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():

@@ -360,9 +360,14 @@ FIRST_EXTREMES = {name: functools.partial(_first_extreme, name) for name in ("ma
 
 
 def _variance(
-    at: Frame, input: Any, dim: Any = None, unbiased: Any = True, keepdim: Any = False, *,
+    at: Frame,
+    input: Any,
+    dim: Any = None,
+    unbiased: Any = True,
+    keepdim: Any = False,
+    *,
     correction: Any = None,
-) -> Node:  # fmt: skip
+) -> Node:
     x = at.node(input)
     if isinstance(dim, bool):
         raise untraceable("gives unbiased in the place of dim")
@@ -464,9 +469,13 @@ def _scaled(at: Frame, x: Node, variance: Node, eps: float, weight: Any, bias: A
 
 @_rule("layer_norm", [F])
 def _(
-    at: Frame, input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None,
+    at: Frame,
+    input: Any,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
     eps: float = 1e-5,
-) -> Node:  # fmt: skip
+) -> Node:
     x, count = at.node(input), len(normalized_shape)
     if len(x.shape) < count <= input.ndim:
         raise untraceable("normalises over all edges")
@@ -479,9 +488,16 @@ def _(
 
 @_rule("batch_norm", [F])
 def _(
-    at: Frame, input: Any, running_mean: Any, running_var: Any, weight: Any = None,
-    bias: Any = None, training: bool = False, momentum: Any = None, eps: float = 1e-5,
-) -> Node:  # fmt: skip
+    at: Frame,
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: Any = None,
+    eps: float = 1e-5,
+) -> Node:
     x = at.node(input)
     if training or x.shape != running_mean.shape:
         raise untraceable("normalises over all edges")
@@ -662,9 +678,15 @@ def getitem(at: Frame, input: Any, key: Any) -> Node:
 
 @_rule("embedding", [F])
 def _(
-    at: Frame, input: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None,
-    norm_type: Any = 2, scale_grad_by_freq: bool = False, sparse: bool = False,
-) -> Node:  # fmt: skip
+    at: Frame,
+    input: Any,
+    weight: Any,
+    padding_idx: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = 2,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Node:
     if padding_idx is not None or max_norm is not None or scale_grad_by_freq or sparse:
         raise untraceable("uses an embedding with options")
     return look_up(at.whole(weight), at.node(input))
@@ -700,8 +722,11 @@ def _to(at: Frame, input: Any, *given: Any, **named: Any) -> Node:
 
 
 for _name, _dtype in {
-    "float": torch.float32, "double": torch.float64, "long": torch.int64, "bool": torch.bool,
-}.items():  # fmt: skip
+    "float": torch.float32,
+    "double": torch.float64,
+    "long": torch.int64,
+    "bool": torch.bool,
+}.items():
     _rule(_name, [Tensor], VIEWS)(functools.partial(_converted, dtype=_dtype))
 _rule("type_as", also=VIEWS)(lambda at, input, other: _to(at, input, other.dtype))
 _rule("type", [Tensor], VIEWS)(lambda at, input, dtype: _to(at, input, dtype))

@@ -15,10 +15,25 @@ import fusedmm.pyg as fp
 import fusedmm.torch as ft
 
 PREBUILT = [
-    "AGNNConv", "APPNP", "ARMAConv", "ChebConv", "GATConv", "GatedGraphConv", "GATv2Conv",
-    "GCN2Conv", "GCNConv", "GINConv", "GraphConv", "HANConv", "LGConv", "RGCNConv", "SAGEConv",
-    "SGConv", "TAGConv", "TransformerConv",
-]  # fmt: skip
+    "AGNNConv",
+    "APPNP",
+    "ARMAConv",
+    "ChebConv",
+    "GATConv",
+    "GatedGraphConv",
+    "GATv2Conv",
+    "GCN2Conv",
+    "GCNConv",
+    "GINConv",
+    "GraphConv",
+    "HANConv",
+    "LGConv",
+    "RGCNConv",
+    "SAGEConv",
+    "SGConv",
+    "TAGConv",
+    "TransformerConv",
+]
 
 
 def inputs(graph):

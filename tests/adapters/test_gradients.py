@@ -71,9 +71,12 @@ def check(name, A, mask=None, **operands):
         assert value.dtype == operands.get(key, G).dtype
         scale = max(wanted[key].abs().max().item(), 1) if value.numel() else 1
         torch.testing.assert_close(
-            value.double(), wanted[key], rtol=0, atol=tolerance * scale,
+            value.double(),
+            wanted[key],
+            rtol=0,
+            atol=tolerance * scale,
             msg=lambda text, key=key: f"{key} of {tuple(G.shape)}: {text}",
-        )  # fmt: skip
+        )
     return ours
 
 

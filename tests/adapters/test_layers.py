@@ -265,11 +265,16 @@ def test_inference_mode_then_training(name):
     assert_close(found, outcome(layers[1], x, graph.clone()))
 
 
-@pytest.mark.parametrize(("name", "options"), [
-    *((name, {}) for name in LAYERS),
-    ("GCNConv", {"bias": False}), ("GATConv", {"bias": False}), ("GATv2Conv", {"bias": False}),
-    ("TransformerConv", {"root_weight": False}),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in LAYERS),
+        ("GCNConv", {"bias": False}),
+        ("GATConv", {"bias": False}),
+        ("GATv2Conv", {"bias": False}),
+        ("TransformerConv", {"root_weight": False}),
+    ],
+)
 def test_the_result_may_be_changed_in_place(name, options):
     layers, x, graph = pair(name, **options), leaf(9, 5), edges()
     assert_close(*(torch.autograd.grad(layer(x, graph).relu_().sum(), x) for layer in layers))

@@ -18,9 +18,13 @@ from fusedmm.torch import _matrices
 
 def graph(nodes=60, count=500):
     return Data(
-        torch.randn(nodes, 3), edges(nodes, nodes, count), torch.randn(count, 2),
-        torch.arange(nodes), born=torch.randint(50, (nodes,)), when=torch.randint(50, (count,)),
-    )  # fmt: skip
+        torch.randn(nodes, 3),
+        edges(nodes, nodes, count),
+        torch.randn(count, 2),
+        torch.arange(nodes),
+        born=torch.randint(50, (nodes,)),
+        when=torch.randint(50, (count,)),
+    )
 
 
 def stars(degree, count, **attributes):

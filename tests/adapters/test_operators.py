@@ -46,15 +46,20 @@ CALLS = {
     "edge_softmax": (ft.edge_softmax, (8, 2)),
     "attention": (
         lambda P, Q, K, V, b: ft.attention(P, Q, K, V, bias=b),
-        (4, 2, 3), (3, 2, 3), (3, 2, 2), (8,)
+        (4, 2, 3),
+        (3, 2, 3),
+        (3, 2, 2),
+        (8,),
     ),
     "gat": (ft.additive_attention, (4, 2), (3, 2), (3, 2, 2)),
     "gatv2": (
         lambda P, Q, K, att: ft.additive_attention(P, Q, K, K, att=att),
-        (4, 2, 3), (3, 2, 3), (2, 3)
+        (4, 2, 3),
+        (3, 2, 3),
+        (2, 3),
     ),
     "dropout": (dropped, (4, 3), (3, 3), (3, 2)),
-}  # fmt: skip
+}
 each_call = pytest.mark.parametrize("name", CALLS)
 
 

@@ -47,9 +47,14 @@ def test_both_modes_and_second_derivatives(name):
     call, leaves = case(name)
     is_steady = name != "dropout"  # PyTorch's batched checks allow no random draws
     assert gradcheck(
-        call, leaves, eps=1e-7, fast_mode=True, check_forward_ad=True, check_batched_grad=True,
+        call,
+        leaves,
+        eps=1e-7,
+        fast_mode=True,
+        check_forward_ad=True,
+        check_batched_grad=True,
         check_batched_forward_grad=is_steady,
-    )  # fmt: skip
+    )
     assert gradgradcheck(call, leaves, eps=1e-7, fast_mode=True, check_fwd_over_rev=True)
 
 

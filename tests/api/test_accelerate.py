@@ -73,12 +73,25 @@ PRODUCTS = {
     "x * M": lambda M, x: x * M,
 }
 OPERANDS = [
-    np.ascontiguousarray, np.asfortranarray, lambda X: X[::-1, ::-1], lambda X: X[:, 0],
-    lambda X: X[0], lambda X: X[:, :1], lambda X: X[:, :0], lambda X: X[None], lambda X: X[0, 0],
-    lambda X: X.tolist(), lambda X: X.view(np.matrix),
-    lambda X: X.astype(X.dtype.newbyteorder()), lambda X: fm.accelerate(sp.csc_array(X)),
-    *CLASSES, sp.coo_array, sp.bsr_array, sp.lil_matrix, sp.dia_array,
-]  # fmt: skip
+    np.ascontiguousarray,
+    np.asfortranarray,
+    lambda X: X[::-1, ::-1],
+    lambda X: X[:, 0],
+    lambda X: X[0],
+    lambda X: X[:, :1],
+    lambda X: X[:, :0],
+    lambda X: X[None],
+    lambda X: X[0, 0],
+    lambda X: X.tolist(),
+    lambda X: X.view(np.matrix),
+    lambda X: X.astype(X.dtype.newbyteorder()),
+    lambda X: fm.accelerate(sp.csc_array(X)),
+    *CLASSES,
+    sp.coo_array,
+    sp.bsr_array,
+    sp.lil_matrix,
+    sp.dia_array,
+]
 
 
 def insert_an_entry(M):
@@ -132,9 +145,15 @@ def test_every_product_runs_on_the_kernels(calls, kind):
     M = kind(whole_numbers([4, 0, 9] * 3, 9, 0))
     X, dense = fm.accelerate(M), np.arange(81.0).reshape(9, 9)
     for product in (
-        lambda X: X @ dense, lambda X: X @ dense[0], lambda X: dense @ X, lambda X: dense[0] @ X,
-        lambda X: X.T @ dense.T, lambda X: X @ X.T, lambda X: M @ X, lambda X: X @ M.tocoo(),
-    ):  # fmt: skip
+        lambda X: X @ dense,
+        lambda X: X @ dense[0],
+        lambda X: dense @ X,
+        lambda X: dense[0] @ X,
+        lambda X: X.T @ dense.T,
+        lambda X: X @ X.T,
+        lambda X: M @ X,
+        lambda X: X @ M.tocoo(),
+    ):
         calls.clear()
         assert_alike(product(X), product(M))
         assert len(calls) == 1
@@ -148,15 +167,35 @@ def test_what_is_derived_is_accelerated(kind):
     assert X.data is M.data
     assert not is_accelerated(M)
     for derive in (
-        lambda X: X.T, lambda X: X.T.T, lambda X: X.copy(), lambda X: X.astype(np.float32),
-        lambda X: X[2:5], lambda X: X[:, 1:], lambda X: X[[3, 1, 1]], lambda X: X[:, [0, 2]],
-        lambda X: X[np.arange(9) % 2 == 0], lambda X: X + X, lambda X: X - M, lambda X: M - X,
+        lambda X: X.T,
+        lambda X: X.T.T,
+        lambda X: X.copy(),
+        lambda X: X.astype(np.float32),
+        lambda X: X[2:5],
+        lambda X: X[:, 1:],
+        lambda X: X[[3, 1, 1]],
+        lambda X: X[:, [0, 2]],
+        lambda X: X[np.arange(9) % 2 == 0],
+        lambda X: X + X,
+        lambda X: X - M,
+        lambda X: M - X,
         lambda X: 2 * X,
-        lambda X: X / 2, lambda X: -X, abs, lambda X: X.power(2), lambda X: X.multiply(X),
-        lambda X: X @ X, lambda X: X.tocsr(), lambda X: X.tocsc(), lambda X: X.asformat("csc"),
-        lambda X: X > 0, lambda X: X.conj(), lambda X: X.sorted_indices(), copy.copy, copy.deepcopy,
+        lambda X: X / 2,
+        lambda X: -X,
+        abs,
+        lambda X: X.power(2),
+        lambda X: X.multiply(X),
+        lambda X: X @ X,
+        lambda X: X.tocsr(),
+        lambda X: X.tocsc(),
+        lambda X: X.asformat("csc"),
+        lambda X: X > 0,
+        lambda X: X.conj(),
+        lambda X: X.sorted_indices(),
+        copy.copy,
+        copy.deepcopy,
         lambda X: pickle.loads(pickle.dumps(X)),
-    ):  # fmt: skip
+    ):
         assert_alike(derive(X), derive(M))
         assert is_accelerated(derive(X))
     assert repr(X) == repr(M)

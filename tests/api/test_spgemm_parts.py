@@ -115,8 +115,12 @@ def test_the_threshold_is_strict_and_keeps_nan():
     one, B = sp.csr_array([[1.0]]), sp.csr_array([[0.8, 0.9, np.nan, np.inf, -np.inf, -1]])
     for dtype in (np.float32, np.float64):
         for threshold, kept in {
-            0.8: [1, 2, 3], np.inf: [2], 1e300: [2, 3], -np.inf: [0, 1, 2, 3, 5], -1: [0, 1, 2, 3],
-        }.items():  # fmt: skip
+            0.8: [1, 2, 3],
+            np.inf: [2],
+            1e300: [2, 3],
+            -np.inf: [0, 1, 2, 3, 5],
+            -1: [0, 1, 2, 3],
+        }.items():
             C = fm.spgemm(one.astype(dtype), B.astype(dtype), threshold=threshold)
             assert sorted(C.indices) == kept
 

@@ -28,9 +28,22 @@ import fusedmm.torch as ft
 
 NODES = 41
 FUSED = (
-    "APPNP", "ARMAConv", "ChebConv", "EdgeConv", "GATConv", "GCNConv", "GENConv", "GraphConv",
-    "FastRGCNConv", "PDNConv", "RGCNConv", "SAGEConv", "SGConv", "TransformerConv", "HEATConv",
-)  # fmt: skip
+    "APPNP",
+    "ARMAConv",
+    "ChebConv",
+    "EdgeConv",
+    "GATConv",
+    "GCNConv",
+    "GENConv",
+    "GraphConv",
+    "FastRGCNConv",
+    "PDNConv",
+    "RGCNConv",
+    "SAGEConv",
+    "SGConv",
+    "TransformerConv",
+    "HEATConv",
+)
 
 
 def edge_index():
@@ -230,8 +243,13 @@ def layers(folder):
     G = fd.distribute(ends, owner_choices()[0])
     against = pyg_nn.GraphConv(8, 4, flow="target_to_source").double()
     for layer in (
-        Sorting(), Counting(), DegreeInMessage(), SoftmaxBySource(), PassingSources(), against
-    ):  # fmt: skip
+        Sorting(),
+        Counting(),
+        DegreeInMessage(),
+        SoftmaxBySource(),
+        PassingSources(),
+        against,
+    ):
         with pytest.raises(ValueError, match=r"across ranks|source to target"):
             nn.fuse(layer)(given.x[G.vertices], G)
     layer = nn.GATConv(8, 3, add_self_loops=False).double()
@@ -260,10 +278,14 @@ def norms(folder):
     for owners in (*owner_choices(), one_alone):
         G = fd.distribute(ends, owners)
         by_graph = [
-            pyg_nn.LayerNorm(4), pyg_nn.LayerNorm(4, mode="node"), pyg_nn.GraphNorm(4),
-            pyg_nn.InstanceNorm(4, affine=True), pyg_nn.PairNorm(), pyg_nn.GraphSizeNorm(),
+            pyg_nn.LayerNorm(4),
+            pyg_nn.LayerNorm(4, mode="node"),
+            pyg_nn.GraphNorm(4),
+            pyg_nn.InstanceNorm(4, affine=True),
+            pyg_nn.PairNorm(),
+            pyg_nn.GraphSizeNorm(),
             pyg_nn.MeanSubtractionNorm(),
-        ]  # fmt: skip
+        ]
         for norm in (*by_graph, pyg_nn.BatchNorm(4, allow_single_element=True)):
             compare(norm, G, ends, call, [x], list(norm.double().parameters()))
         assert norm.allow_single_element

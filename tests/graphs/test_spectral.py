@@ -69,10 +69,17 @@ def test_many_components_and_isolated_vertices():
 
 @pytest.mark.parametrize(
     "dense",
-    [np.zeros((0, 0)), [[1]], np.zeros((5, 5)), np.eye(2, k=1), np.ones((6, 6)), np.eye(9, k=1),
-     pictures.full_tree(200, 199).toarray()],
+    [
+        np.zeros((0, 0)),
+        [[1]],
+        np.zeros((5, 5)),
+        np.eye(2, k=1),
+        np.ones((6, 6)),
+        np.eye(9, k=1),
+        pictures.full_tree(200, 199).toarray(),
+    ],
     ids=["empty", "one loop", "no edges", "one edge", "clique", "path", "star"],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("dim", [1, 300])
 def test_degenerate_graphs_stay_finite(dense, dim):
     Z = embed(sp.csr_array(np.array(dense)), dim)

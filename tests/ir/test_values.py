@@ -88,9 +88,12 @@ def test_powers_and_remainders_of_special_values():
     values = [0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -2.5, np.inf, -np.inf, np.nan]
     a, b = (np.ravel(part) for part in np.meshgrid(values, values))
     check(
-        matrix([len(a)], 1), lambda a, b: np.stack([a**b, a % b, a // b]), fm.edges(a), fm.edges(b),
+        matrix([len(a)], 1),
+        lambda a, b: np.stack([a**b, a % b, a // b]),
+        fm.edges(a),
+        fm.edges(b),
         reduce=None,
-    )  # fmt: skip
+    )
 
 
 def test_integers_stay_exact():

@@ -22,9 +22,29 @@ each_score = pytest.mark.parametrize("score", ["dot", "gat", "gatv2"])
 
 # Heads and their width: every way in which they can fill, share or overrun vectors.
 SHAPES = [
-    (1, 1), (1, 7), (1, 32), (1, 150), (2, 1), (2, 2), (2, 8), (3, 4), (3, 8), (3, 21), (4, 16),
-    (5, 3), (6, 4), (6, 8), (8, 8), (8, 16), (9, 32), (10, 2), (16, 4), (17, 1), (18, 8), (33, 16),
-]  # fmt: skip
+    (1, 1),
+    (1, 7),
+    (1, 32),
+    (1, 150),
+    (2, 1),
+    (2, 2),
+    (2, 8),
+    (3, 4),
+    (3, 8),
+    (3, 21),
+    (4, 16),
+    (5, 3),
+    (6, 4),
+    (6, 8),
+    (8, 8),
+    (8, 16),
+    (9, 32),
+    (10, 2),
+    (16, 4),
+    (17, 1),
+    (18, 8),
+    (33, 16),
+]
 
 
 def attention_operands(A, score, heads, width, value_width, dtype=np.float32):

@@ -45,9 +45,15 @@ def test_other_operands_take_by_general_path(kind):
     _dispatch.CSR_EXECUTABLES.clear()
     fm.spmm(A, X), fm.spmm(A, X[:, 0].copy())
     for other in (
-        np.asfortranarray(X), X[::-1], X[:, 0], X.astype(">f4"), X.astype(np.float64),
-        X.reshape(40, 2, 3), X[:, :0], np.ma.array(X),
-    ):  # fmt: skip
+        np.asfortranarray(X),
+        X[::-1],
+        X[:, 0],
+        X.astype(">f4"),
+        X.astype(np.float64),
+        X.reshape(40, 2, 3),
+        X[:, :0],
+        np.ma.array(X),
+    ):
         assert by_executable(A, other) is None
         assert_same_bits(fm.spmm(A, other), by_general_path(A, np.asarray(other)))
     with pytest.raises(ValueError, match=r"X has shape \(39, 6\)"):

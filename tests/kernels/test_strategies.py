@@ -24,7 +24,7 @@ from support import (
 
 import fusedmm as fm
 from fusedmm._backends.cpu.backend import Cpu
-from fusedmm._planning.layouts import Part
+from fusedmm._planning.formats import Part
 from fusedmm._planning.strategies import PLAIN, Strategy
 
 pytestmark = pytest.mark.usefixtures("isa")

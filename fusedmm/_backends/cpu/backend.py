@@ -115,9 +115,14 @@ class Cpu(Backend):
         )
 
     def run_backward(
-        self, job: Job, request: Request, arrays: Arrays, kept: Arrays, G: Any,
+        self,
+        job: Job,
+        request: Request,
+        arrays: Arrays,
+        kept: Arrays,
+        G: Any,
         wanted: frozenset[Node],
-    ) -> Arrays:  # fmt: skip
+    ) -> Arrays:
         return requests.backward(request, job.A, arrays, kept, G, wanted, self.limit, self.empty)
 
     def timer(self, call: Callable[[], object]) -> Contender:

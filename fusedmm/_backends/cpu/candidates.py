@@ -10,7 +10,7 @@ from fusedmm._planning.strategies import PLAIN, Choice, Strategy, Work
 
 from .written import converted
 
-_FEWEST_EDGES = 2048  # with fewer, choosing takes longer than a layout could ever save
+_FEWEST_EDGES = 2048  # with fewer, choosing takes longer than a format could ever save
 _SMALL_WORK = 2**17  # gathered bytes; the same for all but vectors
 _PREFETCH_DISTANCES = (0, 12, 48)
 
@@ -54,7 +54,7 @@ class _Cpu:
     ) -> list[Strategy]:
         """The first is plain, but for what the schedule asks."""
         least = _FEWEST_EDGES if work.family == "vector" else _SMALL_WORK / work.row_bytes
-        is_large = F.allow_layouts and F.edges >= least
+        is_large = F.allow_formats and F.edges >= least
         found = [PLAIN, *(_proposals(work, F, is_thorough) if is_large else ())]
         fitting = (each for each in found if applies(each, work, F))
         return list(dict.fromkeys(overridden(each, work, F, schedule) for each in fitting))

@@ -22,7 +22,7 @@ from fusedmm._ops.stages import FusedMM
 from fusedmm._planning.outcomes import Problem
 from fusedmm._planning.state import PlanState
 from fusedmm._planning.strategies import Work, family_of
-from fusedmm._planning.structure import Layout
+from fusedmm._planning.structure import Format
 
 from .arrays import check_ids_fit, plain_each, plain_rows, readable
 from .candidates import CPU
@@ -41,7 +41,7 @@ def _reading(
 ) -> Launch:
     """Return a launch on these features, which may widen float32 to float64 as it loads them.
 
-    A vector is copied for its own kernel, and so are features that a plan's layout may reuse.
+    A vector is copied for its own kernel, and so are features that a plan's format may reuse.
     """
     widens = (
         may_widen
@@ -55,12 +55,12 @@ def _reading(
 
 
 class _Variant(NamedTuple):
-    """This says how an aggregation runs: by a written kernel, on a layout, or else on CSR."""
+    """This says how an aggregation runs: by a written kernel, on a format, or else on CSR."""
 
     kernel: Kernel
     written: Converted | None = None
-    layout: Layout | None = None
-    work: Work | None = None  # that the layout was chosen for
+    sparse_format: Format | None = None
+    work: Work | None = None  # that the format was chosen for
 
 
 _CSR_ROWS, _CSR_VECTOR = _Variant("ROWS"), _Variant("VECTOR")
@@ -85,7 +85,7 @@ def _choose_variant(A: Sparse, launch: Launch, uses_stored_values: bool, limit: 
     is_featurewise = pattern.rop is ROp.NONE and launch.heads == 1
     family = family_of(is_featurewise, pattern.aop is AOp.MAX or pattern.aop is AOp.MIN)
     work = Work("vector" if is_vector else family, width, dtype, is_sum and uses_stored_values)
-    return _Variant(kernel, None, A.layout_for(CPU, work, limit), work)
+    return _Variant(kernel, None, A.format_for(CPU, work, limit), work)
 
 
 def rows(
@@ -103,19 +103,21 @@ def rows(
     launch = _reading("ROWS", A, out.dtype, X, Y, heads == 1 and pattern.codes in _WIDENING)
     launch.values, launch.out, launch.heads = readable(values), out, heads
     launch.pattern, launch.executable = pattern, executable
-    launch.kernel, written, layout, work = _choose_variant(A, launch, uses_stored_values, limit)
+    launch.kernel, written, sparse_format, work = _choose_variant(
+        A, launch, uses_stored_values, limit
+    )
     if launch.kernel == "VECTOR":
         launch.y = np.ascontiguousarray(launch.y)
     if written is not None:
         assert launch.y is not None
         written.fill(launch.y if launch.x is None else launch.x, launch.y, out, limit)
-    elif layout is not None:
+    elif sparse_format is not None:
         assert isinstance(A, PlanState)
         assert work is not None
-        for piece, part in launch.pieces(layout):
+        for piece, part in launch.pieces(sparse_format):
             if uses_stored_values:
                 part, piece.values = A.values_for(part, work, limit)
-            piece.run_part(part, layout, limit)
+            piece.run_part(part, sparse_format, limit)
     elif isinstance(A, PlanState) and (uses_stored_values or values is None):
         matrix = A.by_row(limit)  # which needs no edge ids
         if uses_stored_values:
@@ -125,13 +127,13 @@ def rows(
         launch.run(A, limit)
 
 
-def _layout(
+def _format(
     A: Sparse, launch: Launch, family: str, limit: Limit, *gathered: Array
-) -> Layout | None:
+) -> Format | None:
     if not isinstance(A, PlanState) or launch.widens or launch.is_idle(A):
         return None
     width = sum(array.size // len(array) for array in gathered)
-    return A.layout_for(CPU, Work(family, width, name_of(launch.element)), limit)
+    return A.format_for(CPU, Work(family, width, name_of(launch.element)), limit)
 
 
 def dots(
@@ -148,9 +150,9 @@ def dots(
     """Set ``out[e]`` to each head's dot product of edge e's ends, times the edge's value."""
     launch = _reading("EDGES", A, element, X, Y, True)
     launch.values, launch.out, launch.heads = readable(values), out, heads_of(out)
-    if layout := _layout(A, launch, "dots", limit, Y):
-        for piece, part in launch.pieces(layout):
-            piece.run_part(part, layout, limit)
+    if sparse_format := _format(A, launch, "dots", limit, Y):
+        for piece, part in launch.pieces(sparse_format):
+            piece.run_part(part, sparse_format, limit)
         if indices_copy is not None:
             indices_copy[...] = A.indices
     else:
@@ -159,9 +161,14 @@ def dots(
 
 
 def winners(
-    A: Sparse, pattern: Pattern, X: Array, values: Array | None, out: Array, won: Array,
+    A: Sparse,
+    pattern: Pattern,
+    X: Array,
+    values: Array | None,
+    out: Array,
+    won: Array,
     limit: Limit,
-) -> None:  # fmt: skip
+) -> None:
     """Compute spmm's maximum or minimum, with the id of the edge that won each element."""
     check_ids_fit(A, won.dtype)
     if A.nnz == 0:
@@ -202,11 +209,11 @@ def _attention(job: Job, out: Array, statistics: Array | None, limit: Limit, _: 
     if statistics is not None and launch.is_idle(A):
         statistics[...] = 0
     gathered = (v,) if launch.y is v else (launch.y, v)
-    if layout := _layout(A, launch, "attention", limit, *gathered):
-        if statistics is None and len(layout.parts) > 1:  # by which the parts are merged
+    if sparse_format := _format(A, launch, "attention", limit, *gathered):
+        if statistics is None and len(sparse_format.parts) > 1:  # by which the parts are merged
             extras.statistics = driver.empty((A.shape[0], 2, launch.heads), job.element)
-        for piece, part in launch.pieces(layout):
-            piece.run_part(part, layout, limit)
+        for piece, part in launch.pieces(sparse_format):
+            piece.run_part(part, sparse_format, limit)
     else:
         launch.run(A, limit)
 

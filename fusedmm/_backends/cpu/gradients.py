@@ -136,7 +136,7 @@ def _attention(call: Backward) -> Gradients:
     return *found, None, None
 
 
-# One that returns None leaves the call to the operation's meaning.
+# One that returns None leaves the call to the operation's reference definition.
 GRADIENTS: dict[type[Operation], Callable[[Backward], Gradients | None]] = {
     SpMM: _extreme,
     FusedMM: _named_pattern,

@@ -1,4 +1,4 @@
-"""One run of a prebuilt kernel, on a plain matrix or on each part of a plan's layout."""
+"""One run of a prebuilt kernel, on a plain matrix or on each part of a plan's format."""
 
 import dataclasses
 import enum
@@ -8,8 +8,8 @@ from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.pattern import DOT, Pattern
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._kernels import Kernel, driver, kernels_for
-from fusedmm._planning.layouts import Part
-from fusedmm._planning.structure import Layout
+from fusedmm._planning.formats import Part
+from fusedmm._planning.structure import Format
 
 
 class Score(enum.IntEnum):
@@ -85,30 +85,37 @@ class Launch:
             A.check()
             raise changed_meanwhile()
 
-    def pieces(self, layout: Layout) -> Iterator[tuple["Launch", Part]]:
+    def pieces(self, sparse_format: Format) -> Iterator[tuple["Launch", Part]]:
         """Yield the launches that together do this one, in order."""
         assert self.y is not None
-        extras, tile = self.extras, layout.strategy.feature_tile
-        executable = None if tile or layout.strategy.column_block else self.executable
+        extras, tile = self.extras, sparse_format.strategy.feature_tile
+        executable = None if tile or sparse_format.strategy.column_block else self.executable
         for first in range(0, self.y.size // len(self.y), tile) if tile else (0,):
             x, out = self.x, self.out
             y: Array | None = self.y
             if tile:
                 x, y, out = (_tile_of(array, slice(first, first + tile)) for array in (x, y, out))
-            for part in layout.parts:
+            for part in sparse_format.parts:
                 assert y is not None
                 more = extras
                 if extras is not None and extras.y is not None:
                     more = dataclasses.replace(extras, y=extras.y[part.columns])
                 piece = Launch(
-                    part.kernel or self.kernel, self.element, x=x, y=y[part.columns],
-                    values=self.values, out=out, heads=self.heads, pattern=self.pattern,
-                    extras=more, executable=executable,
-                )  # fmt: skip
+                    part.kernel or self.kernel,
+                    self.element,
+                    x=x,
+                    y=y[part.columns],
+                    values=self.values,
+                    out=out,
+                    heads=self.heads,
+                    pattern=self.pattern,
+                    extras=more,
+                    executable=executable,
+                )
                 yield piece, part
 
-    def run_part(self, part: Part, layout: Layout, limit: Limit) -> None:
-        is_sound = self._call_driver(part, limit, layout.strategy.prefetch)
+    def run_part(self, part: Part, sparse_format: Format, limit: Limit) -> None:
+        is_sound = self._call_driver(part, limit, sparse_format.strategy.prefetch)
         assert is_sound, "a plan's structure has been checked"
 
     def _call_driver(self, A: Sparse | Part, limit: Limit, prefetch: int | None) -> bool:
@@ -118,7 +125,19 @@ class Launch:
             kernel, inner = kernels.PLACED if A.is_placed else kernel, kernel
         least_cost = driver.STREAMING_TASK_COSTS.get(self.kernel, 0)
         return driver.run(
-            kernel, A, self.pattern.codes, self.x, self.y, self.values, self.out, self.heads, limit,
-            self.indices_copy, self.extras, inner, 0 if least_cost else prefetch, least_cost,
+            kernel,
+            A,
+            self.pattern.codes,
+            self.x,
+            self.y,
+            self.values,
+            self.out,
+            self.heads,
+            limit,
+            self.indices_copy,
+            self.extras,
+            inner,
+            0 if least_cost else prefetch,
+            least_cost,
             self.executable,
-        )  # fmt: skip
+        )

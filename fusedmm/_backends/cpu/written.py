@@ -102,9 +102,18 @@ class Converted:
         self, X: Array, Y: Array, out: Array, limit: Limit, memory: Array | None = None
     ) -> None:
         _kernels.driver.run_written(
-            self._entry, self._address, self.tasks, X, Y, out, self.shared_bytes,
-            self.scratch_bytes, self._starts_threads, limit, memory,
-        )  # fmt: skip
+            self._entry,
+            self._address,
+            self.tasks,
+            X,
+            Y,
+            out,
+            self.shared_bytes,
+            self.scratch_bytes,
+            self._starts_threads,
+            limit,
+            memory,
+        )
 
     def fill(self, X: Array, Y: Array, out: Array, limit: Limit) -> None:
         is_plain = out.flags.c_contiguous and _kernels.driver.starts_a_line(out)

@@ -1,4 +1,4 @@
-"""A GPU's side of the back ends' contract. All but the sparse product runs by its meaning."""
+"""A GPU's side of the back ends' contract. Most operations run by their definitions."""
 
 import contextlib
 import dataclasses
@@ -171,9 +171,14 @@ class Cuda(Backend):
         return self._run(job, request).forward(request, arrays, out, residual)
 
     def run_backward(
-        self, job: Job, request: Request, arrays: Arrays, kept: Arrays, G: Any,
+        self,
+        job: Job,
+        request: Request,
+        arrays: Arrays,
+        kept: Arrays,
+        G: Any,
         wanted: frozenset[Node],
-    ) -> Arrays:  # fmt: skip
+    ) -> Arrays:
         return self._run(job, request).backward(request, arrays, kept, G, wanted)
 
     def timer(self, call: Callable[[], object]) -> EventTimer:

@@ -69,9 +69,16 @@ class _Product:
 
         index = binding.CUSPARSE_INDEX_32I
         sparse = binding.createCsr(
-            *A.shape, A.nnz, A.indptr.data.ptr, A.indices.data.ptr, self.values.data.ptr, index,
-            index, binding.CUSPARSE_INDEX_BASE_ZERO, kind,
-        )  # fmt: skip
+            *A.shape,
+            A.nnz,
+            A.indptr.data.ptr,
+            A.indices.data.ptr,
+            self.values.data.ptr,
+            index,
+            index,
+            binding.CUSPARSE_INDEX_BASE_ZERO,
+            kind,
+        )
         handle, one = cupy.cuda.device.get_cusparse_handle(), self.factors.ctypes.data
         operations = [binding.CUSPARSE_OPERATION_NON_TRANSPOSE] * (1 if width == 1 else 2)
         self.x, self.out = dense(x), dense(out)

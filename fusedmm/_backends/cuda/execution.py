@@ -98,9 +98,13 @@ class Run:
     """One call's passes over a matrix."""
 
     def __init__(
-        self, caller: Caller, A: GpuMatrix, state: PlanState | None, element: DType,
+        self,
+        caller: Caller,
+        A: GpuMatrix,
+        state: PlanState | None,
+        element: DType,
         is_product: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Prepare a call.
 
         `is_product` says that its forward pass is A @ X, which cuSPARSE can do too.
@@ -115,10 +119,15 @@ class Run:
         inputs = [_as_read(self.evaluate(each, known)) for each in nodes]
         count = rows * node.size
         launch(
-            filler_for(node, layout, nodes, _stored(inputs), self.real), "fill",
-            (-(-count // BLOCK),), BLOCK, count=count, out=out.array,
-            out_stride=out.size // rows * out.dtype.itemsize, **_arguments(nodes, inputs, {}),
-        )  # fmt: skip
+            filler_for(node, layout, nodes, _stored(inputs), self.real),
+            "fill",
+            (-(-count // BLOCK),),
+            BLOCK,
+            count=count,
+            out=out.array,
+            out_stride=out.size // rows * out.dtype.itemsize,
+            **_arguments(nodes, inputs, {}),
+        )
 
     def evaluate(self, node: Node, known: Arrays) -> Any:
         """Compute a node that needs no walk, such as a shared term or a sum of gradients."""
@@ -151,9 +160,15 @@ class Run:
         return cast(Mapping, self.state.choice_for(Gpu(self.caller.number), work))
 
     def _walk(
-        self, work: Pass, walk: WalkKernel, A: GpuMatrix, tasks: Tasks, inputs: list[Any],
-        outputs: list[DeviceArray], fault: Any,
-    ) -> None:  # fmt: skip
+        self,
+        work: Pass,
+        walk: WalkKernel,
+        A: GpuMatrix,
+        tasks: Tasks,
+        inputs: list[Any],
+        outputs: list[DeviceArray],
+        fault: Any,
+    ) -> None:
         form, piece_count = walk.form, 0 if tasks.pieces is None else len(tasks.pieces)
         blocks, groups = -(-tasks.size * form.team // form.threads), form.threads // form.lanes
         totals = [k for k, result in enumerate(work.results) if result.how == "total"]
@@ -173,12 +188,22 @@ class Run:
             common |= with_stride(f"out{k}" if k < len(work.results) else "residual", out)
         hubs, indices = mapping.with_hubs(A, walk.hubs) if walk.hubs else (None, A.indices)
         launch(
-            walk.source, "walk", (blocks, walk.tiles), form.threads, indices=indices,
-            rows=tasks.rows, pieces=tasks.pieces, hubs=hubs, fault=fault, tasks=tasks.size,
-            piece_count=piece_count, longest=tasks.longest,
+            walk.source,
+            "walk",
+            (blocks, walk.tiles),
+            form.threads,
+            indices=indices,
+            rows=tasks.rows,
+            pieces=tasks.pieces,
+            hubs=hubs,
+            fault=fault,
+            tasks=tasks.size,
+            piece_count=piece_count,
+            longest=tasks.longest,
             hub_count=0 if hubs is None else len(hubs),
-            **common, **_arguments(work.inputs, inputs, walk.packed),
-        )  # fmt: skip
+            **common,
+            **_arguments(work.inputs, inputs, walk.packed),
+        )
         if partials is not None:
             count = len(tasks.splits)
             grid = -(-count * WARP // form.threads), walk.tiles
@@ -202,9 +227,14 @@ class Run:
         lanes = min(ready.lanes, chosen.tile_bytes // load_bytes or WARP)
         for tasks in mapping.tasks_for(A, chosen, lanes):
             form = Form(
-                tasks.team, A.edge_ids is not None, chosen.stages_indices, chosen.keeps_hubs,
-                chosen.shuffles_edges, bool(chosen.tile_bytes), lanes,
-            )  # fmt: skip
+                tasks.team,
+                A.edge_ids is not None,
+                chosen.stages_indices,
+                chosen.keeps_hubs,
+                chosen.shuffles_edges,
+                bool(chosen.tile_bytes),
+                lanes,
+            )
             self._walk(work, ready.walk(_stored(inputs), form), A, tasks, inputs, outputs, fault)
         if fault is not None and int(fault[0]):
             lengths = " and ".join(str(check.detail) for check in work.checks)
@@ -227,7 +257,9 @@ class Run:
         )
         return used, used.nnz < A.shape[0]
 
-    def steps(self, steps: list[ReadyStep], known: Arrays, residual: Any, is_backward: bool) -> None:
+    def steps(
+        self, steps: list[ReadyStep], known: Arrays, residual: Any, is_backward: bool
+    ) -> None:
         lengths = (), self.A.shape[:1], self.A.shape[1:], (self.A.nnz,)
         for ready in steps:
             step = ready.step
@@ -253,16 +285,22 @@ class Run:
         program, steps, _ = _ready(request, None)
         known, kept = arrays | {program.result: out}, program.stored
         if program.residual is not None:
-            residual = residual or self.caller.empty((self.A.shape[0], *program.residual.shape), self.real)
+            residual = residual or self.caller.empty(
+                (self.A.shape[0], *program.residual.shape), self.real
+            )
             known[program.residual] = residual
             kept = {*kept, program.residual, *[program.result] * (program.score is not None)}
         self.steps(steps, known, residual, is_backward=False)
         return {node: known[node] for node in kept}
 
     def backward(
-        self, request: Request, arrays: Arrays, kept: Arrays, gradient: DeviceArray,
+        self,
+        request: Request,
+        arrays: Arrays,
+        kept: Arrays,
+        gradient: DeviceArray,
         wanted: frozenset[Node],
-    ) -> Arrays:  # fmt: skip
+    ) -> Arrays:
         if self.A.nnz == 0 or gradient.size == 0:
             return {}
         program, steps, gradients = _ready(request, wanted)

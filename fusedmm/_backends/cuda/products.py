@@ -45,9 +45,13 @@ def _values(A: GpuMatrix, real: DType) -> Any:
 
 
 def _each_bin(
-    real: DType, operands: dict[str, Any], bounds: Any, starts: Any = None, indices: Any = None,
+    real: DType,
+    operands: dict[str, Any],
+    bounds: Any,
+    starts: Any = None,
+    indices: Any = None,
     values: Any = None,
-) -> Any:  # fmt: skip
+) -> Any:
     """Run one pass over the rows that reach at most `bounds` columns, and return their counts.
 
     Without `starts`, `indices` and `values` to fill, it only counts.
@@ -71,11 +75,22 @@ def _each_bin(
             tables = [cupy.empty(blocks * size, dtype) for dtype in (np.int32, real)]
         if blocks:
             launch(
-                source_for(real, team, slots), "multiply", (blocks,), BLOCK, rows=rows,
-                bounds=bounds, global_keys=tables[0], global_sums=tables[1], counts=counts,
-                starts=starts, indices=indices, values=values, tasks=len(rows), global_slots=size,
+                source_for(real, team, slots),
+                "multiply",
+                (blocks,),
+                BLOCK,
+                rows=rows,
+                bounds=bounds,
+                global_keys=tables[0],
+                global_sums=tables[1],
+                counts=counts,
+                starts=starts,
+                indices=indices,
+                values=values,
+                tasks=len(rows),
+                global_slots=size,
                 **operands,
-            )  # fmt: skip
+            )
     return counts
 
 
@@ -89,9 +104,14 @@ def _refuse_if_too_large(entries: int, real: DType) -> None:
 
 
 def _multiply(
-    A: GpuMatrix, B: GpuMatrix, mask: GpuMatrix | None, exclude: GpuMatrix | None, op: SpGEMM,
-    sorts: bool, real: DType,
-) -> tuple[Any, Any, Any]:  # fmt: skip
+    A: GpuMatrix,
+    B: GpuMatrix,
+    mask: GpuMatrix | None,
+    exclude: GpuMatrix | None,
+    op: SpGEMM,
+    sorts: bool,
+    real: DType,
+) -> tuple[Any, Any, Any]:
     top_k, threshold = -1 if op.top_k is None else min(op.top_k, MOST), op.threshold_in(real)
     operands = {"a_values": _values(A, real), "b_values": _values(B, real)}
     operands |= {"top_k": top_k, "sorts": sorts}

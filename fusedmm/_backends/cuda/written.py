@@ -26,9 +26,18 @@ class Uploaded:
         for phase, blocks in enumerate(self.tasks):
             if blocks:
                 launch(
-                    self.source, "fm_launch", (blocks,), BLOCK, state=self.state, X=X, Y=Y, Z=out,
-                    shared=shared, phase=phase, **matrix,
-                )  # fmt: skip
+                    self.source,
+                    "fm_launch",
+                    (blocks,),
+                    BLOCK,
+                    state=self.state,
+                    X=X,
+                    Y=Y,
+                    Z=out,
+                    shared=shared,
+                    phase=phase,
+                    **matrix,
+                )
 
     def fill(self, X: Any, Y: Any, out: Any) -> None:
         x, y = (a if a.flags.c_contiguous and a.data.ptr % 16 == 0 else a.copy() for a in (X, Y))

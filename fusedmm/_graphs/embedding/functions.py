@@ -259,9 +259,15 @@ def _embedding_settings(dim: int, model: str, training: Mapping[str, object]) ->
 
 
 def _sampled_places(
-    links: Links, weighted: bool, model: str, epochs: int | None, start: Array | None,
-    generator: np.random.Generator, progress: bool, workers: int | None,
-) -> Array:  # fmt: skip
+    links: Links,
+    weighted: bool,
+    model: str,
+    epochs: int | None,
+    start: Array | None,
+    generator: np.random.Generator,
+    progress: bool,
+    workers: int | None,
+) -> Array:
     """Train as `embed` does in two dimensions, with more repulsion and shrinking steps."""
     epochs = 1000 if epochs is None else epochs
     step, total_repulsion = (1, 16) if model == "student_t" else (0.5, 0.5)

@@ -29,9 +29,14 @@ _STRESS_SOURCES = 24
 
 
 def places(
-    links: Links, model: str, epochs: int | None, start: Array | None,
-    generator: np.random.Generator, progress: bool, workers: int | None,
-) -> Array:  # fmt: skip
+    links: Links,
+    model: str,
+    epochs: int | None,
+    start: Array | None,
+    generator: np.random.Generator,
+    progress: bool,
+    workers: int | None,
+) -> Array:
     """Return a force layout of the graph. With a `start`, only the finest level moves."""
     result = np.zeros((links.shape[0], 2), np.float32)
     links, connected = without_isolated(links)
@@ -88,9 +93,14 @@ def _parted(level: Level, xy: Array, generator: np.random.Generator, workers: in
 
 
 def _relaxed(
-    level: Level, xy: Array, model: str, epochs: int, drag: float, advance: Advance,
+    level: Level,
+    xy: Array,
+    model: str,
+    epochs: int,
+    drag: float,
+    advance: Advance,
     workers: int | None,
-) -> Array:  # fmt: skip
+) -> Array:
     """Move a level's vertices under the model's forces for this many epochs."""
     kernels, sizes = forces(), np.bincount(level.components)
     repulsion = kernels.Repulsion(

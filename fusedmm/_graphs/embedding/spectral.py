@@ -27,9 +27,13 @@ _LENGTH = 1.5  # of a vector; at 1, scikit-learn's default penalty underfits
 
 
 def spectral_vectors(
-    links: Links, dim: int, start: Array | None, generator: np.random.Generator, progress: bool,
+    links: Links,
+    dim: int,
+    start: Array | None,
+    generator: np.random.Generator,
+    progress: bool,
     workers: int | None,
-) -> Array:  # fmt: skip
+) -> Array:
     """Return the spectral model's vectors, with zeros for an isolated vertex.
 
     If `start` is given, it is diffused in place of the factors.
@@ -141,9 +145,13 @@ def _chebyshev_rates(walk_length: float) -> list[float]:
 
 
 def _diffused(
-    links: Links, X: Array, walk_length: float, rates: list[float], advance: Advance,
+    links: Links,
+    X: Array,
+    walk_length: float,
+    rates: list[float],
+    advance: Advance,
     workers: int | None,
-) -> Array:  # fmt: skip
+) -> Array:
     """Approximate (I − aP)⁻¹ P² X, up to a factor. X is overwritten."""
     degrees = links.sum(axis=1, dtype=np.float64)
     loops = (degrees / np.diff(links.indptr)).astype(np.float32)  # as heavy as a usual edge

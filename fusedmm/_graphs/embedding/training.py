@@ -36,9 +36,14 @@ class Settings:
 
 
 def train(
-    A: Sparse, weighted: bool, start: Array | None, settings: Settings,
-    generator: np.random.Generator, progress: bool, limit: Limit,
-) -> Array:  # fmt: skip
+    A: Sparse,
+    weighted: bool,
+    start: Array | None,
+    settings: Settings,
+    generator: np.random.Generator,
+    progress: bool,
+    limit: Limit,
+) -> Array:
     """`A` is square and checked."""
     if start is None:
         # Dot products must start near 0: the sigmoid's gradient cannot clear away more noise.

@@ -169,9 +169,13 @@ def _as_the_comments_say(options: Options, konect: str | None, notes: list[str])
 
 
 def _with_first_line_settled(
-    edges: Edges, first: Record, heading: Heading, columns: Columns, options: Options,
+    edges: Edges,
+    first: Record,
+    heading: Heading,
+    columns: Columns,
+    options: Options,
     account: Account,
-) -> Edges:  # fmt: skip
+) -> Edges:
     """Check the first line against the whole file, and drop the edges that were really a header."""
     if heading.has_counts:
         first_line.check_counts(edges, first, account)

@@ -38,10 +38,19 @@ def _as_unreadable() -> Iterator[None]:
     try:
         yield
     except (
-        ValueError, TypeError, KeyError, IndexError, OverflowError, EOFError, OSError,
-        NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error,
+        ValueError,
+        TypeError,
+        KeyError,
+        IndexError,
+        OverflowError,
+        EOFError,
+        OSError,
+        NotImplementedError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
         scipy.io.matlab.MatReadError,
-    ) as error:  # fmt: skip
+    ) as error:
         raise ValueError(f"cannot be read as a sparse matrix: {error}") from error
 
 

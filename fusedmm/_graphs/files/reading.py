@@ -99,10 +99,20 @@ def read_graph(
     (['New York', '007'], [[0.0, 2.5], [2.5, 0.0]])
     """
     options = Options(
-        directed=directed, delimiter=delimiter, header=header, columns=columns, decimal=decimal,
-        encoding=encoding, format=format, member=member, bipartite=bipartite, comments=comments,
-        duplicates=duplicates, missing=missing, merge_ids=merge_ids,
-    )  # fmt: skip
+        directed=directed,
+        delimiter=delimiter,
+        header=header,
+        columns=columns,
+        decimal=decimal,
+        encoding=encoding,
+        format=format,
+        member=member,
+        bipartite=bipartite,
+        comments=comments,
+        duplicates=duplicates,
+        missing=missing,
+        merge_ids=merge_ids,
+    )
     account = Account()
     graph = read(path, options, account)
     for doubt in account.doubts:

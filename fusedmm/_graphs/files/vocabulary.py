@@ -5,10 +5,20 @@ from collections.abc import Sequence
 
 # The likeliest come first.
 _ENDS = {
-    "source": "target", "src": "dst", "from": "to", "origin": "destination", "start": "end",
-    "sender": "receiver", "head": "tail", "citing": "cited", "out": "in", "caller": "callee",
-    "follower": "followee", "parent": "child", "ego": "alter",
-}  # fmt: skip
+    "source": "target",
+    "src": "dst",
+    "from": "to",
+    "origin": "destination",
+    "start": "end",
+    "sender": "receiver",
+    "head": "tail",
+    "citing": "cited",
+    "out": "in",
+    "caller": "callee",
+    "follower": "followee",
+    "parent": "child",
+    "ego": "alter",
+}
 _DECORATIONS = ("{}", "{}id", "{}node", "{}nodeid", "{}name", "{}vertex", "node{}", "id{}")
 _NUMBERED = ("node", "vertex", "id", "nodeid", "protein", "gene", "user", "name")
 _PAIRS = [(form.format(u), form.format(v)) for form in _DECORATIONS for u, v in _ENDS.items()]
@@ -18,9 +28,19 @@ _TARGETS = [target for _, target in _PAIRS]
 _TARGETS += [form.format(name) for form in _DECORATIONS for name in ("dest", "tgt", "recipient")]
 
 WEIGHTS = (
-    "weight", "weights", "edgeweight", "w", "wt", "value", "strength", "score", "rating", "count",
-    "cost", "distance",
-)  # fmt: skip
+    "weight",
+    "weights",
+    "edgeweight",
+    "w",
+    "wt",
+    "value",
+    "strength",
+    "score",
+    "rating",
+    "count",
+    "cost",
+    "distance",
+)
 _NO_WEIGHT = re.compile(
     r".*(?:...id|time|timestamp|date|year|type|kind|label)|"
     r"id|index|key|t|ts|start|end|from|to|since|"

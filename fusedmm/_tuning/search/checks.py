@@ -178,10 +178,13 @@ class Judge:
             terms += np.repeat(lengths, np.diff(self.C.indptr)) ** 0.5 * abs(expected)
             return 8 * terms
         terms = aggregate(
-            self._matrix(operands.values), functools.partial(_rounding_of_edge, self.pattern),
-            rows(operands.X), cols(operands.Y), edges(operands.values),
+            self._matrix(operands.values),
+            functools.partial(_rounding_of_edge, self.pattern),
+            rows(operands.X),
+            cols(operands.Y),
+            edges(operands.values),
             reduce=AOp.MAX if self.pattern.aop is AOp.MIN else self.pattern.aop,
-        )  # fmt: skip
+        )
         bound = 8 * (terms + lengths[:, None] ** 0.5 * abs(expected))
         highest: Array = np.max(bound, axis=1, keepdims=True, where=np.isfinite(bound), initial=0)
         return highest

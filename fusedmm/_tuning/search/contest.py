@@ -30,7 +30,7 @@ _KEEPS = "so the built-in kernel stays"
 
 def _obstacle(case: Case) -> str:
     """Return why no kernel can be written for this case, or an empty string."""
-    if not all(M.structure.features.allow_layouts for M in (case.A, case.B) if M is not None):
+    if not all(M.structure.features.allow_formats for M in (case.A, case.B) if M is not None):
         return (
             "the contract takes 32-bit indices, and matrices whose columns are not nearly all empty"
         )
@@ -57,9 +57,15 @@ def _case_for(
 
 class Contest:
     def __init__(
-        self, state: PlanState, problem: Problem, B: Sparse | None, backend: Backend, bind: Bind,
-        scale: float, offset: int,
-    ) -> None:  # fmt: skip
+        self,
+        state: PlanState,
+        problem: Problem,
+        B: Sparse | None,
+        backend: Backend,
+        bind: Bind,
+        scale: float,
+        offset: int,
+    ) -> None:
         """Prepare a search. `scale` is the size of the terms in the call's sums."""
         self.state, self.backend, self.bind, self.scale = state, backend, bind, scale
         self.case = _case_for(plan_on(state), problem, B, backend, offset)
@@ -101,7 +107,7 @@ class Contest:
         if case.problem.is_weighted:
             moved += case.plan.nnz
         limit = self.backend.reading_seconds(moved * case.dtype.itemsize)
-        self.bind(self.state)()  # builds its layout
+        self.bind(self.state)()  # builds its format
         built_in = self.backend.timer(self.bind(self.state))
         built_in.take_turn()
         opening = first_messages(case, explanation(self.state), built_in.median, limit, results)

@@ -72,9 +72,13 @@ class Term:
 
     @classmethod
     def of(
-        cls, node: Node | None, dtype: torch.dtype, function: Any, arguments: Any = (),
+        cls,
+        node: Node | None,
+        dtype: torch.dtype,
+        function: Any,
+        arguments: Any = (),
         options: Any = None,
-    ) -> "Term":  # fmt: skip
+    ) -> "Term":
         arguments = mapped(_term_of, Deferred, arguments)
         options = options and mapped(_term_of, Deferred, options)
         modes = torch.is_grad_enabled(), _narrowing()

@@ -208,9 +208,15 @@ def _(recording: Recording, function: Any, out: Any, dim: int, index: Any, sourc
 
 @_handles("scatter_reduce scatter_reduce_")
 def _(
-    recording: Recording, function: Any, out: Any, dim: int, index: Any, src: Any, reduce: str,
+    recording: Recording,
+    function: Any,
+    out: Any,
+    dim: int,
+    index: Any,
+    src: Any,
+    reduce: str,
     include_self: bool = True,
-) -> Any:  # fmt: skip
+) -> Any:
     is_plain = reduce == "sum" if include_self else _is_blank(out)
     if index.shape != src.shape or reduce not in _REDUCTIONS or not is_plain:
         raise Unsupported(

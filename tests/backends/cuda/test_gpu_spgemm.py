@@ -31,9 +31,13 @@ def test_a_row_for_each_bin(has_mask, has_exclude, top_k, sorts, monkeypatch):
     A, B = whole_numbers(lengths, 400, 0), whole_numbers([0, 1, 12, 30] * 100, 5000, 1)
     mask, exclude = (matrix([5, 0, 2000, 40, 900, 150, 3000, 7, 4], 5000, seed=k) for k in (2, 3))
     check(
-        A.tocsc(), B.tocoo(), mask=mask if has_mask else None,
-        exclude=exclude if has_exclude else None, top_k=top_k, sort_indices=sorts,
-    )  # fmt: skip
+        A.tocsc(),
+        B.tocoo(),
+        mask=mask if has_mask else None,
+        exclude=exclude if has_exclude else None,
+        top_k=top_k,
+        sort_indices=sorts,
+    )
 
 
 @pytest.mark.sanitized

@@ -54,7 +54,7 @@ def test_each_librarys_stream_waits_for_the_other(device, case):
         "captured": (lambda: fm.aggregate(P, lambda y: y * captured, fm.cols(tensor)), 77, 0),
         "CuPy first": (lambda: fm.edge_dot(P, up(X), torch.tensor(Y)), 0, 77),
         "out": (lambda: fm.spmm(P, up(Y), out=torch.tensor(X)), 0, 77),
-    }[case]  # fmt: skip
+    }[case]
     call()
     runtime.waits.clear()
     call()

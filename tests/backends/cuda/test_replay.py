@@ -20,12 +20,19 @@ def test_a_repeated_call_is_not_traced_again(monkeypatch):
     for seed in range(2):
         X, Y = (np.random.default_rng(seed).random((n, 8), np.float32) for n in A.shape)
         w = np.random.default_rng(seed).random(A.nnz, np.float32)
-        calls.append([
-            (fm.spmm, (Y,), {}), (fm.spmm, (Y,), {"values": w}), (fm.spmv, (Y[:, 0].copy(),), {}),
-            (fm.spmm, (Y,), {"weighted": False}), (fm.edge_dot, (X, Y), {}),
-            (fm.fusedmm, (X, Y, "sigmoid"), {}), (fm.edge_softmax, (w,), {}),
-            (fm.attention, (X, Y, Y), {"bias": w}), (fm.attention, (X, Y, Y), {"scale": 2.0}),
-        ])  # fmt: skip
+        calls.append(
+            [
+                (fm.spmm, (Y,), {}),
+                (fm.spmm, (Y,), {"values": w}),
+                (fm.spmv, (Y[:, 0].copy(),), {}),
+                (fm.spmm, (Y,), {"weighted": False}),
+                (fm.edge_dot, (X, Y), {}),
+                (fm.fusedmm, (X, Y, "sigmoid"), {}),
+                (fm.edge_softmax, (w,), {}),
+                (fm.attention, (X, Y, Y), {"bias": w}),
+                (fm.attention, (X, Y, Y), {"scale": 2.0}),
+            ]
+        )
     for listed in calls:
         for function, operands, options in listed:
             found = function(P, *map(up, operands), **{k: up(v) for k, v in options.items()})

@@ -79,7 +79,8 @@ def tune(server, *script, rounds=12):
 
 ROWS = "for (int64_t i = task * 256;"
 REPLAYS = edited(
-    "return EDGES * sizeof(real);", "return EDGES * sizeof(real) + 8;",
+    "return EDGES * sizeof(real);",
+    "return EDGES * sizeof(real) + 8;",
     "needs->tasks[0] = (ROWS + 255) / 256;",
     """void *memo = calloc(ROWS * WIDTH + 1, sizeof(real));
     memcpy((real *)state + EDGES, &memo, 8);
@@ -89,8 +90,9 @@ REPLAYS = edited(
     memcpy(&memo, values + EDGES, 8);
     if (memo[ROWS * WIDTH]++) { memcpy(call->Z, memo, ROWS * WIDTH * sizeof(real)); return; }
     for (int64_t i = 0;""",
-    "z[k] += v;", "memo[i * WIDTH + k] = z[k] += v;",
-)  # fmt: skip
+    "z[k] += v;",
+    "memo[i * WIDTH + k] = z[k] += v;",
+)
 FAULTS = [
     (edited("z[k] = 0;", "z[k] = 0"), "kernel.c:"),
     (edited("values[e] * y[k]", "values[e] + y[k]"), "row 0 of 601 is the first wrong one"),

@@ -19,7 +19,7 @@ from fusedmm._ir.program import Over, Step
 from fusedmm._kernels import driver, kernels_for
 
 from . import column_blocks, compiler, library
-from .column_blocks import LayOut
+from .column_blocks import FormatChooser
 from .target import Target
 from .tiling import Tile, tiles_of
 
@@ -56,16 +56,22 @@ class Executable:
                     self._addresses[id(work)] = ctypes.addressof(stages)
 
     def _launch(
-        self, work: Pass, A: Sparse, inputs: list[Array], outputs: Sequence[Array],
-        residual: Array | None, limit: Limit, lay_out: LayOut | None,
-    ) -> None:  # fmt: skip
+        self,
+        work: Pass,
+        A: Sparse,
+        inputs: list[Array],
+        outputs: Sequence[Array],
+        residual: Array | None,
+        limit: Limit,
+        choose_format: FormatChooser | None,
+    ) -> None:
         if self._target is None:
             blockwise.run(work, A, inputs, outputs, residual)
             return
         kernel, stages = kernels_for(work.element).GENERATED, self._addresses[id(work)]
         arrays = [*inputs, *outputs] if residual is None else [*inputs, *outputs, residual]
-        if lay_out and (layout := lay_out(work, limit)):
-            totals = column_blocks.run(work, layout, stages, arrays, limit)
+        if choose_format and (sparse_format := choose_format(work, limit)):
+            totals = column_blocks.run(work, sparse_format, stages, arrays, limit)
         else:
             totals = driver.run_generated(kernel, A, stages, arrays, residual, limit)
         if totals is None:
@@ -80,9 +86,14 @@ class Executable:
                     start += out.size
 
     def _launch_tile(
-        self, tile: Tile, A: Sparse, inputs: list[Array], out: Array, limit: Limit,
-        lay_out: LayOut | None,
-    ) -> None:  # fmt: skip
+        self,
+        tile: Tile,
+        A: Sparse,
+        inputs: list[Array],
+        out: Array,
+        limit: Limit,
+        choose_format: FormatChooser | None,
+    ) -> None:
         def part(array: Array) -> Array:
             rows = array.reshape(len(array), -1)
             step = rows.shape[1] // tile.groups
@@ -92,7 +103,7 @@ class Executable:
             part(array).reshape(len(array), *leaf.shape) if k in tile.cut else array
             for k, (leaf, array) in enumerate(zip(tile.work.inputs, inputs, strict=True))
         ]
-        self._launch(tile.work, A, inputs, [part(out)], None, limit, lay_out)
+        self._launch(tile.work, A, inputs, [part(out)], None, limit, choose_format)
 
     def run(
         self,
@@ -102,12 +113,12 @@ class Executable:
         empty: Allocator,
         residual: Array | None = None,
         transpose: Callable[[], Sparse] | None = None,
-        lay_out: LayOut | None = None,
+        choose_format: FormatChooser | None = None,
     ) -> None:
         """Add each step's outputs to `known`, or fill those that it has already.
 
-        With `transpose`, these are gradients, and a vertex without edges takes no part. `lay_out`
-        may give the last step a layout.
+        With `transpose`, these are gradients, and a vertex without edges takes no part. `choose_format`
+        may give the last step a format.
         """
         earlier: tuple[Pass, list[Array], list[Array]] | None = None
         if self._shared:
@@ -135,7 +146,7 @@ class Executable:
                         known[node].fill(0)
             outputs = [known[node] for node in step.outputs]
             written = [writable(out) for out in outputs]
-            tiles, blocks = (self._tiles, lay_out) if step is self.steps[-1] else ([], None)
+            tiles, blocks = (self._tiles, choose_format) if step is self.steps[-1] else ([], None)
             for tile in tiles:
                 self._launch_tile(tile, matrix, inputs, written[0], limit, blocks)
             if not tiles:

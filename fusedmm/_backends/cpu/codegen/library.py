@@ -93,9 +93,10 @@ class _Writer:
         """
         fetched = {place.number for places in first_reads for place in places}
         tables = [
-            table for (source, k), table in self.tables.items()
+            table
+            for (source, k), table in self.tables.items()
             if source == "edge" and k not in fetched and k < len(self.work.inputs)
-        ]  # fmt: skip
+        ]
         each_edge = "for (ptrdiff_t e = 0; e < block->edges; e++)"
         return [f"{each_edge} fm_prefetch(((char *const *)block->tables[{k}])[e]);" for k in tables]
 
@@ -135,11 +136,13 @@ class _Writer:
             f"    {line}\n" for line in (*self._fetching(first_reads), f"return {calls};")
         )
         settings = "".join(f"    .{key} = {value},\n" for key, value in self._settings().items())
-        return "\n".join([
-            *functions,
-            f"static int {self.name}_run(const fm_block *block) {{\n{body}}}\n",
-            f"const fm_stages {self.name} = {{\n{settings}}};\n",
-        ])  # fmt: skip
+        return "\n".join(
+            [
+                *functions,
+                f"static int {self.name}_run(const fm_block *block) {{\n{body}}}\n",
+                f"const fm_stages {self.name} = {{\n{settings}}};\n",
+            ]
+        )
 
 
 def _array(c_type: str, items: list[str]) -> str:

@@ -20,7 +20,7 @@ from fusedmm._ir.program import Program, storage
 from fusedmm._ir.request import Arrays, Request
 from fusedmm._planning.state import PlanState
 
-from .column_blocks import layouts_of
+from .column_blocks import format_chooser
 from .compiler import CompilerError
 from .execution import Executable
 from .lowering import lower_products
@@ -110,9 +110,15 @@ def _as_read(arrays: Arrays, element: DType) -> Arrays:
 
 
 def forward(
-    request: Request, A: Sparse, arrays: Arrays, out: Array, limit: Limit,
-    schedule: Schedule | None, residual: Array | None, empty: Allocator,
-) -> Arrays:  # fmt: skip
+    request: Request,
+    A: Sparse,
+    arrays: Arrays,
+    out: Array,
+    limit: Limit,
+    schedule: Schedule | None,
+    residual: Array | None,
+    empty: Allocator,
+) -> Arrays:
     """Fill `out`, and `residual` if given. Return what `backward` needs to be kept."""
     if A.nnz == 0 or out.size == 0:
         A.check()
@@ -125,18 +131,26 @@ def forward(
         real = real_dtype(request.element)
         if program.score is None:
             check_ids_fit(A, real)
-        residual = empty((A.shape[0], *program.residual.shape), real) if residual is None else residual
+        residual = (
+            empty((A.shape[0], *program.residual.shape), real) if residual is None else residual
+        )
         known[program.residual] = residual
         kept = {*kept, program.residual, *[program.result] * (program.score is not None)}
-    lay_out = layouts_of(A, schedule) if residual is None else None
-    executable.run(A, known, limit, empty, residual, None, lay_out)
+    choose_format = format_chooser(A, schedule) if residual is None else None
+    executable.run(A, known, limit, empty, residual, None, choose_format)
     return {node: known[node] for node in kept}
 
 
 def backward(
-    request: Request, A: Sparse, arrays: Arrays, kept: Arrays, gradient: Array,
-    wanted: frozenset[Node], limit: Limit, empty: Allocator,
-) -> Arrays:  # fmt: skip
+    request: Request,
+    A: Sparse,
+    arrays: Arrays,
+    kept: Arrays,
+    gradient: Array,
+    wanted: frozenset[Node],
+    limit: Limit,
+    empty: Allocator,
+) -> Arrays:
     """Return the gradient of each wanted leaf that has one."""
     if A.nnz == 0 or gradient.size == 0:
         return {}

@@ -61,9 +61,15 @@ class Product:
     """One sparse product, with its operands surveyed and ready to multiply."""
 
     def __init__(
-        self, op: SpGEMM, A: Sparse, B: Sparse, mask: Sparse | None, exclude: Sparse | None,
-        dtype: DType, limit: Limit,
-    ) -> None:  # fmt: skip
+        self,
+        op: SpGEMM,
+        A: Sparse,
+        B: Sparse,
+        mask: Sparse | None,
+        exclude: Sparse | None,
+        dtype: DType,
+        limit: Limit,
+    ) -> None:
         self.op, self.mask, self.exclude, self.dtype, self.limit = op, mask, exclude, dtype, limit
         self.shape = A.shape[0], B.shape[1]
         passes = self._surveyed(A, B)

@@ -50,7 +50,7 @@ class Part:
         return values.astype(dtype, copy=False)
 
 
-def layout_key(strategy: Strategy, itemsize: int) -> tuple[object, ...]:
+def format_key(strategy: Strategy, itemsize: int) -> tuple[object, ...]:
     """Return a key that is equal for strategies that can share their parts."""
     size = itemsize if strategy.format in ("slices", "diagonals") else 0
     return strategy.column_block, strategy.reorders, strategy.format, size
