@@ -117,8 +117,8 @@ class Executable:
     ) -> None:
         """Add each step's outputs to `known`, or fill those that it has already.
 
-        With `transpose`, these are gradients, and a vertex without edges takes no part. `choose_format`
-        may give the last step a format.
+        With `transpose`, these are gradients, and a vertex without edges takes no part.
+        `choose_format` may give the last step a format.
         """
         earlier: tuple[Pass, list[Array], list[Array]] | None = None
         if self._shared:
