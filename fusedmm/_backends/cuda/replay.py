@@ -16,7 +16,7 @@ from fusedmm._core import devices
 from .device import cupy, torchs_stream
 from .tape import Step, Tape
 
-_DATA = ("in", "out", "notes", "partials", "fault")  # the other parameters describe the matrix
+_DATA = ("in", "out", "residual", "partials", "fault")  # the other parameters describe the matrix
 
 
 class _Step(NamedTuple):
