@@ -17,17 +17,16 @@ Tracing
     ``unsupported``   the error for what cannot be traced
 Rewriting
     ``products``      moves matrix products toward the vertices
+    ``slices``        computes only the part of a vector that is read
     ``cancellation``  tests whether such a rewrite would lose digits
     ``gradients``     differentiates in reverse mode
     ``tangents``      differentiates in forward mode, for higher derivatives
-    ``tangents``      differentiates forward, for higher derivatives
     ``lowering``      turns scatters and softmaxes into kernels
     ``patterns``      recognises what a prebuilt kernel computes
     ``kernels``       names the leaves that stand for kernels' results
 Running
     ``request``       what a back end is asked to run
     ``program``       cuts it into passes over the rows, the columns and the edges
-    ``serialization`` writes an expression as JSON, for a compiled graph
     ``passes``        describes one pass
     ``blockwise``     runs a pass in NumPy
     ``interpreter``   evaluates nodes in NumPy

@@ -27,8 +27,10 @@ from .patterns import (
 )
 from .products import Reuse, save_multiplications
 from .program import highest
+from .slices import with_early_slices
 
 _ZERO = ir.constant(0)
+_LEAST_BLAS_WIDTH = 16
 _PER_ROW = (SHARED, ROW)  # the sides of what all the edges of a row have alike
 
 
@@ -54,6 +56,7 @@ class _Lowering(NamedTuple):
     reuse: Reuse
     splits_sums: bool
     splits: list[Split]  # the sums that have been taken apart
+    uses_blas: bool  # for the wide products on edges
 
     def scatter(self, message: Node, how: str) -> Node:
         """Lower the reduction of a message over each row's edges."""
@@ -75,15 +78,39 @@ class _Lowering(NamedTuple):
         weights = Kernel("edge_softmax", "edges", (scores,)).result((score.size,))
         return ir.reshape(weights, score.shape)
 
+    def _is_left_to_blas(self, node: Node) -> bool:
+        is_on_edges = node.op is Op.PRODUCT and node.side == EDGE
+        return self.uses_blas and is_on_edges and min(node.args[1].shape) >= _LEAST_BLAS_WIDTH
+
+    def _is_dense_layer(self, node: Node) -> bool:
+        """Return whether the node is a stored value, or BLAS's product of one with a bias."""
+        inner = ir.without_reshape(node)
+        if inner.op is Op.ADD and inner.args[1].side == SHARED:
+            return self._is_left_to_blas(inner.args[0])
+        return self._is_left_to_blas(inner) or (inner.op is Op.INPUT and inner.side == EDGE)
+
+    def _with_stored_operands(self, node: Node) -> Node:
+        if node.op is Op.SOFTMAX:
+            return self.softmax(node.args[0])
+        if self._is_left_to_blas(node):
+            return ir.product(self.function("edges", node.args[0]), node.args[1])
+        return node
+
     def function(self, how: str, *roots: Node) -> Node:
         """Return a compiled kernel's result. Products on vertices are left to BLAS."""
-        changed = ir.rebuild(roots, lambda n: self.softmax(n.args[0]) if n.op is Op.SOFTMAX else n)
+        changed = ir.rebuild(roots, self._with_stored_operands)
         roots = tuple(changed[root] for root in roots)
+        if how == "edges" and self.uses_blas and self._is_dense_layer(roots[0]):
+            return roots[0]
 
         def is_hoisted(node: Node) -> bool:
             is_spread = node.op is Op.VIEW and node.detail.repeats
             is_reused = node.kind is Kind.REAL and self.reuse.on(node.side)
-            return bool(is_reused) and not is_spread and _has(node, Op.PRODUCT)
+            if not is_reused or is_spread:
+                return self._is_left_to_blas(node)
+            # The gradient of a slice would be padded with zeros on every edge.
+            is_slice = node.op is Op.VIEW and _LEAST_BLAS_WIDTH <= node.size < node.args[0].size
+            return is_slice or _has(node, Op.PRODUCT)
 
         hoisted = highest(roots, (), is_hoisted)
         operands = [n for n in ir.in_order(roots, hoisted) if n.op is Op.INPUT or n in hoisted]
@@ -267,15 +294,17 @@ def multiplications_in(roots: Sequence[Node], sides: Sequence[int] = (EDGE,)) ->
 class Lowered(NamedTuple):
     root: Node
     is_compiled: bool
-    multiplications: int  # in dense products, for each edge
+    uses_blas: bool  # for products on edges, whose operands and results are stored
+    multiplications: int  # in the other dense products, for each edge
     splits: tuple[Split, ...]  # which are right only if `would_cancel` clears them
 
 
 @functools.lru_cache(maxsize=512)
-def lowered(root: Node, reuse: Reuse, splits_sums: bool) -> Lowered:
+def lowered(root: Node, reuse: Reuse, splits_sums: bool, uses_blas: bool = False) -> Lowered:
     """Lower a scatter, or else a message that is to be stored for each edge."""
-    (node,), splits = save_multiplications((_with_detached_leaves(root),), reuse, splits_sums)
-    lowering = _Lowering(reuse, splits_sums, list(splits))
+    plain = with_early_slices(_with_detached_leaves(root))
+    (node,), splits = save_multiplications((plain,), reuse, splits_sums)
+    lowering = _Lowering(reuse, splits_sums, list(splits), uses_blas)
 
     def change(part: Node) -> Node:
         return lowering.scatter(part.args[0], part.detail) if part.op is Op.SCATTER else part
@@ -285,4 +314,4 @@ def lowered(root: Node, reuse: Reuse, splits_sums: bool) -> Lowered:
         node = lowering.per_edge(node)
     functions = [kernel for kernel in kernels_in(node) if kernel.kind == "function"]
     work = sum(multiplications_in(kernel.roots) for kernel in functions)
-    return Lowered(node, bool(functions), work, tuple(lowering.splits))
+    return Lowered(node, bool(functions), uses_blas, work, tuple(lowering.splits))

@@ -11,6 +11,7 @@ from .kernels import Number
 from .operations import Op
 from .views import Shape, places_of
 
+NEGLIGIBLE = 1e-16  # beside a softmax's total, which is at least 1
 _ONE, _ZERO = ir.constant(1), ir.constant(0)
 _multiply = functools.partial(ir.apply, Op.MULTIPLY)
 

@@ -83,6 +83,11 @@ def _is_sum(node: Node) -> bool:
     return node.op in (Op.ADD, Op.SUBTRACT)
 
 
+def _has_vertex_term(total: Node) -> bool:
+    """Return whether taking a sum apart could move anything off the edges."""
+    return any(node.side in (ROW, COLUMN) or node.op is Op.PRODUCT for node in ir.in_order([total]))
+
+
 def _split(term: _Term) -> Iterator[_Term]:
     """Yield terms that add up to this one, by one step of linearity, or none if there is none."""
     factor, divisor, vector, weights = term
@@ -123,7 +128,9 @@ def _terms(node: Node, splits_sums: bool) -> tuple[list[_Term], list[Split]] | N
             return [_Term(*key, weights) for key, weights in merged.items()], splits
         factor, divisor, vector, weights = term = pending.pop()
         opened = _of_parts(vector) if vector.op is Op.VIEW else vector
-        may_split = vector.side == EDGE and (splits_sums or not _is_sum(opened))
+        may_split = vector.side == EDGE and (
+            not _is_sum(opened) or (splits_sums and _has_vertex_term(opened))
+        )
         if may_split and (parts := list(_split(term._replace(vector=opened)))):
             pending += reversed(parts)
             if _is_sum(opened):

@@ -161,8 +161,7 @@ class Call:
                 return earlier  # type: ignore[no-any-return]
         assert self.graphs is not None
         target_row = int(self.layer.flow == "source_to_target")
-        is_forced = _costs.is_forced(self.layer)
-        aggregator = Aggregator(edge_index, target_row, self.graphs, self.tally, is_forced)
+        aggregator = Aggregator(edge_index, target_row, self.graphs, self.tally)
         self._recordings.append(
             Recording(aggregator, self.tally, HANDLERS, self.graphs.is_trusted, self._kept_by_layer)
         )

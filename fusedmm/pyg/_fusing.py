@@ -3,6 +3,7 @@
 import copy
 import inspect
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -269,7 +270,10 @@ def fuse(model: _Model, force: bool = False) -> _Model:
     torch.nn.Module
         The same model.
     """
-    for _, layer in layers_of(model):
+    if not (layers := layers_of(model)):
+        advice = 'use torch.compile(model, backend="fusedmm"), which fuses plain PyTorch'
+        warnings.warn(f"the model has no MessagePassing layer; {advice}", stacklevel=2)
+    for _, layer in layers:
         attributes = vars(layer)
         attributes[_costs.FORCED] = bool(force)
         is_ours = (getattr(type(layer).forward, "__module__", None) or "").startswith(

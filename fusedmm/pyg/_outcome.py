@@ -1,45 +1,14 @@
 """What became of a layer's last call, and the report on a model's layers."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-
 import torch
 from torch_geometric.nn import MessagePassing
 
+from fusedmm.torch.fusion.report import Record, Report
 from fusedmm.torch.fusion.tally import Outcome
 
 OUTCOME = "_fusedmm_outcome"  # the layer's attribute
 NOT_CALLED: Outcome = None, "not called yet"
 TOO_SMALL: Outcome = False, "the graph is so small that PyG's code is faster"
-
-
-class Record(NamedTuple):
-    name: str
-    fused: bool | None
-    reason: str
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Report(Sequence[Record]):
-    _records: tuple[Record, ...]
-    _kinds: tuple[str, ...]
-
-    def __getitem__(self, place: Any) -> Any:
-        return self._records[place]
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def _rows(self) -> Iterator[tuple[str, ...]]:
-        yield "layer", "class", "fused", "reason"
-        for (name, fused, reason), kind in zip(self._records, self._kinds, strict=True):
-            yield name, kind, {True: "yes", False: "no", None: "-"}[fused], reason
-
-    def __repr__(self) -> str:
-        rows = list(self._rows())
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def layers_of(model: torch.nn.Module) -> list[tuple[str, MessagePassing]]:
@@ -61,4 +30,5 @@ def report(model: torch.nn.Module) -> Report:
     """
     layers, unfused = layers_of(model), (False, "fuse has not been called on it")
     records = (Record(name, *getattr(layer, OUTCOME, unfused)) for name, layer in layers)
-    return Report(tuple(records), tuple(type(layer).__name__ for _, layer in layers))
+    kinds = tuple(type(layer).__name__ for _, layer in layers)
+    return Report(tuple(records), kinds, ("layer", "class"))

@@ -30,6 +30,7 @@ from ._functions import (  # noqa: E402
     spmm,
 )
 from ._matrices import from_edge_index  # noqa: E402
+from .fusion.dynamo.records import explain  # noqa: E402
 
 __all__ = [
     "additive_attention",
@@ -38,6 +39,7 @@ __all__ = [
     "edge_dot",
     "edge_softmax",
     "edgewise",
+    "explain",
     "from_edge_index",
     "fusedmm",
     "spmm",

@@ -43,6 +43,7 @@ dispatch_modes: Callable[[], int] = _private("_C._len_torch_dispatch_stack", int
 is_forward_ad_enabled: Callable[[], bool] = _private("_C._is_fwd_grad_enabled", lambda: True)
 _graph_task: Callable[[], int] = _private("_C._current_graph_task_id", lambda: -1)
 _private("autograd.forward_ad._current_level")
+_will_execute = _private("_C._will_engine_execute_node", lambda node: True)
 # This came with PyTorch 2.8. Before that, a checkpoint within a message goes unnoticed.
 _top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
 
@@ -55,6 +56,14 @@ def forward_ad_level() -> int:
 def is_in_backward() -> bool:
     """Return whether autograd is running a backward pass on this thread."""
     return _graph_task() >= 0
+
+
+def will_run(step: object) -> bool:
+    """Return whether the running backward pass needs the gradient that goes to this node."""
+    try:
+        return bool(_will_execute(step))
+    except RuntimeError:  # for a leaf that ``autograd.grad`` was asked for
+        return True
 
 
 def is_in_function() -> bool:
@@ -217,3 +226,25 @@ def stop_wrapping_calls(graph: torch.fx.Graph) -> None:
 def example_values(graph: torch.fx.Graph) -> dict[torch.fx.Node, Any]:
     """Return the fake tensor or symbolic number that Dynamo found for each node so far."""
     return {n: n.meta["example_value"] for n in graph.nodes if "example_value" in n.meta}
+
+
+# Dynamo's graphs
+
+FakeTensor: type = _private("_subclasses.FakeTensor", Tensor)
+SkipFrame: type[Exception] = _private("_dynamo.exc.SkipFrame", RuntimeError)  # runs it eagerly
+
+
+def expression_of(number: torch.SymInt | torch.SymFloat) -> Any:
+    """Return the SymPy expression behind a symbolic number, without adding a guard."""
+    return number.node.expr
+
+
+def storage_id(tensor: Tensor) -> int:
+    """Return a number that all the views of a tensor's memory share, even if that is fake."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def is_compiled(model: object) -> bool:
+    """Return whether ``torch.compile`` has wrapped this module or function."""
+    has_own_call = getattr(model, "_compiled_call_impl", None) is not None
+    return has_own_call or hasattr(model, "_torchdynamo_orig_callable")

@@ -135,6 +135,10 @@ def _formula(names: str, formula: Callable[..., Node]) -> None:
     _rule(names)(lambda at, input, inplace=False: formula(as_real(at.node(input))))
 
 
+def _real(at: Frame, number: Any) -> Node:
+    return at.whole(float(number) if isinstance(number, int) else number)
+
+
 def _exp(x: Node) -> Node:
     return ufunc("exp", x)
 
@@ -263,7 +267,7 @@ def _(at: Frame, input: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: A
 @_rule("leaky_relu")
 def _(at: Frame, input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Node:
     x = at.node(input)
-    return _where(_less(_ZERO, x), x, _mul(x, at.whole(float(negative_slope))))
+    return _where(_less(_ZERO, x), x, _mul(x, _real(at, negative_slope)))
 
 
 @_rule("prelu")
@@ -286,8 +290,8 @@ def _(at: Frame, input: Any, alpha: Any = 1.0, inplace: bool = False) -> Node:
 
 @_rule("softplus")
 def _(at: Frame, input: Any, beta: Any = 1.0, threshold: Any = 20.0) -> Node:
-    x, rate = at.node(input), at.whole(float(beta))
-    return _div(_softplus(_mul(x, rate), at.whole(float(threshold))), rate)
+    x, rate = at.node(input), _real(at, beta)
+    return _div(_softplus(_mul(x, rate), _real(at, threshold)), rate)
 
 
 @_rule("gelu")
@@ -735,3 +739,13 @@ _rule("clone")(lambda at, input: at.node(input))
 _rule("detach", also=VIEWS)(lambda at, input: at.detached(at.node(input)))
 for _name, _value in {"zeros_like": 0, "ones_like": 1}.items():
     _rule(_name)(lambda at, x, value=_value: ir.constant(value, at.node(x).shape, at.node(x).kind))
+
+# For each function that works in place, the one with a rule that makes a new tensor instead.
+IN_PLACE = {
+    getattr(Tensor, own): getattr(Tensor, other)
+    for own, other in [
+        *((f"{name}_", name) for name in dir(Tensor) if hasattr(Tensor, f"{name}_")),
+        *((f"__i{name}__", f"__{name}__") for name in ("add", "sub", "mul", "truediv", "pow")),
+    ]
+    if getattr(Tensor, other) in RULES and RULES[getattr(Tensor, other)] not in VIEWS
+} | {torch.relu_: torch.relu, F.leaky_relu_: F.leaky_relu, F.elu_: F.elu}

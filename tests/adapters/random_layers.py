@@ -88,7 +88,7 @@ FUSABLE = {
     "gate": lambda s, a, b: a * (a * b).sum(-1, keepdim=True).sigmoid(),
     "layer norm": lambda s, a, b: F.layer_norm(a + s.mu, (WIDTH,)),
     "frozen norm": lambda s, a, b: s.frozen.eval()(a),
-    "softmax": lambda s, a, b: b * softmax(a.tanh().sum(-1, keepdim=True), s.index),
+    "softmax": lambda s, a, b: b * softmax(a.tanh().sum(-1, keepdim=True), s.index, None, len(s.x)),
     "own softmax": own_softmax,
     "centred": lambda s, a, b: a - scatter(a, s.index, 0, len(s.x), "mean")[s.index],
     "gathered": lambda s, a, b: a + s.x[s.index],

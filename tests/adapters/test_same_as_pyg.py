@@ -543,7 +543,7 @@ def test_a_fault_of_ours_is_not_swallowed(monkeypatch):
     def broken(*arguments):
         raise ValueError("a fault in the lowering")
 
-    monkeypatch.setattr("fusedmm.torch.fusion.aggregator.lowered", broken)
+    monkeypatch.setattr("fusedmm.torch.fusion.runner.lowered", broken)
     with pytest.raises(ValueError, match="a fault in the lowering"):
         fuse(pyg.SAGEConv(4, 3).double())(*given()[:2])
 

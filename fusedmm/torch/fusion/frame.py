@@ -1,8 +1,6 @@
-"""How a rule reads tensors whose first axis is the edges."""
+"""How a rule reads deferred tensors, and the ordinary ones beside them."""
 
 import math
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +8,15 @@ import torch
 from torch import Tensor
 
 from fusedmm._core.dtypes import FLOAT32, INT64
-from fusedmm._ir import arithmetic
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import EDGE, SHARED, Kind, Node
-from fusedmm._ir.indexing import Key
 from fusedmm._ir.kernels import Number
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm._ir.views import Shape
 from fusedmm.torch._arrays import FEATURE_DTYPES
-from fusedmm.torch._frames import Frame, is_every_axis
 
 from .deferred import Deferred
+from .edges_first import EdgesFirst, across_edges
 from .tally import Need
 
 KINDS = {
@@ -29,11 +25,6 @@ KINDS = {
     torch.bool: Kind.BOOL,
 }
 _MODERATE = 2.0**14  # float16 holds the reciprocals of numbers up to this
-
-
-def _across_edges() -> Unsupported:
-    advice = "keep the edges as the first axis, and work along the others"
-    return Unsupported("it works across the edges", advice=advice)
 
 
 def is_ordinary(value: Any) -> bool:
@@ -50,7 +41,7 @@ class Leaves:
     """The tensors and numbers that a recording reads. Leaves are numbered as they come."""
 
     def __init__(self) -> None:
-        self.given: dict[Node, Tensor | float] = {}
+        self.given: dict[Node, Any] = {}
         self._nodes: dict[Any, Node] = {}
 
     def add(self, given: Any, shape: Shape, dtype: torch.dtype, side: int) -> Node:
@@ -74,7 +65,7 @@ class Leaves:
         return leaf
 
 
-class AllEdges(Frame):
+class AllEdges(EdgesFirst):
     """A frame that notes the tensors that a rule reads, from which the result's dtype follows."""
 
     def __init__(self, recording: Any) -> None:
@@ -82,7 +73,9 @@ class AllEdges(Frame):
         self._leaves: Leaves = recording.leaves
         self._has_gradient = torch.is_grad_enabled()
         self.tensors: list[Tensor] = []
-        self.edge_axis = 0  # of the result
+
+    def is_per_edge(self, value: object) -> bool:
+        return isinstance(value, Deferred)
 
     def _read(self, value: Any) -> Any:
         """Return a deferred tensor only if it has a node of this recording.
@@ -101,7 +94,7 @@ class AllEdges(Frame):
 
     def _stored(self, value: Tensor, axis: int) -> Node:
         if value.shape[axis : axis + 1] != (self._edges,):
-            raise _across_edges()
+            raise across_edges()
         value = value.movedim(axis, 0) if axis else value
         return self._leaves.add(value, tuple(value.shape[1:]), value.dtype, EDGE)
 
@@ -125,7 +118,7 @@ class AllEdges(Frame):
         if type(value) in (bool, int, float):
             return self._leaves.number(value)
         if isinstance(value := self._read(value), Deferred):
-            raise _across_edges()
+            raise across_edges()
         return self._leaves.add(value, tuple(value.shape), value.dtype, SHARED)
 
     def aligned(self, *values: Any) -> list[Node]:
@@ -143,67 +136,6 @@ class AllEdges(Frame):
             return ir.reshape(self.whole(value), (*value.shape[:axis], *value.shape[axis + 1 :]))
 
         return list(map(read, values))
-
-    def multiplied(self, left: Any, right: Any) -> Node:
-        by_matrix = isinstance(left, Deferred) and not isinstance(right, Deferred)
-        if by_matrix and right.ndim <= 2 <= left.ndim:
-            return arithmetic.ufunc("matmul", self.node(left), self.whole(right))
-        if max(left.ndim, right.ndim) < 3:
-            raise _across_edges()
-        x, y = self.aligned(left, right)
-        if self.edge_axis or min(len(x.shape), len(y.shape)) < 2:
-            raise _across_edges()
-        if len(x.shape) == len(y.shape) == 2 and x.shape[0] == 1:  # how bmm takes a vector
-            return ir.reshape(
-                arithmetic.ufunc("matmul", ir.reshape(x, x.shape[1:]), y), (1, y.shape[1])
-            )
-        return arithmetic.ufunc("matmul", x, y)
-
-    def letters(self, inputs: list[str], output: str, values: Any) -> tuple[list[Any], str]:
-        first = next(own for own, v in zip(inputs, values, strict=True) if isinstance(v, Deferred))[
-            :1
-        ]
-        if not first or any(first in own[1:] for own in (*inputs, output)) or output[:1] != first:
-            raise _across_edges()
-        pairs = zip(inputs, values, strict=True)
-        return [
-            (own[1:], self.node(value)) if own[:1] == first else (own, self.whole(value))
-            for own, value in pairs
-        ], output[1:]
-
-    def axis(self, dim: Any, rank: int) -> int:
-        if not (axis := range(rank + 1)[dim]):
-            raise _across_edges()
-        return int(axis) - 1
-
-    def axes(self, dims: Any, rank: int) -> Shape:
-        if is_every_axis(dims):
-            raise _across_edges()
-        return tuple(
-            self.axis(dim, rank) for dim in (dims if isinstance(dims, Sequence) else [dims])
-        )
-
-    def shape(self, sizes: Sequence[Any]) -> Shape:
-        if not sizes or operator.index(sizes[0]) not in (-1, self._edges):
-            raise _across_edges()
-        return super().shape(sizes[1:])
-
-    def reshaped(self, node: Node, sizes: Sequence[Any]) -> Node:
-        shape = self.shape(sizes)
-        if sizes[0] == -1 and math.prod(shape) != node.size:
-            raise _across_edges()
-        return super().reshaped(node, sizes)
-
-    def keys(self, parts: tuple[Any, ...], rank: int) -> list[Key]:
-        if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
-            raise Unsupported("it indexes by a tensor or a list", advice="use slices and torch.cat")
-        if not parts:
-            return []
-        if parts[0] is ... and sum(part is not None for part in parts[1:]) <= rank:
-            return list(parts)
-        if parts[0] != slice(None):
-            raise _across_edges()
-        return list(parts[1:])
 
     def dtype_of(self, node: Node, is_product: bool) -> torch.dtype:
         """Return the result's dtype. A tensor without axes counts if no other is of its kind."""

@@ -1,7 +1,7 @@
 """One call's use of the graph cache: its plans, and the results of pure transforms of the graph."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -108,6 +108,22 @@ class GraphLookup:
         key = (sources, targets) if is_graph else (self._key_of(edge_index), sources, targets)
         build = functools.partial(_matrices.new_graph, edge_index, sources, targets)
         return self._cache(is_graph).plan(key, build)
+
+    def plan_between(
+        self, ends: Sequence[Tensor], lengths: Sequence[int], slot: Hashable = None
+    ) -> PlanState:
+        """Return the plan whose rows and columns are these indices. Without columns, it has one.
+
+        A `slot` keeps only the last plan that was asked for under it.
+        """
+        cache, key = self._cache(False), (*map(fingerprint, ends), *lengths)
+        earlier, plan = cache.get(slot or key) or (None, None)
+        if plan is None or earlier != key:
+            rows, columns = ends if ends[1:] else (ends[0], torch.zeros_like(ends[0]))
+            width = lengths[1] if ends[1:] else 1
+            plan = _matrices.new_graph(torch.stack([columns, rows]), width, lengths[0])
+            cache.put(slot or key, (key, plan), plan.nnz + plan.shape[0])
+        return plan
 
     def weighted(self, plan: PlanState, values: Tensor) -> PlanState | None:
         """Return a plan that holds these constant values, and reads them in runs, if they recur."""

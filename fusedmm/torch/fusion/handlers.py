@@ -17,7 +17,7 @@ from fusedmm._ir.expression import COLUMN, EDGE, ROW, Kind, Node
 from fusedmm._ir.indexing import subscript
 from fusedmm._ir.kernels import leaves_of
 from fusedmm._ir.operations import Op
-from fusedmm._ir.patterns import softmax_scores
+from fusedmm._ir.patterns import NEGLIGIBLE, softmax_scores
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch import _compat
 from fusedmm.torch._interpreter import Edges
@@ -31,7 +31,6 @@ from .writes import call_watched, name_of
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
-_NEGLIGIBLE = 1e-16  # beside a softmax's total, which is at least 1
 _REDUCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
 
 
@@ -274,7 +273,7 @@ def _part(how: str, rows: int, values: Tensor, targets: Tensor) -> Tensor:
 
 @_handles("add __add__")
 def _(recording: Recording, function: Any, input: Any, other: Any) -> Deferred:
-    if _role_of(input) != "total" or type(other) is not float or abs(other) > _NEGLIGIBLE:
+    if _role_of(input) != "total" or type(other) is not float or abs(other) > NEGLIGIBLE:
         raise Unsupported
     if input.requires_grad and not torch.is_grad_enabled():
         raise Unsupported

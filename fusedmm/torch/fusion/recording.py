@@ -19,7 +19,7 @@ from fusedmm._ir.operations import Op
 from fusedmm._ir.patterns import as_softmax
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch import _compat
-from fusedmm.torch._rules import PRODUCTS, RULES, VIEWS, call_rule
+from fusedmm.torch._rules import IN_PLACE, PRODUCTS, RULES, VIEWS, call_rule
 
 from .aggregator import Aggregator, has_draws
 from .bypasses import Bypasses
@@ -31,14 +31,6 @@ from .tally import NO_RULE, Need, Tally
 from .writes import add_watcher, call_watched, name_of, written_by
 
 _NARROW = 16  # so many attention weights for each edge are computed by a kernel, and stored
-_IN_PLACE = {
-    getattr(Tensor, own): getattr(Tensor, other)
-    for own, other in [
-        *((f"{name}_", name) for name in dir(Tensor) if hasattr(Tensor, f"{name}_")),
-        *((f"__i{name}__", f"__{name}__") for name in ("add", "sub", "mul", "truediv", "pow")),
-    ]
-    if getattr(Tensor, other) in RULES and RULES[getattr(Tensor, other)] not in VIEWS
-} | {torch.relu_: torch.relu, F.leaky_relu_: F.leaky_relu, F.elu_: F.elu}
 _HOOKING = {"register_hook", "retain_grad"}
 # After one of these, only the real tensors behave as the layer expects.
 _REVEALING = {*_HOOKING, "backward", "grad", "data", "numpy"}
@@ -233,7 +225,7 @@ class Recording:
         if not (self.is_closed or self._is_trusted) and (reason := self._foreign_code()):
             self._give_up(reason)
         ways, why = [self._handlers[function]] if function in self._handlers else [], NO_RULE
-        if function in _IN_PLACE or options.get("inplace"):
+        if function in IN_PLACE or options.get("inplace"):
             ways.append(Recording._in_place)
         elif function in RULES:
             ways.append(Recording._by_rule)
@@ -341,7 +333,7 @@ class Recording:
 
     def _in_place(self, function: Any, target: Any, /, *others: Any, **options: Any) -> Deferred:
         """Give the tensor a new term, if nothing else could see the change."""
-        function = _IN_PLACE.get(function, function)
+        function = IN_PLACE.get(function, function)
         if not isinstance(target, Deferred) or target.term.node is None or function not in RULES:
             raise Unsupported("it changes a stored tensor")
         if target.requires_grad and not torch.is_grad_enabled():
@@ -371,7 +363,8 @@ class Recording:
 
     def given(self, leaf: Node) -> Tensor | float:
         """Return the leaf's tensor or number."""
-        return self.leaves.given[leaf]
+        given: Tensor | float = self.leaves.given[leaf]
+        return given
 
     def stored(self, term: Term, need: Need) -> Tensor:
         """Return the term's value, which is computed for that need if it has none yet."""

@@ -66,8 +66,10 @@ def _written_arguments(function: Any) -> slice | None:
     return slice(1, None) if any(part in name for part in _UPDATING) else _NONE
 
 
-def written_by(function: Any, arguments: Any, options: dict[str, Any]) -> list[Tensor]:
-    """Return the tensors that a call may change, or lay open to changes."""
+def written_by(
+    function: Any, arguments: Any, options: dict[str, Any], kind: type = Tensor
+) -> list[Any]:
+    """Return the arguments of that kind that a call may change, or lay open to changes."""
     places = _written_arguments(function)
     if places is _NONE and not options:
         return []
@@ -80,8 +82,8 @@ def written_by(function: Any, arguments: Any, options: dict[str, Any]) -> list[T
         is_in_place = places.stop or options.get("inplace")
         first = [arguments[:1], options.get("input")] if is_in_place else []
         candidates = [first, options.get("out")]
-    written: list[Tensor] = []
-    mapped(written.append, Tensor, candidates)
+    written: list[Any] = []
+    mapped(written.append, kind, candidates)
     return written
 
 

@@ -1,0 +1,139 @@
+"""The function that ``torch.compile`` calls, and the graphs that stand in for Dynamo's."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch import fx
+
+from fusedmm._backends.cpu.codegen import compiler
+from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch import _compat, _plain
+
+from . import records
+from .analysis import Analysis, bound, edge_counts
+from .calls import Call, Size, calls_of
+from .indexing import indexing_in
+from .rewriting import Rewriting
+from .selection import Selection
+from .subgraphs import prepare_subgraphs
+
+_OPTIONS = ("force", "inductor")
+_MOST_VARIANTS = 64
+_TRANSFORMED = Unsupported("a transform of PyTorch's is running, such as vmap, jvp or tracing")
+
+
+class _Variant(NamedTuple):
+    run: Callable[..., Any]
+    selection: Selection
+    rewriting: Rewriting | None
+
+
+def _symbols_in(lengths: Sequence[Size]) -> set[sympy.Symbol]:
+    return {s for n in lengths if isinstance(n, sympy.Expr) for s in n.free_symbols}
+
+
+def _width_symbols(calls: list[Call]) -> set[sympy.Symbol]:
+    """Return the symbols that kernels need the values of: all but counts of edges and vertices."""
+    counts, uses = edge_counts(calls), filter(None, map(indexing_in, calls))
+    lengths = [*counts, *(use.table.shape[0] for use in uses)]
+    per_edge = [call for call in calls if call.is_tensor and counts.intersection(call.shape[:1])]
+    return _symbols_in([n for call in per_edge for n in call.shape[1:]]) - _symbols_in(lengths)
+
+
+def _obstacle() -> Unsupported | None:
+    """Return why nothing can be fused in this process, if that is so."""
+    if _compat.MISSING:
+        return Unsupported(f"this PyTorch has no {_compat.MISSING[0]}", advice="upgrade fusedmm")
+    if reason := compiler.absence():
+        return Unsupported(reason, advice="install GCC or Clang, or set CC")
+    return None
+
+
+def _finished(module: fx.GraphModule, inductor: bool) -> Callable[..., Any]:
+    return torch.compile(module.forward) if inductor else module.forward
+
+
+class FusedGraph:
+    """Runs one of Dynamo's graphs, rewritten for its widths and for about its numbers of edges."""
+
+    def __init__(
+        self, module: fx.GraphModule, calls: list[Call], force: bool, inductor: bool
+    ) -> None:
+        self._module, self._calls, self._force, self._uses_inductor = module, calls, force, inductor
+        inputs = [call for call in self._calls if call.node.op == "placeholder"]
+        self._symbols = {
+            call.example: place
+            for place, call in enumerate(inputs)
+            if isinstance(call.example, sympy.Symbol) and call.example.is_integer
+        }
+        self._widths = _width_symbols(self._calls) & self._symbols.keys()
+        self._unfused = _finished(module, inductor)
+        self._analysis = functools.lru_cache(_MOST_VARIANTS)(self._new_analysis)
+        self._variant = functools.lru_cache(_MOST_VARIANTS)(self._new_variant)
+
+    def _new_analysis(self, widths: tuple[tuple[sympy.Symbol, int], ...]) -> Analysis:
+        return Analysis([call.fixed(dict(widths)) for call in self._calls])
+
+    def _new_variant(self, sizes: tuple[int, ...], obstacle: Unsupported | None) -> _Variant:
+        values = dict(zip(self._symbols, sizes, strict=True))
+
+        def estimate(length: Size) -> int:
+            if not isinstance(length, sympy.Expr):
+                return int(length)
+            # A length that depends on the data is taken to be as the longest that is known.
+            guess = max(values.values(), default=0)
+            return int(length.subs({s: values.get(s, guess) for s in length.free_symbols}))
+
+        analysis = self._analysis(tuple((s, n) for s, n in values.items() if s in self._widths))
+        selection = Selection(analysis, estimate, self._force, obstacle or _obstacle())
+        if not selection.stretches:
+            return _Variant(self._unfused, selection, None)
+        wrap = torch.compiler.disable if self._uses_inductor else lambda function: function
+        rewriting = Rewriting(self._module, selection, wrap)
+        return _Variant(_finished(rewriting.module, self._uses_inductor), selection, rewriting)
+
+    def __call__(self, *inputs: Any) -> Any:
+        sizes = [
+            inputs[place] if symbol in self._widths else _rounded(inputs[place])
+            for symbol, place in self._symbols.items()
+        ]
+        is_transformed = _plain.is_needed() or _compat.dispatch_modes()
+        variant = self._variant(tuple(sizes), _TRANSFORMED if is_transformed else None)
+        results = variant.run(*inputs)
+        if records.collected.lines is not None:
+            records.collected.lines += records.lines_of(variant.selection, variant.rewriting)
+        return results
+
+
+def _rounded(count: int) -> int:
+    """Round down to a power of two."""
+    return 1 << count.bit_length() >> 1
+
+
+def _fused(module: fx.GraphModule, force: bool, inductor: bool) -> Callable[..., Any]:
+    prepare_subgraphs(module, functools.partial(_fused, force=force, inductor=inductor))
+    calls = bound(calls_of(module.graph))
+    if edge_counts(calls):
+        return FusedGraph(module, calls, force, inductor)
+    return _finished(module, inductor)
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, bool] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Return what runs one of Dynamo's graphs, with its stretches fused."""
+    unknown = [f"the option {name!r}" for name in options or () if name not in _OPTIONS]
+    if unknown or mode is not None:
+        given = unknown[0] if unknown else f"the mode {mode!r}"
+        raise ValueError(f"the back end has {given}; expected only the options {_OPTIONS}")
+    force, inductor = (bool((options or {}).get(name)) for name in _OPTIONS)
+    # Dynamo spells ``weight.data = ...`` as a call that loses the weight's gradient.
+    if any(node.target is torch.Tensor.set_ for node in module.graph.nodes):
+        raise _compat.SkipFrame("it assigns to a tensor's data")
+    return _fused(module, force, inductor)
