@@ -155,8 +155,8 @@ def _is_chosen_matrix(node: Node) -> bool:
     return node.op is Op.TAKE and len(node.shape) == 2 and node.args[0].side == SHARED
 
 
-def _is_vertex_vector(node: Node) -> bool:
-    return node.side in (ROW, COLUMN) and len(node.shape) == 1 and node.kind is Kind.REAL
+def _is_one_vector(node: Node) -> bool:
+    return node.side != SHARED and node.size == node.shape[-1] and node.kind is Kind.REAL
 
 
 def swap_last_axes(node: Node) -> Node:
@@ -177,10 +177,13 @@ def matmul(left: Node, right: Node) -> Node:
     if _is_shared_matrix(left):
         flipped = matmul(swap_last_axes(right), swap_last_axes(left))
         return swap_last_axes(flipped) if min(len(left.shape), len(right.shape)) > 1 else flipped
-    if _is_vertex_vector(left) and _is_chosen_matrix(right):
-        return ir.chosen_product(left, *right.args)
-    if _is_chosen_matrix(left) and _is_vertex_vector(right):
-        return ir.chosen_product(right, swap_last_axes(left.args[0]), left.args[1])
+    if _is_one_vector(left) and _is_chosen_matrix(right):
+        chosen = ir.chosen_product(ir.reshape(left, (left.size,)), *right.args)
+        return ir.reshape(chosen, (*left.shape[:-1], chosen.size))
+    if _is_chosen_matrix(left) and len(right.shape) <= 2 and _is_one_vector(swap_last_axes(right)):
+        matrices, position = swap_last_axes(left.args[0]), left.args[1]
+        chosen = ir.chosen_product(ir.reshape(right, (right.size,)), matrices, position)
+        return ir.reshape(chosen, (chosen.size, *right.shape[1:]))
     if len(right.shape) > 1:
         if len(left.shape) > 1:
             right = ir.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))

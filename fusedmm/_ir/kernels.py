@@ -14,9 +14,13 @@ DEGREES = ir.leaf("degrees", FLOAT32, (), Kind.REAL, ROW)
 
 
 class Kernel(NamedTuple):
-    """A prebuilt kernel, or a "function" that is compiled. Its result is a leaf of this name."""
+    """A prebuilt kernel, or a "function" that is compiled. Its result is a leaf of this name.
 
-    kind: Literal["spmm", "attention", "edge_softmax", "function"]
+    A "typed" one takes a type for each edge, a matrix for each type, and a lowered scatter. It runs
+    that scatter with a row for each (type, row) pair, and sums each row's products.
+    """
+
+    kind: Literal["spmm", "attention", "edge_softmax", "function", "typed"]
     how: str  # a row reduction, or "edges"
     operands: tuple[Node | None, ...]
     roots: tuple[Node, ...] = ()  # of a function, in terms of its operands

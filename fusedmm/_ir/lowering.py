@@ -25,7 +25,7 @@ from .patterns import (
     has_reciprocal,
     product_of,
 )
-from .products import Reuse, save_multiplications
+from .products import Reuse, has_few_matrices, save_multiplications
 from .program import highest
 from .slices import with_early_slices
 
@@ -282,6 +282,33 @@ def _with_detached_leaves(root: Node) -> Node:
     return ir.rebuild([root], change)[root]
 
 
+def _typed_sum(message: Node, reuse: Reuse, uses_blas: bool) -> Node | None:
+    """Rewrite ``sum(w * (v @ W[type]))``, so that a row multiplies once for each of its types."""
+    if (inner := ir.without_reshape(message)).op is Op.ADD:
+        typed = [_typed_sum(term, reuse, uses_blas) for term in inner.args]
+        terms = (own or ir.scatter(term, "sum") for own, term in zip(typed, inner.args, strict=True))
+        return ir.reshape(ir.apply(Op.ADD, *terms), message.shape) if any(typed) else None
+    factors = factors_of(flat(message))
+    products = [f for f in factors if ir.without_reshape(f).op is Op.CHOSEN_PRODUCT]
+    if len(products) != 1 or _has(message, Op.SOFTMAX) or _has(message, Op.SCATTER):
+        return None
+    product, others = ir.without_reshape(products[0]), [f for f in factors if f is not products[0]]
+    (vector, matrices, position), numbers = product.args, list(map(by_head, others))
+    types = position.args[0] if position.op is Op.INDEX else position
+    if types.side != EDGE or not _is_stored(types) or _has(types, Op.INDEX):
+        return None
+    if min(matrices.shape[1:]) < _LEAST_BLAS_WIDTH or has_few_matrices(product, reuse):
+        return None
+    weights = [ir.spread(ir.reshape(n, ()), vector.shape) for n in numbers if n and n.size == 1]
+    if len(weights) < len(others):
+        return None
+    summed = ir.scatter(product_of([*weights, vector], vector.shape), "sum")
+    # Its sums stay whole, since the test for cancellation does not follow the pairs.
+    on_pairs = lowered(summed, reuse._replace(rows=0), False, uses_blas).root
+    kernel = Kernel("typed", "sum", (types, matrices, on_pairs))
+    return ir.reshape(kernel.result(product.shape), message.shape)
+
+
 def multiplications_in(roots: Sequence[Node], sides: Sequence[int] = (EDGE,)) -> int:
     """Return the multiplications for each edge in the matrix products on those sides."""
     return sum(
@@ -303,6 +330,8 @@ class Lowered(NamedTuple):
 def lowered(root: Node, reuse: Reuse, splits_sums: bool, uses_blas: bool = False) -> Lowered:
     """Lower a scatter, or else a message that is to be stored for each edge."""
     plain = with_early_slices(_with_detached_leaves(root))
+    if plain.op is Op.SCATTER and plain.detail == "sum":  # before its products are spelled out
+        plain = _typed_sum(plain.args[0], reuse, uses_blas) or plain
     (node,), splits = save_multiplications((plain,), reuse, splits_sums)
     lowering = _Lowering(reuse, splits_sums, list(splits), uses_blas)
 

@@ -165,6 +165,12 @@ def _pushed(node: Node, reuse: Reuse, splits_sums: bool) -> tuple[Node, list[Spl
     return functools.reduce(functools.partial(ir.apply, Op.ADD), by_side.values()), splits
 
 
+def has_few_matrices(chosen: Node, reuse: Reuse) -> bool:
+    """Return whether each vertex had best multiply by all of a chosen product's matrices."""
+    vector, matrices, _ = chosen.args
+    return chosen.side == EDGE and 2 * matrices.shape[0] <= reuse.on(vector.side)
+
+
 def _chosen(node: Node, reuse: Reuse) -> Node:
     """Rewrite a product by a chosen matrix.
 
@@ -172,7 +178,7 @@ def _chosen(node: Node, reuse: Reuse) -> Node:
     """
     vector, matrices, position = node.args
     count, inner, outer = matrices.shape
-    if node.side == EDGE and 2 * count <= reuse.on(vector.side):
+    if has_few_matrices(node, reuse):
         side_by_side = ir.reshape(ir.transpose(matrices, (1, 0, 2)), (inner, count * outer))
         return ir.take(ir.reshape(ir.product(vector, side_by_side), (count, outer)), position)
     terms = ir.apply(Op.MULTIPLY, ir.reshape(vector, (inner, 1)), ir.take(matrices, position))

@@ -68,18 +68,30 @@ def _is_spread(node: Node) -> bool:
     return node.op is Op.CONSTANT or (node.op is Op.VIEW and node.detail.repeats)
 
 
-def _worth_handing_on(first: list[Node], second: list[Node], stored: set[Node]) -> list[Node]:
-    """Return an edge's few costly numbers, such as softmax weights, that both passes need."""
+def _worth_handing_on(
+    first: list[Node], second: list[Node], stored: set[Node], room: int
+) -> list[Node]:
+    """Return an edge's costly values that the first pass has, or nearly, and the second needs.
+
+    These are a few numbers, such as softmax weights, or else at most `room` of them.
+    """
     in_first = set(ir.in_order(first, stored))
+
+    def cost(nodes: list[Node]) -> int:
+        return sum(ir.cost(node) for node in nodes if node.side == EDGE and node not in stored)
 
     def is_worth_it(node: Node) -> bool:
         is_new = node.side == EDGE and node.op not in (Op.VIEW, Op.INPUT, Op.EDGE_ID)
-        if not is_new or node not in in_first or node.kind is not Kind.REAL or node.size > _FEW:
+        if not is_new or node.kind is not Kind.REAL or node.size > max(_FEW, room):
             return False
-        below = [n for n in ir.in_order([node], stored) if n.side == EDGE]
-        return sum(map(ir.cost, below)) > _COSTLY * node.size
+        below = ir.in_order([node], stored)
+        is_there = node in in_first or node in second
+        return is_there and cost([n for n in below if n in in_first]) > _COSTLY * node.size
 
-    return highest(second, stored, is_worth_it)
+    nodes = highest(second, stored, is_worth_it)
+    if sum(node.size for node in nodes if node.size > _FEW) > 2 * room:
+        return _worth_handing_on(first, second, stored, 0)
+    return nodes
 
 
 def storage(node: Node, element: DType) -> DType:
@@ -226,7 +238,10 @@ class Program:
         every = [result for results in passes.values() for result in results.values()]
         steps = self._vertex_steps(roots_of(every, ()), stored)
         first, second = (roots_of(list(results.values()), ()) for results in passes.values())
-        handed = [] if self.score is None else _worth_handing_on(first, second, stored)
+        # Where edges have wide values anyway, a few more arrays like those change memory little.
+        arrays = [self.result, *(n for n in ir.in_order(self._roots) if n.op is Op.INPUT)]
+        room = max((node.size for node in arrays if node.side == EDGE), default=0)
+        handed = _worth_handing_on(first, second, stored, room)
         passes[Over.EDGES] |= {node: Result("edges", node) for node in handed}
         for over, results in passes.items():
             steps += [self._step(over, results, stored)] if results else []

@@ -9,6 +9,7 @@ namesake, with the same constructor, parameters and results.
 #     _call         one call of a fused layer
 #     _adjacency    graphs in other forms than an edge_index
 #     _transforms   caches PyG's transforms of a graph, such as gcn_norm
+#     _relational   runs RGCNConv on typed edges
 #     _stock        tells PyG's own code from a user's
 #     _costs        decides where PyG's code is faster
 #     _holders      finds the modules that hold layers

@@ -24,6 +24,7 @@ from ._fusable import (
     size_for_pyg,
     weights_for_pyg,
 )
+from ._stock import reduction_of
 
 _EVERY_REDUCTION = ("sum", "mean", "max", "min")
 
@@ -147,7 +148,7 @@ class _Aggregating(Fusable):
     def _aggregate(self, x: Features, graph: Graph, size: Size) -> Tensor:
         matrix, values = self._plan(x, graph, size, reads_values=True)
         is_weighted = not (isinstance(graph, Tensor) and is_edge_list(graph))
-        op = SpMM(is_weighted, self._reduction() or "sum")
+        op = SpMM(is_weighted, reduction_of(self) or "sum")
         return apply(op, matrix.handle, matrix.rows, as_pair(x)[0], values)
 
 

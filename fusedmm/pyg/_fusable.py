@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan, state_of
 from fusedmm.torch import _compat, _plain
@@ -22,20 +22,13 @@ from . import _costs
 from ._adjacency import Graph, edge_index_of
 from ._fusing import forward_fused, unfused_copy
 from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL
+from ._stock import HOOKED_STEPS, has_step_hooks, reduction_of
 
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size: TypeAlias = tuple[int | None, int | None] | None
 
 _DEVICES = ("cpu", "cuda")
-_REDUCTIONS = {
-    aggr.SumAggregation: "sum",
-    aggr.MeanAggregation: "mean",
-    aggr.MaxAggregation: "max",
-    aggr.MinAggregation: "min",
-}
-_HOOKED_STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
-_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in _HOOKED_STEPS for when in ("_pre", ""))
-_STEPS = (*_HOOKED_STEPS, "update", "edge_updater")
+_STEPS = (*HOOKED_STEPS, "update", "edge_updater")
 _source_of = functools.cache(inspect.getsource)
 
 
@@ -83,7 +76,7 @@ class Fusable(MessagePassing):  # type: ignore[misc]
         is_list = type(graph) is Tensor and graph.layout == torch.strided and graph.ndim == 2
         if not is_list or graph.dtype is not torch.int64:
             return None
-        if torch.compiler.is_compiling() or self._reduction() in ("max", "min"):
+        if torch.compiler.is_compiling() or reduction_of(self) in ("max", "min"):
             return None
         if not _costs.is_small(self, graph.shape[1], x, _costs.result_width(self), False):
             return None
@@ -97,21 +90,15 @@ class Fusable(MessagePassing):  # type: ignore[misc]
                 self._plan(x, graph, size)  # names a bad graph as it would a large one
             raise
 
-    def _reduction(self) -> str | None:
-        return _REDUCTIONS.get(type(self.aggr_module))
-
     def _can_fuse(self, x: Features, graph: Graph, reductions: tuple[str, ...] = ("sum",)) -> bool:
-        """Return whether a prebuilt kernel gives this call's result, with no hook passed by.
-
-        A version of PyG that keeps its hooks elsewhere runs its own code.
-        """
+        """Return whether a prebuilt kernel gives this call's result, with no hook passed by."""
         sides = [side for side in as_pair(x) if side is not None]
         return (
             self._keeps_steps
             and not self.explain
             and not _plain.is_needed()
-            and not any([getattr(self, hooks, True) for hooks in _HOOKS])  # noqa: C419
-            and self._reduction() in reductions
+            and not has_step_hooks(self)
+            and reduction_of(self) in reductions
             and (self.flow == "source_to_target" or _is_reversible(x, graph))
             and self.node_dim in (0, -2)
             and all([_is_plain(side) for side in sides])  # noqa: C419

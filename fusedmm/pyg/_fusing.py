@@ -17,7 +17,7 @@ from fusedmm.torch._handles import Distributed
 from fusedmm.torch.fusion.deferred import mapped
 from fusedmm.torch.fusion.tally import Outcome
 
-from . import _adjacency, _costs
+from . import _adjacency, _costs, _relational
 from ._call import Call, current_lookup, edge_count, graph_among, running
 from ._holders import distributed_in, entry_points, holders_of
 from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, layers_of
@@ -75,7 +75,9 @@ def forward_fused(
         _put_on(layer, *STEPS)
         return graph.run_layer(layer, forward, arguments, options)
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
-    if is_list and _costs.is_small(layer, graph.shape[1], passed, _costs.result_width(layer)):
+    if _relational.applies(layer, forward):
+        forward = _relational.forward
+    elif is_list and _costs.is_small(layer, graph.shape[1], passed, _costs.result_width(layer)):
         if getattr(layer, OUTCOME, None) != TOO_SMALL:
             setattr(layer, OUTCOME, TOO_SMALL)
             if not torch.compiler.is_compiling():

@@ -4,11 +4,30 @@ import types
 from typing import Any
 
 import torch
+from torch_geometric.nn import MessagePassing, aggr
 
 from fusedmm.torch import _compat
 
 _KNOWN_MODULES = ("torch.nn.modules.", "torch.nn.functional", "torch_geometric.", "fusedmm.pyg")
 _FUNCTIONS = (types.FunctionType, types.MethodType)
+_REDUCTIONS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+HOOKED_STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in HOOKED_STEPS for when in ("_pre", ""))
+
+
+def reduction_of(layer: MessagePassing) -> str | None:
+    """Return the layer's aggregation, if it is one of PyG's own that `spmm` has."""
+    return _REDUCTIONS.get(type(layer.aggr_module))
+
+
+def has_step_hooks(layer: MessagePassing) -> bool:
+    """Return whether a step has a hook. It may have, if PyG keeps its hooks elsewhere."""
+    return any([getattr(layer, hooks, True) for hooks in _HOOKS])  # noqa: C419
 
 
 def _is_known_class(kind: type) -> bool:

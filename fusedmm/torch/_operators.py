@@ -25,7 +25,7 @@ from fusedmm._ops.softmax import EdgeSoftmax, SoftmaxGradient
 from fusedmm._ops.stages import FusedMM
 from fusedmm._planning.state import PlanState
 
-from . import _edge_programs, _plain
+from . import _compat, _edge_programs, _plain
 from ._arrays import real_dtype, threads, wants_gradient
 from ._handles import Distributed, Handle, as_handle, derived, state_behind, stored_values
 from ._plain import is_eager
@@ -67,6 +67,18 @@ def _eagerly(op: Operation, state: PlanState, operands: Sequence[Any], keeps: bo
     return result
 
 
+def _asked_for(ctx: Any, first: int) -> list[bool]:
+    """Return which arguments from `first` on get a gradient in the running backward pass.
+
+    ``autograd.grad`` may ask for some alone, as for forces, which need no weight's gradient.
+    """
+    needs = list(ctx.needs_input_grad[first:])
+    if needs.count(True) < 2:
+        return needs
+    steps = (step for step, _ in ctx.next_functions if step is not None)
+    return [wants and _compat.will_run(next(steps)) for wants in needs]
+
+
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -78,7 +90,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, G: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, *_gradients(ctx, G, list(ctx.needs_input_grad[3:]))
+        return None, None, None, *_gradients(ctx, G, _asked_for(ctx, 3))
 
 
 class _EagerGradients(torch.autograd.Function):
@@ -99,7 +111,7 @@ class _EagerGradients(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, None, None, None, *_second_gradients(ctx, outer)
+        return None, None, None, None, *_second_gradients(ctx, outer, _asked_for(ctx, 4))
 
 
 def _save(ctx: Any, residual: Residual, *tensors: Tensor | None) -> None:
@@ -224,13 +236,15 @@ def _keep_again(
     _save(ctx, residual, G, *operands)
 
 
-def _second_gradients(ctx: Any, outer: Sequence[Tensor | None]) -> list[Tensor | None]:
+def _second_gradients(
+    ctx: Any, outer: Sequence[Tensor | None], needed: list[bool] | None = None
+) -> list[Tensor | None]:
     """Return the gradients of G and of the operands, given those of the wanted gradients.
 
     The result and the residual get none, since they are computed again from the operands.
     """
     op, handle, (residual, (G, *operands)) = ctx.op, ctx.handle, _saved(ctx)
-    needed = [each is not None and each.requires_grad for each in (G, *operands)]
+    needed = needed or [each is not None and each.requires_grad for each in (G, *operands)]
     if not isinstance(op, EdgeProgram):
         function = _decomposition(op, handle, residual)
         return _plain.second_gradients(function, G, operands, ctx.wanted, outer, needed)

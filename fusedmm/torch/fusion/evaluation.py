@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -41,6 +41,20 @@ class Operands(Protocol):
 
     def is_snapshot(self, tensor: Tensor) -> bool:
         """Return whether the tensor is a copy that the layer cannot reach."""
+
+
+class _OnPairs(NamedTuple):
+    """The operands on a plan whose rows stand for these rows of the graph."""
+
+    operands: Operands
+    rows: Tensor
+
+    def given(self, leaf: Node) -> Any:
+        given = self.operands.given(leaf)
+        return given.index_select(0, self.rows) if leaf.side == ROW else given
+
+    def is_snapshot(self, tensor: Tensor) -> bool:
+        return self.operands.is_snapshot(tensor)
 
 
 def _check_unchanged(fingerprints: list[tuple[Tensor, Hashable]], *gradients: Any) -> None:
@@ -244,7 +258,18 @@ class Evaluation:
             result.grad_fn.register_prehook(functools.partial(_check_unchanged, fingerprints))
         return result
 
+    def _typed(self, *operands: Any) -> Tensor:
+        types, matrices = map(self._operand, operands[:2])
+        # PyTorch's own indexing refuses a bad type, and counts a negative one from the end.
+        types = torch.arange(len(matrices), device="cpu")[types.flatten().long()]
+        pairs = self._graphs.pairs(self._state, types, matrices.shape[2])
+        on_pairs = _OnPairs(self._operands, torch.from_numpy(pairs.rows))
+        inner = Evaluation(pairs.gathering, self._dtype, on_pairs, self._graphs, self._has_gradient)
+        return pairs.multiplied(inner.result(operands[2]).to(self._dtype), matrices)
+
     def _launched(self, kernel: Kernel) -> Tensor:
+        if kernel.kind == "typed":
+            return self._typed(*kernel.operands)
         if kernel.kind == "spmm":
             return self._spmm(kernel.how, *kernel.operands)
         state, operands = self._state, list(map(self._operand, kernel.operands))

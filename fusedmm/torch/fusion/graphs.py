@@ -13,6 +13,8 @@ from fusedmm._planning.state import PlanState
 from fusedmm.torch import _compat, _matrices
 from fusedmm.torch._graph_cache import GraphCache, cache_of, fingerprint, unchecked_cache_of
 
+from .typed_edges import Pairs
+
 _Result = TypeVar("_Result")
 
 _LEAST_WEIGHTED_EDGES = 2**15  # for which a plan with values of its own pays
@@ -124,6 +126,15 @@ class GraphLookup:
             plan = _matrices.new_graph(torch.stack([columns, rows]), width, lengths[0])
             cache.put(slot or key, (key, plan), plan.nnz + plan.shape[0])
         return plan
+
+    def pairs(self, plan: PlanState, types: Tensor, width: int) -> Pairs:
+        """Return the (type, row) pairs of a plan's edges, for products of about this width."""
+        cache, key = self._cache(False), (Pairs, plan, fingerprint(types), width)
+        pairs: Pairs | None = cache.get(key)
+        if pairs is None:
+            pairs = Pairs.of(plan, constant_array(types), width)
+            cache.put(key, pairs, 2 * plan.nnz + plan.shape[0])
+        return pairs
 
     def weighted(self, plan: PlanState, values: Tensor) -> PlanState | None:
         """Return a plan that holds these constant values, and reads them in runs, if they recur."""

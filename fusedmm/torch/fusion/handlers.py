@@ -23,6 +23,7 @@ from fusedmm.torch import _compat
 from fusedmm.torch._interpreter import Edges
 from fusedmm.torch._rules import FIRST_EXTREMES, look_up
 
+from .batch_norm import batch_norm
 from .deferred import Deferred, Scatter, Term
 from .frame import KINDS, AllEdges, is_ordinary
 from .recording import Recording
@@ -164,6 +165,7 @@ def _idle_dropout(
 
 
 HANDLERS[torch.nn.functional.dropout] = _idle_dropout
+HANDLERS[torch.nn.functional.batch_norm] = batch_norm
 
 
 @_handles("expand_as")

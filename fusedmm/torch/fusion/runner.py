@@ -62,9 +62,7 @@ class Runner:
     def forget(self) -> None:
         self._evaluations.clear()
 
-    def _lowered(
-        self, node: Node, state: PlanState, operands: Operands, has_gradient: bool
-    ) -> Lowered:
+    def _lowered(self, node: Node, state: PlanState, operands: Operands) -> Lowered:
         reuse = Reuse.of(state.shape, state.nnz)
         work = lowered(node, reuse, True)
         if work.splits and work.splits not in self._cancels:
@@ -87,7 +85,7 @@ class Runner:
         """Compute a scatter for each of the plan's rows, or any other node for each edge."""
         tensors = [t for t in map(operands.given, leaves_of(node)) if isinstance(t, Tensor)]
         has_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-        work = self._lowered(node, state, operands, has_gradient)
+        work = self._lowered(node, state, operands)
         if may_decline and work.is_compiled and (reason := compiler.absence()):
             raise Unsupported(reason, advice="install GCC or Clang, or set CC")
         dtypes = {each.dtype for each in tensors if each.ndim and each.is_floating_point()}

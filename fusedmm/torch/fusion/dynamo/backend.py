@@ -35,12 +35,17 @@ def _symbols_in(lengths: Sequence[Size]) -> set[sympy.Symbol]:
     return {s for n in lengths if isinstance(n, sympy.Expr) for s in n.free_symbols}
 
 
+def _vertex_symbols(calls: list[Call]) -> set[sympy.Symbol]:
+    """Return the symbols in the lengths of the tables that are gathered from or scattered to."""
+    return _symbols_in([use.table.shape[0] for use in filter(None, map(indexing_in, calls))])
+
+
 def _width_symbols(calls: list[Call]) -> set[sympy.Symbol]:
     """Return the symbols that kernels need the values of: all but counts of edges and vertices."""
-    counts, uses = edge_counts(calls), filter(None, map(indexing_in, calls))
-    lengths = [*counts, *(use.table.shape[0] for use in uses)]
+    counts = edge_counts(calls)
     per_edge = [call for call in calls if call.is_tensor and counts.intersection(call.shape[:1])]
-    return _symbols_in([n for call in per_edge for n in call.shape[1:]]) - _symbols_in(lengths)
+    widths = _symbols_in([n for call in per_edge for n in call.shape[1:]])
+    return widths - _symbols_in(list(counts)) - _vertex_symbols(calls)
 
 
 def _obstacle() -> Unsupported | None:
@@ -70,14 +75,19 @@ class FusedGraph:
             if isinstance(call.example, sympy.Symbol) and call.example.is_integer
         }
         self._widths = _width_symbols(self._calls) & self._symbols.keys()
+        vertices = _vertex_symbols(self._calls)
+        self._vertices = [symbol for symbol in self._symbols if symbol in vertices]
         self._unfused = _finished(module, inductor)
         self._analysis = functools.lru_cache(_MOST_VARIANTS)(self._new_analysis)
         self._variant = functools.lru_cache(_MOST_VARIANTS)(self._new_variant)
 
-    def _new_analysis(self, widths: tuple[tuple[sympy.Symbol, int], ...]) -> Analysis:
-        return Analysis([call.fixed(dict(widths)) for call in self._calls])
+    def _new_analysis(self, known: tuple[tuple[sympy.Symbol, Size], ...]) -> Analysis:
+        return Analysis([call.fixed(dict(known)) for call in self._calls])
 
-    def _new_variant(self, sizes: tuple[int, ...], obstacle: Unsupported | None) -> _Variant:
+    def _new_variant(
+        self, sizes: tuple[int, ...], equals: tuple[int, ...], obstacle: Unsupported | None
+    ) -> _Variant:
+        """`equals` has, for each count of vertices, the place of the first one that it equals."""
         values = dict(zip(self._symbols, sizes, strict=True))
 
         def estimate(length: Size) -> int:
@@ -87,7 +97,9 @@ class FusedGraph:
             guess = max(values.values(), default=0)
             return int(length.subs({s: values.get(s, guess) for s in length.free_symbols}))
 
-        analysis = self._analysis(tuple((s, n) for s, n in values.items() if s in self._widths))
+        known = [(symbol, n) for symbol, n in values.items() if symbol in self._widths]
+        known += [(self._vertices[k], self._vertices[at]) for k, at in enumerate(equals) if at < k]
+        analysis = self._analysis(tuple(known))
         selection = Selection(analysis, estimate, self._force, obstacle or _obstacle())
         if not selection.stretches:
             return _Variant(self._unfused, selection, None)
@@ -100,8 +112,10 @@ class FusedGraph:
             inputs[place] if symbol in self._widths else _rounded(inputs[place])
             for symbol, place in self._symbols.items()
         ]
-        is_transformed = _plain.is_needed() or _compat.dispatch_modes()
-        variant = self._variant(tuple(sizes), _TRANSFORMED if is_transformed else None)
+        # Dynamo cannot know that positions and features have as many rows, and so share a plan.
+        counts = [inputs[self._symbols[symbol]] for symbol in self._vertices]
+        obstacle = _TRANSFORMED if _plain.is_needed() or _compat.dispatch_modes() else None
+        variant = self._variant(tuple(sizes), tuple(map(counts.index, counts)), obstacle)
         results = variant.run(*inputs)
         if records.collected.lines is not None:
             records.collected.lines += records.lines_of(variant.selection, variant.rewriting)

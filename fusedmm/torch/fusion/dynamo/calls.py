@@ -83,9 +83,9 @@ class Call:
         dtype: torch.dtype = self.example.dtype
         return dtype
 
-    def fixed(self, widths: Mapping[sympy.Symbol, int]) -> "Call":
-        """Return an unbound copy in which these symbols have their values."""
-        example = _substituted(self.example, widths) if widths else self.example
+    def fixed(self, known: Mapping[sympy.Symbol, Size]) -> "Call":
+        """Return an unbound copy in which these symbols are numbers, or other symbols."""
+        example = _substituted(self.example, known) if known else self.example
         return Call(self.node, self.position, example, self.storages, self.is_parameter)
 
     def bind(self, current: Callable[[fx.Node], "Call"]) -> None:
@@ -137,15 +137,15 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _substituted(example: Any, widths: Mapping[sympy.Symbol, int]) -> Any:
+def _substituted(example: Any, known: Mapping[sympy.Symbol, Size]) -> Any:
     if isinstance(example, Meta):
-        shape, place = (_substituted(part, widths) for part in (example.shape, example.place))
+        shape, place = (_substituted(part, known) for part in (example.shape, example.place))
         return Meta(shape, example.dtype, place)
     if isinstance(example, tuple):
-        return tuple(_substituted(part, widths) for part in example)
-    if not isinstance(example, sympy.Expr) or example.free_symbols.isdisjoint(widths):
+        return tuple(_substituted(part, known) for part in example)
+    if not isinstance(example, sympy.Expr) or example.free_symbols.isdisjoint(known):
         return example
-    value = example.xreplace({symbol: sympy.Integer(n) for symbol, n in widths.items()})
+    value = example.xreplace({symbol: sympy.sympify(n) for symbol, n in known.items()})
     return int(value) if value.is_Integer else value
 
 

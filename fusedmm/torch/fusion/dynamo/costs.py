@@ -19,14 +19,15 @@ _CALL = 600_000  # of running one stretch
 _PLAN, _PLAN_FOR_AN_EDGE = 400_000, 40
 _INDEXING, _INDEXING_FOR_AN_EDGE = 3, 16  # of a gather or a scatter
 _STORING = 24  # a value, with its gradient, in a kernel's additions
-_MOST_TABLE_VALUES = 2**20
+_MOST_TABLE_VALUES, _MOST_VALUES_OF_MATRICES = 2**20, 2**24
 
 
 def is_small_table(gather: Step) -> bool:
     """Return whether all edges can share a gather's table. Each thread sums a gradient for it."""
     assert gather.gather is not None
     shape = gather.gather.table.shape
-    return all(type(n) is int for n in shape) and math.prod(shape) <= _MOST_TABLE_VALUES
+    most = _MOST_TABLE_VALUES if len(shape) < 3 else _MOST_VALUES_OF_MATRICES
+    return all(type(n) is int for n in shape) and math.prod(shape) <= most
 
 
 def reads_few_rows(edges: int, rows: int) -> bool:
