@@ -25,14 +25,26 @@ from .evaluation import Evaluation, Operands
 from .graphs import GraphLookup
 from .tally import Tally
 
-# The backward pass computes the dense products again, twice, and BLAS is faster at wide ones.
-_DEARER_PRODUCTS = 2.3
+# A kernel multiplies about as fast as BLAS, while its matrices stay in the second-level cache.
+_CACHED_WEIGHTS, _DEARER_UNCACHED = 2**18, 1.5
 _MULTIPLICATIONS_FOR_A_STORED_VALUE = 22
+_WIDE = 64
 _VALUES_FOR_AN_EXTREME = 25  # PyTorch's scatter of a maximum takes as long as so many steps
 
 
+def _training_products(root: Node) -> float:
+    """Return how many products a kernel computes in training, for each of eager PyTorch's.
+
+    To PyTorch's three, the backward pass adds the forward one again. It needs two more for the
+    columns' gradients, unless wide values on the edges leave room to hand those on.
+    """
+    leaves = leaves_of(root)
+    has_room = root.op is not Op.SCATTER or any(n.side == EDGE and n.size >= _WIDE for n in leaves)
+    return 4 / 3 if has_room or not {ROW, COLUMN} <= {leaf.side for leaf in leaves} else 2.3
+
+
 @functools.lru_cache(maxsize=512)
-def _is_faster_in_blas(root: Node, work: Lowered) -> bool:
+def _is_faster_in_blas(root: Node, work: Lowered, has_gradient: bool) -> bool:
     """Return whether BLAS would beat a compiled kernel at the message's dense products."""
     if not work.multiplications:
         return False
@@ -42,7 +54,9 @@ def _is_faster_in_blas(root: Node, work: Lowered) -> bool:
         values += _VALUES_FOR_AN_EXTREME * message.size
     unfused = multiplications_in([message], (ROW, COLUMN, EDGE))
     unfused += _MULTIPLICATIONS_FOR_A_STORED_VALUE * values
-    return _DEARER_PRODUCTS * work.multiplications > unfused
+    dearer = _training_products(root) if has_gradient else 1
+    dearer *= _DEARER_UNCACHED if work.multiplications > _CACHED_WEIGHTS else 1
+    return dearer * work.multiplications > unfused
 
 
 def _array_of(given: Callable[[Node], object], leaf: Node) -> Array:
@@ -62,7 +76,7 @@ class Runner:
     def forget(self) -> None:
         self._evaluations.clear()
 
-    def _lowered(self, node: Node, state: PlanState, operands: Operands) -> Lowered:
+    def _lowered(self, node: Node, state: PlanState, operands: Operands, has_gradient: bool) -> Lowered:
         reuse = Reuse.of(state.shape, state.nnz)
         work = lowered(node, reuse, True)
         if work.splits and work.splits not in self._cancels:
@@ -70,7 +84,7 @@ class Runner:
             self._cancels[work.splits] = would_cancel(work.splits, state, array_of)
         splits_sums = not self._cancels.get(work.splits)
         work = lowered(node, reuse, splits_sums)
-        if _is_faster_in_blas(node, work):
+        if _is_faster_in_blas(node, work, has_gradient):
             work = lowered(node, reuse, splits_sums, uses_blas=True)
         return work
 
@@ -85,7 +99,7 @@ class Runner:
         """Compute a scatter for each of the plan's rows, or any other node for each edge."""
         tensors = [t for t in map(operands.given, leaves_of(node)) if isinstance(t, Tensor)]
         has_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-        work = self._lowered(node, state, operands)
+        work = self._lowered(node, state, operands, has_gradient)
         if may_decline and work.is_compiled and (reason := compiler.absence()):
             raise Unsupported(reason, advice="install GCC or Clang, or set CC")
         dtypes = {each.dtype for each in tensors if each.ndim and each.is_floating_point()}

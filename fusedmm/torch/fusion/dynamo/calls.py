@@ -55,6 +55,7 @@ class Call:
     example: Any  # a `Meta`, a number, a tuple of those, or None for anything else
     storages: frozenset[int]  # of all the tensors in its result
     is_parameter: bool = False
+    has_gradient: bool = False
     # These are filled in by `bind`.
     function: Any = None
     arguments: tuple[Any, ...] = ()
@@ -86,7 +87,7 @@ class Call:
     def fixed(self, known: Mapping[sympy.Symbol, Size]) -> "Call":
         """Return an unbound copy in which these symbols are numbers, or other symbols."""
         example = _substituted(self.example, known) if known else self.example
-        return Call(self.node, self.position, example, self.storages, self.is_parameter)
+        return Call(self.node, self.position, example, self.storages, self.is_parameter, self.has_gradient)
 
     def bind(self, current: Callable[[fx.Node], "Call"]) -> None:
         """Spell the call as a function of PyTorch's, on numbers and the calls that made tensors."""
@@ -184,6 +185,7 @@ def calls_of(graph: fx.Graph) -> list[Call]:
             _example_of(value := values.get(node), reshaped),
             _storages_of(value),
             isinstance(value, torch.nn.Parameter),
+            isinstance(value, Tensor) and value.requires_grad,
         )
         for position, node in enumerate(graph.nodes)
     ]

@@ -6,7 +6,10 @@ The unit is the time that eager PyTorch spends on one value of an element-wise s
 import math
 from collections.abc import Callable
 
+import torch
+
 from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch._rules import PRODUCTS, RULES
 
 from .calls import Size
 from .expressions import Stretch
@@ -15,9 +18,12 @@ from .steps import Step, width_of
 TOO_SMALL = Unsupported("it has so little work that PyTorch's own code is faster")
 FEW_ROWS = Unsupported("it reads so few of its table's rows that PyTorch's own code is faster")
 
-_CALL = 600_000  # of running one stretch
+_CALL = 800_000  # of running one stretch
+_MATRIX, _MATRIX_FOR_A_WEIGHT = 500_000, 48  # of laying out each of its matrices
 _PLAN, _PLAN_FOR_AN_EDGE = 400_000, 40
-_INDEXING, _INDEXING_FOR_AN_EDGE = 3, 16  # of a gather or a scatter
+_SCATTERING, _INDEXING_FOR_AN_EDGE = 3, 24  # a gather's gradient is a scatter too
+_MULTIPLICATIONS = 24  # that BLAS does in the unit of time
+_JOINS = (torch.cat, torch.concat, torch.concatenate, torch.hstack)
 _STORING = 24  # a value, with its gradient, in a kernel's additions
 _MOST_TABLE_VALUES, _MOST_VALUES_OF_MATRICES = 2**20, 2**24
 
@@ -46,15 +52,31 @@ def is_worth_storing(steps: list[Step], readers: int) -> bool:
     return (readers - 1) * work > _STORING * last.size
 
 
+def _eager_time(step: Step) -> int:
+    """Return the time for one edge, apart from the multiplications in products."""
+    if step.index is None:
+        return 0 if step.is_view else step.size
+    scatters = step.gather is None or step.call.has_gradient
+    return (_SCATTERING if scatters else 1) * step.size + _INDEXING_FOR_AN_EDGE
+
+
+def _moves_to_vertices(product: Step, last: Step) -> bool:
+    """Return whether a product reads gathered rows, alone or joined, or is summed at once."""
+    joined = [part for read in product.deferred if read.function in _JOINS for part in read.deferred]
+    is_summed = last.scatter is not None and last.scatter.reduce in ("sum", "mean")
+    reads_rows = any(read.gather for read in (*product.deferred, *joined))
+    return reads_rows or (is_summed and product in last.deferred)
+
+
 def gain(stretch: Stretch, estimate: Callable[[Size], int]) -> int:
     """Return the time that fusing a stretch saves, once its graph is planned."""
-    values = sum(
-        _INDEXING * step.size + _INDEXING_FOR_AN_EDGE if step.index else step.size
-        for step in stretch.steps
-        if not step.is_view
-    )
-    kept = 0 if stretch.last.scatter else stretch.last.size
-    return estimate(stretch.last.edges) * (values - kept) - _CALL
+    last, edges = stretch.last, estimate(stretch.last.edges)
+    products = [step for step in stretch.steps if RULES.get(step.function) in PRODUCTS]
+    moved = sum(step.cost for step in products if _moves_to_vertices(step, last))
+    spared = max(0, edges - 2 * max(estimate(index.length) for index in stretch.sides))
+    values = sum(map(_eager_time, stretch.steps)) - (0 if last.scatter else 2 * last.size)
+    overhead = _CALL + sum(_MATRIX + _MATRIX_FOR_A_WEIGHT * step.cost for step in products)
+    return edges * values + spared * moved // _MULTIPLICATIONS - overhead
 
 
 def planning(stretch: Stretch, estimate: Callable[[Size], int]) -> int:
