@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from . import expression as ir
-from .expression import COLUMN, ROW, SHARED, Kind, Node
+from .expression import SHARED, Kind, Node
 from .operations import Op
 from .unsupported import untraceable
 

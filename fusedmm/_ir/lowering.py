@@ -286,7 +286,9 @@ def _typed_sum(message: Node, reuse: Reuse, uses_blas: bool) -> Node | None:
     """Rewrite ``sum(w * (v @ W[type]))``, so that a row multiplies once for each of its types."""
     if (inner := ir.without_reshape(message)).op is Op.ADD:
         typed = [_typed_sum(term, reuse, uses_blas) for term in inner.args]
-        terms = (own or ir.scatter(term, "sum") for own, term in zip(typed, inner.args, strict=True))
+        terms = (
+            own or ir.scatter(term, "sum") for own, term in zip(typed, inner.args, strict=True)
+        )
         return ir.reshape(ir.apply(Op.ADD, *terms), message.shape) if any(typed) else None
     factors = factors_of(flat(message))
     products = [f for f in factors if ir.without_reshape(f).op is Op.CHOSEN_PRODUCT]

@@ -14,10 +14,10 @@ namesake, with the same constructor, parameters and results.
 #     _costs        decides where PyG's code is faster
 #     _holders      finds the modules that hold layers
 #     _outcome      report
-# The six layers
-#     _fusable      their base class
-#     _convolution  GCNConv, SAGEConv and GINConv
-#     _attention    GATConv, GATv2Conv and TransformerConv
+# Six common layers, which need no tracing
+#     _prebuilt     runs PyG's forward with a prebuilt kernel for each step
+#     _planning     plans their graphs, in every form
+#     _layers       the six as classes
 # Sampling
 #     _loader       NeighborLoader
 #     _sampler      draws its neighbourhoods
@@ -27,9 +27,8 @@ from fusedmm._core.extras import require
 
 require("torch_geometric", "fusedmm.pyg", extra="pyg")
 
-from ._attention import GATConv, GATv2Conv, TransformerConv  # noqa: E402
-from ._convolution import GCNConv, GINConv, SAGEConv  # noqa: E402
 from ._fusing import _restored, fuse, unfuse  # noqa: E402
+from ._layers import GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, TransformerConv  # noqa: E402
 from ._loader import NeighborLoader  # noqa: E402
 from ._outcome import report  # noqa: E402
 

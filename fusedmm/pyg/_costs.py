@@ -16,19 +16,21 @@ LEAST_VALUES = {
     (False, False): 200_000,
 }
 LEAST_EDGES = 4096  # at any width; a quarter of that for a layer that is not traced
+_DEARER_WITH_EDGE_FEATURES = 3  # as wide as the messages, since a kernel must still read them
 _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
 
 
-def _width(value: Any) -> int:
-    """Return the most features for each vertex or edge among these arguments."""
+def _width(value: Any, rows: int | None = None) -> int:
+    """Return the most features among these arguments, or among those with so many rows."""
     if isinstance(value, Tensor):
         has_features = (
             value.ndim > 1 and value.is_floating_point() and value.layout == torch.strided
         )
-        return value.numel() // max(*value.shape[:-1], 1) if has_features else 0
+        is_counted = has_features and rows in (None, value.shape[0])
+        return value.numel() // max(*value.shape[:-1], 1) if is_counted else 0
     if type(value) is dict:
         value = tuple(value.values())
-    return max([0, *map(_width, value)]) if type(value) in (tuple, list) else 0
+    return max([0, *(_width(part, rows) for part in value)]) if type(value) in (tuple, list) else 0
 
 
 def is_forced(layer: MessagePassing) -> bool:
@@ -48,7 +50,10 @@ def is_small(
     if edges * (1 if is_traced else 4) < LEAST_EDGES:
         return True
     values = edges * (max(_width(arguments), width) + _VALUES_FOR_AN_EDGE)
-    return values < LEAST_VALUES[is_traced, bool(layer.fuse)]
+    least = LEAST_VALUES[is_traced, bool(layer.fuse)]
+    if is_traced and least <= values < _DEARER_WITH_EDGE_FEATURES * least:
+        return 2 * _width(arguments, edges) >= max(_width(arguments), width)
+    return values < least
 
 
 def result_width(layer: MessagePassing) -> int:

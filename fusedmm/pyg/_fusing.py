@@ -17,7 +17,7 @@ from fusedmm.torch._handles import Distributed
 from fusedmm.torch.fusion.deferred import mapped
 from fusedmm.torch.fusion.tally import Outcome
 
-from . import _adjacency, _costs, _relational
+from . import _adjacency, _costs, _prebuilt, _relational
 from ._call import Call, current_lookup, edge_count, graph_among, running
 from ._holders import distributed_in, entry_points, holders_of
 from ._outcome import NOT_CALLED, OUTCOME, TOO_SMALL, layers_of
@@ -75,7 +75,10 @@ def forward_fused(
         _put_on(layer, *STEPS)
         return graph.run_layer(layer, forward, arguments, options)
     is_list = isinstance(graph, Tensor) and graph.layout == torch.strided
-    if _relational.applies(layer, forward):
+    is_eager = not torch.compiler.is_compiling() and not _compat.MISSING
+    if is_eager and (steps := _prebuilt.for_stock_call(layer, forward, arguments, options)):
+        return steps.run(forward)
+    if is_eager and _relational.applies(layer, forward):
         forward = _relational.forward
     elif is_list and _costs.is_small(layer, graph.shape[1], passed, _costs.result_width(layer)):
         if getattr(layer, OUTCOME, None) != TOO_SMALL:

@@ -29,7 +29,7 @@ _LEAST_RELATIONS = 4
 
 def applies(layer: MessagePassing, forward: Callable[..., Any]) -> bool:
     """Return whether this is PyG's own `RGCNConv`, with enough relations to gain."""
-    if forward is not RGCNConv.forward or torch.compiler.is_compiling():
+    if forward is not RGCNConv.forward:
         return False
     return layer.num_relations >= _LEAST_RELATIONS or _costs.is_forced(layer)
 
@@ -58,7 +58,9 @@ def _is_usual(layer: RGCNConv, features: tuple[Any, Any], edge_index: Any, types
 
 def _reduces_each_relation(layer: RGCNConv) -> bool:
     """Return False if PyG may use pyg-lib's product, which reduces all relations together."""
-    is_off = torch_geometric.backend.use_segment_matmul is False or layer.num_bases or layer.num_blocks
+    is_off = (
+        torch_geometric.backend.use_segment_matmul is False or layer.num_bases or layer.num_blocks
+    )
     return bool(is_off or not torch_geometric.typing.WITH_SEGMM or reduction_of(layer) == "sum")
 
 

@@ -16,13 +16,24 @@ _REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-HOOKED_STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
-_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in HOOKED_STEPS for when in ("_pre", ""))
+_HOOKED = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+STEPS = (*_HOOKED, "update", "edge_updater")
+_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in _HOOKED for when in ("_pre", ""))
 
 
 def reduction_of(layer: MessagePassing) -> str | None:
     """Return the layer's aggregation, if it is one of PyG's own that `spmm` has."""
     return _REDUCTIONS.get(type(layer.aggr_module))
+
+
+def has_own_steps(layer: MessagePassing) -> bool:
+    """Return whether a layer's steps are those that PyG wrote, on its class and on the instance."""
+    kind, own = type(layer), vars(layer)
+    modules = (getattr(getattr(kind, step), "__module__", None) or "" for step in STEPS)
+    is_replaced = any(
+        getattr(own.get(step), "earlier", own.get(step)) is not None for step in STEPS
+    )
+    return not is_replaced and all(name.startswith("torch_geometric.") for name in modules)
 
 
 def has_step_hooks(layer: MessagePassing) -> bool:

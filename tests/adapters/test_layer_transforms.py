@@ -7,6 +7,8 @@ from test_transforms import transform_warnings, transformed
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
+from fusedmm.pyg._prebuilt import SAGE
+
 pytestmark = [transform_warnings, pytest.mark.usefixtures("in_numpy")]
 
 
@@ -48,9 +50,9 @@ def test_a_scripted_gcn_keeps_its_cached_graph():
 
 def test_a_layer_runs_pygs_code_if_its_hooks_are_not_found():
     (ours, _), given = pair("GINConv"), (leaf(9, 5), edges())
-    assert ours._can_fuse(*given)
+    assert SAGE(ours, *given).can_run()
     del ours._message_forward_hooks
-    assert not ours._can_fuse(*given)
+    assert not SAGE(ours, *given).can_run()
 
 
 def test_a_cached_gcn_is_reset_as_pygs_is():

@@ -21,7 +21,9 @@ def _moments(recording: Recording, values: Deferred, centre: Tensor) -> tuple[Te
     offsets = values - centre
     both = AllEdges(recording).node(torch.stack([offsets, offsets * offsets], 1))
     rows = recording.aggregator.length(ROW, both)
-    mean, square = recording.fused(ir.scatter(both, "sum"), rows, values.dtype).sum(0) / recording.edges
+    mean, square = (
+        recording.fused(ir.scatter(both, "sum"), rows, values.dtype).sum(0) / recording.edges
+    )
     return mean, square - mean * mean
 
 
@@ -40,7 +42,10 @@ def batch_norm(
     """Defer ``F.batch_norm`` in training, and update its running statistics now."""
     if not training or not isinstance(input, Deferred) or input.recorder is not recording:
         raise Unsupported
-    term, given = input.term, [t for t in (running_mean, running_var, weight, bias) if t is not None]
+    term, given = (
+        input.term,
+        [t for t in (running_mean, running_var, weight, bias) if t is not None],
+    )
     if term.node is None or term.value is not None or term.axis or input.ndim != 2 or eps <= 0:
         raise Unsupported
     if input.dtype not in (torch.float32, torch.float64) or torch.is_autocast_enabled("cpu"):

@@ -76,7 +76,9 @@ class Runner:
     def forget(self) -> None:
         self._evaluations.clear()
 
-    def _lowered(self, node: Node, state: PlanState, operands: Operands, has_gradient: bool) -> Lowered:
+    def _lowered(
+        self, node: Node, state: PlanState, operands: Operands, has_gradient: bool
+    ) -> Lowered:
         reuse = Reuse.of(state.shape, state.nnz)
         work = lowered(node, reuse, True)
         if work.splits and work.splits not in self._cancels:

@@ -87,7 +87,9 @@ class Call:
     def fixed(self, known: Mapping[sympy.Symbol, Size]) -> "Call":
         """Return an unbound copy in which these symbols are numbers, or other symbols."""
         example = _substituted(self.example, known) if known else self.example
-        return Call(self.node, self.position, example, self.storages, self.is_parameter, self.has_gradient)
+        return Call(
+            self.node, self.position, example, self.storages, self.is_parameter, self.has_gradient
+        )
 
     def bind(self, current: Callable[[fx.Node], "Call"]) -> None:
         """Spell the call as a function of PyTorch's, on numbers and the calls that made tensors."""

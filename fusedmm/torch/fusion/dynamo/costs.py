@@ -62,7 +62,9 @@ def _eager_time(step: Step) -> int:
 
 def _moves_to_vertices(product: Step, last: Step) -> bool:
     """Return whether a product reads gathered rows, alone or joined, or is summed at once."""
-    joined = [part for read in product.deferred if read.function in _JOINS for part in read.deferred]
+    joined = [
+        part for read in product.deferred if read.function in _JOINS for part in read.deferred
+    ]
     is_summed = last.scatter is not None and last.scatter.reduce in ("sum", "mean")
     reads_rows = any(read.gather for read in (*product.deferred, *joined))
     return reads_rows or (is_summed and product in last.deferred)
