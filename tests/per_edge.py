@@ -26,18 +26,18 @@ def marked_like(operand, given):
     return type(operand)(operand.side, given) if is_marked(operand) else given
 
 
-def _widened(given):
+def _widened(given, real):
     is_floating = isinstance(given, np.ndarray) and given.dtype.kind not in "biu"
-    return reference.exact(given) if is_floating else given
+    return reference.exact(given).astype(real) if is_floating else given
 
 
-def expected(A, fn, *operands, reduce="sum"):
+def expected(A, fn, *operands, reduce="sum", real=np.float64):
     rows, columns, _ = reference.edges(A)
     places = dict(zip(_SIDES, (rows, columns, np.arange(len(rows))), strict=True))
     parts = [
-        _widened(np.asarray(operand.given)[places[operand.side]])
+        _widened(np.asarray(operand.given)[places[operand.side]], real)
         if is_marked(operand)
-        else [_widened(operand)] * len(rows)
+        else [_widened(operand, real)] * len(rows)
         for operand in operands
     ]
     with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ import copy
 import subprocess
 import sys
 
+import force_field
 import plain_models as models
 import pytest
 import torch
@@ -340,3 +341,11 @@ class TestExplain:
         assert len(ft.explain(model, x)) == 0
         twin(x)
         assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_the_example_trains_a_force_field_to_eagers_loss():
+    torch.compiler.reset()
+    found, wanted = (force_field.train(is_fused, 12)[0] for is_fused in (True, False))
+    assert found == pytest.approx(wanted, rel=1e-3)
+    assert found != wanted  # as they would be, had nothing been fused
+    assert found[-1] < found[0] / 2

@@ -191,3 +191,45 @@ def test_modules():
     ):
         assert _compat.has_hooks(module)
         assert _compat.has_global_hooks()
+
+
+def test_will_run():
+    x, w = (torch.ones(2, requires_grad=True) for _ in "xw")
+    product, seen = (2 * x) * w, []
+    steps = [step for step, _ in product.grad_fn.next_functions]
+    product.register_hook(lambda _: seen.append([_compat.will_run(step) for step in steps]))
+    for wanted in ([x], [w]):
+        torch.autograd.grad(product.sum(), wanted, retain_graph=True)
+    product.sum().backward()
+    assert seen == [[True, False], [False, True], [True, True]]
+
+
+def test_dynamos_examples():
+    seen = []
+
+    def backend(module, inputs):
+        seen.extend(_compat.example_values(module.graph).values())
+        return module.forward
+
+    torch.compiler.reset()
+    torch.compile(lambda x: x[1:] * 2, backend=backend, dynamic=True)(torch.ones(5))
+    x, view, product = (each for each in seen if type(each) is _compat.FakeTensor)
+    assert _compat.storage_id(x) == _compat.storage_id(view) != _compat.storage_id(product)
+    assert _compat.expression_of(x.shape[0]) - _compat.expression_of(view.shape[0]) == 1
+
+
+def test_a_skipped_frame_runs_eagerly():
+    def backend(module, inputs):
+        raise _compat.SkipFrame("declined")
+
+    torch.compiler.reset()
+    assert torch.compile(lambda x: x + 1, backend=backend)(torch.ones(())) == 2
+
+
+def test_is_compiled():
+    module = torch.nn.Identity()
+    assert not _compat.is_compiled(module)
+    assert _compat.is_compiled(torch.compile(module, backend="eager"))
+    assert _compat.is_compiled(torch.compile(lambda x: x, backend="eager"))
+    module.compile(backend="eager")
+    assert _compat.is_compiled(module)

@@ -37,9 +37,9 @@ def gradcheck(call, tensors):
     return torch.autograd.gradcheck(call, tensors, eps=1e-7, atol=1e-6, rtol=1e-5, fast_mode=True)
 
 
-def check_entry(A, entry):
+def check_entry(A, entry, real=np.float64):
     call, tensors = on_tensors(A, entry)
-    wanted = expected(A, entry.fn, *entry.operands, reduce=entry.reduce)
+    wanted = expected(A, entry.fn, *entry.operands, reduce=entry.reduce, real=real)
     assert_close(call(*tensors).detach().numpy(), wanted)
     assert gradcheck(call, tensors)
 
@@ -57,7 +57,8 @@ def test_the_gallery(compiled_or_not, name):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_functions(compiled_or_not, seed):
-    check_entry(A, random_entry(A, seed, steps=10))
+    # In float64, a long function's reference has errors as large as ours, which vary with BLAS.
+    check_entry(A, random_entry(A, seed, steps=10), np.longdouble)
 
 
 @pytest.mark.parametrize("seed", range(6, 36))

@@ -133,26 +133,23 @@ def test_options(make, interpreted):
     [
         (lambda: pyg.SAGEConv(8, 4, "median"), "stores its edges' values"),
         (lambda: pyg.SAGEConv(8, 4, "mul"), "reduces by prod"),
-        (lambda: pyg.EdgeConv(pyg.MLP([16, 6, 4])), "batch_norm"),
+        (lambda: pyg.EdgeConv(pyg.MLP([16, 6, 4], norm="graph_norm")), "stores its edges' values"),
     ],
 )
 def test_what_is_not_fused_says_why(make, reason):
     check(make(), leaf(12, 8), edges().unique(dim=1), reason=reason)
 
 
-def test_wide_products_are_left_to_blas_unless_forced(interpreted):
-    network = torch.nn.Sequential(mlp(512, 1024, 1024), torch.nn.Tanh())
-    layer, x = pyg.EdgeConv(network, "sum"), torch.randn(50, 256)
-    with torch.no_grad():
-        fp.fuse(layer)(x, edges(50, 50, 4500))
-        assert "BLAS is faster" in fp.report(layer)[0].reason
-        fuse(layer)(x, edges(50, 50, 20))
-        assert fp.report(layer)[0].fused
+@pytest.mark.parametrize(("width", "uses_blas"), [(64, False), (1024, True)])
+def test_wide_products_are_left_to_blas(width, uses_blas, interpreted):
+    network = torch.nn.Sequential(mlp(64, width, width), torch.nn.Tanh())
+    layer, given = pyg.EdgeConv(network, "sum"), (leaf(20, 32), edges(20, 20, 90))
+    assert ("BLAS" in fp.report(check(layer, *given))[0].reason) == uses_blas
 
 
 def test_batch_norm_counts_each_call_once():
     theirs, x, graph = pyg.EdgeConv(pyg.MLP([16, 6, 4])).double(), leaf(12, 8), edges()
-    assert_close(check(theirs, x, graph, reason="batch_norm").state_dict(), theirs.state_dict())
+    assert_close(check(theirs, x, graph).state_dict(), theirs.state_dict())
 
 
 def test_a_batch_of_features_on_one_graph():

@@ -545,7 +545,7 @@ def test_a_fault_of_ours_is_not_swallowed(monkeypatch):
 
     monkeypatch.setattr("fusedmm.torch.fusion.runner.lowered", broken)
     with pytest.raises(ValueError, match="a fault in the lowering"):
-        fuse(pyg.SAGEConv(4, 3).double())(*given()[:2])
+        fuse(pyg.GraphConv(4, 3).double())(*given()[:2])
 
 
 def test_a_negative_type_is_out_of_range_where_pytorch_says_so():

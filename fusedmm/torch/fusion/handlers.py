@@ -23,7 +23,7 @@ from fusedmm.torch import _compat
 from fusedmm.torch._interpreter import Edges
 from fusedmm.torch._rules import FIRST_EXTREMES, look_up
 
-from .batch_norm import batch_norm
+from .batch_norm import BatchNorm, moments_about
 from .deferred import Deferred, Scatter, Term
 from .frame import KINDS, AllEdges, is_ordinary
 from .recording import Recording
@@ -165,7 +165,29 @@ def _idle_dropout(
 
 
 HANDLERS[torch.nn.functional.dropout] = _idle_dropout
-HANDLERS[torch.nn.functional.batch_norm] = batch_norm
+
+
+def _batch_norm(recording: Recording, function: Any, *arguments: Any, **options: Any) -> Any:
+    """Defer a batch norm in training, after a pass for its statistics."""
+    values, *_ = norm = BatchNorm(*arguments, **options)
+    if not isinstance(values, Deferred) or values.recorder is not recording:
+        raise Unsupported
+    if values.term.node is None or values.term.value is not None or values.term.axis:
+        raise Unsupported
+    is_plain = all(map(is_ordinary, norm.tensors)) and norm.is_plain_training()
+    if not is_plain or torch.is_autocast_enabled("cpu"):
+        raise Unsupported
+
+    def moments(centre: Tensor) -> Tensor:
+        frame = AllEdges(recording)
+        node = moments_about(frame.node(values), frame.whole(recording.hold(centre)))
+        return recording.fused(node, recording.aggregator.length(ROW, node), values.dtype)
+
+    mean, scale, bias = norm.fitted(moments, recording.edges)
+    return (values - mean) * scale + bias
+
+
+HANDLERS[torch.nn.functional.batch_norm] = _batch_norm
 
 
 @_handles("expand_as")

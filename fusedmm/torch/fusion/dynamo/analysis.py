@@ -23,6 +23,7 @@ from fusedmm._ir.patterns import NEGLIGIBLE, as_softmax
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch._rules import IN_PLACE, RULES
 
+from ..batch_norm import BatchNorm
 from ..frame import KINDS
 from ..tally import NO_RULE
 from ..writes import name_of, written_by
@@ -119,6 +120,8 @@ class Analysis:
         if step is None or step.scatter is not None:
             self._note_stored(call, step)
         else:
+            if step.norm is not None:
+                self._note_effects(call)
             self._available[call] = step
         if step is not None and (step.is_in_place and (step.starts_blank or not step.scatter)):
             self._redirect(call.arguments[0], call)
@@ -187,7 +190,7 @@ class Analysis:
         elif call.function is operator.getitem and call.arguments[0] in self._available:
             step = self._part(call)
         else:
-            step = self._edgewise(call)
+            step = self._norm(call) or self._edgewise(call)
         if step is not None:
             if not self.is_known(step.edges, call.position):
                 return None
@@ -246,6 +249,21 @@ class Analysis:
             return None
         step = self._new_step(call, call.example)
         step.deferred, step.part, step.is_view, step.dtype = [whole], part, True, whole.dtype
+        return step
+
+    def _norm(self, call: Call) -> Step | None:
+        """Return the step for a batch norm over all edges of values that need not be stored."""
+        if call.function is not F.batch_norm or not call.is_tensor:
+            return None
+        norm = BatchNorm(*call.arguments, **call.options)
+        values = self._available.get(norm.input)
+        if values is None or not all(each.is_tensor for each in norm.tensors):
+            return None
+        if not norm.is_plain_training() or not values.dtype == call.dtype == norm.input.dtype:
+            return None
+        step = self._new_step(call, call.example)
+        step.norm, step.deferred, step.stored = norm, [values], norm.tensors
+        step.dtype, step.cost = call.dtype, 3 * step.size
         return step
 
     def _edgewise(self, call: Call) -> Step | None:

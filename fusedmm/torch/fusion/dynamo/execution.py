@@ -1,6 +1,7 @@
 """The calls that a rewritten graph makes: to plan its edges, and to run a stretch on a plan."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from fusedmm._ir.interpreter import SEEDS
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _compat
 
+from ..batch_norm import BatchNorm
 from ..graphs import GraphLookup
 from ..runner import Runner
 from ..tally import Tally
@@ -92,15 +94,29 @@ class StretchRunner:
     ) -> None:
         """`is_private` has the leaves that are passed, and whether nothing can change them."""
         self._root, self._dtype, self._numbers = root, dtype, numbers
-        self._is_private, self._is_transposed = is_private, is_transposed
+        self._is_private, self.is_transposed = is_private, is_transposed
         self.tally = Tally()
 
     def __call__(self, planned: Planned, *passed: Any) -> Tensor:
         values = dict(zip(self._is_private, passed, strict=True))
         snapshots = {id(values[leaf]) for leaf, private in self._is_private.items() if private}
-        state = planned.state.transposed() if self._is_transposed else planned.state
+        state = planned.state.transposed() if self.is_transposed else planned.state
         operands = _Operands(values | self._numbers, snapshots)
         return Runner(planned.graphs, self.tally).run(self._root, state, self._dtype, operands)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitter:
+    """Finds a batch norm's statistics, with the runner of its moments."""
+
+    moments: StretchRunner
+    norm: BatchNorm
+
+    def __call__(
+        self, planned: Planned, tensors: Sequence[Tensor | None], *operands: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        norm = self.norm._replace(**dict(zip(BatchNorm._fields[1:5], tensors, strict=True)))
+        return norm.fitted(functools.partial(self.moments, planned, *operands), planned.state.nnz)
 
 
 @dataclasses.dataclass(frozen=True)

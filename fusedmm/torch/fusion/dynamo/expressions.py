@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import EDGE, Node
 from fusedmm._ir.indexing import subscript
+from fusedmm._ir.operations import Op
 
 from ..frame import KINDS
 from .calls import Call
-from .steps import CallFrame, Index, Operands, Step
+from .steps import CallFrame, Index, Operands, Statistic, Step
 
 REDUCTIONS = {"sum": "sum", "mean": "sum", "amax": "max", "amin": "min"}
 
@@ -47,7 +48,19 @@ class Expressions:
         position = ir.reshape(self._per_edge(step.index.call), ())
         return subscript(whole, [position])
 
+    def statistic(self, step: Step, place: int) -> Node:
+        """Return the leaf of a batch norm's mean, scale or bias."""
+        call = step.call
+        return self.operands.add(Statistic(call, place), call.shape[1:], call.dtype, ir.SHARED)
+
+    def _normalised(self, step: Step) -> Node:
+        mean, scale, bias = (self.statistic(step, place) for place in range(3))
+        centred = ir.apply(Op.SUBTRACT, self._read(step, step.deferred[0].call), mean)
+        return ir.apply(Op.ADD, ir.apply(Op.MULTIPLY, centred, scale), bias)
+
     def _built(self, step: Step) -> Any:
+        if step.norm is not None:
+            return self._normalised(step)
         if step.gather is not None:
             return self._gathered(step)
         if step.scatter is not None:

@@ -1,20 +1,23 @@
 """Writes the graph in which each selected stretch is one call."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import sympy
 from torch import fx
 
+from fusedmm._ir.expression import Node
 from fusedmm._ir.kernels import leaves_of
 
+from ..batch_norm import moments_about
 from .analysis import read_for_shape
 from .calls import Call, Size
-from .execution import Combiner, Planner, StretchRunner, check_index, new_seed, with_shape
+from .execution import Combiner, Fitter, Planner, StretchRunner, check_index, new_seed, with_shape
 from .expressions import Expressions, Stretch
 from .selection import Selection
-from .steps import Index, Seed, Step
+from .steps import Index, Seed, Statistic, Step
 
 
 class Rewriting:
@@ -26,13 +29,15 @@ class Rewriting:
         """`wrap` decorates each of our own functions that the graph calls."""
         self._selection, self._analysis, self._wrap = selection, selection.analysis, wrap
         self._graph = fx.Graph()
-        self._nodes: dict[Call | Seed, fx.Node] = {}
+        self._nodes: dict[Call | Seed | Statistic, fx.Node] = {}
         self._plans: dict[tuple[Index, Index | None], fx.Node] = {}
         self.runners: dict[Call, StretchRunner] = {}
         calls = self._analysis.calls
         outside = [*(call for call in calls if call.is_input), *calls[-1].inputs.values()]
         self._shared = set(self._analysis.last_writes).union(*(call.storages for call in outside))
         for call in calls:
+            if call in selection.norms:
+                self._fit(selection.norms[call])
             if call in selection.stretches:
                 self._nodes[call] = self._fused(selection.stretches[call])
             elif call in selection.needed:
@@ -92,18 +97,19 @@ class Rewriting:
             )
         return self._plans[rows, columns], False
 
-    def _operand(self, given: Call | Seed | sympy.Expr) -> Any:
+    def _operand(self, given: Call | Seed | Statistic | sympy.Expr) -> Any:
         if isinstance(given, Seed) and given not in self._nodes:
             self._nodes[given] = self._call(new_seed)
-        return self._nodes[given] if isinstance(given, Call | Seed) else self._length(given)
+        return self._length(given) if isinstance(given, sympy.Expr) else self._nodes[given]
 
-    def _fused(self, stretch: Stretch) -> fx.Node:
-        last, expressions = stretch.last, Expressions(stretch.sides, self._selection.stored)
-        root, given = expressions.node(last), expressions.operands.given
-        read = {leaf: given[leaf] for leaf in leaves_of(root)}
+    def _runner(
+        self, stretch: Stretch, root: Node, given: dict[Node, Any]
+    ) -> tuple[StretchRunner, fx.Node, list[Any]]:
+        """Return an expression's runner, the node of its plan, and what its operands stand for."""
+        read = {leaf: given[leaf] for leaf in given if leaf in leaves_of(root)}
         numbers = {leaf: n for leaf, n in read.items() if isinstance(n, int | float)}
         is_private = {
-            leaf: isinstance(each, Call) and each.storages.isdisjoint(self._shared)
+            leaf: not isinstance(each, Call) or each.storages.isdisjoint(self._shared)
             for leaf, each in read.items()
             if leaf not in numbers
         }
@@ -112,11 +118,33 @@ class Rewriting:
             if step.gather and step.index and step.index not in stretch.sides:
                 check = functools.partial(check_index, step.gather.probe)
                 self._call(check, self._nodes[step.index.call], step.index.length)
-        runner = StretchRunner(root, last.call.dtype, numbers, is_private, is_transposed)
+        runner = StretchRunner(root, stretch.last.call.dtype, numbers, is_private, is_transposed)
+        return runner, plan, [read[leaf] for leaf in is_private]
+
+    def _fit(self, stretch: Stretch) -> None:
+        """Add the pass that finds a batch norm's statistics."""
+        step, expressions = stretch.last, Expressions(stretch.sides, self._selection.stored)
+        assert step.norm is not None
+        values = expressions.node(step.deferred[0])
+        root = moments_about(values, expressions.statistic(step, 0))
+        # The centre is the last operand, and the fitter passes it.
+        runner, plan, (*operands, _) = self._runner(stretch, root, expressions.operands.given)
+        tensors = [each and self._nodes[each] for each in step.norm[1:5]]
+        fitter = Fitter(runner, step.norm)
+        fitted = self._call(fitter, plan, tensors, *map(self._operand, operands))
+        for place in range(3):
+            part = self._graph.call_function(operator.getitem, (fitted, place))
+            self._nodes[Statistic(step.call, place)] = part
+
+    def _fused(self, stretch: Stretch) -> fx.Node:
+        last, expressions = stretch.last, Expressions(stretch.sides, self._selection.stored)
+        root = expressions.node(last)
+        runner, plan, operands = self._runner(stretch, root, expressions.operands.given)
         self.runners[last.call] = runner
-        result = self._call(runner, plan, *(self._operand(read[leaf]) for leaf in is_private))
+        result = self._call(runner, plan, *map(self._operand, operands))
         if (scatter := last.scatter) is None or last.is_bare_reduction:
             return result
-        combiner = Combiner(scatter.reduce, scatter.include_self, last.is_in_place, is_transposed)
+        reduction = scatter.reduce, scatter.include_self
+        combiner = Combiner(*reduction, last.is_in_place, runner.is_transposed)
         out = None if last.starts_blank else self._nodes[scatter.table]
         return self._call(combiner, plan, result, out)

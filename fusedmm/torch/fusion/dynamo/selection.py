@@ -41,6 +41,7 @@ class Selection:
         self.stored: set[Step] = set()
         self.needed: set[Call] = set()
         self.stretches: dict[Call, Stretch] = {}  # by their last call
+        self.norms: dict[Call, Stretch] = {}  # the passes for batch norms' statistics
         self.declined: list[tuple[Stretch, Unsupported]] = []
         self._eager: set[Step] = set()  # which run as they were written
         self._roots = {call for call in analysis.calls if self._must_run(call)}
@@ -61,21 +62,36 @@ class Selection:
 
     def _trace_needs(self) -> None:
         """Find, from the last call to the first, what must be computed and by which stretch."""
-        self.needed, self.stretches = set(self._roots), {}
+        self.needed, self.stretches, self.norms = set(self._roots), {}, {}
         self.stored |= {
             step
             for step in self.analysis.steps.values()
             if step.part is not None and step.deferred[0] in self.stored
         }
         for call in reversed(self.analysis.calls):
+            step = self.analysis.steps.get(call)
+            if step is not None and step.norm is not None:
+                self._trace_norm(step)
             if call not in self.needed:
                 continue
-            step = self.analysis.steps.get(call)
             if step is not None and (stretch := self._stretch(step)) is not None:
                 self.stretches[call] = stretch
                 self.needed.update(self._reads(stretch))
             else:
                 self.needed.update(self._inputs(call))
+
+    def _trace_norm(self, step: Step) -> None:
+        """Have a batch norm's statistics found, whatever reads its result."""
+        stretch = None if step.deferred[0] in self.stored else self._stretch(step)
+        if stretch is None:
+            self._eager.add(step)
+            self.needed.add(step.call)
+        else:
+            self.norms[step.call] = stretch
+            self.needed.update(self._reads(stretch))
+
+    def _passes(self) -> list[Stretch]:
+        return [*self.stretches.values(), *self.norms.values()]
 
     def _inputs(self, call: Call) -> Iterable[Call]:
         """Yield the calls that must have run before this one runs as it was written."""
@@ -132,8 +148,8 @@ class Selection:
     def _store_misfits(self) -> bool:
         """Store the steps that cannot run on their stretch's plan."""
         count = len(self.stored) + len(self._eager)
-        for stretch in self.stretches.values():
-            self.stored.update(stretch.steps[-1::-_MOST_STEPS])
+        for stretch in self._passes():
+            self.stored.update(stretch.steps[-1 - _MOST_STEPS :: -_MOST_STEPS])
             for step in stretch.steps:
                 if step.index is None or step in self._eager:
                     continue
@@ -173,14 +189,14 @@ class Selection:
 
     def _decline_slow_stretches(self) -> bool:
         if self._obstacle is not None:
-            for stretch in self.stretches.values():
+            for stretch in self._passes():
                 self._decline(stretch, self._obstacle)
-            return bool(self.stretches)
+            return bool(self._passes())
         if self._force:
             return False
         gain = functools.partial(costs.gain, estimate=self._estimate)
         by_plan = collections.defaultdict(list)
-        for stretch in self.stretches.values():
+        for stretch in self._passes():
             by_plan[frozenset(stretch.sides.keys() | {self.partner(stretch)} - {None})].append(
                 stretch
             )
@@ -195,7 +211,7 @@ class Selection:
 
     def _run_unread_gathers(self) -> bool:
         """Keep a gather whose result nothing reads, since it would refuse a bad index."""
-        covered = {step for stretch in self.stretches.values() for step in stretch.steps}
+        covered = {step for stretch in self._passes() for step in stretch.steps}
         unread = {
             step
             for call, step in self.analysis.steps.items()

@@ -15,6 +15,7 @@ from fusedmm._ir.kernels import Number
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch._rules import RULES, call_rule
 
+from ..batch_norm import BatchNorm
 from ..edges_first import EdgesFirst, across_edges
 from ..frame import KINDS, Leaves
 from .calls import Call, Size
@@ -59,6 +60,7 @@ class Step:
     scatter: Scatter | None = None
     starts_blank: bool = False  # whether a scatter's table is zeros that nothing else reads
     is_softmax: bool = False  # of its one deferred step
+    norm: BatchNorm | None = None  # over all edges, of its one deferred step
     part: int | None = None  # of its one deferred step's several results
     constant: int | None = None
     function: Any = None  # that has a rule, and does not work in place
@@ -80,6 +82,13 @@ class Seed(NamedTuple):
     """The operand that is the seed of a dropout."""
 
     call: Call
+
+
+class Statistic(NamedTuple):
+    """The operand that is a batch norm's mean, scale or bias, by its place among those."""
+
+    call: Call
+    place: int
 
 
 class Operands(Leaves):
