@@ -6,9 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import layers
+import numpy as np
+import package_models as packages
 import plain_models as models
 import scipy.spatial
+import suite
 import torch
 from torch import Tensor, nn
 
@@ -39,7 +41,7 @@ class Stack(nn.Module):
 
 
 def on_tolokers(vertex_widths: list[int], edge_widths: list[int]) -> Iterator[tuple[Any, ...]]:
-    edge_index = layers.edge_index_of("tolokers")
+    edge_index = torch.tensor(np.stack(suite.graph("tolokers").tocoo().coords[::-1], dtype=np.int64))
     nodes, edges = int(edge_index.max()) + 1, edge_index.shape[1]
     features = [torch.randn(nodes, width) for width in vertex_widths]
     features += [torch.randn(edges, width) for width in edge_widths]
@@ -58,6 +60,13 @@ def mesh(nodes: int = 4000, width: int = 128) -> Iterator[tuple[Any, ...]]:
     sources = torch.repeat_interleave(torch.tensor(starts).diff().long())
     edge_index = torch.stack([sources, torch.tensor(ends).long()])
     return itertools.repeat((torch.randn(nodes, width), torch.randn(len(ends), width), edge_index))
+
+
+def neighbours(points: int = 8192, count: int = 20) -> Iterator[tuple[Any, ...]]:
+    places = torch.rand(points, 3)
+    sources = torch.tensor(scipy.spatial.KDTree(places).query(places, count)[1]).flatten()
+    edge_index = torch.stack([sources, torch.arange(points).repeat_interleave(count)])
+    return itertools.repeat((torch.randn(points, WIDTH), edge_index))
 
 
 def pairs(*counts: int) -> Iterator[tuple[Any, ...]]:
@@ -86,6 +95,24 @@ CASES = {
     "DistMult decoder": Case(
         lambda: models.Decoder(14_500, 128, 474), lambda: pairs(14_500, 14_500, 474)
     ),
+    "DGCNN layer": Case(_stack(models.EdgeConvLayer, depth=1), neighbours),
+    "egnn-pytorch on tolokers": Case(
+        _stack(packages.EGNNLayer, depth=1), lambda: on_tolokers([WIDTH, 3], [])
+    ),
+    **{
+        f"SchNetPack's {name}, {work}": Case(
+            functools.partial(packages.SchNetPack, name), molecules, work, is_dynamic=True
+        )
+        for work in ("training", "forces", "training on forces")
+        for name in ("SchNet", "PaiNN")
+    },
+    **{
+        f"PyKEEN's {name}": Case(
+            functools.partial(packages.PyKEEN, name, 14_500, 128, 474),
+            lambda: pairs(14_500, 14_500, 474),
+        )
+        for name in ("DistMult", "TransE")
+    },
 }
 
 

@@ -79,6 +79,20 @@ class GATLayer(nn.Module):
         return summed(weight[..., None] * z[src], dst, len(h)).flatten(1)
 
 
+class EdgeConvLayer(nn.Module):
+    """A layer of DGCNN, which normalises over all edges, after Wang and others (2019)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear, self.norm = nn.Linear(2 * width, width, bias=False), nn.BatchNorm1d(width)
+
+    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
+        src, dst = edge_index
+        m = F.leaky_relu(self.norm(self.linear(torch.cat([h[src] - h[dst], h[dst]], 1))), 0.2)
+        index = dst[:, None].expand_as(m)
+        return torch.zeros_like(h).scatter_reduce(0, index, m, "amax", include_self=False)
+
+
 class MeshGraphNetLayer(nn.Module):
     """A step of a mesh simulator, which keeps its edges' values, after Pfaff and others (2021)."""
 

@@ -244,6 +244,11 @@ def storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def is_data_read(function: object) -> bool:
+    """Return whether this is the call that Dynamo records for ``tensor.data``."""
+    return getattr(function, "__name__", "") == "_get_data_attr"
+
+
 def is_compiled(model: object) -> bool:
     """Return whether ``torch.compile`` has wrapped this module or function."""
     has_own_call = getattr(model, "_compiled_call_impl", None) is not None

@@ -111,6 +111,30 @@ class TestMeaning:
 
         same_as_eager(model, *graph(), order=0)
 
+    def test_a_changed_input_matters_only_if_it_shares_memory(self):
+        def model(x, total, i, j):
+            first = x[i]
+            total += 1
+            return summed(first * x[j], j, len(x))
+
+        ours, (_, i, j) = compiled(model), graph()
+        for shares in (False, True):
+            x, twin = (torch.arange(48.0).view(12, 4) for _ in range(2))
+            given, same = ((t, t[:1] if shares else torch.zeros(1, 4), i, j) for t in (x, twin))
+            assert_close(ours(*given), model(*same))
+            assert outcomes(ft.explain(ours, *given)) == [not shares]
+
+    @pytest.mark.parametrize("writes", [False, True])
+    def test_data_may_be_read_or_written(self, writes):
+        def model(x, i, j):
+            x = x * 1
+            first, data = x[i], x.data
+            if writes:
+                data.mul_(2)
+            return summed(first + x[j], j, len(x))
+
+        assert (outcomes(same_as_eager(model, *graph())) == [True]) != writes
+
     def test_an_index_that_changes_between_calls(self):
         (x, i, j), ours = graph(), compiled(convolution)
         for _ in range(2):

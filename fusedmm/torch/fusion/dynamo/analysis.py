@@ -21,6 +21,7 @@ from fusedmm._ir.expression import EDGE, Kind, Node
 from fusedmm._ir.operations import Op
 from fusedmm._ir.patterns import NEGLIGIBLE, as_softmax
 from fusedmm._ir.unsupported import Unsupported
+from fusedmm.torch import _compat
 from fusedmm.torch._rules import IN_PLACE, RULES
 
 from ..batch_norm import BatchNorm
@@ -85,6 +86,7 @@ class Analysis:
         ] = {}  # its first reader that is no step
         self.lengths: dict[Size, tuple[Call, int | None]] = {}  # where each can first be read
         self.last_writes: dict[int, int] = {}  # the position of the last write to each storage
+        self.changed_inputs: set[Call] = set()
         self._available: dict[Call, Step] = {}
         self._current: dict[fx.Node, Call] = {}
         self._blanks: set[Call] = set()
@@ -157,14 +159,12 @@ class Analysis:
         return is_tiny and total in self._scatters and self._scatters[total].scatter.reduce == "sum"  # type: ignore[union-attr]
 
     def _note_effects(self, call: Call) -> None:
+        if _compat.is_data_read(call.function):  # whose result shares its storage, as a view's does
+            return
         written: list[Call] = written_by(call.function, call.arguments, call.options, Call)
         storages = {storage for each in written for storage in each.storages}
         if call.function is not F.batch_norm:
-            # Dynamo does not guard against inputs that are views of each other.
-            dtypes = {w.dtype for w in self._inputs() if w.ndim and w.storages & storages}
-            storages.update(
-                s for each in self._inputs() if each.dtype in dtypes for s in each.storages
-            )
+            self.changed_inputs.update(c for c in self._inputs() if c.storages & storages)
         name = name_of(call.function)
         is_check = "assert" in name or "check" in name or name == "__setitem__"
         changes_mode = call.example is None and not call.storages and not is_check

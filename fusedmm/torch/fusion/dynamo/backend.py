@@ -12,6 +12,7 @@ from fusedmm._backends.cpu.codegen import compiler
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm.torch import _compat, _plain
 
+from ..frame import is_ordinary
 from . import records
 from .analysis import Analysis, bound, edge_counts
 from .calls import Call, Size, calls_of
@@ -22,6 +23,7 @@ from .subgraphs import prepare_subgraphs
 
 _OPTIONS = ("force", "inductor")
 _MOST_VARIANTS = 64
+_OVERLAPPING = Unsupported("it changes an input in place that shares its memory with another")
 _TRANSFORMED = Unsupported("a transform of PyTorch's is running, such as vmap, jvp or tracing")
 
 
@@ -29,6 +31,23 @@ class _Variant(NamedTuple):
     run: Callable[..., Any]
     selection: Selection
     rewriting: Rewriting | None
+    changed: Sequence[int] = ()  # the places of the inputs that it changes
+
+
+def _extent(tensor: torch.Tensor) -> range:
+    storage = tensor.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+
+def _shares_memory(inputs: Sequence[Any], changed: Sequence[int]) -> bool:
+    """Return whether a changed input overlaps another, which Dynamo has no guard against."""
+    extents = {k: _extent(given) for k, given in enumerate(inputs) if is_ordinary(given)}
+    return any(
+        k != place and own.start < other.stop and other.start < own.stop
+        for place, own in extents.items()
+        if place in changed
+        for k, other in extents.items()
+    )
 
 
 def _symbols_in(lengths: Sequence[Size]) -> set[sympy.Symbol]:
@@ -105,7 +124,10 @@ class FusedGraph:
             return _Variant(self._unfused, selection, None)
         wrap = torch.compiler.disable if self._uses_inductor else lambda function: function
         rewriting = Rewriting(self._module, selection, wrap)
-        return _Variant(_finished(rewriting.module, self._uses_inductor), selection, rewriting)
+        inputs = [call for call in analysis.calls if call.node.op == "placeholder"]
+        changed = [k for k, call in enumerate(inputs) if call in analysis.changed_inputs]
+        run = _finished(rewriting.module, self._uses_inductor)
+        return _Variant(run, selection, rewriting, changed)
 
     def __call__(self, *inputs: Any) -> Any:
         sizes = [
@@ -115,7 +137,10 @@ class FusedGraph:
         # Dynamo cannot know that positions and features have as many rows, and so share a plan.
         counts = [inputs[self._symbols[symbol]] for symbol in self._vertices]
         obstacle = _TRANSFORMED if _plain.is_needed() or _compat.dispatch_modes() else None
-        variant = self._variant(tuple(sizes), tuple(map(counts.index, counts)), obstacle)
+        key = tuple(sizes), tuple(map(counts.index, counts))
+        variant = self._variant(*key, obstacle)
+        if variant.changed and _shares_memory(inputs, variant.changed):
+            variant = self._variant(*key, _OVERLAPPING)
         results = variant.run(*inputs)
         if records.collected.lines is not None:
             records.collected.lines += records.lines_of(variant.selection, variant.rewriting)
