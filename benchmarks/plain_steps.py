@@ -41,7 +41,9 @@ class Stack(nn.Module):
 
 
 def on_tolokers(vertex_widths: list[int], edge_widths: list[int]) -> Iterator[tuple[Any, ...]]:
-    edge_index = torch.tensor(np.stack(suite.graph("tolokers").tocoo().coords[::-1], dtype=np.int64))
+    edge_index = torch.tensor(
+        np.stack(suite.graph("tolokers").tocoo().coords[::-1], dtype=np.int64)
+    )
     nodes, edges = int(edge_index.max()) + 1, edge_index.shape[1]
     features = [torch.randn(nodes, width) for width in vertex_widths]
     features += [torch.randn(edges, width) for width in edge_widths]

@@ -13,7 +13,7 @@ on ``torch.get_num_threads()`` threads. `A` may also be a PyTorch CSR or COO ten
 #   _matrices, _graph_cache       plans for the graphs that a program holds
 #   _handles, _loops              how a plan reaches an operator, and graphs derived from it
 #   _arrays, _compat              what is known of tensors, and PyTorch's private names
-#   fusion/                       the fusion compiler
+#   fusion/                       the fusion compiler, and the back end of torch.compile
 
 from fusedmm._core.exports import set_public_module as _set_public_module
 from fusedmm._core.extras import require

@@ -490,6 +490,18 @@ def _(
     return _scaled(at, x, functions.reduced("mean", _mul(x, x), axes, True), eps, weight, bias)
 
 
+@_rule("rms_norm", [F, torch])
+def _(at: Frame, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Node:
+    x, count = at.node(input), len(normalized_shape)
+    if len(x.shape) < count or x.shape[-count:] != tuple(normalized_shape):
+        raise untraceable("normalises over all edges, or over another shape")
+    if eps is None and input.dtype not in (torch.float32, torch.float64):
+        raise untraceable("takes rms_norm with no eps")
+    axes = tuple(range(len(x.shape) - count, len(x.shape)))
+    eps = torch.finfo(input.dtype).eps if eps is None else eps
+    return _scaled(at, x, functions.reduced("mean", _mul(x, x), axes, True), eps, weight, None)
+
+
 @_rule("batch_norm", [F])
 def _(
     at: Frame,
@@ -672,6 +684,40 @@ def _(at: Frame, input: Any, dim: int = 0) -> tuple[Node, ...]:
     x = at.node(input)
     k = at.axis(dim, len(x.shape))
     return tuple(subscript(x, [*[slice(None)] * k, place]) for place in range(x.shape[k]))
+
+
+@_rule("select", also=VIEWS)
+def _(at: Frame, input: Any, dim: int, index: int) -> Node:
+    x = at.node(input)
+    return subscript(x, [*[slice(None)] * at.axis(dim, len(x.shape)), operator.index(index)])
+
+
+@_rule("narrow", also=VIEWS)
+def _(at: Frame, input: Any, dim: int, start: int, length: int) -> Node:
+    x = at.node(input)
+    k = at.axis(dim, len(x.shape))
+    if type(start) is not int or type(length) is not int:
+        raise untraceable("narrows by a tensor")
+    first = start + x.shape[k] if start < 0 else start
+    if not 0 <= first <= first + length <= x.shape[k]:
+        raise ValueError(f"fn narrows an axis of length {x.shape[k]} to {length} from {start}")
+    return ir.section(x, k, first, first + length)
+
+
+def _cross(at: Frame, input: Any, other: Any, dim: Any = -1) -> Node:
+    if dim is None or input.ndim != other.ndim or input.dtype != other.dtype:
+        raise untraceable("takes a cross product with no dim, or of unlike tensors")
+    x, y = at.aligned(input, other)
+    k = at.axis(dim, len(x.shape))
+    if x.shape[k] != 3 or y.shape[k] != 3:
+        raise ValueError(f"fn takes the cross product of shapes {x.shape} and {y.shape}")
+    a, b = ([ir.section(z, k, place, place + 1) for place in range(3)] for z in (x, y))
+    parts = (_sub(_mul(a[i], b[j]), _mul(a[j], b[i])) for i, j in ((1, 2), (2, 0), (0, 1)))
+    return functions.joined(tuple(parts), k)
+
+
+_rule("cross", [torch.linalg])(_cross)
+_rule("cross")(lambda at, input, other, dim=None: _cross(at, input, other, dim))
 
 
 @_rule("__getitem__", also=VIEWS)

@@ -38,6 +38,30 @@ def test_a_scatter(name, graph):
     assert all_fused(same_as_eager(model, *graph, leaf(70, WIDTH)))
 
 
+RULES = {
+    "narrow": lambda a, b: (a * b).narrow(1, -3, 2).repeat(1, 2),
+    "select": lambda a, b: torch.select(a, 1, -1)[:, None] * b,
+    "cross": lambda a, b: torch.cat([torch.cross(a[:, :3], b[:, 1:], dim=1), a[:, :1]], 1),
+    "linalg.cross": lambda a, b: torch.linalg.cross(a[:, :3], b[:, :3])[:, 1:].repeat(1, 2),
+    "rms_norm": lambda a, b: torch.nn.functional.rms_norm(a + b, (4,)),
+}
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule(name, graph):
+    def model(x, i, j):
+        return torch.zeros_like(x).index_add_(0, j, RULES[name](x[i], x[j]))
+
+    assert [record.fused for record in same_as_eager(model, *graph)] == [True]
+
+
+def test_index_select_as_pyg_wraps_it(graph):
+    def model(x, i, j):
+        return torch.zeros_like(x).index_add_(0, j, torch.index_select(x, 0, i).sin())
+
+    assert all_fused(same_as_eager(model, *graph))
+
+
 def test_pygs_softmax_is_attention(graph):
     def model(x, i, j):
         weights = softmax((x[i] * x[j]).sum(-1, keepdim=True), j, num_nodes=len(x))

@@ -539,6 +539,18 @@ def test_a_function_gets_the_gradient_of_the_dropout_that_it_saw():
     assert_close(torch.autograd.grad(out.sum(), x)[0], 6 * out)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda s, x, y, e, i: (x * y).narrow(1, 1, 2).repeat(1, 2) * y.select(-1, 0)[:, None],
+        lambda s, x, y, e, i: torch.cat([x[:, :3].cross(y[:, 1:], -1), e[:, :1]], 1),
+        lambda s, x, y, e, i: F.rms_norm(x + y, (4,), s.mu),
+    ],
+)
+def test_narrow_select_cross_and_rms_norm(message):
+    check(Own(message), *given())
+
+
 def test_a_fault_of_ours_is_not_swallowed(monkeypatch):
     def broken(*arguments):
         raise ValueError("a fault in the lowering")

@@ -1,9 +1,9 @@
 """The fusion compiler: it turns gathers, work on each edge, and scatters into fused kernels.
 
 It knows PyTorch but not PyG, and is not part of the public interface. It has two front ends.
-`fusedmm.pyg.fuse` starts a `recording.Recording` and hands a layer's code deferred tensors. The back
-end of ``torch.compile``, in ``dynamo``, rewrites a whole graph once. Whatever is not shown to mean
-the same runs PyTorch's own code instead.
+`fusedmm.pyg.fuse` starts a `recording.Recording` and hands a layer's code deferred tensors. The
+back end of ``torch.compile``, in ``dynamo``, rewrites a whole graph once. Whatever is not shown to
+mean the same runs PyTorch's own code instead.
 
 Capturing with deferred tensors
     ``deferred``    tensors that have a shape and a term, but no memory

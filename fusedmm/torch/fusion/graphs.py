@@ -1,6 +1,7 @@
 """One call's use of the graph cache: its plans, and the results of pure transforms of the graph."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +23,8 @@ _SCALARS = (type(None), bool, int, float, str, torch.dtype)
 _LAYOUTS = (torch.strided, torch.sparse_csr, torch.sparse_coo)
 _SEEN_ONCE = object()
 _index_ranges: Any = WeakIdKeyDictionary()
+# By their contents, since a model may compute the same indices anew at each call.
+_living_plans = weakref.WeakValueDictionary[Hashable, PlanState]()
 
 
 def edge_count(graph: Tensor) -> int:
@@ -111,21 +114,20 @@ class GraphLookup:
         build = functools.partial(_matrices.new_graph, edge_index, sources, targets)
         return self._cache(is_graph).plan(key, build)
 
-    def plan_between(
-        self, ends: Sequence[Tensor], lengths: Sequence[int], slot: Hashable = None
-    ) -> PlanState:
-        """Return the plan whose rows and columns are these indices. Without columns, it has one.
-
-        A `slot` keeps only the last plan that was asked for under it.
-        """
-        cache, key = self._cache(False), (*map(fingerprint, ends), *lengths)
-        earlier, plan = cache.get(slot or key) or (None, None)
-        if plan is None or earlier != key:
+    def plan_between(self, ends: Sequence[Tensor], lengths: Sequence[int]) -> PlanState:
+        """Return the plan whose rows and columns are these indices. Without columns, it has one."""
+        key = *map(fingerprint, ends), *lengths
+        if (plan := _living_plans.get(key)) is None:
             rows, columns = ends if ends[1:] else (ends[0], torch.zeros_like(ends[0]))
             width = lengths[1] if ends[1:] else 1
             plan = _matrices.new_graph(torch.stack([columns, rows]), width, lengths[0])
-            cache.put(slot or key, (key, plan), plan.nnz + plan.shape[0])
+            _living_plans[key] = plan
+        self.keep(key, plan)
         return plan
+
+    def keep(self, key: Hashable, plan: PlanState) -> None:
+        """Keep a plan for as long as the graph lives, or until another takes its key."""
+        self._cache(False).put(key, plan, plan.nnz + plan.shape[0])
 
     def pairs(self, plan: PlanState, types: Tensor, width: int) -> Pairs:
         """Return the (type, row) pairs of a plan's edges, for products of about this width."""

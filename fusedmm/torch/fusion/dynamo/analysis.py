@@ -194,8 +194,9 @@ class Analysis:
         if step is not None:
             if not self.is_known(step.edges, call.position):
                 return None
-            parts = [each.storages for each in (call, *step.stored, *step.deferred)]
-            step.storages = frozenset().union(*parts)
+            step.storages = call.storages.union(
+                *(each.storages for each in step.stored), *(each.storages for each in step.deferred)
+            )
         return step
 
     def _new_step(self, call: Call, example: Meta) -> Step:

@@ -117,6 +117,9 @@ def _plain(argument: Any) -> Any:
 def _function_of(node: fx.Node, arguments: list[Any]) -> tuple[Any, list[Any]]:
     """Return the function that a rule would be registered for, with its arguments."""
     target: Any = node.target
+    if getattr(target, "__module__", None) == "torch_geometric.hash_tensor":
+        # Importing PyG wraps a few of PyTorch's functions, which stay the same for plain tensors.
+        target = getattr(_compat.builtins, target.__name__.removeprefix("_new_"), target)
     if node.op == "call_method":
         return getattr(Tensor, target, None), arguments
     if (

@@ -41,14 +41,37 @@ def reads_few_rows(edges: int, rows: int) -> bool:
     return rows > 2 * edges
 
 
+def _is_gathered(step: Step) -> bool:
+    is_alias = step.is_view or step.function is torch.Tensor.repeat
+    return bool(step.gather) or (is_alias and any(map(_is_gathered, step.deferred)))
+
+
+def _gathered_share(product: Step) -> float:
+    """Return the share of a product's input that is gathered rows, alone or joined to others."""
+    if RULES.get(product.function) not in PRODUCTS or len(product.deferred) != 1:
+        return 0
+    (read,) = product.deferred
+    while read.is_view and len(read.deferred) == 1:
+        (read,) = read.deferred
+    parts = read.deferred if read.function in _JOINS else [read]
+    gathered = [part for part in parts if _is_gathered(part)]
+    return min(1, sum(part.size for part in gathered) / read.size)
+
+
+def _time_in_a_kernel(step: Step) -> float:
+    """Return a step's additions for one edge, once products have moved to the vertices."""
+    if step.gather:
+        return step.size
+    return 0 if step.function in _JOINS else step.cost * (1 - _gathered_share(step))
+
+
 def is_worth_storing(steps: list[Step], readers: int) -> bool:
     """Return whether storing the last of these steps beats computing it for each reader."""
     last = steps[-1]
     tensors = {call for step in steps for call in step.stored if not step.index}
     tensors |= {read.call for step in steps for read in step.deferred if read not in steps}
     read = sum(width_of(call) for call in tensors if call.shape[:1] == (last.edges,))
-    work = sum(step.cost + (step.size if step.gather else 0) for step in steps)
-    work += _STORING // 2 * max(0, read - last.size)
+    work = sum(map(_time_in_a_kernel, steps)) + _STORING // 2 * max(0, read - last.size)
     return (readers - 1) * work > _STORING * last.size
 
 
@@ -60,21 +83,17 @@ def _eager_time(step: Step) -> int:
     return (_SCATTERING if scatters else 1) * step.size + _INDEXING_FOR_AN_EDGE
 
 
-def _moves_to_vertices(product: Step, last: Step) -> bool:
-    """Return whether a product reads gathered rows, alone or joined, or is summed at once."""
-    joined = [
-        part for read in product.deferred if read.function in _JOINS for part in read.deferred
-    ]
+def _moved_share(product: Step, last: Step) -> float:
+    """Return the share of a product that moves to the vertices, before or after a sum."""
     is_summed = last.scatter is not None and last.scatter.reduce in ("sum", "mean")
-    reads_rows = any(read.gather for read in (*product.deferred, *joined))
-    return reads_rows or (is_summed and product in last.deferred)
+    return 1 if is_summed and product in last.deferred else _gathered_share(product)
 
 
 def gain(stretch: Stretch, estimate: Callable[[Size], int]) -> int:
     """Return the time that fusing a stretch saves, once its graph is planned."""
     last, edges = stretch.last, estimate(stretch.last.edges)
     products = [step for step in stretch.steps if RULES.get(step.function) in PRODUCTS]
-    moved = sum(step.cost for step in products if _moves_to_vertices(step, last))
+    moved = int(sum(step.cost * _moved_share(step, last) for step in products))
     spared = max(0, edges - 2 * max(estimate(index.length) for index in stretch.sides))
     values = sum(map(_eager_time, stretch.steps)) - (0 if last.scatter else 2 * last.size)
     overhead = _CALL + sum(_MATRIX + _MATRIX_FOR_A_WEIGHT * step.cost for step in products)

@@ -1,5 +1,6 @@
 """The calls that a rewritten graph makes: to plan its edges, and to run a stretch on a plan."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -29,21 +30,20 @@ class Planned(NamedTuple):
 class Planner:
     """Plans the edges between one or two index tensors. Each has the probes of all its uses."""
 
-    def __init__(self, probes: Sequence[Sequence[Probe]], is_input: bool) -> None:
-        self._probes, self._is_input = probes, is_input
+    def __init__(self, probes: Sequence[Sequence[Probe]]) -> None:
+        self._probes = probes
 
     def __call__(self, holder: Tensor | None, lengths: list[int], *indices: Tensor) -> Planned:
-        """`holder` keeps the last plan of indices that the graph computes anew at each call."""
-        is_held = not self._is_input and holder is not None
-        owner = holder if holder is not None and is_held else _compat.base_of(indices[0])
-        graphs = GraphLookup(owner, is_trusted=False, lends=False)
-        ends = list(map(_as_vector, indices))
-        slot = self if is_held else None
-        try:
-            return Planned(graphs.plan_between(ends, lengths, slot), graphs)
-        except ValueError:
-            ends = list(map(_in_range, ends, lengths, self._probes))
-        return Planned(graphs.plan_between(ends, lengths, slot), graphs)
+        """`holder` keeps the last plan, for indices that do not outlive the call."""
+        graphs = GraphLookup(_compat.base_of(indices[0]), is_trusted=False, lends=False)
+        ends, plan = list(map(_as_vector, indices)), None
+        with contextlib.suppress(ValueError):
+            plan = graphs.plan_between(ends, lengths)
+        if plan is None:
+            plan = graphs.plan_between(list(map(_in_range, ends, lengths, self._probes)), lengths)
+        if holder is not None:
+            GraphLookup(holder, is_trusted=False, lends=False).keep(self, plan)
+        return Planned(plan, graphs)
 
 
 def _as_vector(index: Tensor) -> Tensor:
@@ -115,7 +115,8 @@ class Fitter:
     def __call__(
         self, planned: Planned, tensors: Sequence[Tensor | None], *operands: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
-        norm = self.norm._replace(**dict(zip(BatchNorm._fields[1:5], tensors, strict=True)))
+        mean, variance, weight, bias = tensors
+        norm = self.norm._replace(running_mean=mean, running_var=variance, weight=weight, bias=bias)
         return norm.fitted(functools.partial(self.moments, planned, *operands), planned.state.nnz)
 
 

@@ -88,13 +88,10 @@ class Rewriting:
                 [use.probe for step in own if (use := step.gather or step.scatter)] for own in uses
             ]
             inputs = [call for call in self._nodes if isinstance(call, Call) and call.is_input]
-            is_input = any(call.storages == rows.call.storages for call in inputs)
             holder = next((self._nodes[call] for call in inputs if call.is_parameter), None)
             lengths = [self._length(end.length) for end in ends]
             indices = [self._nodes[end.call] for end in ends]
-            self._plans[rows, columns] = self._call(
-                Planner(probes, is_input), holder, lengths, *indices
-            )
+            self._plans[rows, columns] = self._call(Planner(probes), holder, lengths, *indices)
         return self._plans[rows, columns], False
 
     def _operand(self, given: Call | Seed | Statistic | sympy.Expr) -> Any:
