@@ -54,12 +54,21 @@ def score_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
             yield [name, f"{score:.3f}", f"{seconds * 1e3:,.0f}"]
 
 
+def typed_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
+    yield ["Edges and weights", "fusedmm, ms", "PyG's time over it"]
+    for case in cases(runs, "typed edges"):
+        yield [case["case"], f"{case['seconds'] * 1e3:.0f}", f"{case['ratios']['PyG']:.1f}"]
+
+
 def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
     small = {
         "a step on 32 molecules": inverted(over(runs, "molecules", "PyG")),
         "inference on one": inverted(over(runs, "one molecule", "PyG")),
     }
+    networks = {kind: over(runs, f"{kind} on molecules", "PyG") for kind in ("GAT", "GINE")}
     return {
+        "molecule-nets": [speed_ups(networks)],
+        "typed-edges": [table(typed_rows(runs))],
         "fused": [speed_ups(gains_by_graph(runs))],
         "fused-layers": [table(layer_rows(runs))],
         "first-calls": [table(first_call_rows(runs))],

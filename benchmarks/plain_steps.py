@@ -1,10 +1,16 @@
-"""Whole steps of models in plain PyTorch, for the back end of ``torch.compile`` and its peers."""
+"""Whole steps of models in plain PyTorch. Run as a script, it times a case's first two steps."""
 
 import copy
 import functools
 import itertools
+import json
+import sys
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 
 import numpy as np
 import package_models as packages
@@ -116,6 +122,10 @@ CASES = {
         for name in ("DistMult", "TransE")
     },
 }
+TIMED_FIRST = (
+    *("EGNN on tolokers", "SchNet, training", "PaiNN, training", "PaiNN, training on forces"),
+    *("MeshGraphNet", "DistMult decoder"),
+)
 
 
 class Steps:
@@ -147,3 +157,18 @@ class Steps:
             loss.backward()
             self._optimizer.step()
         return loss.detach()
+
+
+def first_steps(case: Case) -> Iterator[float]:
+    """Yield the seconds of two steps, after an eager one has paid for fresh memory."""
+    model = case.model()
+    Steps(case, model, None)()
+    start, steps = time.perf_counter(), Steps(case, model, "fusedmm")
+    for _ in range(2):
+        steps()
+        yield time.perf_counter() - start
+        start = time.perf_counter()
+
+
+if __name__ == "__main__":
+    print(json.dumps(list(first_steps(CASES[sys.argv[1]]))))

@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import backend_tables
 import distributed_tables
 import embedding_tables
 import fusing_tables
@@ -52,6 +53,7 @@ def main() -> None:
         job_tables,
         recipe_tables,
         fusing_tables,
+        backend_tables,
         embedding_tables,
         distributed_tables,
     ):

@@ -76,10 +76,12 @@ def gains(runs: Sequence[Any]) -> str:
     svd = case("accelerate, newsgroups", "SciPy", "TruncatedSVD")
     join = case("join", "sp_matmul_rs", "trigrams, 0.8")
     sampled = case("sampled epoch", "PyG", "training")
+    compiled = case("back end", "eager", "EGNN, training")
     lines = {
         "x, info = cg(fm.plan(A), b)": f"{mean('cg', 'SciPy')} SciPy, planning included",
         "TruncatedSVD(100).fit(fm.accelerate(A))": f"{svd} scikit-learn, on newsgroups",
         "fm.spgemm(A, A.T, threshold=0.8, top_k=10)": f"{join} sp_matmul_rs, on 200,000 names",
+        'torch.compile(model, backend="fusedmm")': f"{compiled} PyTorch, for EGNN on molecules",
         "model = fusedmm.pyg.fuse(model)": (
             f"{times(_mean(by_default))} PyG, for a layer's training step¹"
         ),
@@ -91,7 +93,7 @@ def gains(runs: Sequence[Any]) -> str:
     code = "".join(f"{line:{width}}  # {gain}\n" for line, gain in lines.items())
     return (
         f"```python\n{code}```\n\n"
-        f"<sub>¹ The mean of {len(by_default)} kinds of layer on blogcatalog. About half of PyG's "
+        f"<sub>¹ The mean of {len(by_default)} kinds of layer on blogcatalog. Much of PyG's "
         "time there goes to page faults.\nWith the allocator set to keep freed memory on both "
         f"sides, the gain is {times(_mean(without_faults))}.</sub>\n"
     )

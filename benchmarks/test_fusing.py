@@ -1,6 +1,7 @@
 """Every layer under `fuse` beside PyG's own: large graphs, small ones, and a sampled epoch."""
 
 import copy
+import functools
 import itertools
 import json
 import os
@@ -15,6 +16,7 @@ pytest.importorskip("torch_geometric")
 
 import fused_layers
 import layers
+import molecule_nets
 import torch
 import torch.nn.functional as F
 import torch_geometric
@@ -82,6 +84,55 @@ def test_one_molecule(race, name):
     with torch.no_grad():
         others = {"PyG": lambda: theirs(*with_new_edges(inputs, name))}
         race("one molecule", name, lambda: ours(*with_new_edges(inputs, name)), others, turns=9)
+
+
+@each_layer
+@pytest.mark.filterwarnings("ignore")  # Dynamo's notes on PyG's code
+@pytest.mark.parametrize("size", ["layer", "molecule"])
+def test_the_back_end_beside_fuse(race, size, name):
+    torch.compiler.reset()
+    fused, plain = fused_layers.pair(name)
+    compiled = torch.compile(plain, backend="fusedmm")
+    if size == "layer":
+        given = fused_layers.inputs_on("tolokers", 16 if name in TOO_LARGE_FOR_PYG else 1).of(name)
+        ours, theirs = (functools.partial(step, layer, given) for layer in (compiled, fused))
+    else:
+        given = Inputs(fused_layers.molecules(1), 25, WIDTH).of(name)
+        ours, theirs = (
+            functools.partial(torch.no_grad()(layer.eval()), *given) for layer in (compiled, fused)
+        )
+    ours()
+    race(f"{size} under the back end", name, ours, {"fuse": theirs})
+
+
+def race_training(race, work, case, model, arguments, turns):
+    ours = fusedmm.pyg.fuse(copy.deepcopy(model))
+    torch.testing.assert_close(ours(*arguments()), model(*arguments()), rtol=1e-3, atol=1e-3)
+    mine, theirs = (molecule_nets.training_step(each, arguments) for each in (ours, model))
+    race(work, case, mine, {"PyG": theirs}, turns)
+
+
+@pytest.mark.parametrize("width", [64, 128, 300])
+@pytest.mark.parametrize("count", [128, 256])
+@pytest.mark.parametrize("kind", ["GINE", "GAT"])
+def test_a_network_on_molecules(race, kind, count, width):
+    model, batch = molecule_nets.Net(kind, width), molecule_nets.batch_of(count)
+    case = f"{count} molecules, width {width}"
+    race_training(race, f"{kind} on molecules", case, model, lambda: [*map(torch.clone, batch)], 25)
+
+
+@pytest.mark.parametrize("form", [{}, {"num_bases": 30}, {"num_blocks": 4}, {"num_blocks": 16}])
+@pytest.mark.parametrize("draws", ["uniform", "skewed"])
+def test_typed_edges(race, draws, form):
+    def drawn(count, skew):
+        weights = torch.arange(1.0, count + 1) ** (-skew if draws == "skewed" else 0)
+        return torch.multinomial(weights, 540_000, replacement=True)
+
+    x, edge_index = torch.randn(14_500, WIDTH), torch.stack([drawn(14_500, 0.6) for _ in "ij"])
+    given = [x.requires_grad_(), edge_index, drawn(474, 1)]
+    case = ", ".join([draws, *(f"{name}={count}" for name, count in form.items())])
+    model = torch_geometric.nn.RGCNConv(WIDTH, WIDTH, 474, **form)
+    race_training(race, "typed edges", case, model, lambda: given, 5)
 
 
 @pytest.mark.parametrize("name", [*WITH_MEMORY, "GATConv", "PNAConv", "DNAConv"])

@@ -23,6 +23,7 @@ Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size: TypeAlias = tuple[int | None, int | None] | None
 
 _DEVICES = ("cpu", "cuda")
+_PLANS = (Plan, Distributed)  # no union, which PyTorch 2.6 cannot compile
 
 
 def has_kernel(
@@ -72,7 +73,7 @@ def planned(
 
 
 def _can_plan(graph: object) -> bool:
-    if isinstance(graph, Plan | Distributed):
+    if isinstance(graph, _PLANS):
         return True
     if not isinstance(graph, Tensor) or graph.device.type not in _DEVICES or graph.ndim != 2:
         return False
@@ -106,7 +107,7 @@ def is_edge_list(graph: Graph) -> bool:
 
     PyG has other rules for an adjacency.
     """
-    return isinstance(graph, Plan | Distributed) or graph.layout == torch.strided
+    return isinstance(graph, _PLANS) or graph.layout == torch.strided
 
 
 def for_pyg(graph: Graph, x: Features) -> Tensor | Distributed:

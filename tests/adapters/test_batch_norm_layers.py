@@ -9,6 +9,7 @@ from backend_support import compiled, derivatives
 from fused_support import edges, fuse, leaf
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import fusedmm.pyg as fp
 import fusedmm.torch as ft
@@ -56,6 +57,17 @@ def test_a_large_mean_loses_no_digits(front_end):
     exact = copy.deepcopy(layer).double()(x.double(), graph)
     found, wanted = FRONT_ENDS[front_end](copy.deepcopy(layer))(x, graph), layer(x, graph)
     assert (found - exact).abs().max() <= 10 * (wanted - exact).abs().max()
+
+
+def test_within_a_checkpoint():
+    def checkpointed(layer):
+        return lambda *given: checkpoint(layer, *given, use_reentrant=False)
+
+    theirs, given = edge_conv().double(), (leaf(12, 4), edges(11, 11, 90))
+    layer = copy.deepcopy(theirs)
+    found = derivatives(compiled(checkpointed(layer)), given, 1)
+    assert_close(found, derivatives(checkpointed(theirs), given, 1))
+    assert_close(layer.state_dict(), theirs.state_dict())
 
 
 def test_statistics_are_updated_if_nothing_reads_the_result():

@@ -41,7 +41,7 @@ def test_rgcn(form, aggr, pairings):
 
 def test_rgcn_between_two_sets_of_vertices(pairings):
     layer = pyg.RGCNConv((8, 5), 12, TYPES, bias=False)
-    check(layer, (leaf(12, 8), leaf(7, 5)), edges(12, 7, 90), edge_type=types().int())
+    check(layer, (leaf(12, 8), leaf(7, 5)), edges(12, 7, 90), edge_type=types())
     assert len(pairings) == 1
 
 

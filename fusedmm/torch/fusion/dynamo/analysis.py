@@ -34,6 +34,8 @@ from .indexing import Gather, Scatter, indexing_in
 from .steps import CallFrame, Index, Operands, Step, is_alike, width_of
 
 _MOST_VALUES = 2**16  # for one edge
+# PyTorch's backward pass would read the later values, which no kernel knows of.
+_CHANGES_DATA = Unsupported("the graph changes a tensor's data in place, unseen by autograd")
 _ZEROS = {torch.zeros, torch.zeros_like, Tensor.new_zeros}
 _ONES = {torch.ones, torch.ones_like, Tensor.new_ones}
 _NEW = ("zeros", "ones", "empty", "full")
@@ -87,6 +89,8 @@ class Analysis:
         self.lengths: dict[Size, tuple[Call, int | None]] = {}  # where each can first be read
         self.last_writes: dict[int, int] = {}  # the position of the last write to each storage
         self.changed_inputs: set[Call] = set()
+        self.obstacle: Unsupported | None = None  # to fusing anything
+        self._unversioned: set[int] = set()  # the storages whose `data` has been taken
         self._available: dict[Call, Step] = {}
         self._current: dict[fx.Node, Call] = {}
         self._blanks: set[Call] = set()
@@ -160,9 +164,12 @@ class Analysis:
 
     def _note_effects(self, call: Call) -> None:
         if _compat.is_data_read(call.function):  # whose result shares its storage, as a view's does
+            self._unversioned |= call.storages
             return
         written: list[Call] = written_by(call.function, call.arguments, call.options, Call)
         storages = {storage for each in written for storage in each.storages}
+        if storages & self._unversioned:
+            self.obstacle = _CHANGES_DATA
         if call.function is not F.batch_norm:
             self.changed_inputs.update(c for c in self._inputs() if c.storages & storages)
         name = name_of(call.function)

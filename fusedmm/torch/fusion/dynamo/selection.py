@@ -36,7 +36,7 @@ class Selection:
         obstacle: Unsupported | None,
     ) -> None:
         """`estimate` gives about a length's value, and an `obstacle` declines every stretch."""
-        self._obstacle = obstacle
+        self._obstacle = obstacle or analysis.obstacle
         self.analysis, self._estimate, self._force = analysis, estimate, force
         self.stored: set[Step] = set()
         self.needed: set[Call] = set()
