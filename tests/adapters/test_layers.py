@@ -306,10 +306,12 @@ def test_autocast_and_bfloat16(name):
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("as_plan", [False, True])
-def test_compile(as_plan, backend, monkeypatch):
+def test_compile(as_plan, backend, request):
     torch.compiler.reset()
     if torch.__version__ < "2.7":  # for the loops among weighted edges
-        monkeypatch.setattr("torch._dynamo.config.capture_dynamic_output_shape_ops", True)
+        patch = torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+        patch.__enter__()
+        request.addfinalizer(lambda: patch.__exit__(None, None, None))
     layers = torch.nn.ModuleList(pair(name)[0] for name in LAYERS)
     layers.append(pair("GCNConv", cached=True)[0])
     dropping = pair("GATConv", dropout=1.0)[0]
