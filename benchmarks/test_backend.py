@@ -26,7 +26,7 @@ def test_a_step(race, name):
     if case.work != "training on forces":  # Inductor has no second derivatives
         others["Inductor"] = Steps(case, model, "inductor")
     for _ in range(3):  # which also compiles for changing sizes
-        found, wanted, *_ = (steps() for steps in (ours, *others.values()))
+        found, wanted, *_ = (steps().item() for steps in (ours, *others.values()))
         assert found == pytest.approx(wanted, rel=1e-2)
     race(f"back end{FAULTS}", name, ours, others, turns=25 if case.is_dynamic else 5)
 
