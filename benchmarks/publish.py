@@ -17,6 +17,7 @@ import job_tables
 import planner_tables
 import readme
 import recipe_tables
+import sweep_tables
 import tables
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -49,6 +50,7 @@ def main() -> None:
             runs.append(run | {"cases": kept})
     for module in (
         tables,
+        sweep_tables,
         planner_tables,
         job_tables,
         recipe_tables,

@@ -55,3 +55,25 @@ def test_beside_scipy(race, job):
     matrix_from, solve = JOBS[job]
     A = matrix_from(families.nearest(20_000, 12, is_sorted=True).astype(np.float64))
     race(job, "nearest neighbours", lambda: solve(fm.plan(A)), {"SciPy": lambda: solve(A)}, turns=9)
+
+
+# The weakest kinds of case in sweep.py, each as a matrix and a width.
+FORMATS = {
+    "CSC": (lambda A: A.tocsc(), 1),
+    "CSC, narrow": (lambda A: A.tocsc(), 3),
+    "COO": (lambda A: A.tocoo(), 1),
+    "BSR": (lambda A: families.with_unknowns(A[:1000], 6).tobsr((6, 6)), 1),
+    "DIA": (lambda A: A.todia(), 1),
+    "complex": (lambda A: A * 1j, 1),
+    "int8": (lambda A: A.astype(np.int8), 1),
+    "narrow": (lambda A: A.astype(np.float32), 2),
+    "narrow, on blocks": (lambda A: families.with_unknowns(A[:4000], 3).astype(np.float32), 7),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_beside_scipy(race, name):
+    converted, width = FORMATS[name]
+    A = converted(families.stencil(40, 40, 40))
+    X = np.ones((A.shape[1], width)[: 1 + (width > 1)], A.dtype)
+    race(name, "grid", lambda: fm.spmm(A, X), {"SciPy": lambda: A @ X}, turns=9)

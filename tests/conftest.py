@@ -26,16 +26,21 @@ def _usable_instruction_sets():
     return [name for name in driver.cpu_instruction_sets() if name in driver.BUILT_SETS]
 
 
+def _forget_kernels():
+    _kernels.kernels_for.cache_clear()
+    _kernels.product_kernels.cache_clear()
+    for table in _dispatch.SCIPY_EXECUTABLES.values():
+        table.clear()
+
+
 @pytest.fixture(params=_usable_instruction_sets(), scope="module")
 def isa(request):
     """Repeat the test on each instruction set that can run here."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_kernels, "instruction_set", request.param)
-        _kernels.kernels_for.cache_clear()
-        _dispatch.CSR_EXECUTABLES.clear()
+        _forget_kernels()
         yield request.param
-    _kernels.kernels_for.cache_clear()
-    _dispatch.CSR_EXECUTABLES.clear()
+    _forget_kernels()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -10,9 +10,9 @@ from typing import Any
 
 import scipy.sparse
 
-from fusedmm._core.aliases import CSR_TYPES
+from fusedmm._core.aliases import FORMATS_BY_CLASS
 from fusedmm._core.sparse import check_rows_fit
-from fusedmm._dispatch import scipy_products
+from fusedmm._dispatch import SCIPY_EXECUTABLES, scipy_products
 
 _Product = Callable[[Any, Any], Any]
 
@@ -48,7 +48,7 @@ def accelerate(M: Any) -> Any:
     >>> X.T @ np.array([1.0, 10.0])
     array([10., 32.])
     """
-    if type(M) not in CSR_TYPES:  # which skip the slower checks
+    if FORMATS_BY_CLASS.get(type(M)) != "csr":  # which skip the slower checks
         if not scipy.sparse.issparse(M):
             raise TypeError(
                 f"M is of type {type(M).__name__}; expected a SciPy sparse array or matrix"
@@ -99,7 +99,10 @@ def _accelerated(plain: type) -> type:
         members |= {
             name: _hook(ours, getattr(plain, name)) for name in names if hasattr(plain, name)
         }
-    return type(plain.__name__, (_Accelerated, plain), members)
+    accelerated = type(plain.__name__, (_Accelerated, plain), members)
+    if plain in SCIPY_EXECUTABLES:
+        SCIPY_EXECUTABLES[accelerated] = SCIPY_EXECUTABLES[plain]
+    return accelerated
 
 
 def _hook(ours: _Product, theirs: _Product) -> _Product:
@@ -115,10 +118,14 @@ def _by_sparse(M: Any, other: Any) -> Any:
     return None if result is None else _twin(result, type(M))
 
 
-# The second names are those of SciPy 1.12.
-_HOOKS: dict[_Product, tuple[str, str]] = {
-    scipy_products.by_vector: ("_matmul_vector", "_mul_vector"),
-    scipy_products.by_dense: ("_matmul_multivector", "_mul_multivector"),
+# The names with "_mul" are those of SciPy 1.12.
+_HOOKS: dict[_Product, tuple[str, ...]] = {
+    scipy_products.by_dense: (
+        "_matmul_vector",
+        "_matmul_multivector",
+        "_mul_vector",
+        "_mul_multivector",
+    ),
     _by_sparse: ("_matmul_sparse", "_mul_sparse_matrix"),
 }
 

@@ -14,7 +14,7 @@ from fusedmm._core.caching import cached_property
 from fusedmm._core.conversion import Snapshot, as_sparse
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import gpu_operands, is_cupy_sparse
-from fusedmm._core.dtypes import FLOAT32, FLOAT64, is_number, result_dtype
+from fusedmm._core.dtypes import is_number, is_summable, result_dtype
 from fusedmm._core.forks import between_forks
 from fusedmm._core.schedule import Schedule, as_schedule
 from fusedmm._core.tensors import is_sparse_tensor
@@ -194,9 +194,9 @@ class Plan(Snapshot, LinearOperator):
         if isinstance(other, np.ndarray) and other.ndim == 2 and is_number(other.dtype):
             dtype = result_dtype((other.dtype,), self.dtype)
             is_fit = other.shape[1] == self.shape[0] and len(other) > 1
-            if is_fit and self.nnz and dtype in (FLOAT32, FLOAT64):
+            if is_fit and self.nnz and is_summable(dtype):
                 X = np.asarray(other).T
-                return dense_product(state_of(self.T), X, dtype, default_threads, False).T
+                return dense_product(state_of(self.T), X, dtype, default_threads).T
         return super().__rmatmul__(other)
 
     def _matmat(self, X: Any) -> Any:
@@ -210,6 +210,11 @@ class Plan(Snapshot, LinearOperator):
                 return product
         return super().matvec(x)
 
+    def rmatvec(self, x: Any) -> Any:
+        """``P.H @ x`` for a vector `x`. The solvers call this."""
+        is_vector = type(x) is np.ndarray and x.shape == self.shape[:1]
+        return self._adjoint() @ x if is_vector else super().rmatvec(x)
+
     def _matvec(self, x: Array) -> Array:
         return spmm(self, x)
 
@@ -217,7 +222,11 @@ class Plan(Snapshot, LinearOperator):
         return self.T
 
     def _adjoint(self) -> "Plan":
-        return self.T.with_values(self.data.conj()) if self.dtype.kind == "c" else self.T
+        return self._conjugate_transpose if self.dtype.kind == "c" else self.T
+
+    @cached_property
+    def _conjugate_transpose(self) -> "Plan":
+        return self.T.with_values(self.data.conj())
 
     def __getstate__(self) -> dict[str, Any]:
         return pickling.as_plain(self._state)

@@ -36,6 +36,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def handed(self, array: Any) -> Any: ...
 
+    def factor(self, given: Any) -> Any:
+        """Read a matrix that is only to be multiplied."""
+        return self.matrix(given)
+
     @abc.abstractmethod
     def result(self, job: Job, out: Any) -> Any:
         """Run `forward` into the caller's `out`, or into a new array, and hand that over."""

@@ -3,6 +3,7 @@
 Operands
     ``sparse``      the CSR matrix that the kernels read
     ``conversion``  converts SciPy's, CuPy's and PyTorch's sparse matrices to it
+    ``stored``      a SciPy matrix that a product reads in its own format
     ``dense``       checks dense operands, scalars and outputs
     ``tensors``     views PyTorch's tensors as arrays, and the reverse
     ``devices``     finds the operands that are on a GPU

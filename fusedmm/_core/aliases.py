@@ -15,7 +15,12 @@ Sampled: TypeAlias = scipy.sparse.csr_array | scipy.sparse.csc_array | scipy.spa
 
 # SciPy is retiring its matrix classes, so they count only where it still has them.
 _CLASSES = vars(scipy.sparse)
-CSR_TYPES = tuple(_CLASSES[name] for name in ("csr_array", "csr_matrix") if name in _CLASSES)
+FORMATS_BY_CLASS: dict[type, str] = {
+    _CLASSES[name]: layout
+    for layout in ("csr", "csc", "coo", "bsr", "dia")
+    for name in (f"{layout}_array", f"{layout}_matrix")
+    if name in _CLASSES
+}
 if TYPE_CHECKING:
     SciPySparse: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
 else:

@@ -44,6 +44,12 @@ def has_kernel(dtype: DType) -> bool:
     return dtype in (FLOAT32, FLOAT64) or is_half(dtype)
 
 
+@functools.cache
+def is_summable(dtype: DType) -> bool:
+    """Return whether the products of any format and of two sparse matrices compute in it."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fdFD") and is_number(dtype)
+
+
 def _promote(dtypes: tuple[DType, ...]) -> DType:
     """Return `np.result_type`, where bfloat16 promotes as float16 does, and both give float32."""
     halves = {native(dtype) for dtype in dtypes if is_half(dtype)}

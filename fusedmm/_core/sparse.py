@@ -39,13 +39,7 @@ class Sparse:
     def callers_arrays(self) -> list[Array]:
         """Return the arrays of the caller's matrix, which an output must not overlap."""
         source = self.source
-        if source is None:
-            return [self.data, self.indices, self.indptr]
-        if source.format == "coo":
-            return [source.data, source.row, source.col]
-        if source.format in ("csr", "csc", "bsr"):
-            return [source.data, source.indices, source.indptr]
-        return [source.data] if source.format == "dia" else []
+        return [self.data, self.indices, self.indptr] if source is None else arrays_of(source)
 
     def data_by_row(self, limit: Limit = default_threads) -> Array:
         """Return the values in CSR's order."""
@@ -90,6 +84,15 @@ class Sparse:
             return scipy.sparse.csc_array((data, indices, source.indptr.copy()), self.shape)
         places = self.coordinates() if source is None else (source.row.copy(), source.col.copy())
         return scipy.sparse.coo_array((data, places), self.shape)
+
+
+def arrays_of(A: Any) -> list[Array]:
+    """Return the arrays of a SciPy matrix."""
+    if A.format == "coo":
+        return [A.data, A.row, A.col]
+    if A.format in ("csr", "csc", "bsr"):
+        return [A.data, A.indices, A.indptr]
+    return [A.data, A.offsets] if A.format == "dia" else []
 
 
 def trusted_csr(

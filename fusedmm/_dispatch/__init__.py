@@ -1,7 +1,7 @@
 """Takes an operation and its operands to a kernel.
 
 Every call first looks for a prepared executable, by the operation's ``cache_key`` and the operands'
-signature. Each plan has a table of them, and SciPy's CSR matrices share one. A call that finds none
+signature. Each plan has a table of them, and so has each of SciPy's formats. A call that finds none
 takes the general path: it finds the back end, binds and checks the operands, and runs. The back end
 records what it did as an executable, if it can, and that goes into the table.
 
@@ -19,13 +19,14 @@ import numpy as np
 from fusedmm._backends.backend import Backend, Results
 from fusedmm._backends.cpu import any_layout
 from fusedmm._backends.lookup import backend_for
-from fusedmm._core.aliases import CSR_TYPES, Array, DType, Limit
+from fusedmm._core.aliases import FORMATS_BY_CLASS, Array, DType, Limit
 from fusedmm._core.conversion import Snapshot
 from fusedmm._core.dense import as_number
 from fusedmm._core.dtypes import real_dtype
 from fusedmm._core.forks import between_forks
 from fusedmm._core.memory import blame
 from fusedmm._core.sparse import Sparse
+from fusedmm._core.stored import STORAGES, Stored
 from fusedmm._ir.interpreter import narrowed
 from fusedmm._kernels import driver
 from fusedmm._ops.edge_program import EdgeProgram
@@ -35,13 +36,14 @@ from fusedmm._planning.state import PlanState, state_in
 from . import edge_programs
 
 # A SciPy matrix may change between calls, so these hold nothing of one, and read it at each call.
-CSR_EXECUTABLES = driver.Executables(is_for_plan=False)
+_BY_FORMAT = {layout: driver.Executables(storage) for layout, storage in STORAGES.items()}
+SCIPY_EXECUTABLES = {kind: _BY_FORMAT[layout] for kind, layout in FORMATS_BY_CLASS.items()}
 
 
 def executables_for(A: object) -> driver.Executables | None:
     """Return the table of prepared executables for a matrix, or None if its kind has none."""
-    if type(A) in CSR_TYPES:
-        return CSR_EXECUTABLES
+    if table := SCIPY_EXECUTABLES.get(type(A)):
+        return table
     # This is `state_in` written out, as its two calls would add a tenth to a small product.
     state = A._state if isinstance(A, Snapshot) else A  # noqa: SLF001
     return state.executables if isinstance(state, PlanState) else None
@@ -120,10 +122,10 @@ def _filler(number: float, dtype: DType) -> Array:
     return filler
 
 
-def dense_product(A: Sparse, X: Array, dtype: DType, limit: Limit, transposes: bool) -> Array:
-    """Return ``A @ X`` or ``A.T @ X`` on the CPU, without copying `X`: see cpu/any_layout.py."""
+def dense_product(A: Sparse | Stored, X: Array, dtype: DType, limit: Limit) -> Array:
+    """Return ``A @ X`` on the CPU, without a large copy of `X`: see cpu/any_layout.py."""
     try:
-        return (any_layout.scattered if transposes else any_layout.gathered)(A, X, dtype, limit)
+        return any_layout.product(A, X, dtype, limit)
     except MemoryError as error:
         blame(error, {"A": A, "X": X})
         raise

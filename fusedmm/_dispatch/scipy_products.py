@@ -9,54 +9,46 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fusedmm._backends.cpu.any_layout import scattered_parts
+from fusedmm._backends.cpu.any_layout import needs_large_copy
 from fusedmm._core.aliases import Array, DType
 from fusedmm._core.conversion import as_sparse, transpose_of_csc
-from fusedmm._core.dtypes import FLOAT32, FLOAT64, INT64
+from fusedmm._core.dtypes import INT64, is_summable
+from fusedmm._core.stored import as_stored
 from fusedmm._core.threads import default_threads
+from fusedmm._ops.products import SpMM
 from fusedmm._ops.spgemm import SpGEMM
 
-from . import dense_product, execute
+from . import SCIPY_EXECUTABLES, dense_product, execute
 
-_LEAST_WORK = 2**17  # edges times features
-_LEAST_PICKED_WIDTH = 16  # from which threads gain by picking their own edges
-_WHOLE = SpGEMM(top_k=None, sorts_indices=False)
+_MANY_ENTRIES = 2**17
+_PRODUCT, _WHOLE = SpMM(), SpGEMM(top_k=None, sorts_indices=False)
+_PRODUCT_KEY = _PRODUCT.cache_key()
 
 
 @functools.cache
 def _kernel_dtype(*dtypes: DType) -> DType | None:
-    if not all(dtype.kind in "biuf" and dtype.isnative and dtype.char != "e" for dtype in dtypes):
-        return None
-    dtype = np.result_type(*dtypes)
-    return dtype if dtype in (FLOAT32, FLOAT64) else None
+    return np.result_type(*dtypes) if all(map(is_summable, dtypes)) else None
 
 
-def _scipy_is_as_fast(M: Any, X: Array, dtype: DType) -> bool:
-    nnz, rows, width = M.nnz, M.shape[0], X.size // len(X)
-    if width == 1 and default_threads() == 1:  # its loop is as good as ours on one thread
-        return True
-    if M.format == "csc" and width < _LEAST_PICKED_WIDTH:
-        return scattered_parts(nnz, rows, width * dtype.itemsize) == 1
-    if width == 1 or (X.flags.c_contiguous and X.dtype == dtype):  # it skips rows with no edges
-        return bool(nnz <= rows or nnz * (width + 4) < _LEAST_WORK)
-    return bool(nnz + len(X) <= rows)  # and it copies all of any other operand
-
-
-def by_vector(M: Any, x: Array) -> Array | None:
-    return None if len(M.data) < _LEAST_WORK else by_dense(M, x)
+def _scipy_is_as_fast(M: Any, X: Array) -> bool:
+    """Return whether most rows are empty. SciPy never touches their memory, and we clear it."""
+    return bool(len(M.data) + (0 if X.flags.c_contiguous else len(X)) <= M.shape[0])
 
 
 def by_dense(M: Any, X: Array) -> Array | None:
-    if len(M.data) * (X.shape[-1] + 4) + X.size < _LEAST_WORK:
+    dtype = _kernel_dtype(M.data.dtype, X.dtype)
+    if dtype is None or len(M.shape) != 2 or X.ndim > 2 or _scipy_is_as_fast(M, X):
         return None
-    dtype = _kernel_dtype(M.dtype, X.dtype)
-    if dtype is None or len(M.shape) != 2 or X.ndim > 2 or not (X.size and M.nnz):
+    if table := SCIPY_EXECUTABLES.get(type(M)):
+        product: Array | None = table.run(_PRODUCT_KEY, M, (X,), default_threads)
+        if product is not None:
+            return product
+    if not (X.size and M.nnz):
         return None
-    if _scipy_is_as_fast(M, X, dtype):
-        return None
-    is_csc = M.format == "csc"
-    A = transpose_of_csc(M) if is_csc else as_sparse(M)
-    return dense_product(A, X, dtype, default_threads, transposes=is_csc)
+    if needs_large_copy(X, dtype):
+        return dense_product(as_stored(M) or as_sparse(M), X, dtype, default_threads)
+    first: Array = execute(_PRODUCT, M, (X,), default_threads)
+    return first
 
 
 def by_sparse(M: Any, other: Any) -> scipy.sparse.csr_array | None:
@@ -67,7 +59,7 @@ def by_sparse(M: Any, other: Any) -> scipy.sparse.csr_array | None:
         other = other.asformat(M.format)
     is_csc = M.format == "csc"
     A, B = (other, M) if is_csc else (M, other)
-    if B.format == M.format and 64 * A.nnz < M.shape[1] and B.nnz > _LEAST_WORK:
+    if B.format == M.format and 64 * A.nnz < M.shape[1] and B.nnz > _MANY_ENTRIES:
         return None  # checking all of B's indices would take longer than the product
     if is_csc:  # the rows of the transposes' product are the result's columns
         A, B = (transpose_of_csc(X) if X.format == "csc" else X.T for X in (A, B))

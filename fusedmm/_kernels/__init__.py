@@ -6,6 +6,7 @@ is a module, and a large one has its parts in a folder.
 _runtime    runtime/  runs parallel loops; it alone has OpenMP, and it knows no arithmetic
 _driver     driver/   describes a kernel's operands, and cuts the matrix into tasks for the runtime
 _stages     stages/   holds the serial kernels, and knows no threads
+_products   products/ multiplies SciPy's other formats, and complex numbers and integers
 _spgemm     spgemm/   multiplies two sparse matrices
 _slices     formats/  builds a plan's sliced formats
 _structure            measures and reorders a matrix for the planner
@@ -19,9 +20,8 @@ the contract with the code that is generated for an edge function.
 A kernel in stages/ walks its task in blocks of edges (block.pxi), and runs the stages on each
 block: score.pxi, then aggregate.pxi. The commonest sums take a direct CSR loop (direct_rows.pxi).
 With several heads, the stages pass tables (tables.pxi). Attention and the gradients run the same
-stages on two sets of operands (frame.pxi). scatter.pxi multiplies by a transpose that is never
-built. ``_stages`` is built over the primitives in simd/, once for each instruction set and element
-type, and once more to widen float32 as it loads.
+stages on two sets of operands (frame.pxi). ``_stages`` is built over the primitives in simd/, once
+for each instruction set and element type, and once more to widen float32 as it loads.
 """
 
 import functools
@@ -58,6 +58,7 @@ __all__ = [
     "instruction_set",
     "kernels_for",
     "pack",
+    "product_kernels",
     "reordered",
     "slices",
     "structure",
@@ -107,6 +108,13 @@ def kernels_for(element: np.dtype[np.generic], widens: bool = False) -> ModuleTy
     name = "widened" if widens else "bfloat16" if element.kind == "V" else element.name
     with between_forks():
         return importlib.import_module(f"._stages_{instruction_set}_{name}", __name__)
+
+
+@functools.cache
+def product_kernels() -> object:
+    """Load the kernels of _products.pyx, as they were built for the chosen instruction set."""
+    with between_forks():
+        return importlib.import_module(f"._products_{instruction_set}", __name__).KERNELS
 
 
 def forces() -> ModuleType:

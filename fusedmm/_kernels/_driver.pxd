@@ -2,6 +2,7 @@
 # runs a serial kernel, for an algorithm that repeats them without the GIL.
 
 from .job cimport Job, Kernel, Matrix, Task
+from .product cimport Number
 
 cdef struct Run:
     const Kernel* kernel
@@ -13,6 +14,7 @@ cdef struct Run:
 
 cdef void* data_of(array) except? NULL
 cdef Matrix matrix_of(structure) except *
+cdef Number number_of(dtype) noexcept
 cdef object aligned_bytes(size_t size, char** memory)
 cdef int set_operands(Job* job, x, y, values, out, prefetch) except -1
 cdef object start_run(Run* run, kernel, const Job* job, int threads, Py_ssize_t tasks)

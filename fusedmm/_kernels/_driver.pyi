@@ -61,13 +61,15 @@ def run_written(
     thread_limit: Callable[[], int],
     memory: Array | None = None,
 ) -> None: ...
-def scatter(
-    kernel: object,
-    structure: Csr,
-    values: Array,
+def is_readable(A: object, storage: int) -> bool: ...
+def multiply(
+    kernels: object,
+    A: object,
+    storage: int,
     x: Array,
     out: Array,
     thread_limit: Callable[[], int],
+    executable: Executable | None = None,
 ) -> bool: ...
 def run_limit(
     kernel: object,
@@ -90,7 +92,7 @@ class Executable:
     def kernel(self) -> object: ...
 
 class Executables:
-    def __init__(self, is_for_plan: bool) -> None: ...
+    def __init__(self, storage: int | None) -> None: ...
     def clear(self) -> None: ...
     def add(
         self, key: Hashable, A: object, operands: tuple[object, ...], executable: object

@@ -3,16 +3,18 @@
 It describes the operands as a job (job.pxd), and cuts the matrix into tasks (schedule.pxd). Its
 parts lie in driver/:
 
-arrays.pxi         NumPy arrays as the kernels see them, and aligned memory
+blocks.pxi         aligned memory, which a loop of calls reuses
+arrays.pxi         NumPy arrays as the kernels see them
 locality.pxi       the choices of prefetching and of aligned copies
 shortcuts.pxi      the entry points for small calls
 generated_run.pxi  the run of an edge function's generated stages
 written_run.pxi    the run of a kernel that a search wrote
-scatter_run.pxi    the run of a product with the transpose
+product_run.pxi    the run of a product in any format and any kind of number
 soundness.pxi      the check of a whole CSR structure
 fingerprint.pxi    the hash of an array
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t, uintptr_t
@@ -22,9 +24,8 @@ from ._runtime cimport Team, Work, keep_going, run_team, team_for
 from .draws cimport split_mix
 from .edge_stages cimport *
 from .job cimport *
+from .product cimport *
 from .schedule cimport *
-
-import math
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from ._runtime import openmp_limit, processors  # no-cython-lint
 
 cnp.import_array()
 
+include "driver/blocks.pxi"
 include "driver/arrays.pxi"
 include "driver/locality.pxi"
 include "driver/fingerprint.pxi"
@@ -194,16 +196,12 @@ cdef bint run_aligned(
         second == NULL and job.rop == R_NONE and job.aop == A_SUM and job.values.data != NULL
         and job.width > 1 and not job.prefetch_distance and rows_repeat(&job.matrix)
     )
-    workspace = align_y(job, y, team)
-    second_workspace = None
+    copy = align_y(job, y, team)  # no-cython-lint
     if shares_y:
         second.y = job.y
     elif second != NULL:
-        second_workspace = align_y(second, second_y, team)
-    succeeded = run_job(kernel, job, cost, team, indices_copy) > 0
-    return_workspace(workspace)
-    return_workspace(second_workspace)
-    return succeeded
+        second_copy = align_y(second, second_y, team)  # no-cython-lint
+    return run_job(kernel, job, cost, team, indices_copy) > 0
 
 
 include "driver/shortcuts.pxi"
@@ -267,4 +265,4 @@ def run_limit(kernel, structure, cnp.ndarray y, thread_limit, int prefetch_dista
 include "driver/soundness.pxi"
 include "driver/generated_run.pxi"
 include "driver/written_run.pxi"
-include "driver/scatter_run.pxi"
+include "driver/product_run.pxi"

@@ -13,10 +13,11 @@ from libc.stdint cimport (
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcmp, memcpy, memset
 
-from ._driver cimport data_of, matrix_of
+from ._driver cimport data_of, matrix_of, number_of
 from ._runtime cimport Team, Work, keep_going, run_team, team_for, wait_for_others
 from .atomics cimport atomic_add, atomic_load, atomic_store, peek, poke
 from .job cimport Indices, Matrix, index_at
+from .product cimport BITS32, DOUBLE, DOUBLE_COMPLEX, SINGLE, SINGLE_COMPLEX, Number
 
 import numpy as np
 
@@ -42,9 +43,23 @@ ctypedef fused index:
     int32_t
     int64_t
 
+# Only real numbers can be filtered.
 ctypedef fused real:
     float
     double
+
+ctypedef fused complex_number:
+    float complex
+    double complex
+
+# Signed integers wrap round as unsigned ones do.
+ctypedef fused number:
+    float
+    double
+    float complex
+    double complex
+    uint32_t
+    uint64_t
 
 cdef enum:
     SURVEYED_ROWS = 1024  # in one item
@@ -80,6 +95,8 @@ cdef struct Product:
     Matrix a, b, mask, exclude  # the last two have no rows if they are not given
     const void* a_values
     const void* b_values
+    Number number
+    size_t value_bytes
     bint sorts_indices, is_double
     int64_t top_k  # -1 keeps all
     bint has_threshold
@@ -142,13 +159,17 @@ cdef inline size_t tables_bytes(const Product* p) noexcept nogil:
     return p.column_sums_bytes + p.spread_bytes + p.most_terms * (sizeof(Term) + 16)
 
 
+cdef inline size_t held_bytes(const Product* p) noexcept nogil:
+    return (8 + max(p.value_bytes, <size_t>8)) * (p.held_room + 1)
+
+
 cdef inline Scratch scratch_of(const Product* p, Py_ssize_t thread) noexcept nogil:
     cdef char* queue = p.scratch + thread * p.scratch_bytes
     cdef char* table = queue + sizeof(Queue) + sizeof(int64_t)
     cdef char* keys = table + p.dense_bytes + p.marks_bytes
     cdef char* batch = p.lists + thread * (sizeof(Batch) + 4 * p.list_bytes)
     cdef char* listed = batch + sizeof(Batch)
-    cdef char* held = p.held + 16 * thread * (p.held_room + 1)
+    cdef char* held = p.held + thread * held_bytes(p)
     cdef char* sums = p.tables + thread * tables_bytes(p)
     cdef char* terms = sums + p.column_sums_bytes + p.spread_bytes
     cdef char* ranks = terms + p.most_terms * sizeof(Term)
@@ -200,39 +221,50 @@ include "spgemm/buffers.pxi"
 
 
 cdef inline int64_t finish_row(
-    const Product* p, int64_t row, Scratch scratch, int64_t count, index* indices, real* values
+    const Product* p, int64_t row, Scratch scratch, int64_t count, index* indices, number* values
 ) noexcept nogil:
-    if p.has_threshold:
-        count = keep_above(<real>p.threshold, count, indices, values)
-    if ((p.mask.rows and not p.sums_under_mask) or p.exclude.rows) and count:
-        count = filter_row(p, row, scratch, count, indices, values)
-    if p.top_k >= 0:
-        count = keep_best(p.top_k, count, indices, values)
+    if number in real:
+        if p.has_threshold:
+            count = keep_above(<number>p.threshold, count, indices, values)
+        if ((p.mask.rows and not p.sums_under_mask) or p.exclude.rows) and count:
+            count = filter_row(p, row, scratch, count, indices, values)
+        if p.top_k >= 0:
+            count = keep_best(p.top_k, count, indices, values)
     if p.sorts_indices:
         sort_entries(False, count, indices, values)
     return count
 
 
-cdef inline int64_t multiply_rows(
-    const Product* p, Py_ssize_t task, Scratch scratch, index* indices, real* values
+cdef inline int64_t sum_wanted_entries(
+    const Product* p, int64_t row, Scratch* scratch, index* indices, number* values
+) noexcept nogil:
+    """Sum only what the filters may keep of a row. Return the count, or -1 to sum all of it."""
+    cdef int64_t cost
+    if number in real:
+        if room_of(p, row) == 0:
+            return 0
+        if p.sums_under_mask:
+            return sum_masked_row(p, row, scratch[0], indices, values)
+        if p.cutoff_share:
+            return prune_row(p, row, scratch, indices, values, &cost)
+    return -1
+
+
+cdef int64_t multiply_rows(
+    const Product* p, Py_ssize_t task, Scratch scratch, index* indices, number* values
 ) noexcept nogil:
     """Return the count of entries, or -1 if a thread's buffer cannot grow."""
-    cdef int64_t end, count, made, cost, place = 0, row = p.cuts[task]
+    cdef int64_t end, count, made, place = 0, row = p.cuts[task]
     cdef bint is_staged = is_filtered(p)
     cdef index* row_indices
-    cdef real* row_values
+    cdef number* row_values
     cdef Places before = Places(0, 0)
     while row < p.cuts[task + 1]:
         row_indices = <index*>scratch.row_indices if is_staged else indices + place
-        row_values = <real*>scratch.row_values if is_staged else values + place
+        row_values = <number*>scratch.row_values if is_staged else values + place
         end = row + 1
-        if is_staged and room_of(p, row) == 0:
-            p.entries[row], before.first = 0, 0
-        elif p.sums_under_mask:
-            p.entries[row] = sum_masked_row(p, row, scratch, row_indices, row_values)
-        elif p.cutoff_share and (
-            count := prune_row(p, row, &scratch, row_indices, row_values, &cost)
-        ) >= 0:
+        count = sum_wanted_entries(p, row, &scratch, row_indices, row_values) if is_staged else -1
+        if count >= 0:
             p.entries[row], before.first = count, 0
         elif p.products[row] < p.dense_from:
             p.entries[row], before.first = hash_row(p, row, scratch, row_indices, row_values), 0
@@ -250,22 +282,35 @@ cdef inline int64_t multiply_rows(
                     return -1
             elif is_staged:
                 memcpy(indices + place, row_indices, count * sizeof(index))
-                memcpy(values + place, row_values, count * sizeof(real))
+                memcpy(values + place, row_values, count * sizeof(number))
             row_indices, row_values = row_indices + made, row_values + made
             place, row = place + count, row + 1
     return place
 
 
+cdef inline int64_t multiply_with(
+    const Product* p, Py_ssize_t task, Scratch scratch, index* indices, void* values
+) noexcept nogil:
+    if p.number == SINGLE:
+        return multiply_rows(p, task, scratch, indices, <float*>values)
+    if p.number == DOUBLE:
+        return multiply_rows(p, task, scratch, indices, <double*>values)
+    if p.number == SINGLE_COMPLEX:
+        return multiply_rows(p, task, scratch, indices, <float complex*>values)
+    if p.number == DOUBLE_COMPLEX:
+        return multiply_rows(p, task, scratch, indices, <double complex*>values)
+    if p.number == BITS32:
+        return multiply_rows(p, task, scratch, indices, <uint32_t*>values)
+    return multiply_rows(p, task, scratch, indices, <uint64_t*>values)
+
+
 cdef int64_t multiply_task(
     const Product* p, Py_ssize_t task, Scratch scratch, void* indices, void* values, int64_t place
 ) noexcept nogil:
-    if p.b.indices.wide and p.is_double:
-        return multiply_rows(p, task, scratch, <int64_t*>indices + place, <double*>values + place)
+    values = <char*>values + place * p.value_bytes
     if p.b.indices.wide:
-        return multiply_rows(p, task, scratch, <int64_t*>indices + place, <float*>values + place)
-    if p.is_double:
-        return multiply_rows(p, task, scratch, <int32_t*>indices + place, <double*>values + place)
-    return multiply_rows(p, task, scratch, <int32_t*>indices + place, <float*>values + place)
+        return multiply_with(p, task, scratch, <int64_t*>indices + place, values)
+    return multiply_with(p, task, scratch, <int32_t*>indices + place, values)
 
 
 include "spgemm/queue.pxi"

@@ -17,4 +17,3 @@ SLICES: object
 DIAGONALS: object
 PANELS: object
 PLACED: object
-SCATTER: object

@@ -28,6 +28,7 @@ include "stages/head_scores.pxi"
 include "stages/head_sums.pxi"
 include "stages/runs.pxi"
 include "stages/direct_rows.pxi"
+include "stages/narrow.pxi"
 include "stages/panels.pxi"
 include "stages/patterns.pxi"
 include "stages/frame.pxi"
@@ -42,7 +43,6 @@ include "stages/limit.pxi"
 include "stages/spmv.pxi"
 include "stages/slices.pxi"
 include "stages/placed.pxi"
-include "stages/scatter.pxi"
 
 cdef Kernel kernels[17]
 cdef int kernel_count = 0
@@ -95,4 +95,3 @@ if not WIDENS:
     )
     GENERATED = export(GENERATED_JOB, host_bytes, run_generated, carry_bytes, combine_generated)
     STEP = export(STEP_JOB, step_bytes, run_step, NULL, NULL)
-    SCATTER = PyCapsule_New(<void*>run_scatter, "fusedmm.ScatterKernel", NULL)

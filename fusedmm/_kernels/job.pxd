@@ -10,7 +10,7 @@
 #     GeneratedJob      an edge function
 #     StepJob           Force2Vec's step
 #
-# The product with a transpose shares no stage, and takes a Scatter instead.
+# The products of other formats and numbers share no stage, and have their contract in product.pxd.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
@@ -159,21 +159,6 @@ cdef struct Kernel:
     # Both NULL where pieces are independent. `combine` finishes a row from its pieces, in order.
     size_t (*partial_bytes)(const Job*) noexcept nogil
     void (*combine)(const Job*, const Task* pieces, Py_ssize_t count) noexcept nogil
-
-cdef enum:
-    MOST_SCATTERED = 256  # features in one task
-
-cdef struct Scatter:
-    # One task of a product with the matrix's transpose. It clears its part of `out` first.
-    Matrix matrix
-    Values values, x  # x has a row for each of the matrix's rows, and a head for each feature
-    Rows out  # a row for each column
-    Py_ssize_t width
-    bint is_part  # then it takes only these rows, and else only these columns
-    int64_t first_row, end_row, first_column, end_column
-    bint (*keep_going)() noexcept nogil
-
-ctypedef bint (*ScatterKernel)(const Scatter*) noexcept nogil
 
 
 cdef inline const PairedJob* as_paired(const Job* job) noexcept nogil:

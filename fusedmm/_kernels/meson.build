@@ -8,12 +8,14 @@ py.install_sources(
 # Generated stages include these.
 py.install_sources(
   'edge_stages.h', 'simd/vector.h', 'simd/vector_math.h', 'simd/vector_memory.h',
+  'simd/vector_narrow.h',
   subdir: package, preserve_path: true,
 )
 
 cython_args = [
   '-3',
   '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  '-X', 'freethreading_compatible=True',
 ]
 
 avx2 = ['-mavx2', '-mfma', '-mf16c']
@@ -44,6 +46,9 @@ if cc.get_id() == 'gcc'
   inlining_args += '-fno-inline-functions-called-once'  # in one huge function, hot loops spill
 endif
 
+# C's own complex product calls a function to recover infinities. NumPy's and SciPy's do not.
+complex_args = '-DCYTHON_CCOMPLEX=0'
+
 libm = cc.find_library('m', required: false)
 py.extension_module(
   '_runtime', '_runtime.pyx',
@@ -61,7 +66,7 @@ py.extension_module(
 foreach name : ['_slices', '_sort', '_spgemm', '_structure']
   py.extension_module(
     name, name + '.pyx',
-    cython_args: cython_args, c_args: name == '_spgemm' ? inlining_args : [],
+    cython_args: cython_args, c_args: name == '_spgemm' ? [inlining_args, complex_args] : [],
     install: true, subdir: package,
   )
 endforeach
@@ -78,6 +83,9 @@ endforeach
 cythonize = [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPUT@', '-o', '@OUTPUT@']
 stages_c = custom_target(
   input: '_stages.pyx', output: '_stages.c', depfile: '_stages.c.dep', command: cythonize,
+)
+products_c = custom_target(
+  input: '_products.pyx', output: '_products.c', depfile: '_products.c.dep', command: cythonize,
 )
 forces_c = custom_target(
   input: 'graph/forces.pyx', output: 'forces.c', depfile: 'forces.c.dep', command: cythonize,
@@ -99,6 +107,11 @@ foreach isa : instruction_sets
       f'-DPyInit_forces=PyInit_forces_@isa@',
     ],
     install: true, subdir: package / 'graph',
+  )
+  py.extension_module(
+    f'_products_@isa@', products_c,
+    c_args: [inlining_args, isa_args[isa], f'-DPyInit__products=PyInit__products_@isa@'],
+    install: true, subdir: package,
   )
   foreach element : ['float32', 'float64', 'float16', 'bfloat16', 'widened']
     name = f'_stages_@isa@_@element@'

@@ -1,6 +1,6 @@
 # Cython's view of vector.h. The C compiler fixes the true size of each type.
 
-from libc.stdint cimport uint16_t, uint32_t
+from libc.stdint cimport int32_t, uint16_t, uint32_t
 
 cdef extern from "simd/vector.h" nogil:
     ctypedef float real "fm_real"
@@ -73,6 +73,12 @@ cdef extern from "simd/vector.h" nogil:
     void write_first "fm_write_first" (out_element* target, vec a, int count)
     float from_float16 "fm_from_float16" (uint16_t stored)
     float from_bfloat16 "fm_from_bfloat16" (uint16_t stored)
+
+    vec pair_sums "fm_pair_sums" (vec a, vec b)
+    vec spread "fm_spread" (vec a, int padded)
+    vec gather_rows "fm_gather_rows" (const real* y, const int32_t* offsets, int padded, int width)
+    vec repeat_row "fm_repeat_row" (const real* row, int padded, int width)
+    void store_row_sum "fm_store_row_sum" (real* row, vec a, int padded, int width)
 
     vec exp "fm_exp" (vec a)
     vec exp_of_negative "fm_exp_of_negative" (vec a)

@@ -56,6 +56,10 @@ class SpMM(Aggregation):
     def stages(self) -> Pattern:
         return SPMM_PATTERNS[self.reduce]
 
+    def is_product(self, *operands: Any) -> bool:
+        has_values = len(operands) > 1 and operands[1] is not None
+        return self.reduce == "sum" and self.weighted is True and not has_values
+
     def checked(self, A: Any, X: Any, values: Any = None) -> Sequence[Any]:
         x = as_features(X, self.names[0], A, 1, self.ndims)
         return x, edge_values(A, self.weighted, values, x.shape[1] if x.ndim > 1 else None)

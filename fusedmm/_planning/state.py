@@ -76,9 +76,7 @@ class PlanState(Sparse):
         self.chosen: dict[tuple[int | None, Work, Schedule | None], Choice] = {}
         self.problems: dict[Problem, Sparse | None] = {}  # of a dry run, each with its B
         self.seconds = collections.defaultdict[Work, float](float)  # to choose and to build
-        self.executables = driver.Executables(
-            is_for_plan=True
-        )  # which `_dispatch` looks up and fills
+        self.executables = driver.Executables(None)  # which `_dispatch` looks up and fills
         self._copies = {} if copies is None else copies
         self._kept: dict[Hashable, Any] = {}
         self._number = secrets.randbits(63)  # so that one from another process finds nothing

@@ -92,6 +92,9 @@ class ShapeReader:
     def matrix(self, given: Any, name: str = "A", is_checked: bool = False) -> Any:
         return given
 
+    def factor(self, given: Any) -> Any:
+        return given
+
     def dense(self, given: Any, name: str) -> Array:
         if not isinstance(given, Tensor):
             return as_dense(given, name)

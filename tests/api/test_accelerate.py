@@ -28,7 +28,7 @@ def calls():
         return lambda *given, **named: noted.append(function) or function(*given, **named)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scipy_products, "_LEAST_WORK", 0)
+        patch.setattr(scipy_products, "SCIPY_EXECUTABLES", {})
         patch.setattr(scipy_products, "_scipy_is_as_fast", lambda *_: False)
         for name in ("dense_product", "execute"):
             patch.setattr(scipy_products, name, noting(getattr(scipy_products, name)))

@@ -5,19 +5,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import (
-    assert_close,
-    assert_same_bits,
-    awkward_matrix,
-    features,
-    matrix,
-    needs_openmp,
-    whole_numbers,
-)
+from support import assert_close, awkward_matrix, features, matrix, whole_numbers
 
 import fusedmm as fm
 from fusedmm._backends.cpu import any_layout
 from fusedmm._core.conversion import as_sparse
+from fusedmm._core.stored import as_stored
 
 LAYOUTS = {
     "C": np.ascontiguousarray,
@@ -41,7 +34,6 @@ def peak_of(call):
 @pytest.mark.parametrize("shape", [(), (1,), (3,), (16,), (37,), (300,)])
 def test_against_dense_products(isa, dtype, shape, monkeypatch):
     monkeypatch.setattr(any_layout, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(any_layout, "_LEAST_PART", 0)  # so that narrow sums of the first are cut
     wide = awkward_matrix(np.float32)
     wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
     for A in (awkward_matrix(dtype), wide, matrix([0, 2, 1], 50, dtype), matrix([700, 9], 99)):
@@ -49,31 +41,8 @@ def test_against_dense_products(isa, dtype, shape, monkeypatch):
         for name, laid_out in LAYOUTS.items():
             X, Y = (laid_out(features(rows, *shape, dtype=dtype)) for rows in A.shape)
             arguments = np.dtype(dtype), lambda: 2
-            assert_close(any_layout.scattered(sparse, X, *arguments), dense.T @ X, name)
-            assert_close(any_layout.gathered(sparse, Y, *arguments), dense @ Y, name)
-
-
-@needs_openmp
-@pytest.mark.parametrize("shape", [(), (40,), (100,), (700,)])
-def test_threads_do_not_change_a_scattered_products_bits(many_cores, shape):
-    A, X = as_sparse(matrix([0, 5, 300] * 1000, 900)), features(3000, *shape)
-    first, *others = (any_layout.scattered(A, X, X.dtype, lambda k=k: k) for k in (1, 2, 7))
-    for other in others:
-        assert_same_bits(other, first)
-
-
-@pytest.mark.parametrize("shape", [(), (20,), (80,)])
-@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
-@pytest.mark.parametrize(
-    ("part", "value", "message"),
-    [("indices", -1, "index -1"), ("indices", 40, "index 40"), ("indptr", 2**30, "falls")],
-)
-def test_a_broken_matrix_is_refused(shape, index_dtype, part, value, message):
-    A, X = matrix([60] * 3000, 40), features(3000, *shape)
-    A.indices, A.indptr = A.indices.astype(index_dtype), A.indptr.astype(index_dtype)
-    getattr(A, part)[1500] = value
-    with pytest.raises(ValueError, match=message):
-        any_layout.scattered(as_sparse(A), X, X.dtype, lambda: 2)
+            assert_close(any_layout.product(as_stored(A.T), X, *arguments), dense.T @ X, name)
+            assert_close(any_layout.product(sparse, Y, *arguments), dense @ Y, name)
 
 
 @pytest.mark.parametrize("kind", [fm.plan, fm.accelerate, lambda A: fm.accelerate(A.tocsc())])

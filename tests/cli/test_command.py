@@ -45,7 +45,7 @@ def test_forcing_an_instruction_set(forced):
             import fusedmm
         except ImportError as error:
             sys.exit(print(error))
-        fusedmm.spmm(sp.identity(2), np.ones(2))
+        fusedmm.spmm(sp.identity(2, format="csr"), np.ones(2))
         print(*[name for name in sys.modules if "_stages_" in name])
     """
     printed = printed_by(code, FUSEDMM_ISA=forced)

@@ -42,7 +42,7 @@ def test_the_same_bits(kind, dtype, shape):
 @pytest.mark.parametrize("kind", [sp.csr_array, fm.plan])
 def test_other_operands_take_by_general_path(kind):
     A, X = kind(matrix([3, 0, 9] * 400, 40)), features(40, 6)
-    _dispatch.CSR_EXECUTABLES.clear()
+    _dispatch.SCIPY_EXECUTABLES[sp.csr_array].clear()
     fm.spmm(A, X), fm.spmm(A, X[:, 0].copy())
     for other in (
         np.asfortranarray(X),
@@ -190,7 +190,7 @@ def test_one_executable_serves_csr_matrices_of_any_size(name, width, monkeypatch
     calls = [(A, *operands(A, width)) for A in (matrix([2, 5], 6), wide, awkward_matrix())]
     wanted = []
     for call in calls:
-        _dispatch.CSR_EXECUTABLES.clear()
+        _dispatch.SCIPY_EXECUTABLES[sp.csr_array].clear()
         wanted.append(REPEATED[name](*call))
     if name == "f8 values" and width == 1:  # a vector is converted, and so takes the general path
         assert wanted[0].dtype == np.float64
@@ -228,7 +228,7 @@ def test_a_csr_matrix_is_read_and_checked_at_each_call():
 
 @pytest.mark.parametrize("kind", [sp.csr_array, fm.plan])
 def test_an_executable_keeps_no_operand_or_matrix_alive(kind):
-    _dispatch.CSR_EXECUTABLES.clear()
+    _dispatch.SCIPY_EXECUTABLES[sp.csr_array].clear()
     A, X, w = kind(matrix([3, 0, 5], 6)), features(6, 4), features(8)
     results = [fm.spmm(A, X), fm.spmm(A, X, values=w)]
     held = [state_of(A)] if kind is fm.plan else [A.data, A.indices, A.indptr]

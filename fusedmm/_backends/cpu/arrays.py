@@ -4,19 +4,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from fusedmm._core.aliases import Array, DType
+from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.dtypes import FLOAT32
 from fusedmm._core.sparse import Sparse
-from fusedmm._kernels import driver
+from fusedmm._kernels import driver, pack
 
 _Maybe = TypeVar("_Maybe", Array, Array | None)
+_CACHED_BYTES = 2**15
 
 
-def plain_rows(features: _Maybe, dtype: DType) -> _Maybe:
+def plain_rows(features: _Maybe, dtype: DType, limit: Limit = lambda: 1) -> _Maybe:
     if features is None or (features.dtype == dtype and driver.has_plain_rows(features)):
         return features
     copy = driver.empty(features.shape, dtype)
-    copy[...] = features
+    if features.ndim == 2 and features.nbytes > _CACHED_BYTES:
+        pack(features, copy, limit)
+    else:
+        copy[...] = features
     return copy
 
 

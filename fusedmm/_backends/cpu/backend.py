@@ -13,6 +13,7 @@ from fusedmm._core.conversion import as_sparse, checked_sparse
 from fusedmm._core.dense import as_dense, check_out
 from fusedmm._core.devices import library_of
 from fusedmm._core.sparse import Sparse
+from fusedmm._core.stored import Stored, as_stored
 from fusedmm._core.tensors import empty_in_torch, shared_array, shared_tensor
 from fusedmm._core.timing import Contender, race
 from fusedmm._ir.expression import Node
@@ -49,6 +50,9 @@ class Cpu(Backend):
             checked_sparse(given, name, self.limit) if is_checked else as_sparse(given, self.limit)
         )
 
+    def factor(self, given: Any) -> Sparse | Stored:
+        return as_stored(given) or as_sparse(given, self.limit)
+
     def dense(self, given: Any, name: str) -> Array:
         if type(given) is np.ndarray and given.dtype.char in "fd":
             return given
@@ -76,7 +80,8 @@ class Cpu(Backend):
         self, job: Job, operands: tuple[Any, ...], work: Callable[[], Results]
     ) -> tuple[Results, driver.Executable | None]:
         op, is_plan = job.op, isinstance(job.A, PlanState)
-        if type(op) not in ONE_LAUNCH or (op.is_sparse and not is_plan):
+        is_converted = type(job.A) is Sparse and job.given[0].format != "csr"
+        if type(op) not in ONE_LAUNCH or is_converted or (op.is_sparse and not is_plan):
             return work(), None
         executable = driver.Executable(operands, op.features, op.is_per_edge, job.A, is_plan)
         self._executable = executable
@@ -84,7 +89,8 @@ class Cpu(Backend):
         return results, None if executable.kernel is None else executable
 
     def fill_empty_rows(self, job: Job, result: Any, filler: Array) -> None:
-        result[job.A.indptr[1:] == job.A.indptr[:-1]] = filler[0]
+        indptr = (self.matrix(job.A.source) if isinstance(job.A, Stored) else job.A).indptr
+        result[indptr[1:] == indptr[:-1]] = filler[0]
 
     def sparse_result(self, job: Job) -> Any:
         if type(job.op) is SpGEMM:

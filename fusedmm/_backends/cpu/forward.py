@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
 from fusedmm._core.aliases import Array, DType, Limit, Sampled
 from fusedmm._core.dense import heads_of
-from fusedmm._core.dtypes import FLOAT32, FLOAT64, has_kernel, name_of, real_dtype
-from fusedmm._core.pattern import NAMED_PATTERNS, SPMM_PATTERNS, AOp, Pattern, ROp
+from fusedmm._core.dtypes import name_of, real_dtype
+from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
 from fusedmm._core.sparse import Sparse
 from fusedmm._ir.expression import Kind
 from fusedmm._ir.interpreter import widened
@@ -19,112 +19,17 @@ from fusedmm._ops.operation import Job, Operation
 from fusedmm._ops.products import SDDMM, EdgeDot, SpMM, SpMV
 from fusedmm._ops.softmax import EdgeSoftmax, SoftmaxGradient
 from fusedmm._ops.stages import FusedMM
-from fusedmm._planning.outcomes import Problem
 from fusedmm._planning.state import PlanState
-from fusedmm._planning.strategies import Work, family_of
+from fusedmm._planning.strategies import Work
 from fusedmm._planning.structure import Format
 
+from .aggregation import Recorder, reading, rows
 from .arrays import check_ids_fit, plain_each, plain_rows, readable
 from .candidates import CPU
 from .launch import Extras, Launch, Score
-from .written import Converted
+from .products import multiply
 
-_Recorder: TypeAlias = driver.Executable | None  # that is to record a call's one launch
-_PRODUCT = SPMM_PATTERNS["sum"].codes
-_WIDENING = {pattern.codes for pattern in (*SPMM_PATTERNS.values(), *NAMED_PATTERNS.values())}
-_REUSE = 48  # edges per column, from which blocks of columns can repay a wider copy
 _FEW_EDGES = 2**14  # whose indices sddmm may as well copy after the kernel
-
-
-def _reading(
-    kernel: Kernel, A: Sparse, element: DType, X: Array | None, Y: Array | None, may_widen: bool
-) -> Launch:
-    """Return a launch on these features, which may widen float32 to float64 as it loads them.
-
-    A vector is copied for its own kernel, and so are features that a plan's format may reuse.
-    """
-    widens = (
-        may_widen
-        and element == FLOAT64
-        and all(a is None or (a.dtype == FLOAT32 and a.size > len(a)) for a in (X, Y))
-        and not (isinstance(A, PlanState) and (A.may_be_written or A.nnz > _REUSE * A.shape[1]))
-    )
-    y = plain_rows(Y, FLOAT32 if widens else element)
-    x = y if X is Y else plain_rows(X, FLOAT32 if widens else element)
-    return Launch(kernel, element, x=x, y=y, widens=widens)
-
-
-class _Variant(NamedTuple):
-    """This says how an aggregation runs: by a written kernel, on a format, or else on CSR."""
-
-    kernel: Kernel
-    written: Converted | None = None
-    sparse_format: Format | None = None
-    work: Work | None = None  # that the format was chosen for
-
-
-_CSR_ROWS, _CSR_VECTOR = _Variant("ROWS"), _Variant("VECTOR")
-
-
-def _choose_variant(A: Sparse, launch: Launch, uses_stored_values: bool, limit: Limit) -> _Variant:
-    """Choose the variant of spmm or fusedmm. Prepared executables only repeat this choice."""
-    y, pattern = launch.y, launch.pattern
-    if y is None or launch.widens or not (A.nnz and y.size):
-        return _CSR_ROWS
-    width, is_half = y.size // len(y), y.itemsize == 2
-    is_sum = launch.heads == 1 and pattern.codes == _PRODUCT
-    is_vector = is_sum and width == 1 and len(y) < 2**31 and not is_half
-    on_csr = _CSR_VECTOR if is_vector else _CSR_ROWS
-    if not isinstance(A, PlanState):
-        return on_csr
-    kernel, dtype = on_csr.kernel, name_of(launch.element)
-    if A.may_be_written and (uses_stored_values or launch.values is None) and not is_half:
-        problem = Problem(pattern, width, dtype, uses_stored_values)
-        if written := A.written_for(CPU, problem):
-            return _Variant(kernel, written)
-    is_featurewise = pattern.rop is ROp.NONE and launch.heads == 1
-    family = family_of(is_featurewise, pattern.aop is AOp.MAX or pattern.aop is AOp.MIN)
-    work = Work("vector" if is_vector else family, width, dtype, is_sum and uses_stored_values)
-    return _Variant(kernel, None, A.format_for(CPU, work, limit), work)
-
-
-def rows(
-    A: Sparse,
-    pattern: Pattern,
-    X: Array | None,
-    Y: Array | None,
-    values: Array | None,
-    out: Array,
-    limit: Limit,
-    executable: _Recorder = None,
-) -> None:
-    """Aggregate the pattern's messages by row into `out`. An operand that is not read is None."""
-    heads, uses_stored_values = heads_of(values), values is A.data
-    launch = _reading("ROWS", A, out.dtype, X, Y, heads == 1 and pattern.codes in _WIDENING)
-    launch.values, launch.out, launch.heads = readable(values), out, heads
-    launch.pattern, launch.executable = pattern, executable
-    launch.kernel, written, sparse_format, work = _choose_variant(
-        A, launch, uses_stored_values, limit
-    )
-    if launch.kernel == "VECTOR":
-        launch.y = np.ascontiguousarray(launch.y)
-    if written is not None:
-        assert launch.y is not None
-        written.fill(launch.y if launch.x is None else launch.x, launch.y, out, limit)
-    elif sparse_format is not None:
-        assert isinstance(A, PlanState)
-        assert work is not None
-        for piece, part in launch.pieces(sparse_format):
-            if uses_stored_values:
-                part, piece.values = A.values_for(part, work, limit)
-            piece.run_part(part, sparse_format, limit)
-    elif isinstance(A, PlanState) and (uses_stored_values or values is None):
-        matrix = A.by_row(limit)  # which needs no edge ids
-        if uses_stored_values:
-            launch.values = readable(matrix.data)
-        launch.run(matrix, limit)
-    else:
-        launch.run(A, limit)
 
 
 def _format(
@@ -145,10 +50,10 @@ def dots(
     out: Array,
     limit: Limit,
     indices_copy: Array | None = None,
-    executable: _Recorder = None,
+    executable: Recorder = None,
 ) -> None:
     """Set ``out[e]`` to each head's dot product of edge e's ends, times the edge's value."""
-    launch = _reading("EDGES", A, element, X, Y, True)
+    launch = reading("EDGES", A, element, X, Y, True, limit)
     launch.values, launch.out, launch.heads = readable(values), out, heads_of(out)
     if sparse_format := _format(A, launch, "dots", limit, Y):
         for piece, part in launch.pieces(sparse_format):
@@ -201,7 +106,7 @@ def scoring(
     return Launch(kernel, element, x=x, y=y, values=bias, out=out, heads=heads, extras=extras)
 
 
-def _attention(job: Job, out: Array, statistics: Array | None, limit: Limit, _: _Recorder) -> None:
+def _attention(job: Job, out: Array, statistics: Array | None, limit: Limit, _: Recorder) -> None:
     A, (q, k, v) = job.A, plain_each(job.element, *job.operands[:3])
     extras = Extras(y=v, out=out, statistics=statistics)
     launch = scoring("ATTENTION", job, q, k, None, extras)
@@ -218,7 +123,7 @@ def _attention(job: Job, out: Array, statistics: Array | None, limit: Limit, _: 
         launch.run(A, limit)
 
 
-def _edge_softmax(job: Job, out: Array, residual: None, limit: Limit, _: _Recorder) -> None:
+def _edge_softmax(job: Job, out: Array, residual: None, limit: Limit, _: Recorder) -> None:
     scores, heads = readable(job.operands[0]), heads_of(out)
     extras = Extras(statistics=driver.empty((job.A.shape[0], 2, heads), real_dtype(out.dtype)))
     Launch("ATTENTION", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
@@ -226,7 +131,7 @@ def _edge_softmax(job: Job, out: Array, residual: None, limit: Limit, _: _Record
     Launch("SOFTMAX", out.dtype, values=scores, heads=heads, extras=extras).run(job.A, limit)
 
 
-def _softmax_gradient(job: Job, out: Array, residual: None, limit: Limit, _: _Recorder) -> None:
+def _softmax_gradient(job: Job, out: Array, residual: None, limit: Limit, _: Recorder) -> None:
     (G, weights), heads = map(readable, job.operands), heads_of(out)
     means = driver.empty((job.A.shape[0], heads), real_dtype(out.dtype))
     launch = Launch("SOFTMAX_GRADIENT", out.dtype, values=weights, out=means, heads=heads)
@@ -236,29 +141,27 @@ def _softmax_gradient(job: Job, out: Array, residual: None, limit: Limit, _: _Re
     launch.run(job.A, limit)
 
 
-def _spmm(job: Job, out: Array, won: Array | None, limit: Limit, executable: _Recorder) -> None:
+def _spmm(job: Job, out: Array, won: Array | None, limit: Limit, executable: Recorder) -> None:
     A, pattern, (X, values) = job.A, cast(SpMM, job.op).stages, job.operands
     if won is not None:
         winners(A, pattern, X, values, out, won, limit)
-    elif has_kernel(job.element):
+    elif values is A.data and pattern is SPMM_PATTERNS["sum"]:
+        multiply(A, X, out, limit, executable)
+    else:
         rows(A, pattern, None, X, values, out, limit, executable)
-    else:  # integers and complex numbers
-        A.check()
-        flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
-        out[...] = (A.tocsr(out.dtype) @ flat).reshape(out.shape)
 
 
-def _fusedmm(job: Job, out: Array, residual: None, limit: Limit, executable: _Recorder) -> None:
+def _fusedmm(job: Job, out: Array, residual: None, limit: Limit, executable: Recorder) -> None:
     X, Y, values = job.operands
     rows(job.A, cast(FusedMM, job.op).pattern, X, Y, values, out, limit, executable)
 
 
-def _edge_dot(job: Job, out: Array, residual: None, limit: Limit, executable: _Recorder) -> None:
+def _edge_dot(job: Job, out: Array, residual: None, limit: Limit, executable: Recorder) -> None:
     X, Y = job.operands
     dots(job.A, X, Y, None, job.element, out, limit, None, executable)
 
 
-def sddmm(job: Job, limit: Limit, executable: _Recorder) -> Sampled:
+def sddmm(job: Job, limit: Limit, executable: Recorder) -> Sampled:
     A: Sparse = job.A
     (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
     indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
@@ -268,7 +171,7 @@ def sddmm(job: Job, limit: Limit, executable: _Recorder) -> Sampled:
 
 
 # Each fills the result, and the residual if there is one.
-KERNELS: dict[type[Operation], Callable[[Job, Array, Any, Limit, _Recorder], None]] = {
+KERNELS: dict[type[Operation], Callable[[Job, Array, Any, Limit, Recorder], None]] = {
     SpMM: _spmm,
     SpMV: _spmm,
     FusedMM: _fusedmm,

@@ -24,8 +24,9 @@ from fusedmm._ops.operation import Gradients, Job, Operation
 from fusedmm._ops.products import SpMM
 from fusedmm._ops.stages import FusedMM
 
+from .aggregation import rows
 from .arrays import plain_each, plain_rows, readable
-from .forward import dots, rows, scoring
+from .forward import dots, scoring
 from .launch import Extras, Launch
 
 

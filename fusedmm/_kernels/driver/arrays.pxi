@@ -1,7 +1,6 @@
-# NumPy arrays as the kernels see them, and aligned memory.
+# NumPy arrays as the kernels see them.
 
-from cpython.list cimport PyList_GET_ITEM
-from cpython.ref cimport Py_INCREF, _Py_REFCNT
+from cpython.ref cimport Py_INCREF
 
 cdef extern from "numpy/arrayobject.h":
     # It takes over a reference to the dtype.
@@ -11,62 +10,13 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 cdef extern from "runtime/system.h" nogil:
-    const bint FREED_PAGES_ARE_LOST "FM_FREED_PAGES_ARE_LOST"
     void prefer_huge_pages "fm_prefer_huge_pages" (void* memory, size_t size)
 
 cdef enum:
     MOST_AXES = 8
     NUMPY_AXES = 32  # the most that every supported version of NumPy takes
-    HUGE_PAGE = 2 * 1024 * 1024
-    HUGE_ARRAY = 4 * 1024 * 1024  # from this size NumPy asks for huge pages
-    RECENT_SIZES = 32
-    KEPT_BLOCKS = 8
-    KEPT_BYTES = 256 * 1024 * 1024  # in all
-    SMALLEST_KEPT = 64 * 1024
 
-cdef list kept_blocks = []  # the last used is last
-cdef list recent_sizes = []
 cdef double nothing  # what an empty array points at, since NumPy would allocate for a null pointer
-
-
-cdef bint recurs(cnp.npy_intp size) except -1:
-    """Tell whether this size was asked for lately, and remember it.
-
-    Only a loop gains from a kept block. One of a passing size would just hold memory.
-    """
-    if size in recent_sizes:
-        return True
-    recent_sizes.append(size)
-    del recent_sizes[:-RECENT_SIZES]
-    return False
-
-
-cdef cnp.ndarray recycled_block(cnp.npy_intp size):
-    """Return a recent block of this size that nothing else refers to, or else a new one."""
-    cdef Py_ssize_t place
-    for place in range(len(kept_blocks) - 1, -1, -1):
-        if _Py_REFCNT(PyList_GET_ITEM(kept_blocks, place)) == 1 and len(kept_blocks[place]) == size:
-            block = kept_blocks.pop(place)
-            break
-    else:
-        block = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
-    kept_blocks.append(block)
-    while len(kept_blocks) > KEPT_BLOCKS or sum(map(len, kept_blocks)) > KEPT_BYTES:
-        del kept_blocks[0]
-    return block
-
-
-cdef object aligned_bytes(size_t size, char** memory):
-    """Point `memory` at `size` aligned bytes, which live as long as the returned array."""
-    cdef size_t alignment = HUGE_PAGE if size >= HUGE_ARRAY else CACHE_LINE
-    cdef cnp.npy_intp padded = (size + 2 * alignment - 1) // alignment * alignment
-    cdef cnp.ndarray owner
-    if FREED_PAGES_ARE_LOST and SMALLEST_KEPT <= padded <= KEPT_BYTES and recurs(padded):
-        owner = recycled_block(padded)
-    else:
-        owner = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
-    memory[0] = cnp.PyArray_BYTES(owner) + (-<uintptr_t>cnp.PyArray_BYTES(owner)) % alignment
-    return owner
 
 
 cdef cnp.ndarray new_array(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, bint aligns):

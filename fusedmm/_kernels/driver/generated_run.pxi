@@ -19,11 +19,11 @@ cdef int64_t generated_task_cost(const Job* job, const fm_stages* stages) noexce
 cdef list place_operands(
     Job* job, const fm_stages* stages, fm_rows* operands, list arrays, Team team
 ):
-    """Decide on prefetching and aligned copies. Return the copies' workspaces."""
+    """Decide on prefetching and aligned copies. Return the copies' owners."""
     cdef Py_ssize_t k, row_bytes, gathered_bytes = 0, gathered = 0
     cdef fm_table table
     cdef cnp.ndarray array
-    cdef list workspaces = []
+    cdef list owners = []
     for k, array in enumerate(arrays):
         operands[k] = fm_rows(cnp.PyArray_BYTES(array), array.strides[0])
     for k in range(stages.table_count):
@@ -37,11 +37,11 @@ cdef list place_operands(
             gathered, gathered_bytes = gathered + 1, gathered_bytes + row_bytes
             decide_prefetching(job, gathered_bytes)
             if pays_to_align(job, row_bytes):
-                workspaces.append(aligned_copy(&job.y, job.matrix.columns, row_bytes, team))
+                owners.append(aligned_copy(&job.y, job.matrix.columns, row_bytes, team))
                 operands[table.operand] = fm_rows(job.y.data, job.y.stride)
     if gathered != 1:
         job.y = Rows(NULL, 1)
-    return workspaces
+    return owners
 
 
 def run_generated(
@@ -74,8 +74,6 @@ def run_generated(
     generated.totals = cnp.PyArray_BYTES(totals)
     owner = aligned_bytes(len(arrays) * sizeof(fm_rows), <char**>&operands)  # no-cython-lint
     generated.operands, generated.operand_count = operands, len(arrays)
-    workspaces = place_operands(job, code, operands, arrays, team)
+    owners = place_operands(job, code, operands, arrays, team)  # no-cython-lint
     cdef Py_ssize_t tasks = run_job(kernel, job, cost, team, None)
-    for workspace in workspaces:
-        return_workspace(workspace)
     return totals[:tasks] if tasks else None

@@ -8,7 +8,6 @@ cdef enum:
     REUSE_THAT_PAYS = 32  # edges per column
     USUAL_PANEL_ROWS = 3
     COPY_ITEM_BYTES = 65536
-    MAX_SPARE_BYTES = 32 * 1024 * 1024
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15  # spreads samples, whatever the rows' lengths
 
@@ -74,26 +73,6 @@ cdef bint pays_to_align(const Job* job, Py_ssize_t row_bytes) noexcept nogil:
     return job.matrix.edges > REUSE_THAT_PAYS * edges_per_read * job.matrix.columns
 
 
-# The last call's copy, kept for the next. Freed together with an output of the same size, it
-# would make the C library return both to the system, and every call would fault them in again.
-cdef list spare_workspace = []
-
-
-cdef tuple borrow_workspace(size_t size, char** memory):
-    cdef tuple workspace = spare_workspace.pop() if spare_workspace else None
-    if workspace is None or workspace[0] < size:
-        owner = aligned_bytes(size, memory)
-        return size, <uintptr_t>memory[0], owner
-    memory[0] = <char*><uintptr_t>workspace[1]
-    return workspace
-
-
-cdef int return_workspace(tuple workspace) except -1:
-    if workspace is not None and workspace[0] <= MAX_SPARE_BYTES:
-        spare_workspace[:] = [workspace]
-    return 0
-
-
 cdef struct Copy:
     Rows source, target
     Py_ssize_t rows, row_bytes, item_rows
@@ -112,20 +91,20 @@ cdef bint copy_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept 
     return True
 
 
-cdef tuple aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, Team team):
-    """Repoint `operand` at a copy whose rows start on cache lines; return its workspace."""
+cdef object aligned_copy(Rows* operand, Py_ssize_t rows, Py_ssize_t row_bytes, Team team):
+    """Repoint `operand` at a copy whose rows start on cache lines; return its owner."""
     cdef Copy copy
     copy.source = operand[0]
     copy.target.stride = (row_bytes + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
     copy.rows, copy.row_bytes, copy.item_rows = rows, row_bytes, COPY_ITEM_BYTES // row_bytes + 1
-    workspace = borrow_workspace(rows * copy.target.stride, &copy.target.data)
+    owner = aligned_bytes(rows * copy.target.stride, &copy.target.data)
     run_team(copy_rows, &copy, (rows + copy.item_rows - 1) // copy.item_rows, team)
     operand[0] = copy.target
-    return workspace
+    return owner
 
 
-cdef tuple align_y(Job* job, cnp.ndarray y, Team team):
-    """Give the job an aligned copy of y if that pays, and return its workspace."""
+cdef object align_y(Job* job, cnp.ndarray y, Team team):
+    """Give the job an aligned copy of y if that pays, and return its owner."""
     if y is None or not pays_to_align(job, job.width * cnp.PyArray_ITEMSIZE(y)):
         return None
     return aligned_copy(&job.y, job.matrix.columns, job.width * cnp.PyArray_ITEMSIZE(y), team)

@@ -30,7 +30,7 @@ def run_written(
 ):
     """Run each phase's tasks. The arrays are contiguous, and the sizes whole cache lines.
 
-    `memory` has the shared bytes, then each thread's scratch. Without it, a workspace is borrowed.
+    `memory` has the shared bytes, then each thread's scratch. Without it, they are allocated.
     """
     cdef WrittenCall call = WrittenCall(
         <const void*>layout, data_of(x), data_of(y), data_of(out), <char*>data_of(memory), NULL,
@@ -39,12 +39,11 @@ def run_written(
     cdef Team team = team_for(max(tasks), thread_limit)
     started = np.zeros(team.threads, np.uint8) if starts_threads else None
     call.is_started = <uint8_t*>data_of(started)
-    workspace = None
     if memory is None and shared_bytes + scratch_bytes:
-        workspace = borrow_workspace(shared_bytes + team.threads * scratch_bytes, &call.shared)
+        size = shared_bytes + team.threads * scratch_bytes
+        owner = aligned_bytes(size, &call.shared)  # no-cython-lint
     call.scratch = call.shared + shared_bytes
     for count in tasks:
         if count:
             run_team(run_written_task, &call, count, team)
         call.phase += 1
-    return_workspace(workspace)

@@ -163,7 +163,7 @@ cdef Pool* borrow_pool(int size, bint is_callers) except NULL:
     """Take a free pool or make one, so that concurrent callers get different pools."""
     cdef Pool* pool
     cdef int64_t state
-    for address in pools:
+    for address in tuple(pools):  # which another thread may add to
         pool = <Pool*><uintptr_t>address
         state = peek(&pool.state)
         if pool.size >= size and pool.is_callers == is_callers and state in (UNSTARTED, STARTED):

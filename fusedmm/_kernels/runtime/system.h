@@ -37,10 +37,6 @@ static inline int fm_allowed_cores(void) {
 /* The shortest sleep would last a whole tick of 15 ms. */
 static inline void fm_nap(void) { SwitchToThread(); }
 
-/* The heap hands a large freed block straight back, and faulting it in again, 4 KB at a time, takes
- * longer than the product that fills it. */
-#define FM_FREED_PAGES_ARE_LOST 1
-
 static inline void fm_prefer_huge_pages(void *memory, size_t size) {}
 
 #else
@@ -64,8 +60,6 @@ static inline int fm_allowed_cores(void) {
 }
 
 static inline void fm_nap(void) { nanosleep(&(struct timespec){0, 20000}, NULL); }
-
-#define FM_FREED_PAGES_ARE_LOST 0
 
 /* It is only advice, so a failure does not matter. */
 static inline void fm_prefer_huge_pages(void *memory, size_t size) {

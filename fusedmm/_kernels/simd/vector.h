@@ -211,5 +211,6 @@ FM_INLINE fm_vec fm_swap(fm_vec a, int distance) {
 
 #include "vector_memory.h"
 #include "vector_math.h"
+#include "vector_narrow.h"
 
 #endif

@@ -24,7 +24,7 @@ cdef enum Summing:
 # Products with their columns, wide enough for any index and value.
 cdef struct Batch:
     int64_t columns[BATCH_ROOM]
-    double values[BATCH_ROOM]
+    double values[2 * BATCH_ROOM]
     uint32_t places[BATCH_ROOM]
     # B's rows for some entries of A. They are looked up together, so their cache misses overlap.
     int64_t starts[SPANS + AHEAD]
@@ -59,11 +59,11 @@ cdef int64_t look_up(const Product* p, Batch* batch, int64_t first, int64_t end)
 
 
 cdef inline void expand(
-    const index* source, const real* b, real a, int64_t length, bint may_overrun, index* columns,
-    real* values,
+    const index* source, const number* b, number a, int64_t length, bint may_overrun,
+    index* columns, number* values,
 ) noexcept nogil:
     """Write a row of B times `a`, with its columns unless `source` is NULL."""
-    cdef real products[COPIED]
+    cdef number products[COPIED]
     cdef int64_t k, done = 0
     if not likely(may_overrun):
         for k in range(length):
@@ -120,9 +120,9 @@ cdef inline bint copy_places(const index* columns, int64_t count, uint32_t step,
 
 
 cdef inline void add_one(
-    const real* products, const real* scales, int depth, int64_t stride, real* total
+    const number* products, const number* scales, int depth, int64_t stride, number* total
 ) noexcept nogil:
-    cdef real result = total[0]
+    cdef number result = total[0]
     cdef int k
     for k in range(depth):
         result += products[k * stride] if scales == NULL else scales[k] * products[k * stride]
@@ -130,21 +130,21 @@ cdef inline void add_one(
 
 
 cdef inline void add_all(
-    const index* columns, const real* products, int64_t count, const real* given_scales, int depth,
-    Summing how, const uint32_t* places, uint32_t origin, index* indices, real* sums,
+    const index* columns, const number* products, int64_t count, const number* given_scales,
+    int depth, Summing how, const uint32_t* places, uint32_t origin, index* indices, number* sums,
 ) noexcept nogil:
     """Add `depth` rows of products that have these columns, each times its scale if there are any.
 
     `places` are the products' own or, if they are PLACED, the table.
     """
     cdef int64_t place[GROUP]
-    cdef real own_scales[MOST_DEPTH]
-    cdef const real* scales = NULL if given_scales == NULL else &own_scales[0]
+    cdef number own_scales[MOST_DEPTH]
+    cdef const number* scales = NULL if given_scales == NULL else &own_scales[0]
     cdef int64_t k, at, group, groups = <uint64_t>count // GROUP
     for k in range(depth if scales != NULL else 0):
         own_scales[k] = given_scales[k]
     indices = <index*>(<uintptr_t>indices - origin * sizeof(index))
-    sums = <real*>(<uintptr_t>sums - origin * sizeof(real))
+    sums = <number*>(<uintptr_t>sums - origin * sizeof(number))
     for group in range(groups):
         at = group * GROUP
         for k in range(GROUP):
@@ -168,22 +168,33 @@ cdef inline int64_t place_of(
     return places[at] if how == PLACING else places[columns[at]]
 
 
-cdef inline bint has_zeros(const real* values, int64_t count) noexcept nogil:
-    if real is float:
+cdef inline bint has_zeros(const number* values, int64_t count) noexcept nogil:
+    cdef int64_t k
+    cdef int found = 0
+    if number is float:
         return has_zero_floats(values, count)
-    else:
+    elif number is double:
         return has_zero_doubles(values, count)
+    elif number is uint32_t:
+        for k in range(count):
+            found |= values[k] == 0
+        return found
+    else:
+        for k in range(count):
+            if not likely(values[k] != 0):
+                return True
+        return False
 
 
 cdef inline int64_t copy_nonzeros(
-    const index* columns, const real* sums, int64_t count, index* indices, real* values
+    const index* columns, const number* sums, int64_t count, index* indices, number* values
 ) noexcept nogil:
     """Copy the entries whose sums are not 0, and return their count.
 
     The arrays may overlap if the copy lies first. It may write one entry too many.
     """
     cdef int64_t k, kept = 0
-    cdef real value
+    cdef number value
     for k in range(count):
         value = sums[k]
         indices[kept], values[kept] = <index>k if columns == NULL else columns[k], value
@@ -199,11 +210,11 @@ cdef inline Places new_places(const Product* p, Scratch scratch, int64_t most) n
 
 
 cdef void expand_entries(
-    const Product* p, Batch* batch, int64_t entry, int64_t end, index* columns, real* products
+    const Product* p, Batch* batch, int64_t entry, int64_t end, index* columns, number* products
 ) noexcept nogil:
     cdef const index* b_columns = <const index*>p.b.indices.data
-    cdef const real* b = <const real*>p.b_values
-    cdef const real* a = <const real*>p.a_values + entry
+    cdef const number* b = <const number*>p.b_values
+    cdef const number* a = <const number*>p.a_values + entry
     cdef int64_t k, count, first, last, roomy = p.b.edges - COPIED
     while entry < end:
         count = look_up(p, batch, entry, end)
@@ -220,7 +231,7 @@ cdef void expand_entries(
 
 cdef int64_t sum_short_rows(
     const Product* p, int64_t first_row, int64_t end_row, Scratch scratch, index* indices,
-    real* values,
+    number* values,
 ) noexcept nogil:
     """Sum a batch of rows from the first on, and set their `entries`. Return the row after them.
 
@@ -228,7 +239,7 @@ cdef int64_t sum_short_rows(
     """
     cdef Batch* batch = scratch.batch
     cdef index* columns = <index*>batch.columns
-    cdef real* products = <real*>batch.values
+    cdef number* products = <number*>batch.values
     cdef const int64_t* lengths = p.products
     cdef int64_t* entries = p.entries
     cdef uint32_t* places
@@ -250,9 +261,9 @@ cdef int64_t sum_short_rows(
         entries[row] = kept = own.end - own.first
         own.first, count, before = own.end, count + length, length
     scratch.last_place[0], kept = own.end - 1, own.end - origin
-    memset(values, 0, kept * sizeof(real))
-    add_all(columns, products, count, <const real*>NULL, 1, PLACING, batch.places, origin, indices,
-            values)
+    memset(values, 0, kept * sizeof(number))
+    add_all(columns, products, count, <const number*>NULL, 1, PLACING, batch.places, origin,
+            indices, values)
 
     count = 0
     if has_zeros(values, kept):
@@ -266,12 +277,11 @@ cdef int64_t sum_short_rows(
 
 
 cdef inline void add_at_depth(
-    const index* columns, const real* products, int64_t count, const real* scales, int depth,
+    const index* columns, const number* products, int64_t count, const number* scales, int depth,
     Summing how, const Scratch* scratch, uint32_t origin,
 ) noexcept nogil:
     cdef index* indices = <index*>scratch.listed
-    cdef real* sums = <real*>scratch.long_sums
-    scales = <const real*>not_null(scales)
+    cdef number* sums = <number*>scratch.long_sums
     if how == BY_COLUMN:
         add_all(columns, products, count, scales, depth, BY_COLUMN, NULL, 0, indices, sums)
     elif how == PLACED:
@@ -283,14 +293,19 @@ cdef inline void add_at_depth(
 
 
 cdef void add_to_long_row(
-    const index* columns, const real* products, int64_t count, const real* scales, int depth,
+    const index* columns, const number* products, int64_t count, const number* scales, int depth,
     Summing how, const Scratch* scratch, Places* row,
 ) noexcept nogil:
     cdef uint32_t end = row.end
     if how == PLACING:
         row.end = place_all(columns, count, scratch.table, row[0], scratch.batch.places)
     if row.end != end:
-        memset(<real*>scratch.long_sums + (end - row.first), 0, (row.end - end) * sizeof(real))
+        memset(<number*>scratch.long_sums + (end - row.first), 0, (row.end - end) * sizeof(number))
+    if number in complex_number:
+        if scales == NULL:
+            add_at_depth(columns, products, count, <const number*>NULL, 1, how, scratch, row.first)
+            return
+    scales = <const number*>not_null(scales)
     if depth == 1:
         add_at_depth(columns, products, count, scales, 1, how, scratch, row.first)
     elif depth == 2:
@@ -317,20 +332,23 @@ cdef inline int depth_at(
 
 cdef void add_long_row(
     const Product* p, int64_t row, Summing how, const Scratch* scratch, Places* own,
-    index* columns, real* products,
+    index* columns, number* products,
 ) noexcept nogil:
     """Add up the products of one long row.
 
     B's short rows are gathered in the batch. An interrupted call leaves the row unfinished.
     """
     cdef const index* b_columns = <const index*>p.b.indices.data
-    cdef const real* b = <const real*>p.b_values
-    cdef const real* a = <const real*>p.a_values
+    cdef const number* b = <const number*>p.b_values
+    cdef const number* a = <const number*>p.a_values
     cdef Batch* batch = scratch.batch
     cdef int64_t k, entry, end, spans, first, last, length, count = 0, unwatched = 0
     cdef int64_t roomy = p.b.edges - COPIED
-    cdef real one = 1
+    cdef number one = 1
+    cdef const number* unscaled = &one
     cdef int depth
+    if number in complex_number:
+        unscaled = NULL  # since 1 times an infinite one is NaN
     entry, end = span(&p.a, row)
     while entry < end:
         spans = look_up(p, batch, entry, end)
@@ -340,7 +358,7 @@ cdef void add_long_row(
             prefetch(b_columns + batch.starts[k + AHEAD])
             prefetch(b + batch.starts[k + AHEAD])
             if count and (count >= BATCH or last - first >= LONG_SPAN):
-                add_to_long_row(columns, products, count, &one, 1, how, scratch, own)
+                add_to_long_row(columns, products, count, unscaled, 1, how, scratch, own)
                 count, unwatched = 0, unwatched + count
             # `place_all` may read beyond a span, so the end of B goes through the batch.
             while last - first >= LONG_SPAN:
@@ -360,18 +378,18 @@ cdef void add_long_row(
         entry += spans
         if is_interrupted(&unwatched, spans):
             return
-    add_to_long_row(columns, products, count, &one, 1, how, scratch, own)
+    add_to_long_row(columns, products, count, unscaled, 1, how, scratch, own)
 
 
 cdef inline int64_t sum_long_row(
-    const Product* p, int64_t row, Scratch scratch, Places* before, index* indices, real* values
+    const Product* p, int64_t row, Scratch scratch, Places* before, index* indices, number* values
 ) noexcept nogil:
     """Compute one long row of the result, and return its count of entries.
 
     `before` has the places that the row before has left, if any, and gets this one's.
     """
     cdef const index* columns = <const index*>scratch.listed
-    cdef real* sums = <real*>scratch.long_sums
+    cdef number* sums = <number*>scratch.long_sums
     cdef Summing how = PLACING
     cdef int64_t count = 0
     if p.products[row] >= 2 * p.b.columns and p.reach == p.b.columns:
@@ -380,15 +398,15 @@ cdef inline int64_t sum_long_row(
         how, count = PLACED, before.end - before.first
     else:
         before[0] = new_places(p, scratch, min(p.products[row], p.reach))
-    memset(sums, 0, count * sizeof(real))
+    memset(sums, 0, count * sizeof(number))
     add_long_row(p, row, how, &scratch, before, <index*>scratch.batch.columns,
-                 <real*>scratch.batch.values)
+                 <number*>scratch.batch.values)
     if how == PLACING:
         scratch.last_place[0], count = before.end - 1, before.end - before.first
     if how == BY_COLUMN or has_zeros(sums, count):
         return copy_nonzeros(columns, sums, count, indices, values)
     memcpy(indices, columns, count * sizeof(index))
-    memcpy(values, sums, count * sizeof(real))
+    memcpy(values, sums, count * sizeof(number))
     return count
 
 
@@ -409,11 +427,11 @@ cdef inline int64_t slot_of(const index* keys, int bits, index column) noexcept 
 
 
 cdef inline int64_t hash_products(
-    const Product* p, int64_t row, Scratch scratch, index* keys, real* sums
+    const Product* p, int64_t row, Scratch scratch, index* keys, number* sums
 ) noexcept nogil:
     """List the slots in use, and return their count. Without `sums`, it only finds the keys."""
     cdef const index* columns = <const index*>p.b.indices.data
-    cdef const real* b = <const real*>p.b_values
+    cdef const number* b = <const number*>p.b_values
     cdef Batch* batch = scratch.batch
     cdef int64_t* slots = <int64_t*>scratch.listed
     cdef int64_t entry, end, spans, k, e, slot, used = 0, unwatched = 0
@@ -430,7 +448,7 @@ cdef inline int64_t hash_products(
                 used += keys[slot] == 0
                 keys[slot] = columns[e] + 1
                 if sums != NULL:
-                    sums[slot] += (<const real*>p.a_values)[entry + k] * b[e]
+                    sums[slot] += (<const number*>p.a_values)[entry + k] * b[e]
             if is_interrupted(&unwatched, batch.ends[k] - batch.starts[k] + 1):
                 return used
         entry += spans
@@ -438,14 +456,14 @@ cdef inline int64_t hash_products(
 
 
 cdef inline int64_t hash_row(
-    const Product* p, int64_t row, Scratch scratch, index* indices, real* values
+    const Product* p, int64_t row, Scratch scratch, index* indices, number* values
 ) noexcept nogil:
     """Sum a row in a hash table, which suits far fewer products than B has columns.
 
     It may write one entry too many.
     """
     cdef index* keys = <index*>scratch.keys
-    cdef real* sums = <real*>scratch.sums
+    cdef number* sums = <number*>scratch.sums
     cdef int64_t k, slot, count = 0
     for k in range(hash_products(p, row, scratch, keys, sums)):
         slot = (<const int64_t*>scratch.listed)[k]

@@ -2,7 +2,7 @@
 # tasks' entries to a buffer that grows, and the result is allocated once their count is known.
 
 cdef inline bint append_entries(
-    ThreadBuffer* buffer, int64_t count, const index* indices, const real* values
+    ThreadBuffer* buffer, int64_t count, const index* indices, const number* values
 ) noexcept nogil:
     cdef void* grown
     if buffer.count + count >= buffer.room:
@@ -10,11 +10,11 @@ cdef inline bint append_entries(
         if (grown := realloc(buffer.indices, buffer.room * sizeof(index))) == NULL:
             return False
         buffer.indices = <char*>grown
-        if (grown := realloc(buffer.values, buffer.room * sizeof(real))) == NULL:
+        if (grown := realloc(buffer.values, buffer.room * sizeof(number))) == NULL:
             return False
         buffer.values = <char*>grown
     memcpy(<index*>buffer.indices + buffer.count, indices, count * sizeof(index))
-    memcpy(<real*>buffer.values + buffer.count, values, count * sizeof(real))
+    memcpy(<number*>buffer.values + buffer.count, values, count * sizeof(number))
     buffer.count += count
     return True
 
@@ -37,7 +37,7 @@ cdef bint buffer_next_task(void* context, Py_ssize_t item, Py_ssize_t thread) no
 cdef bint copy_buffered_task(void* context, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
     cdef const Product* p = <const Product*>context
     cdef const ThreadBuffer* buffer = p.buffers + p.rooms[task] % p.threads
-    cdef size_t index_size = 4 << p.b.indices.wide, value_size = 4 << p.is_double
+    cdef size_t index_size = 4 << p.b.indices.wide, value_size = p.value_bytes
     cdef int64_t start = p.rooms[task] // p.threads, count = p.counts[task]
     cdef int64_t place = (<const int64_t*>p.indptr)[p.cuts[task]]
     if count:

@@ -59,20 +59,22 @@ cdef inline int64_t filter_row(
 
 
 cdef inline bint precedes(
-    bint by_rank, index column, real value, index other_column, real other
+    bint by_rank, index column, number value, index other_column, number other
 ) noexcept nogil:
     """Compare two entries. By rank, NaN comes first, then the highest, then the lower column."""
-    if not by_rank:
-        return column < other_column
-    if value < other:
-        return False
-    if value > other:
-        return True
-    return value != value if (value != value) != (other != other) else column < other_column
+    if number in real:
+        if by_rank:
+            if value < other:
+                return False
+            if value > other:
+                return True
+            if (value != value) != (other != other):
+                return value != value
+    return column < other_column
 
 
 cdef inline void insert(
-    bint by_rank, int64_t place, index column, real value, index* indices, real* values
+    bint by_rank, int64_t place, index column, number value, index* indices, number* values
 ) noexcept nogil:
     """Put an entry among the sorted ones before `place`, overwriting what is there."""
     while place and precedes(by_rank, column, value, indices[place - 1], values[place - 1]):
@@ -81,11 +83,11 @@ cdef inline void insert(
     indices[place], values[place] = column, value
 
 
-cdef void sort_entries(bint by_rank, int64_t count, index* indices, real* values) noexcept nogil:
+cdef void sort_entries(bint by_rank, int64_t count, index* indices, number* values) noexcept nogil:
     """Sort a row's entries by quicksort. No two of them are equal."""
     cdef int64_t k, low, last
     cdef index column
-    cdef real value
+    cdef number value
     cdef bint is_low
     while count > 24:
         k, low, last = (<uint64_t>count * 0x9E3779B97F4A7C15ULL >> 16) % count, 0, count - 1

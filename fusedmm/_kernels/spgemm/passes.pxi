@@ -72,14 +72,17 @@ cdef class Multiplication:
         """Bound the result's entries from below, given B's rows' counts of distinct columns."""
         return fewest_entries(&self.p, <const int64_t*>data_of(lengths))
 
-    def prepare(self, int64_t dense_from):
+    def prepare(self, int64_t dense_from, dtype):
+        """Make the threads' scratch, for values of a dtype of 4 bytes or more."""
         cdef Product* p = &self.p
+        p.number, p.value_bytes = number_of(dtype), dtype.itemsize
+        cdef size_t widest = max(p.value_bytes, <size_t>8)
         cdef int64_t most = min(self.most_products, p.reach)
         p.dense_from, p.sums_under_mask = dense_from, p.mask.rows and not dense_from
         p.dense_bytes = 8 * (p.b.columns // 2 + 16) if self.most_products >= dense_from else 0
         p.marks_bytes = 2 * p.dense_bytes if (p.mask.rows and dense_from) or p.exclude.rows else 0
-        p.table_bytes = <size_t>8 << table_bits(most) if dense_from else 0
-        p.list_bytes = 8 * (max(most, <int64_t>BATCH_ROOM) + 2 * GROUP)
+        p.table_bytes = widest << table_bits(most) if dense_from else 0
+        p.list_bytes = widest * (max(most, <int64_t>BATCH_ROOM) + 2 * GROUP)
         p.scratch_bytes = sizeof(Queue) + 128 + p.dense_bytes + p.marks_bytes + 2 * p.table_bytes
         p.scratch = <char*>self.own(np.zeros(p.threads * p.scratch_bytes, np.uint8))
         lists = np.empty(p.threads * (sizeof(Batch) + 4 * p.list_bytes), np.uint8)
@@ -180,7 +183,7 @@ cdef class Multiplication:
             p.counts[task], most = -1, max(most, p.rooms[task])
         if p.threads > 1:
             p.held_room = most + min(8 * most, <int64_t>SPARE_HELD)
-            p.held = <char*>self.own(np.empty(p.threads * 2 * (p.held_room + 1)))
+            p.held = <char*>self.own(np.empty(p.threads * held_bytes(p), np.uint8))
         self.run_tasks(multiply_next_task, report)
         run_team(write_held, p, p.threads, team_for(1, None))
 

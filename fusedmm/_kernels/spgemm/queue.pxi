@@ -26,7 +26,7 @@ cdef void settle(const Product* p, int64_t task, int64_t place, int64_t count) n
     """Write the task's part of indptr."""
     cdef int64_t row
     touch_next_page(<char*>p.indices, place, count, p.room, 4 << p.b.indices.wide)
-    touch_next_page(<char*>p.values, place, count, p.room, 4 << p.is_double)
+    touch_next_page(<char*>p.values, place, count, p.room, p.value_bytes)
     for row in range(p.cuts[task], p.cuts[task + 1]):
         place += p.entries[row]
         if p.b.indices.wide:
@@ -37,7 +37,7 @@ cdef void settle(const Product* p, int64_t task, int64_t place, int64_t count) n
 
 cdef void write_known(const Product* p, Scratch scratch, int64_t until) noexcept nogil:
     """Add up the counts that are known, before task `until`, and write what they give a place."""
-    cdef size_t index_size = 4 << p.b.indices.wide, value_size = 4 << p.is_double
+    cdef size_t index_size = 4 << p.b.indices.wide, value_size = p.value_bytes
     cdef Queue* queue = scratch.queue
     cdef int64_t count
     while queue.summed < until:

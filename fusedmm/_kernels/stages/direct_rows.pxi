@@ -225,11 +225,11 @@ cdef inline vec score_group(
     return totals(lane_sums)
 
 
-cdef void weigh_run(const Job* job, DirectLoop* loop) noexcept nogil:
-    """Run the scalar stage, and make the scores the run's weights."""
-    cdef Py_ssize_t k, vectors = vectors_in(loop.count)
-    cdef vec* scores = <vec*>loop.scores
-    cdef const real* weights = loop.weights
+cdef void weigh_any_scores(
+    const Job* job, vec* scores, const real* weights, Py_ssize_t vectors
+) noexcept nogil:
+    """Run the scalar stage, and multiply by the weights. The messages are to be y, or y - x."""
+    cdef Py_ssize_t k
     cdef vec sign = splat(-1 if job.vop == V_SUB else 1)
     if job.sop == S_SIGMOID:
         for k in range(vectors):
@@ -238,7 +238,6 @@ cdef void weigh_run(const Job* job, DirectLoop* loop) noexcept nogil:
         map_scalar_op(job.sop, scores, vectors)
         for k in range(vectors):
             scores[k] = mul(mul(scores[k], load(weights + k * LANES)), sign)
-    loop.weights = loop.scores
 
 
 cdef inline void score_and_sum(
@@ -262,7 +261,8 @@ cdef inline void score_and_sum(
         else:
             scores = score_group(x, y, own + e, offsets + e, tile, vop, False)
         store(loop.scores + e, scores)
-    weigh_run(job, loop)
+    weigh_any_scores(job, <vec*>loop.scores, loop.weights, vectors_in(loop.count))
+    loop.weights = loop.scores
     sum_run_any(job, loop, tile, True, vop == V_SUB)
 
 
@@ -289,18 +289,29 @@ cdef inline bint offsets_fit(Rows operand, int64_t rows) noexcept nogil:
     return abs(<double>operand.stride) * rows < <double>INT32_MAX * sizeof(real)
 
 
+cdef inline bint suits_runs(const Job* job) noexcept nogil:
+    return (
+        STORES_REALS and job.heads == 1 and job.width > 1 and not is_extreme(job)
+        and job.matrix.columns <= INT32_MAX and offsets_fit(job.y, job.matrix.columns)
+    )
+
+
+cdef inline bint is_named_pattern(const Job* job) noexcept nogil:
+    """Tell whether a function of a dot product scales y, or one of a distance the difference."""
+    return (
+        (job.vop == V_MUL and job.rop == R_SUM and job.mop == M_MUL_COL)
+        or (job.vop in (V_SUB, V_RSUB) and job.rop == R_SQNORM and job.mop == M_MUL_VEC)
+    )
+
+
 cdef inline bint suits_direct_loop(const Job* job) noexcept nogil:
-    if not (STORES_REALS and job.heads == 1 and job.width > 1 and not is_extreme(job)
-            and job.matrix.columns <= INT32_MAX and offsets_fit(job.y, job.matrix.columns)):
+    if not suits_runs(job):
         return False
     if sums_cols(job):
         return job.width <= MAX_TILE * LANES
     return (
         job.width % LANES == 0 and job.width <= MOST_SCORED_VECTORS * LANES
-        and offsets_fit(job.x, job.matrix.rows) and (
-            (job.vop == V_MUL and job.rop == R_SUM and job.mop == M_MUL_COL)
-            or (job.vop in (V_SUB, V_RSUB) and job.rop == R_SQNORM and job.mop == M_MUL_VEC)
-        )
+        and offsets_fit(job.x, job.matrix.rows) and is_named_pattern(job)
     )
 
 

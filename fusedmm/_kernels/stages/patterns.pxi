@@ -14,6 +14,8 @@ cdef inline Py_ssize_t pattern_edges(const Job* job) noexcept nogil:
 
 cdef size_t pattern_scratch_bytes(const Job* job) noexcept nogil:
     cdef size_t size = sizeof(Block) + row_bytes(job)
+    if job.width <= MOST_PADDED:
+        size = max(size, sizeof(NarrowRun))
     return size + weights_bytes(job, pattern_edges(job)) if job.heads > 1 else size
 
 
@@ -40,6 +42,8 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
 
 cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """Set out[i] to the aggregate over row i of weight * message. With heads, the message is y."""
+    if suits_narrow_loop(job):
+        return run_narrow_loop(job, task, <NarrowRun*>scratch)
     if (job.has_panels or job.part.repeats != NULL) and not task.is_piece and suits_panels(job):
         return sum_panels(job, task)
     if suits_direct_loop(job):

@@ -80,3 +80,23 @@ cdef inline bint read_run(
 cdef inline const char* later_columns(const Job* job, int64_t first) noexcept nogil:
     """Return columns to prefetch: among the gathers, the CPU fetches them and weights too late."""
     return <const char*>job.matrix.indices.data + (first + 2 * RUN_EDGES) * index_bytes(&job.matrix)
+
+
+cdef inline vec sum_masked(
+    const real* terms, const real* zeros, size_t at, size_t stop, size_t span, vec total
+) noexcept nogil:
+    """Add up the terms from `at` to `stop` by lanes, `span` at a time.
+
+    `zeros` points at that many masks of zeros, which follow as many of ones.
+    """
+    cdef vec step
+    cdef size_t k
+    while stop - at > span:
+        step = load(terms + at)
+        for k in range(1, span // LANES):
+            step = add(step, load(terms + at + k * LANES))
+        total, at = add(total, step), at + span
+    zeros -= stop - at
+    for k in range(span // LANES):
+        total = add(total, keep(load_mask(zeros + k * LANES), load(terms + at + k * LANES)))
+    return total

@@ -38,18 +38,8 @@ cdef bint multiply_run(
 cdef inline vec sum_products(
     const Products* run, size_t e, size_t stop, size_t span, vec total
 ) noexcept nogil:
-    cdef vec step
-    cdef const real* kept
-    cdef size_t k
-    while stop - e > span:
-        step = load(run.products + e)
-        for k in range(1, span // LANES):
-            step = add(step, load(run.products + e + k * LANES))
-        total, e = add(total, step), e + span
-    kept = <const real*>run.ones_then_zeros + MOST_SPAN - (stop - e)
-    for k in range(span // LANES):
-        total = add(total, keep(load_mask(kept + k * LANES), load(run.products + e + k * LANES)))
-    return total
+    cdef const real* zeros = <const real*>run.ones_then_zeros + MOST_SPAN
+    return sum_masked(run.products, zeros, e, stop, span, total)
 
 
 cdef void write_sums(

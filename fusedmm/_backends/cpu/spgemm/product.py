@@ -8,7 +8,7 @@ import scipy.sparse
 from fusedmm._core import system
 from fusedmm._core.aliases import Array, DType, Limit
 from fusedmm._core.conversion import transpose_of_csc
-from fusedmm._core.dtypes import INT32, INT64, has_kernel
+from fusedmm._core.dtypes import INT32, INT64, is_summable
 from fusedmm._core.memory import SURELY_FITS, TooLargeError
 from fusedmm._core.sparse import Sparse, trusted_csr
 from fusedmm._kernels import Multiplication
@@ -33,6 +33,16 @@ def dense_from(columns: int, products: int) -> int:
     """Return the number of products from which a row uses a dense table, not a hash table."""
     pays_for_its_pages = columns <= min(4 * products, _MOST_DENSE_COLUMNS)
     return 0 if pays_for_its_pages else max(columns // 8, 1) if columns < 2**31 else 2**62
+
+
+def _summing_dtype(dtype: DType, products: int) -> DType:
+    """Return the dtype to sum in. Narrow integers wrap round to the same result from a wider one.
+
+    Booleans are counted, and a count must not wrap round to 0.
+    """
+    if dtype.itemsize >= 4:
+        return dtype
+    return INT32 if dtype.kind in "iu" or products < 2**32 else INT64
 
 
 def contiguous(array: Array, dtype: DType) -> Array:
@@ -76,7 +86,8 @@ class Product:
         if any(is_worth_trimming(M, dtype, passes.products, M is B) for M in (A, B)):
             A, B = trimmed(A, B)
             passes = self._surveyed(A, B)
-        passes.prepare(dense_from(B.shape[1], passes.products))
+        self.summed = _summing_dtype(dtype, passes.products)
+        passes.prepare(dense_from(B.shape[1], passes.products), self.summed)
         self.A: Sparse = A
         self.B: Sparse = B
         self.passes = passes
@@ -88,7 +99,7 @@ class Product:
         return Multiplication(A, B, self.mask, self.exclude, most, threshold, self.limit)
 
     def _refuse_if_too_large(self, entries: int, how_many: str) -> None:
-        size = entries * (self.dtype.itemsize + _index_dtype(max(entries, *self.shape)).itemsize)
+        size = entries * (self.summed.itemsize + _index_dtype(max(entries, *self.shape)).itemsize)
         if size > (memory := system.memory_bytes()):
             top_k = self.op.top_k
             remedy = "mask or top_k" if top_k is None else f"a mask or a top_k under {top_k:,}"
@@ -112,7 +123,7 @@ class Product:
         Counting them takes half as long as multiplying, and room that stays empty takes only
         addresses, so they are counted only if memory is in doubt.
         """
-        size = 16 * self.passes.room
+        size = (8 + max(self.dtype.itemsize, 8)) * self.passes.room
         if size > SURELY_FITS and size > min(system.memory_bytes() // 4, 2**34):
             if self.mask is None:
                 self._refuse_if_too_large(self._fewest_entries(), "at least")
@@ -128,7 +139,7 @@ class Product:
 
     def _read(self, index: DType) -> None:
         """Hand the operands to the passes, with B's columns if dot products will pay for them."""
-        A, B, op, dtype, passes = self.A, self.B, self.op, self.dtype, self.passes
+        A, B, op, dtype, passes = self.A, self.B, self.op, self.summed, self.passes
         if self.mask is not None:
             cost = _TRANSPOSING_COST * B.nnz + B.shape[1]
             dots = passes.products > cost and passes.saved_by_dots() > cost
@@ -145,7 +156,7 @@ class Product:
 
     def _readable(self, M: Sparse, index: DType) -> Sparse:
         """Return M in row order, with the value and index dtypes that the passes read."""
-        data = contiguous(M.data_by_row(self.limit), self.dtype)
+        data = contiguous(M.data_by_row(self.limit), self.summed)
         return Sparse(M.shape, M.nnz, M.indptr, M.indices.astype(index, copy=False), data)
 
     def _reserved(self, report: Report | None) -> tuple[Array, Array, Array]:
@@ -154,7 +165,7 @@ class Product:
         index = _index_dtype(max(room, *self.shape))
         self._read(index)
         indptr = np.empty(self.shape[0] + 1, index)
-        indices, values = _reserve(room + 1, index), _reserve(room + 1, self.dtype)
+        indices, values = _reserve(room + 1, index), _reserve(room + 1, self.summed)
         self.passes.multiply(indptr, indices, values, report)
         nnz = indptr.item(-1)
         return _shrunk(values, nnz), _shrunk(indices, nnz), indptr
@@ -182,10 +193,13 @@ class Product:
 
     def result(self, report: Report | None = None) -> scipy.sparse.csr_array:
         """Compute the product, and tell `report` how many rows are done."""
-        if not has_kernel(self.dtype):
+        if not is_summable(self.dtype):
             self._room()
             return self._by_scipy()
         values, *places = (self._reserved if self.op.threshold is None else self._buffered)(report)
         index = _index_dtype(max(len(values), *self.shape))
         indices, indptr = (array.astype(index, copy=False) for array in places)
-        return trusted_csr(values, indices, indptr, self.shape)
+        product = trusted_csr(values.astype(self.dtype, copy=False), indices, indptr, self.shape)
+        if self.summed != self.dtype and np.count_nonzero(product.data) < len(values):
+            product.eliminate_zeros()
+        return product
