@@ -12,6 +12,7 @@ from typing import Any
 import backend_tables
 import distributed_tables
 import embedding_tables
+import estimator_tables
 import fusing_tables
 import job_tables
 import planner_tables
@@ -57,6 +58,7 @@ def main() -> None:
         fusing_tables,
         backend_tables,
         embedding_tables,
+        estimator_tables,
         distributed_tables,
     ):
         for name, sections in module.pages(runs).items():

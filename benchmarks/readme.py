@@ -76,6 +76,7 @@ def gains(runs: Sequence[Any]) -> str:
     svd = case("accelerate, newsgroups", "SciPy", "TruncatedSVD")
     join = case("join", "sp_matmul_rs", "trigrams, 0.8")
     sampled = case("sampled epoch", "PyG", "training")
+    umap = case("umap", "fastest", "newsgroups")
     compiled = case("back end", "eager", "EGNN, training")
     lines = {
         "x, info = cg(fm.plan(A), b)": f"{mean('cg', 'SciPy')} SciPy, planning included",
@@ -88,6 +89,8 @@ def gains(runs: Sequence[Any]) -> str:
         "from fusedmm.pyg import NeighborLoader": f"{sampled} PyG, for an epoch of fused GraphSAGE",
         "vectors = fm.embed(A)": f"{mean('spectral', 'ProNE')} ProNE, at a better F1",
         "points = fm.layout(A)": f"{mean('layout', 'sfdp')} Graphviz's sfdp, at about its stress",
+        "from fusedmm.estimators import UMAP": f"{umap} umap-learn's fastest, on newsgroups",
+        "from fusedmm.estimators import ALS": f"{mean('als', 'implicit')} implicit, at its recall",
     }
     width = max(map(len, lines))
     code = "".join(f"{line:{width}}  # {gain}\n" for line, gain in lines.items())

@@ -13,7 +13,8 @@ from ._api.spgemm import spgemm
 from ._core.exports import set_public_module as _set_public_module
 from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._core.schedule import Schedule
-from ._graphs.embedding.functions import embed, layout
+from ._graphs.embedding.functions import embed
+from ._graphs.embedding.layouts import layout
 from ._graphs.files.options import GraphFileWarning
 from ._graphs.files.reading import read_graph
 from ._graphs.partitioning import partition

@@ -101,3 +101,29 @@ def link_prediction(A, model, by_dot_product=False):
     likeness = (u * v).sum(1) if by_dot_product else -np.linalg.norm(u - v, axis=1)
     of_edges, of_others = np.split(likeness.astype(np.float64), [held.shape[1]])
     return mannwhitneyu(of_edges, of_others).statistic / len(of_edges) / len(of_others)
+
+
+def accuracy(places, classes):
+    """Score a classifier of 15 neighbours in the picture, trained on 80% of the points."""
+    from sklearn.model_selection import KFold, cross_val_score
+    from sklearn.neighbors import KNeighborsClassifier
+
+    folds = KFold(5, shuffle=True, random_state=0)
+    return cross_val_score(KNeighborsClassifier(15), places, classes, cv=folds).mean()
+
+
+def recall(places, points, sample=5000):
+    """Return the share of a point's 15 true neighbours that are among its 15 in the picture."""
+    from sklearn.neighbors import NearestNeighbors
+
+    chosen = np.random.default_rng(0).permutation(len(points))[:sample]
+    true, drawn = (
+        NearestNeighbors(n_neighbors=16).fit(X).kneighbors(X[chosen], return_distance=False)[:, 1:]
+        for X in (points, places)
+    )
+    return (true[:, :, None] == drawn[:, None]).any(2).mean()
+
+
+def fill(places):
+    """Count the occupied cells of a 200 by 200 grid over the picture."""
+    return int(np.count_nonzero(np.histogram2d(*places.T[:2], 200)[0]))

@@ -47,6 +47,7 @@ AOPS = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min}
 
 NAMED = {
     "sigmoid": ("mul", "sum", "sigmoid", "mul_col", "sum"),
+    "dot": ("mul", "sum", "identity", "mul_col", "sum"),
     "one_minus_sigmoid": ("mul", "sum", "one_minus_sigmoid", "mul_col", "sum"),
     "student_t": ("sub", "sqnorm", "student_t", "mul_vec", "sum"),
     "fr": ("rsub", "sqnorm", "fr", "mul_vec", "sum"),

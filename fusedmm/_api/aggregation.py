@@ -146,8 +146,8 @@ def fusedmm(
     Y : array_like, shape (n, d)
         The neighbours' features.
     pattern : Pattern or str
-        The stages, or one of the names ``"sigmoid"``, ``"one_minus_sigmoid"``, ``"student_t"``,
-        ``"fr"``, ``"linlog"``, ``"forceatlas"`` and ``"gcn"``.
+        The stages, or one of the names ``"dot"``, ``"sigmoid"``, ``"one_minus_sigmoid"``,
+        ``"student_t"``, ``"fr"``, ``"linlog"``, ``"forceatlas"`` and ``"gcn"``.
     weighted : bool
         If False, only the structure of `A` is used.
     values : array_like, shape (nnz,), optional

@@ -14,12 +14,11 @@ from fusedmm._core.extras import require
 from fusedmm._graphs.embedding import classes
 from fusedmm._graphs.embedding.functions import (
     EMBEDDING_MODELS,
-    MODELS,
     TRAINING_DEFAULTS,
     embed,
     embedding_model,
-    layout,
 )
+from fusedmm._graphs.embedding.layouts import LAYOUT_MODELS, layout
 from fusedmm._graphs.files import labels, vector_files
 from fusedmm._graphs.files.writing import check_writable, replacing
 
@@ -27,12 +26,14 @@ from .reading import GRAPH_HELP, add_reading_options, name_or_place, note, path_
 
 _SETTINGS: dict[str, tuple[type, str]] = {
     "dim": (int, "the length of each vector"),
-    "model": (str, ", ".join(MODELS)),
+    "model": (str, ", ".join(LAYOUT_MODELS)),
     "epochs": (int, "how often each node moves"),
     "batch_size": (int, "nodes that move at once"),
     "negatives": (int, "random nodes that repel each batch"),
     "learning_rate": (float, "for student_t and sigmoid"),
     "walk_length": (int, "use random walks of this many steps as neighbourhoods"),
+    "min_dist": (float, "for umap, about how close nodes may come"),
+    "spread": (float, "for umap, the scale of the distances"),
     "init": (str, "spectral, to start from the graph's eigenvectors"),
     "workers": (int, "the most threads; the result does not depend on it"),
 }
@@ -86,7 +87,7 @@ def _add_command(
     parser.add_argument(
         "--weighted",
         action=argparse.BooleanOptionalAction,
-        help="use the edges' weights (default: only the spectral model does)",
+        help="use the edges' weights (default: only the spectral and umap models do)",
     )
     parser.add_argument("--seed", type=int, default=0, help="of the random numbers (default: 0)")
     add_reading_options(parser)
@@ -104,7 +105,12 @@ def add_commands(commands: Any) -> None:
         _EMBED_HELP,
     ).set_defaults(run=_embed)
     _add_command(
-        commands, layout, "draw a graph", ".png, .svg, or .csv or -", "colour the nodes by it", {}
+        commands,
+        layout,
+        "draw a graph",
+        ".png, .svg, or .csv or -",
+        "colour the nodes by it",
+        {"dim": "2, or 3 for umap or student_t in a .csv (default: 2)"},
     ).set_defaults(run=_layout)
 
 
@@ -159,7 +165,9 @@ def _settings(options: argparse.Namespace, A: scipy.sparse.csr_array) -> dict[st
     if options.seed < 0:
         raise ValueError(f"--seed is {options.seed}; expected 0 or more")
     chosen = {name: value for name, value in vars(options).items() if name in _SETTINGS}
-    weighted = options.model == "spectral" if options.weighted is None else options.weighted
+    weighted = options.weighted
+    if weighted is None:
+        weighted = options.model in ("spectral", "umap")
     if A.nnz and weighted and not A.data.min() >= 0:
         raise ValueError(
             f"{options.graph} has the weight {A.data.min()}; "
@@ -206,6 +214,8 @@ def _embed(options: argparse.Namespace) -> None:
 def _layout(options: argparse.Namespace) -> None:
     kind = _output_kind(options, (".png", ".svg", ".csv"))
     if kind != "csv":
+        if options.dim != 2:
+            raise ValueError(f"--dim is {options.dim}; expected 2 for a picture, or a .csv output")
         require("matplotlib", "a picture", extra="plot")
     A, nodes, known = _inputs(options)
 
@@ -213,7 +223,7 @@ def _layout(options: argparse.Namespace) -> None:
     with _output(options) as file:
         if kind == "csv":
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})
-            vector_files.write_csv(file, texts, ["x", "y"], xy)
+            vector_files.write_csv(file, texts, ["x", "y", "z"][: options.dim], xy)
         else:
             from fusedmm._graphs.drawing import write_picture
 

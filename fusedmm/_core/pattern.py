@@ -155,6 +155,7 @@ class Pattern:
 DOT = Pattern("mul", "sum", "identity", "mul_col", "sum")  # for kernels that run only its scoring
 SPMM_PATTERNS = {aop.value: Pattern("col", "none", "identity", "none", aop) for aop in AOp}
 NAMED_PATTERNS = {
+    "dot": Pattern("mul", "sum", "identity", "mul_col", "sum"),
     "sigmoid": Pattern("mul", "sum", "sigmoid", "mul_col", "sum"),
     "one_minus_sigmoid": Pattern("mul", "sum", "one_minus_sigmoid", "mul_col", "sum"),
     "student_t": Pattern("sub", "sqnorm", "student_t", "mul_vec", "sum"),

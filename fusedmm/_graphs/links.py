@@ -25,7 +25,8 @@ def weighted_edges(A: Sparse) -> Links:
             f"A has the weight {weights[edge]} at row {row}, column {A.indices[edge]}; "
             "expected weights that are finite and not negative, or weighted=False"
         )
-    weights[A.indices[: A.nnz] == np.repeat(np.arange(A.shape[0]), np.diff(A.indptr))] = 0
+    rows = np.arange(A.shape[0], dtype=A.indices.dtype)
+    weights[A.indices[: A.nnz] == np.repeat(rows, np.diff(A.indptr))] = 0
     is_edge = weights > 0
     weights /= weights.max(initial=0) or 1
     np.maximum(weights, _LIGHTEST, out=weights, where=is_edge)
@@ -49,8 +50,14 @@ def undirected(A: Sparse, weighted: bool) -> Links:
         links = Links((np.ones(A.nnz, bool), A.indices[: A.nnz].copy(), A.indptr.copy()), A.shape)
     links.sum_duplicates()
     links = without_loops(links)
-    links = links.maximum(links.T)
-    links.data = links.data.astype(np.float32)
+    mirror = links.T.tocsr()
+    if np.array_equal(links.indptr, mirror.indptr) and np.array_equal(
+        links.indices, mirror.indices
+    ):
+        np.maximum(links.data, mirror.data, out=links.data)  # in half the memory of SciPy's
+    else:
+        links = links.maximum(mirror)
+    links.data = links.data.astype(np.float32, copy=False)
     links.data /= links.data.mean(dtype=np.float64) if links.nnz else 1
     return with_int32(links)
 

@@ -53,7 +53,7 @@ __all__ = [
     "Multiplication",
     "copied",
     "driver",
-    "forces",
+    "graph_kernels",
     "group_by_row",
     "instruction_set",
     "kernels_for",
@@ -117,7 +117,7 @@ def product_kernels() -> object:
         return importlib.import_module(f"._products_{instruction_set}", __name__).KERNELS
 
 
-def forces() -> ModuleType:
-    """Load graph/forces.pyx, as it was built for the chosen instruction set."""
+def graph_kernels(name: str, element: str = "float32") -> ModuleType:
+    """Load a module of graph/ that is built for each instruction set."""
     with between_forks():
-        return importlib.import_module(f".graph.forces_{instruction_set}", __name__)
+        return importlib.import_module(f".graph.{name}_{instruction_set}_{element}", __name__)

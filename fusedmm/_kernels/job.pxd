@@ -128,9 +128,7 @@ cdef struct StepJob:
     Job job
     double learning_rate
     Py_ssize_t negatives  # y has only these rows, and every vertex meets them all
-    double repulsion  # the weight of each; at most 1 for student_t
     bint has_set_steps  # a vertex moves by the learning rate along its force, whatever its strength
-    double full_force  # but a force under this moves it by that much less
 
 cdef enum Family:
     PLAIN_JOB, PAIRED_JOB, ATTENTION_JOB, WINNERS_JOB, GENERATED_JOB, STEP_JOB

@@ -87,9 +87,6 @@ stages_c = custom_target(
 products_c = custom_target(
   input: '_products.pyx', output: '_products.c', depfile: '_products.c.dep', command: cythonize,
 )
-forces_c = custom_target(
-  input: 'graph/forces.pyx', output: 'forces.c', depfile: 'forces.c.dep', command: cythonize,
-)
 
 stages_args = [inlining_args, '-fno-math-errno']
 if cc.get_id() == 'gcc'
@@ -100,14 +97,6 @@ else
 endif
 
 foreach isa : instruction_sets
-  py.extension_module(
-    f'forces_@isa@', forces_c,
-    c_args: [
-      inlining_args, '-fno-math-errno', isa_args[isa], '-DFM_ELEMENT=FM_FLOAT32',
-      f'-DPyInit_forces=PyInit_forces_@isa@',
-    ],
-    install: true, subdir: package / 'graph',
-  )
   py.extension_module(
     f'_products_@isa@', products_c,
     c_args: [inlining_args, isa_args[isa], f'-DPyInit__products=PyInit__products_@isa@'],
@@ -123,5 +112,26 @@ foreach isa : instruction_sets
       ],
       install: true, subdir: package,
     )
+  endforeach
+endforeach
+
+vectorised = {'factors': ['float32', 'float64'], 'forces': ['float32'], 'neighbours': ['float32']}
+foreach module, elements : vectorised
+  source = custom_target(
+    input: f'graph/@module@.pyx', output: f'@module@.c', depfile: f'@module@.c.dep',
+    command: cythonize,
+  )
+  foreach isa : instruction_sets
+    foreach element : elements
+      name = f'@module@_@isa@_@element@'
+      py.extension_module(
+        name, source,
+        c_args: [
+          inlining_args, '-fno-math-errno', isa_args[isa], '-DFM_ELEMENT=FM_' + element.to_upper(),
+          f'-DPyInit_@module@=PyInit_@name@',
+        ],
+        install: true, subdir: package / 'graph',
+      )
+    endforeach
   endforeach
 endforeach

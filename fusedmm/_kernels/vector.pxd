@@ -74,6 +74,8 @@ cdef extern from "simd/vector.h" nogil:
     float from_float16 "fm_from_float16" (uint16_t stored)
     float from_bfloat16 "fm_from_bfloat16" (uint16_t stored)
 
+    vec evens "fm_evens" (vec a, vec b)
+    vec odds "fm_odds" (vec a, vec b)
     vec pair_sums "fm_pair_sums" (vec a, vec b)
     vec spread "fm_spread" (vec a, int padded)
     vec gather_rows "fm_gather_rows" (const real* y, const int32_t* offsets, int padded, int width)
@@ -82,6 +84,7 @@ cdef extern from "simd/vector.h" nogil:
 
     vec exp "fm_exp" (vec a)
     vec exp_of_negative "fm_exp_of_negative" (vec a)
+    vec rough_power "fm_rough_power" (vec a, real b)
     vec tanh "fm_tanh" (vec a)
     vec sigmoid_of_minus "fm_sigmoid_of_minus" (vec a)
     vec log2_one_plus "fm_log2_one_plus" (vec a)

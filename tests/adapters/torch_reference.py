@@ -45,6 +45,8 @@ def edge_dot(A, X, Y):
 def fusedmm(A, X, Y, pattern, **options):
     rows, columns = ends(A)
     x, y = X[rows], Y[columns]
+    if pattern == "dot":
+        return aggregate(A, (x * y).sum(1, keepdim=True) * y, **options)
     if "sigmoid" in pattern:
         s = (x * y).sum(1, keepdim=True)
         return aggregate(A, (s if pattern == "sigmoid" else -s).sigmoid() * y, **options)

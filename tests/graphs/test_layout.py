@@ -6,7 +6,10 @@ import numpy as np
 import pictures
 import pytest
 import scipy.sparse as sp
+import scipy.spatial
 from pictures import Judge, communities
+from sklearn.datasets import load_digits
+from sklearn.neighbors import kneighbors_graph
 from support import assert_same_bits
 
 import fusedmm as fm
@@ -28,7 +31,7 @@ def test_repulsion_is_that_of_all_pairs_in_a_component():
     points[:40] = points[0]
     masses = rng.uniform(1, 9, len(points)).astype(np.float32)
     members = np.argsort(components).astype(np.int32)
-    repulsion = _kernels.forces().Repulsion(members, sizes, masses, lambda: 2)
+    repulsion = _kernels.graph_kernels("forces").Repulsion(members, sizes, masses, lambda: 2)
     repulsion.measure(points)
     points[40:] += rng.normal(0, 0.01, points[40:].shape)  # too little for another sort
     repulsion.measure(points)
@@ -136,3 +139,55 @@ def test_a_layout_keeps_components_close_and_apart():
 def test_a_layout_ignores_direction():
     A = communities()[0]
     assert_same_bits(*(fm.layout(B, epochs=5, rng=0) for B in (sp.triu(A), A)))
+
+
+@pytest.mark.parametrize("model", ["umap", "student_t"])
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_graph_of_neighbours_fills_the_picture(model, dim):
+    X, classes = load_digits(return_X_y=True)
+    places = fm.layout(kneighbors_graph(X, 15), model=model, dim=dim, rng=0)
+    assert places.shape == (1797, dim)
+    assert pictures.accuracy(places, classes) > 0.97
+    assert pictures.fill(places) > 400  # half of umap-learn's
+
+
+@pytest.mark.parametrize("model", ["umap", "student_t"])
+def test_small_components_are_not_stacked(model):
+    small = [np.ones((2, 2)), np.ones((3, 3)), star(4), np.zeros((2, 2))]
+    xy = fm.layout(sp.block_diag([pictures.grid(40, 40), *small]), model=model, rng=0)
+    assert scipy.spatial.distance.pdist(xy[1600:]).min() > np.ptp(xy) / 1000
+
+
+def test_umap_uses_the_weights_unless_told_not_to():
+    A = communities()[0].astype(float)
+    A.data = np.random.default_rng(0).random(A.nnz)
+    weighted, plain = (fm.layout(A, model="umap", epochs=9, weighted=w, rng=0) for w in (1, 0))
+    assert_same_bits(fm.layout(A, model="umap", epochs=9, rng=0), weighted)
+    assert not np.array_equal(weighted, plain)
+
+
+@pytest.mark.usefixtures("many_cores", "isa")
+def test_the_bits_of_a_neighbour_embedding_depend_on_the_seed_alone():
+    A = sp.block_diag([pictures.roads(3000), star(700), star(9)])
+    assert_same_bits(*(fm.layout(A, model="umap", epochs=20, rng=1, workers=k) for k in (1, 5)))
+
+
+@pytest.mark.parametrize("dense", [np.zeros((0, 0)), [[0]], np.zeros((5, 5)), np.ones((3, 3))])
+def test_degenerate_graphs_under_umap(dense):
+    xy = fm.layout(sp.csr_array(np.array(dense)), model="umap", dim=3, rng=0)
+    assert np.isfinite(xy).all()
+    assert np.unique(xy, axis=0).shape == (len(dense), 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dim": 3}, "dim is 3; expected 2 for 'forceatlas'"),
+        ({"model": "umap", "dim": 4}, "expected 2 or 3"),
+        ({"model": "umap", "spread": 0}, "spread is 0"),
+        ({"min_dist": 0.5}, "expected 'umap'"),
+    ],
+)
+def test_settings_that_a_model_lacks(options, message):
+    with pytest.raises(ValueError, match=message):
+        fm.layout(star(4), **options)

@@ -75,6 +75,8 @@ def test_every_pattern(vop, dtype):
 def test_named_patterns(name, dtype):
     A = awkward_matrix()
     X, Y = operands(A, 24, dtype)
+    if name == "dot":  # whose score may cancel, and leave a row of one edge only its rounding
+        X, Y = (sixteenths(len(each), 24, dtype, 3) for each in (X, Y))
     assert_close(fm.fusedmm(A, X, Y, name), reference.fusedmm(A, X, Y, name))
 
 

@@ -50,7 +50,8 @@ class Level:
 
     def inherited(self, coarser: Array) -> Array:
         """Place each vertex where its parent is in `coarser`, or at 0 if it has none."""
-        return np.vstack([coarser, [0, 0]], dtype=np.float32, casting="unsafe")[self.parents]
+        places: Array = np.pad(coarser.astype(np.float32), [(0, 1), (0, 0)])[self.parents]
+        return places
 
 
 def finest(links: Links) -> Level:

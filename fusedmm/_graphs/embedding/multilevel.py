@@ -14,8 +14,8 @@ from fusedmm._core.aliases import Array
 from fusedmm._core.pattern import NAMED_PATTERNS, MOp
 from fusedmm._core.progress import Advance, progress_bar
 from fusedmm._core.threads import thread_limit
-from fusedmm._graphs.links import Links, by_edge, without_isolated
-from fusedmm._kernels import forces
+from fusedmm._graphs.links import Links, without_isolated
+from fusedmm._kernels import graph_kernels
 
 from .coarsening import Level, finest, hierarchy
 from .packing import standardised
@@ -102,7 +102,7 @@ def _relaxed(
     workers: int | None,
 ) -> Array:
     """Move a level's vertices under the model's forces for this many epochs."""
-    kernels, sizes = forces(), np.bincount(level.components)
+    kernels, sizes = graph_kernels("forces"), np.bincount(level.components)
     repulsion = kernels.Repulsion(
         np.argsort(level.components, kind="stable").astype(np.int32),
         sizes[sizes > 0],
@@ -154,22 +154,30 @@ def _best_try(level: Level, xy: Array, generator: np.random.Generator) -> Array:
     return best
 
 
-def eigenmap(links: Links, generator: np.random.Generator, workers: int | None) -> Array:
-    """Approximate the two smoothest eigenvectors by power iteration on each level (Koren, 2002)."""
-    result = np.zeros((links.shape[0], 2), np.float32)
+def eigenmap(
+    links: Links, component: Array, dim: int, generator: np.random.Generator, workers: int | None
+) -> Array:
+    """Approximate the smoothest eigenvectors by power iteration on each level (Koren, 2002)."""
+    result = np.zeros((links.shape[0], dim), np.float32)
     links, connected = without_isolated(links)
-    xy = np.zeros((0, 2))
-    for level in hierarchy(finest(links), generator) if len(connected) else ():
+    places = np.zeros((0, dim))
+    whole = Level(links, np.ones(len(connected), np.float32), component[connected])
+    for level in hierarchy(whole, generator) if len(connected) else ():
         links = level.links
-        half_steps = links.data / by_edge(links, 2 * links.sum(axis=1))
-        xy = level.inherited(xy) + generator.normal(0, 0.01, (len(level.masses), 2))
+        half_steps = (0.5 / links.sum(axis=1, dtype=np.float64)).astype(np.float32)[:, None]
+        places, half_steps = level.inherited(places), half_steps.repeat(dim, 1)
+        places += generator.standard_normal(places.shape, np.float32) / 100
         for _ in range(5):
             for _ in range(10):
-                xy = xy / 2 + spmm(links, xy, values=half_steps, workers=workers)
-            xy = level.centred(xy)
-            x, y = xy.T
-            x /= np.sqrt(level.means(x * x)) + 1e-9
-            y -= x * level.means(x * y)
-            y /= np.sqrt(level.means(y * y)) + 1e-9
-    result[connected] = xy
+                pulled = spmm(links, places, workers=workers)
+                pulled *= half_steps
+                places *= 0.5
+                places += pulled
+            places = level.centred(places)
+            for k, axis in enumerate(places.T):
+                for earlier in places.T[:k]:
+                    axis -= earlier * level.means(earlier * axis)
+                axis /= np.sqrt(level.means(axis * axis)) + 1e-9
+            places = places.astype(np.float32)
+    result[connected] = places
     return result

@@ -31,8 +31,6 @@ class Settings:
     step: float
     decay: float  # of the step, in each epoch
     has_set_steps: bool  # a vertex moves by `step`, not by `step` times its force
-    full_force: float = 0  # but a force under this moves it by that much less
-    repulsion: float = 1  # the weight of each negative
 
 
 def train(

@@ -120,9 +120,7 @@ cdef class Training:
         self.motion.job.values.data, self.motion.job.prefetches = NULL, False
         self.motion.job.y.data = self.allocate(negatives, job.y.stride)
         self.motion.negatives = negatives
-        self.motion.repulsion = settings.repulsion
         self.motion.has_set_steps = settings.has_set_steps
-        self.motion.full_force = settings.full_force
         self.forces = self.allocate(batch_size, job.out.stride)
 
         pairs = batch_size * (job.matrix.edges / <double>len(Z) + negatives + ROW_COST)

@@ -92,3 +92,17 @@ FM_INLINE fm_vec fm_log2_one_plus(fm_vec a) {
 #undef FM_TERM
     return fm_select((fm_bits)(a < (fm_real)INFINITY), fm_fma(sum, z, n), a);
 }
+
+#if !FM_DOUBLE
+/* a^b for a normal a > 0, continuous and within (0.6 b + 0.3)%, which is enough for a force.
+ * A float's bits are nearly its logarithm, and a parabola makes up most of the difference. */
+FM_INLINE fm_vec fm_rough_power(fm_vec a, fm_real b) {
+    typedef int32_t integers __attribute__((vector_size(FM_VECTOR_BYTES)));
+    fm_vec f = (fm_vec)(((fm_bits)a & 0x7fffff) | 0x3f800000) - 1;
+    fm_vec log = fm_fma(__builtin_convertvector((integers)a, fm_vec), fm_splat(0x1p-23f), fm_splat(-127));
+    log = fm_clamp(fm_fma(fm_fma(f, fm_splat(-0.3466f), fm_splat(0.3466f)), f, log) * b, -60, 60);
+    fm_vec n = (log - 0.5f + FM_ROUNDER) - FM_ROUNDER;
+    f = log - n;
+    return fm_fma(fm_fma(f, fm_splat(0.3431f), fm_splat(0.6569f)), f, fm_splat(1)) * fm_power_of_two(n);
+}
+#endif

@@ -12,10 +12,10 @@
      : padded == 4 ? FM_SHUFFLE(a, a, source, 4) \
                    : FM_SHUFFLE(a, a, source, 8))
 
-/* The sums of neighbouring lanes: those of a, and then those of b. */
-FM_INLINE fm_vec fm_pair_sums(fm_vec a, fm_vec b) {
-    return FM_SHUFFLE(a, b, FM_PAIR, 0) + FM_SHUFFLE(a, b, FM_PAIR, 1);
-}
+/* Every other lane of a, and then of b. */
+FM_INLINE fm_vec fm_evens(fm_vec a, fm_vec b) { return FM_SHUFFLE(a, b, FM_PAIR, 0); }
+FM_INLINE fm_vec fm_odds(fm_vec a, fm_vec b) { return FM_SHUFFLE(a, b, FM_PAIR, 1); }
+FM_INLINE fm_vec fm_pair_sums(fm_vec a, fm_vec b) { return fm_evens(a, b) + fm_odds(a, b); }
 
 /* Each of the first lanes, over all the lanes of one row. */
 FM_INLINE fm_vec fm_spread(fm_vec a, int padded) { return FM_BY_PADDING(a, FM_SPREAD, padded); }

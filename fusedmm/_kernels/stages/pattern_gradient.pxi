@@ -9,6 +9,8 @@ cdef inline vec times_derivative(int sop, vec s, vec factor) noexcept nogil:
     """Return factor * h'(s), multiplied in an order that overflows no sooner than the result."""
     cdef vec slope, inverse = reciprocal_or_zero(s)
     cdef vec root_slope = reciprocal_or_zero(mul(splat(2), sqrt(s)))
+    if sop == S_IDENTITY:
+        return factor
     if sop == S_SIGMOID or sop == S_ONE_MINUS_SIGMOID:
         slope = mul(sigmoid_of_minus(s), sigmoid_of_minus(neg(s)))
         return mul(factor, slope if sop == S_SIGMOID else neg(slope))

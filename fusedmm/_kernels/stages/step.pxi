@@ -92,7 +92,7 @@ cdef inline void step_along_force(const Job* job, Vertex vertex) noexcept nogil:
     for k in range(vectors_in(width)):
         force = load_tile(vertex.force + k * LANES, vector_at(k * LANES, width), 0)
         squares = fma(force, force, squares)
-    cdef vec length = if_above(splat(<real>step.full_force), sqrt(across_edges(squares, 1, False)))
+    cdef vec length = sqrt(across_edges(squares, 1, False))
     cdef vec factor = mul(reciprocal_or_zero(length), splat(<real>step.learning_rate))
     for k in range(vectors_in(width)):
         tile = vector_at(k * LANES, width)
@@ -115,7 +115,7 @@ cdef inline void score_pairs(
     block.edges = block.rows * count
     reduce_block(job, block, block.scores)
     for k in range(vectors_in(block.edges)):
-        scores[k] = mul(repulsion_of(job.sop, scores[k]), splat(<real>as_step(job).repulsion))
+        scores[k] = repulsion_of(job.sop, scores[k])
 
 
 cdef inline void repel_rows(
