@@ -1,5 +1,6 @@
 """Turns distances to neighbours into the edges' strengths, as in UMAP's fuzzy simplicial set."""
 
+import functools
 import math
 
 import numpy as np
@@ -30,19 +31,25 @@ def memberships(found: Neighbours, columns: int, n_neighbors: int, is_training: 
     return with_int32(links)
 
 
+def _totals(terms: Array) -> Array:
+    """Add the rows in order. NumPy's sum would take another order for a lone column."""
+    total: Array = functools.reduce(np.add, terms)
+    return total
+
+
 def _strengths(distances: Array, total: float, is_training: bool) -> Array:
     """Solve for each column's rate of decay, by Newton's method on the logarithm of its sum."""
     exists = distances < np.inf
     distances = np.where(exists, distances, 0)
-    means = distances.sum(0) / np.maximum(exists.sum(0), 1)
+    means = _totals(distances) / np.maximum(exists.sum(0), 1)
     if is_training:
         distances = np.maximum(distances - np.where(distances, distances, np.inf).min(0), 0)
     gaps = (distances / np.where(means, means, 1)).astype(np.float32)
     rates = np.zeros(len(means), np.float32)
     for _ in range(_NEWTON_STEPS):
         strengths = np.exp(np.maximum(-rates * gaps, -80)) * exists
-        sums = np.maximum(strengths.sum(0), 1e-30)
-        slopes = np.maximum((strengths * gaps).sum(0) / sums, 1e-30)
+        sums = np.maximum(_totals(strengths), 1e-30)
+        slopes = np.maximum(_totals(strengths * gaps) / sums, 1e-30)
         rates = (rates + np.log(sums / np.float32(total)) / slopes).clip(0, 1 / _LEAST_SCALE)
     final: Array = np.exp(np.maximum(-rates * gaps, -80)) * exists
     return final

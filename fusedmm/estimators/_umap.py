@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from fusedmm._api.aggregation import spmm
 from fusedmm._core.aliases import Array
 from fusedmm._core.dense import as_count
 from fusedmm._core.memory import check_fits
@@ -173,7 +172,8 @@ class UMAP(Transformer):
         found = self._nearest(self._points, X, count)
         links = memberships(found, len(fixed), count, is_training=False)
         totals = links.sum(axis=1)[:, None]
-        start = spmm(links, fixed, workers=self._workers()) / np.where(totals, totals, 1)
+        # SciPy's sum of a row does not depend on where the row stands.
+        start = links @ fixed / np.where(totals, totals, 1)
         curve = neighbours.umap_curve(self.min_dist, self.spread)
         places = neighbours.placed_among(fixed, links, start, curve, _PLACING_EPOCHS, self._limit())
         is_known = found.distances[:, 0] == 0

@@ -115,6 +115,7 @@ def test_a_new_points_place_depends_on_itself_alone():
     together = model.transform(POINTS)
     assert_same_bits(together[:80], model.embedding_)
     assert_same_bits(model.transform(POINTS[:90:-1]), together[:90:-1].copy())
+    assert_same_bits(model.transform(POINTS[[99]]), together[[99]])
 
 
 def test_verbose_shows_a_bar(capsys):
