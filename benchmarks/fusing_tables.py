@@ -47,6 +47,13 @@ def epoch_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
         yield [case["case"], f"{20 * case['seconds']:.1f}", f"{case['ratios']['PyG']:.2f}"]
 
 
+def sampling_rows(runs: Sequence[Any], work: str, title: str, scale: float) -> Iterator[list[str]]:
+    yield [title, "fusedmm, ms", "PyG's time over it"]
+    for case in cases(runs, work):
+        gain = min(case["ratios"].values())
+        yield [case["case"], f"{case['seconds'] * scale:.1f}", f"{gain:.1f}"]
+
+
 def score_rows(runs: Sequence[Any]) -> Iterator[list[str]]:
     yield ["Model", "Test ROC AUC", "Epoch, ms"]
     for case in cases(runs, "edge features"):
@@ -74,5 +81,7 @@ def pages(runs: Sequence[Any]) -> dict[str, list[str]]:
         "first-calls": [table(first_call_rows(runs))],
         "small-graphs": [costs(small)],
         "sampled": [table(epoch_rows(runs))],
+        "typed-sampling": [table(sampling_rows(runs, "sampling", "A batch of", 1e3 / 10))],
+        "negatives": [table(sampling_rows(runs, "negatives", "Work", 1e3))],
         "edge-features": [table(score_rows(runs))],
     }

@@ -28,7 +28,7 @@ from fusedmm._backends.cuda import candidates, cusparse, matrices
 from fusedmm._backends.cuda.device import Caller, cupy, wait
 from fusedmm._backends.cuda.timing import EventTimer
 from fusedmm._bench.inputs import random_inputs
-from fusedmm._graphs.files.writing import replacing
+from fusedmm._io.writing import replacing
 from fusedmm._planning.strategies import Mapping
 
 Case = dict[str, Any]

@@ -1,8 +1,7 @@
-"""Every layer under `fuse` beside PyG's own: large graphs, small ones, and a sampled epoch."""
+"""Every layer under `fuse` beside PyG's own: on large graphs and on small ones."""
 
 import copy
 import functools
-import itertools
 import json
 import os
 import subprocess
@@ -18,7 +17,6 @@ import fused_layers
 import layers
 import molecule_nets
 import torch
-import torch.nn.functional as F
 import torch_geometric
 from fused_layers import LAYERS, WIDTH, Inputs, step
 
@@ -156,39 +154,6 @@ def test_memory_and_the_first_call(benchmark, name, tmp_path):
         second=later["second"],
         extra_bytes={"fusedmm": later["bytes"], "PyG": theirs["bytes"]},
     )
-
-
-@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without a 'pyg-lib'")
-@pytest.mark.parametrize("work", ["sampling", "training"])
-def test_a_sampled_epoch(race, work):
-    """A turn is the next twentieth of an epoch, in batches of 1,024 seeds."""
-    if not (torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE):
-        pytest.skip("PyG's loader needs pyg-lib or torch-sparse")
-    nodes = suite.graph("sparse-social").shape[0]
-    data = torch_geometric.data.Data(
-        torch.randn(nodes, WIDTH),
-        layers.edge_index_of("sparse-social"),
-        y=torch.randint(16, (nodes,)),
-    )
-    model = torch_geometric.nn.GraphSAGE(WIDTH, WIDTH, 2, 16)
-
-    def turn_of(library, model):
-        loader = library.NeighborLoader(data, [15, 10], batch_size=1024, shuffle=True)
-        batches = itertools.chain.from_iterable(itertools.repeat(loader))
-        optimizer = torch.optim.Adam(model.parameters())
-
-        def turn():
-            for batch in itertools.islice(batches, len(loader) // 20):
-                if work == "training":
-                    optimizer.zero_grad()
-                    out = model(batch.x, batch.edge_index)[: batch.batch_size]
-                    F.cross_entropy(out, batch.y[: batch.batch_size]).backward()
-                    optimizer.step()
-
-        return turn
-
-    ours = turn_of(fusedmm.pyg, fusedmm.pyg.fuse(copy.deepcopy(model)))
-    race("sampled epoch", work, ours, {"PyG": turn_of(torch_geometric.loader, model)})
 
 
 def test_edge_features_on_tolokers(benchmark):

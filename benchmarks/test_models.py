@@ -10,7 +10,7 @@ from pictures import link_prediction
 
 import fusedmm as fm
 from fusedmm._graphs.embedding.classes import f1_scores
-from fusedmm._graphs.files.labels import read_classes
+from fusedmm._io.labels import read_classes
 
 LABELLED = ("blogcatalog", "ppi", "wikipedia", "cora", "citeseer", "pubmed")
 embed = functools.partial(fm.embed, rng=0)

@@ -15,10 +15,10 @@ from ._core.pattern import AOp, MOp, Pattern, ROp, SOp, VOp
 from ._core.schedule import Schedule
 from ._graphs.embedding.functions import embed
 from ._graphs.embedding.layouts import layout
-from ._graphs.files.options import GraphFileWarning
-from ._graphs.files.reading import read_graph
 from ._graphs.partitioning import partition
 from ._graphs.reorder import reorder
+from ._io.options import GraphFileWarning
+from ._io.reading import read_graph
 from ._tuning.agents import Agent, ChatServer
 from ._tuning.tune import tune
 

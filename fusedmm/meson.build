@@ -3,8 +3,8 @@ caches = []
 foreach folder : [
   '.', '_api', '_backends', '_backends/cpu', '_backends/cpu/codegen', '_backends/cpu/spgemm',
   '_backends/cuda', '_bench', '_cli', '_core', '_dispatch', '_graphs', '_graphs/embedding',
-  '_graphs/files', '_ir', '_ops', '_planning', '_tuning', '_tuning/search', 'distributed',
-  'estimators', 'pyg', 'torch', 'torch/fusion', 'torch/fusion/dynamo',
+  '_io', '_ir', '_ops', '_planning', '_tuning', '_tuning/search', 'distributed',
+  'estimators', 'pyg', 'pyg/_sampling', 'torch', 'torch/fusion', 'torch/fusion/dynamo',
 ]
   caches += folder == '.' ? '__pycache__' : folder / '__pycache__'
 endforeach

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, TextIO
 
 import scipy.sparse
 
+from fusedmm._core.aliases import Array
 from fusedmm._core.extras import require
 from fusedmm._graphs.embedding import classes
 from fusedmm._graphs.embedding.functions import (
@@ -19,8 +20,8 @@ from fusedmm._graphs.embedding.functions import (
     embedding_model,
 )
 from fusedmm._graphs.embedding.layouts import LAYOUT_MODELS, layout
-from fusedmm._graphs.files import labels, vector_files
-from fusedmm._graphs.files.writing import check_writable, replacing
+from fusedmm._io import labels, vector_files
+from fusedmm._io.writing import check_writable, replacing
 
 from .reading import GRAPH_HELP, add_reading_options, name_or_place, note, path_or_dash, read
 
@@ -178,6 +179,15 @@ def _settings(options: argparse.Namespace, A: scipy.sparse.csr_array) -> dict[st
     return chosen | {"weighted": weighted, "rng": options.seed, "progress": sys.stderr.isatty()}
 
 
+def _write_csv(file: BinaryIO, texts: dict[str, list[str]], names: list[str], Z: Array) -> None:
+    vector_files.write_csv(file, texts, names, Z)
+    if guarded := [t for column in texts.values() for t in column if vector_files.is_formula(t)]:
+        note(
+            f"the CSV has ' before {len(guarded):,} label(s), such as {guarded[0]!r:.60}, which a "
+            "spreadsheet would run as a formula; take it off before you join on them"
+        )
+
+
 def _report(options: argparse.Namespace, A: scipy.sparse.csr_array) -> None:
     line = f"wrote {options.output}: {A.shape[0]:,} nodes, from {A.nnz:,} stored edges"
     print(line, file=_reports(options), flush=True)
@@ -198,7 +208,7 @@ def _embed(options: argparse.Namespace) -> None:
     Z = embed(A, **_settings(options, A))
     with _output(options) as file:
         if kind == "csv":
-            vector_files.write_csv(file, {"node": nodes}, [f"z{k}" for k in range(options.dim)], Z)
+            _write_csv(file, {"node": nodes}, [f"z{k}" for k in range(options.dim)], Z)
         elif kind == "npz":
             vector_files.write_npz(file, nodes, Z)
         else:
@@ -223,7 +233,7 @@ def _layout(options: argparse.Namespace) -> None:
     with _output(options) as file:
         if kind == "csv":
             texts = {"node": nodes} | ({"class": known.joined(len(nodes))} if known else {})
-            vector_files.write_csv(file, texts, ["x", "y", "z"][: options.dim], xy)
+            _write_csv(file, texts, ["x", "y", "z"][: options.dim], xy)
         else:
             from fusedmm._graphs.drawing import write_picture
 

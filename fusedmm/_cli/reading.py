@@ -9,9 +9,9 @@ from typing import TextIO
 
 import scipy.sparse
 
-from fusedmm._graphs.files import reading
-from fusedmm._graphs.files.options import MERGINGS, Account, Options
-from fusedmm._graphs.files.sources import name_of
+from fusedmm._io import reading
+from fusedmm._io.options import MERGINGS, Account, Options
+from fusedmm._io.sources import name_of
 
 GRAPH_HELP = "a graph's file in any ordinary format, or - for standard input"
 

@@ -19,7 +19,7 @@ from fusedmm._core.extras import require
 from fusedmm._core.memory import check_fits
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._core.timing import race
-from fusedmm._graphs.files.writing import check_writable, replacing
+from fusedmm._io.writing import check_writable, replacing
 from fusedmm._tuning.agents import REPLY_TOKENS, Agent, ChatServer, Message
 from fusedmm._tuning.tune import tune
 

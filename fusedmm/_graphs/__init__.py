@@ -1,6 +1,5 @@
-"""Whole-graph methods built on the kernels: reading, ordering, embedding and drawing.
+"""Whole-graph methods built on the kernels: ordering, embedding and drawing.
 
-``files``         reads graphs, and writes their vectors
 ``embedding``     `embed` and `layout`
 ``drawing``       draws a layout with Matplotlib
 ``reorder``       `reorder`, which numbers the vertices so that neighbours lie together

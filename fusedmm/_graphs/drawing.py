@@ -11,8 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from fusedmm._core.aliases import Array
-
-from .files.labels import Classes
+from fusedmm._io.labels import Classes
 
 _MOST_EDGES = 100_000  # more would only darken the picture
 _MOST_SHAPES = 20_000  # past this many dots or lines, an SVG holds them as an image

@@ -3,6 +3,7 @@ py.install_sources(
   '__init__.py', '_driver.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi',
   '_stages.pyi', '_structure.pyi', '_types.pyi', 'graph/__init__.py', 'graph/communities.pyi',
   'graph/edges.pyi', 'graph/multilevel.pyi', 'graph/sampling.pyi', 'graph/training.pyi',
+  'graph/fields.pyi', 'graph/negatives.pyi',
   subdir: package, preserve_path: true,
 )
 # Generated stages include these.
@@ -70,7 +71,9 @@ foreach name : ['_slices', '_sort', '_spgemm', '_structure']
     install: true, subdir: package,
   )
 endforeach
-foreach name : ['communities', 'edges', 'multilevel', 'sampling', 'training']
+foreach name : [
+  'communities', 'edges', 'fields', 'multilevel', 'negatives', 'sampling', 'training',
+]
   py.extension_module(
     name, f'graph/@name@.pyx',
     cython_args: cython_args, dependencies: libm,

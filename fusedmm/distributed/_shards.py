@@ -13,7 +13,7 @@ import numpy as np
 
 from fusedmm._core.aliases import Array
 from fusedmm._core.sparse import Sparse
-from fusedmm._graphs.files.writing import replacing
+from fusedmm._io.writing import replacing
 
 VERSION = 1
 MANIFEST = "shards.json"

@@ -19,8 +19,7 @@ namesake, with the same constructor, parameters and results.
 #     _planning     plans their graphs, in every form
 #     _layers       the six as classes
 # Sampling
-#     _loader       NeighborLoader
-#     _sampler      draws its neighbourhoods
+#     _sampling/    the loaders, and negative_sampling
 
 from fusedmm._core.exports import set_public_module as _set_public_module
 from fusedmm._core.extras import require
@@ -29,18 +28,21 @@ require("torch_geometric", "fusedmm.pyg", extra="pyg")
 
 from ._fusing import _restored, fuse, unfuse  # noqa: E402
 from ._layers import GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, TransformerConv  # noqa: E402
-from ._loader import NeighborLoader  # noqa: E402
 from ._outcome import report  # noqa: E402
+from ._sampling.loaders import LinkNeighborLoader, NeighborLoader  # noqa: E402
+from ._sampling.negatives import negative_sampling  # noqa: E402
 
 __all__ = [
     "GATConv",
     "GATv2Conv",
     "GCNConv",
     "GINConv",
+    "LinkNeighborLoader",
     "NeighborLoader",
     "SAGEConv",
     "TransformerConv",
     "fuse",
+    "negative_sampling",
     "report",
     "unfuse",
 ]

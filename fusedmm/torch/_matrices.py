@@ -61,14 +61,8 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
     tensor([0., 0., 3.])
     """
     with _plain.constants(), _compat.no_transforms():
-        ends = _edge_array(edge_index)
-    sizes: Any = int(ends.max()) + 1 if size is None and ends.size else 0 if size is None else size
-    try:
-        sources, targets = map(operator.index, sizes if np.ndim(sizes) else (sizes, sizes))
-    except (TypeError, ValueError):
-        raise TypeError(f"size is {size!r}; expected an integer or (sources, targets)") from None
-    if size is not None and min(sources, targets) < 0:
-        raise ValueError(f"size is {size!r}; expected no negative number")
+        ends = edge_array(edge_index)
+    sources, targets = graph_size(ends, size, "size")
     check_fits(4 * targets, {"size": targets})
     state = _graph_of_edges(ends, sources, targets).with_choices(USUAL)
     if _plain.is_tracing() and isinstance(edge_index, Tensor):
@@ -80,26 +74,38 @@ def from_edge_index(edge_index: Tensor, size: int | tuple[int, int] | None = Non
     return plan_on(state)
 
 
-def _edge_array(edge_index: object) -> Array:
+def graph_size(ends: Array, size: Any, name: str) -> tuple[int, int]:
+    """Return the numbers of sources and of targets that the argument of this name gives."""
+    sizes: Any = int(ends.max()) + 1 if size is None and ends.size else 0 if size is None else size
+    try:
+        sources, targets = map(operator.index, sizes if np.ndim(sizes) else (sizes, sizes))
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is {size!r}; expected an integer or (sources, targets)") from None
+    if size is not None and min(sources, targets) < 0:
+        raise ValueError(f"{name} is {size!r}; expected no negative number")
+    return sources, targets
+
+
+def edge_array(edge_index: object, name: str = "edge_index") -> Array:
     if isinstance(edge_index, Tensor):
         if edge_index.layout != torch.strided:
-            raise TypeError("edge_index is a sparse tensor; expected a dense one, or use plan(A)")
-        check_device(edge_index, "edge_index")
+            raise TypeError(f"{name} is a sparse tensor; expected a dense one, or use plan(A)")
+        check_device(edge_index, name)
         edge_index = constant_array(edge_index)
     ends = np.asarray(edge_index)
     if ends.dtype.kind not in "iu":
-        raise TypeError(f"edge_index has dtype {ends.dtype}; expected integers")
+        raise TypeError(f"{name} has dtype {ends.dtype}; expected integers")
     if ends.ndim != 2 or len(ends) != 2:
-        raise ValueError(f"edge_index has shape {ends.shape}; expected (2, edges)")
+        raise ValueError(f"{name} has shape {ends.shape}; expected (2, edges)")
     return ends
 
 
-def _check_range(ends: Array, sources: int, targets: int) -> None:
+def check_range(ends: Array, sources: int, targets: int, name: str = "edge_index") -> None:
     for nodes, count, role in zip(ends, (sources, targets), ("source", "target"), strict=True):
         for node in (nodes.min(), nodes.max()) if len(nodes) else ():
             if not 0 <= node < count:
                 raise ValueError(
-                    f"edge_index has {role} {node}, which is out of range; "
+                    f"{name} has {role} {node}, which is out of range; "
                     f"expected 0 <= index < {max(count, 0)}"
                 )
 
@@ -111,7 +117,7 @@ def _graph_of_edges(ends: Array, sources: int, targets: int) -> PlanState:
         or not ends.size
         or ends.view(np.uint64).max() >= min(sources, targets)
     ):
-        _check_range(ends, sources, targets)
+        check_range(ends, sources, targets)
     columns, rows = ends.astype(np.int32 if max(sources, targets) < 2**31 else np.int64, order="C")
     A = from_coordinates((targets, sources), rows, columns, frozen(np.ones(len(rows), np.float32)))
     return PlanState(Structure(A, is_ours=True), A.data, _PLAIN)
@@ -127,9 +133,9 @@ def new_graph(edge_index: Tensor, sources: int, targets: int) -> PlanState:
     if is_usual and on_gpu(edge_index) and edge_index.shape[:-1] == (2,) and not _plain.is_needed():
         from fusedmm._backends.cuda import device_plans  # only now, as it imports CuPy
 
-        check = functools.partial(_check_range, sources=sources, targets=targets)
+        check = functools.partial(check_range, sources=sources, targets=targets)
         return device_plans.plan_edges(edge_index, (targets, sources), check)
-    return _graph_of_edges(_edge_array(edge_index), sources, targets)
+    return _graph_of_edges(edge_array(edge_index), sources, targets)
 
 
 def arrays_of(graph: Tensor) -> list[Tensor]:

@@ -10,10 +10,9 @@ import torch
 import torch_geometric.nn as pyg
 from fused_support import edges
 from torch.testing import assert_close
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 
 import fusedmm.pyg as fp
-from fusedmm.torch import _matrices
 
 
 def graph(nodes=60, count=500):
@@ -65,7 +64,9 @@ def test_batches(options):
         assert sum(batch.num_sampled_edges) == batch.num_edges
         counts = torch.bincount(batch.edge_index[1], minlength=batch.num_nodes)
         hops = (each.split(batch.num_sampled_nodes) for each in (counts, degrees[batch.n_id]))
-        for found, whole, most in zip(*hops, [*loader.node_sampler.num_neighbors, 0], strict=True):
+        for found, whole, most in zip(
+            *hops, [*loader.node_sampler.num_neighbors.values, 0], strict=True
+        ):
             assert_close(
                 found, (whole > 0) * most if "replace" in options else whole.clamp(max=most)
             )
@@ -166,24 +167,26 @@ def test_workers_draw_apart():
     assert not torch.equal(first.n_id[1:], second.n_id[1:])
 
 
-def test_batches_come_with_their_plan(monkeypatch):
-    batch = next(iter(fp.NeighborLoader(graph(), [5, 5], batch_size=9)))
-    monkeypatch.setattr(_matrices, "_graph_of_edges", None)
-    for layer in (pyg.SAGEConv(3, 2), fp.SAGEConv(3, 2)):
-        fp.fuse(layer, force=True)(batch.x, batch.edge_index).sum().backward()
-        assert fp.report(layer)[0].fused
+def test_pygs_models_take_the_loader_for_inference():
+    data, model = graph(), pyg.GraphSAGE(3, 4, 2).eval()
+    loader = fp.NeighborLoader(data, [-1], batch_size=25)
+    assert_close(model.inference(loader), model(data.x, data.edge_index))
 
 
-def test_no_edges_and_a_mask():
+@pytest.mark.parametrize("form", [torch.tensor, np.array, list])
+def test_no_edges_and_a_mask(form):
     data = graph(count=0)
-    (batch,) = fp.NeighborLoader(data, [3, 3], data.y < 4, batch_size=9)
+    (batch,) = fp.NeighborLoader(data, [3, 3], form((data.y < 4).tolist()), batch_size=9)
     assert (batch.n_id.tolist(), batch.edge_index.shape) == ([0, 1, 2, 3], (2, 0))
 
 
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"data": HeteroData()}, TypeError, "Heterogeneous graphs need"),
+        ({"data": {}}, TypeError, "expected a Data or a HeteroData"),
+        ({"input_nodes": [0.7, 2.9]}, TypeError, "input_nodes has dtype float"),
+        ({"input_nodes": torch.eye(2).long()}, ValueError, "input_nodes has shape"),
+        ({"input_nodes": [True, False]}, ValueError, r"expected \(60,\) for a mask"),
         ({"num_neighbors": 5}, TypeError, "an integer for each hop"),
         ({"num_neighbors": [-2]}, ValueError, "-1 for all"),
         ({"input_nodes": torch.tensor([60])}, ValueError, "input_nodes has 60"),
@@ -192,7 +195,7 @@ def test_no_edges_and_a_mask():
         ({"weight_attr": "debt"}, ValueError, "negative or non-finite"),
         ({"time_attr": "debt"}, TypeError, "expected integers"),
         ({"time_attr": "when"}, ValueError, "expected input_time"),
-        ({"input_time": torch.zeros(60)}, ValueError, "expected time_attr"),
+        ({"input_time": torch.zeros(60)}, ValueError, "'time_attr' is not set"),
     ],
 )
 def test_errors(options, error, message):

@@ -14,8 +14,8 @@ import pytest
 
 import fusedmm as fm
 from fusedmm import _cli
-from fusedmm._graphs.files import vector_files
-from fusedmm._graphs.files.labels import read_classes
+from fusedmm._io import vector_files
+from fusedmm._io.labels import read_classes
 
 ODD = ["007", "NA", "=1+1", "-5", 'a "b", c', "Zoë", "<b>&$x^$", "_x"]
 
@@ -46,7 +46,9 @@ def read_csv(name):
 def test_every_format_holds_the_same_vectors(capsys):
     for name in ("z.emb", "z.csv", "z.npz"):
         assert command(f"embed odd.csv -o {name} --dim 3 --epochs 9 --seed 4 --walk-length 2") == 0
-    assert capsys.readouterr().err.count("\n") == 1  # about the spaces; no bar without a terminal
+    spaces, formulas = capsys.readouterr().err.splitlines()  # and no bar without a terminal
+    assert "gets _ for each space" in spaces
+    assert "has ' before 1 label(s), such as '=1+1'" in formulas
     Z = fm.embed(fm.read_graph("odd.csv")[0], 3, epochs=9, rng=4, walk_length=2)
 
     with np.load("z.npz") as stored:
@@ -117,16 +119,16 @@ def test_an_option_names_the_column_of_classes(capsys):
 
 
 def test_the_command_says_how_it_read_the_file(capsys):
-    Path("odd.txt").write_text("# note\nfrom;to;weight\na;b;1\nb;a;2\nb;c;2\n")
+    Path("odd.txt").write_text("# note\nfrom;to;weight\na;b;1\na;b;2\nb;NA;2\n")
     assert command("embed odd.txt -o z.npz --model spectral") == 0
     out, err = capsys.readouterr()
     assert out.splitlines()[0] == (
         "read odd.txt: text; fields between semicolons; a header on line 2; nodes in columns "
         "'from' and 'to', weights in 'weight'; 1 comment skipped; undirected; "
-        "1 repeated edge merged"
+        "1 repeated edge added up"
     )
-    assert re.fullmatch(r"fusedmm: warning: odd.txt: .*--duplicates.*\n", err)
-    assert command("embed odd.txt -o z.npz --model spectral --duplicates sum") == 0
+    assert re.fullmatch(r"fusedmm: warning: odd.txt: .*--missing.*\n", err)
+    assert command("embed odd.txt -o z.npz --model spectral --missing=") == 0
     assert capsys.readouterr().err == ""
 
 

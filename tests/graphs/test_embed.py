@@ -23,7 +23,7 @@ from support import assert_same_bits, matrix, posix_only
 import fusedmm as fm
 from fusedmm._graphs.embedding.classes import f1_scores
 from fusedmm._graphs.embedding.functions import MODELS
-from fusedmm._graphs.files.labels import read_classes
+from fusedmm._io.labels import read_classes
 
 each_model = pytest.mark.parametrize("model", MODELS)
 

@@ -17,7 +17,8 @@ import scipy.sparse as sp
 from graph_files import arcs, both_ways, edges_of
 
 import fusedmm as fm
-from fusedmm._graphs.files import collecting, sources, text
+from fusedmm._io import collecting, sources, text
+from fusedmm._io.labels import read_classes
 
 TEXT, WANTED = b"a b 2\nb c 3\n", both_ways("a b 2, b c 3")
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
@@ -115,7 +116,7 @@ def test_what_networkx_writes(tmp_path, kind, directed, has_ending):
             "graph [ node [ id 1 ] node [ id 2 ]"
             + " edge [ source 1 target 2 value 4 ]" * 2
             + " ]",
-            both_ways("1 2 4"),
+            both_ways("1 2 8"),
             2,
         ),
         ("g.graph", "% note\n4 2\n2\n1 4\n\n2\n", both_ways("1 2, 2 4"), 4),
@@ -136,13 +137,54 @@ def test_what_networkx_writes(tmp_path, kind, directed, has_ending):
         ),
         ("g.net", '*vertices 3\n1 "a"\n2 "a"\n*Edgeslist\n1 2 3\n', both_ways("1 2, 1 3"), 3),
         ("g.net", "*Vertices 2\n*Matrix\n0 3\n0 0\n", arcs("1 2 3"), 2),
+        ("g.net", "*Vertices 3 1\n*Matrix\n2 5\n", both_ways("1 2 2, 1 3 5"), 3),
+        ("g.net", "Our club\n*Vertices 2\n*Edges\n1 2\n1 2\n", both_ways("1 2"), 2),
+        ("g.net", "*Network x\n*Description\nof us\n*Vertices 2\n*Arcs\n1 2\n", arcs("1 2"), 2),
+        ("g.net", '*Vertices 2\n*Arcs :1 "likes"\n1: 1 2 4\n', arcs("1 2 4"), 2),
+        (
+            "g.paj",
+            "*Network a\n*Vertices 2\n*Edges\n1 2\n\n*Partition a.clu\n*Vertices 2\n1\n2\n",
+            both_ways("1 2"),
+            2,
+        ),
+        ("g.lgl", "# a\nb 2\nc 3\n# b\nc 1\n# d\n", both_ways("a b 2, a c 3, b c"), 4),
+        (
+            "g.gml",
+            'Creator "igraph"\nVersion 1\ngraph [ node [ id 0 name "a" ] node [ id 1 name "b" ] '
+            "edge [ source 0 target 1 ] ]",
+            both_ways("a b"),
+            2,
+        ),
+        (
+            "g.graphml",
+            '<graphml><key id="v" for="node" attr.name="name" attr.type="string"/>'
+            '<key id="x" for="edge" attr.name="tags" attr.type="vector_float"/>'
+            '<graph edgedefault="undirected">'
+            '<edge source="n1" target="n0"><data key="x">1, 2</data>'
+            '</edge><edge source="n1" target="n2" directed="true"/>'
+            + "".join(f'<node id="n{k}"><data key="v">{"abc"[k]}</data></node>' for k in range(3))
+            + "</graph></graphml>",
+            arcs("a b, b a, b c"),
+            3,
+        ),
+        (
+            "g.gexf",
+            '<gexf xmlns="http://www.gexf.net/1.3"><graph defaultedgetype="directed">'
+            '<attributes class="edge"><attribute id="0" title="at" type="listfloat"/></attributes>'
+            '<nodes><node id="0" label="a"/><node id="1" label="b"/><node id="2" label="c"/>'
+            '</nodes><edges><edge source="0" target="1" weight="2"><attvalues>'
+            '<attvalue for="0" value="[1, 2]"/></attvalues></edge>'
+            '<edge source="1" target="2" type="undirected"/></edges></graph></gexf>',
+            arcs("a b 2, b c, c b"),
+            3,
+        ),
         ("g.net", "a b\n", both_ways("a b"), 2),
         ("g.mat", "a b\n", both_ways("a b"), 2),
     ],
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_formats_of_lines(read, name, content, wanted, count, line_end):
-    if name.endswith((".adjlist", ".gml")):
+    if name.endswith(".gml"):
         pytest.importorskip("networkx")
     A, nodes = read(content.replace("\n", line_end), name)
     assert (edges_of(A, nodes), len(nodes)) == (wanted, count)
@@ -156,6 +198,11 @@ def test_formats_of_lines(read, name, content, wanted, count, line_end):
         ("g.metis", "200000000 0\n", "claims 200,000,000 nodes"),
         ("g.gr", "p sp 3 5\na 1 2 7\n", "claims 5 edges, but it has 1"),
         ("g.gr", "p sp 3 1\na 1\n", "line 2 is not DIMACS"),
+        ("g.dl", "DL n=2\nformat = edgelist1\ndata:\n1 2\n", "UCINET's DL"),
+        ("g.txt", "dl\nn = 2\ndata:\n0 1\n1 0\n", "UCINET's DL"),
+        ("g.lgl", "a b\n", "line 1 is not LGL"),
+        ("g.graphml", "<graphml><graph><edge source='a'/></graph></graphml>", "no target"),
+        ("g.gexf", "<gexf><graph>", "cannot be read as GEXF"),
         ("g.sif", "a b\n", "line 1 is not SIF"),
         ("g.net", "*Vertices 2\n*Arcs\n1 2 nan1\n", "line 3 is not Pajek"),
     ],
@@ -232,8 +279,7 @@ def test_a_rectangular_matrix_is_bipartite(read):
 
 def test_a_matrix_that_repeats_an_entry(read):
     content = BANNER + b"2 2 3\n1 2 5\n2 1 1\n1 2 2\n"
-    with pytest.warns(fm.GraphFileWarning, match="duplicates"):
-        assert read(content)[0][0, 1] == 7
+    assert read(content)[0][0, 1] == 7
     assert [read(content, duplicates=how)[0][0, 1] for how in ("last", "sum", "max")] == [2, 7, 5]
 
 
@@ -243,7 +289,7 @@ def test_a_matrix_that_repeats_an_entry(read):
 )
 def test_a_file_that_unpacks_beyond_the_limit_is_refused_unparsed(read, monkeypatch, pack):
     monkeypatch.setattr(sources, "FREE_BYTES", 2**20)
-    monkeypatch.setattr(collecting, "Parser", None)
+    monkeypatch.setattr(collecting, "Numbering", None)
     with pytest.raises(ValueError, match="over 250 times its size"):
         read(pack(b"a b\n" * 2**21))
 
@@ -257,11 +303,29 @@ def test_a_line_beyond_the_limit_is_refused(read, monkeypatch):
 def test_memory_follows_the_graph_and_not_the_text(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "CHUNK_BYTES", 2**16)
     monkeypatch.setattr(collecting, "_FIRST_LOOK", 2**14)
-    monkeypatch.setattr(collecting, "default_threads", lambda: 2)
+
     (path := tmp_path / "g.txt").write_bytes(TEXT * 2**20)
     fm.read_graph(io.BytesIO(TEXT))  # for its imports
     tracemalloc.start()
-    A, nodes = fm.read_graph(path)
+    A, nodes = fm.read_graph(path, duplicates="max")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (edges_of(A, nodes), peak < path.stat().st_size / 2) == (WANTED, True)
+
+
+def test_an_adjacency_list_of_tuples(read):
+    A, nodes = read("# a grid, 2 by 1\n(0, 0) (1, 0)\n(1, 0)\n", "g.adjlist")
+    assert (nodes, A.nnz) == (["(0, 0)", "(1, 0)"], 2)
+
+
+def test_a_project_of_several_networks_and_a_partition_as_labels(read, tmp_path):
+    project = "".join(
+        f'*Network {name}\n*Vertices 2\n1 "x"\n2 "y"\n*Edges\n1 2 {weight}\n'
+        for name, weight in (("one", 1), ("two", 2))
+    )
+    with pytest.raises(ValueError, match=r"several graphs; set member .*'one', 'two'"):
+        read(project, "g.paj")
+    A, nodes = read(project, "g.paj", member="two")
+    assert edges_of(A, nodes) == both_ways("x y 2")
+    (tmp_path / "g.clu").write_text("% groups\n*Vertices 2\n7\n3\n")
+    assert read_classes(tmp_path / "g.clu", nodes, "utf-8").joined(2) == ["7", "3"]

@@ -7,7 +7,7 @@ from graph_files import arcs, both_ways, edges_of
 from hypothesis import strategies as st
 
 import fusedmm as fm
-from fusedmm._graphs.files import collecting, sources
+from fusedmm._io import collecting, sources
 
 PATH = "".join(f"{k} {k + 1}\n" for k in range(12))
 
@@ -45,7 +45,54 @@ def lines(text):
         ("source,target / #cats,pets / pets,shop", "#cats pets, pets shop"),
         ("source,target / #a,#b / %c,#b", "#a #b, %c #b"),
         ("source,target / 1,2 / #2,3 / # so, then / 2,4", "1 2, 2 4"),
-        ("from,to / x,y / from,to / y,z", "x y, y z"),
+        ("from,to / 1,2 / from,to / 2,3", "1 2, 2 3"),
+        ("from,to,weight / x,y,2 / from,to,weight / y,z,3", "x y 2, y z 3"),
+        ("from,to,weight / name,name,km / a,b,2 / b,c,3", "a b 2, b c 3"),
+        ("0,1 / ann,bob / bob,cy", "ann bob, bob cy"),
+        ("0,1,2 / a,b,3 / b,c,4", "a b 3, b c 4"),
+        ("gene,disease / TP53,cancer / MYC,cancer", "TP53 cancer, MYC cancer"),
+        # No line is dropped on a guess.
+        ("a b {} / b #c {} / #c d {}", "a b, b #c, #c d"),
+        ("#c d / a #c / # a note / #note", "#c d, a #c"),
+        ("#made by hand / a b 1 / b c 2", "a b, b c 2"),
+        ("#some words / a b / b c", "a b, b c"),
+        ("EGFR,KRAS / TP53,MDM2 / MDM2,CDK4", "EGFR KRAS, TP53 MDM2, MDM2 CDK4"),
+        ("TP53,MDM2 / MYC,JUN / JUN,FOS", "TP53 MDM2, MYC JUN, JUN FOS"),
+        ("A1,A2 / B1,B2 / B2,B3", "A1 A2, B1 B2, B2 B3"),
+        ("source,target / source,target / target,sink", "source target, target sink"),
+        # Nor is a weight.
+        ("source,target,count / a,b,1 / a,b,1 / a,b,1", "a b 3"),
+        ("x y 5 / x y 1 / y y 1 / y y 1", "x y 6, y y 2"),
+        ("x y 2 / y x 3 / x y 1", "x y 3"),
+        ("x y / x y / y x", "x y"),
+        ("x y {} / x y {}", "x y"),
+        ("% sym positive / 1 2 / 1 2 / 2 1 / 2 3", "1 2 3, 2 3"),
+        ("Var1,Var2,Freq / x,y,3 / y,z,4", "x y 3, y z 4"),
+        ("protein1 protein2 combined_score / p q 490", "p q 490"),
+        ("a,b,tripCount / x,y,4", "x y 4"),
+        (":START_ID,:END_ID,weight:float,:TYPE / x,y,2.5,KNOWS", "x y 2.5"),
+        ("x y {'capacity': 3}", "x y 3"),
+        ("source,target,Value / x,y,high / y,z,low", "x y, y z"),
+        ("x y 1700000000 / y z 1700000128", "x y, y z"),
+        ("x,y,2020-01-31 / y,z,2020-02-01 09:00", "x y, y z"),
+        ("x y 3 1700000000 / y z 4 1700000128", "x y 3, y z 4"),
+        # The nodes, and how they are spelt.
+        ("from,to / 1.0,2 / 2.0,3 / 1,3", "1 2, 2 3, 1 3"),
+        ("1e+05 2 / 100000 3 / 2 3", "100000 2, 100000 3, 2 3"),
+        ("exporter,year,importer / US,2001,UK / FR,2002,DE", "US UK, FR DE"),
+        ("giver,year,taker / US,2001,UK / UK,2002,DE", "US UK, UK DE"),
+        ("year,seller,buyer / 2001,US,UK / 2002,UK,FR", "US UK, UK FR"),
+        ("subject,predicate,object / x,knows,y / y,likes,z", "x y, y z"),
+        ("userId,movieId,rating / 1,2,5 / 2,1,4", "userId:1 movieId:2 5, userId:2 movieId:1 4"),
+        (":START_ID(Person),:END_ID(Film) / 1,1 / 2,1", "Person:1 Film:1, Person:2 Film:1"),
+        (":START_ID(Person),:END_ID(Person) / 1,2 / 2,3", "1 2, 2 3"),
+        # Fields and numbers.
+        ("from|to|weight / x|y|2 / y|z|3", "x y 2, y z 3"),
+        ("x | y / y | z", "x y, y z"),
+        ("gi|1 gi|2 / gi|2 gi|3", "gi|1 gi|2, gi|2 gi|3"),
+        ('x,y,"1,250.5" / y,z,"1,250"', "x y 1250.5, y z 1250"),
+        ("x y 1,250.5", "x y 1250.5"),
+        ("x;y;1.250 / y;z;1.250,5 / z;w;0.125", "x y 1250, y z 1250.5, z w 0.125"),
         ("0,1,0 / 1,0,1 / 0,1,0", "0 1, 1 2"),
         ("0 2 0 0 0 / 2 0 1 0 0 / 0 1 0 1 0 / 0 0 1 0 1 / 0 0 0 1 0", "0 1 2, 1 2, 2 3, 3 4"),
         ("x;y;z / 0;1,5;0 / 1,5;0;1 / 0;1;0", "x y 1.5, y z"),
@@ -83,71 +130,31 @@ def test_clean_files_give_no_warning(read, content, wanted):
 @pytest.mark.parametrize(
     ("content", "guessed", "options", "wanted"),
     [
-        ("mentor,pupil / x,y / y,z", "x y, y z", {"header": False}, "mentor pupil, x y, y z"),
-        (
-            "boss,aide / ann,bob / bob,cy",
-            "boss aide, ann bob, bob cy",
-            {"header": True},
-            "ann bob, bob cy",
-        ),
-        ("0,1 / ann,bob / bob,cy", "ann bob, bob cy", {"header": False}, "0 1, ann bob, bob cy"),
-        ("Edges 2024 / 1 2 / 2 3", "1 2, 2 3", {"header": False}, "Edges 2024, 1 2, 2 3"),
-        ("Table 1 / 1 2 / 2 3", "Table 1, 1 2, 2 3", {"header": True}, "1 2, 2 3"),
-        (
-            "TP53,MDM2 / MYC,JUN / JUN,FOS",
-            "TP53 MDM2, MYC JUN, JUN FOS",
-            {"header": True},
-            "MYC JUN, JUN FOS",
-        ),
+        ("mentor,pupil / x,y / y,z", "mentor pupil, x y, y z", {"header": True}, "x y, y z"),
+        ("Edges 2024 / 1 2 / 2 3", "Edges 2024, 1 2, 2 3", {"header": True}, "1 2, 2 3"),
         ("Mentor,Pupil / Ann,Bob / Cy,Di", None, {"header": True}, "Ann Bob, Cy Di"),
-        ("0,1,2 / a,b,3 / b,c,4", "a b 3, b c 4", {"header": False}, "0 1 2, a b 3, b c 4"),
-        ("from,to,weight / name,name,km / a,b,2 / b,c,3", "a b 2, b c 3", {"header": True}, None),
+        ("source target / source x", "source target, source x", {"header": True}, "source x"),
+        ("3 2 / 0 1 / 1 2", "3 2, 0 1, 1 2", {"header": True}, "0 1, 1 2"),
+        ("from,to / x,y / from,to / y,z", "x y, from to, y z", {"missing": ["from"]}, "x y, y z"),
         ("a,b,start,end / x,y,2020-01-01,9:00", "x y", {"columns": [0, 1]}, None),
         ("from,to,source,target / x,y,web,ads", "web ads", {"columns": [0, 1]}, "x y"),
-        ("year,seller,buyer / 2001,US,UK / 2002,UK,FR", "US UK, UK FR", {"columns": [1, 2]}, None),
         ("from,to / 1,2,5 / 2,3,1 / 3,1,2", None, {"columns": [1, 2]}, None),
+        ("u,v,paid / x,y,3 / y,z,4", "x y 3, y z 4", {"columns": [0, 1]}, "x y, y z"),
         ("u,v,paid / x,y,3 / y,z,NA", "x y, y z", {"columns": [0, 1]}, None),
-        ("from,to / #N/A,2 / 1,2", "#N/A 2, 1 2", {"missing": ["#N/A"]}, "1 2"),
-        ("1e+05 2 / 100000 3 / 2 3", None, {"merge_ids": True}, "1e+05 2, 1e+05 3, 2 3"),
-        ("3 2 / 0 1 / 1 2", "3 2, 0 1, 1 2", {"header": True}, "0 1, 1 2"),
+        ("x y 1999 / y z 2001", "x y 1999, y z 2001", {"columns": [0, 1]}, "x y, y z"),
         ("a,b,start,end / x,y,900,905", "x y", {"columns": ["start", "end"]}, "900 905"),
-        ("a,b,c / 1,5,6 / 2,6,7", "1 5, 2 6", {"columns": ["b", "c"]}, "5 6, 6 7"),
-        ("x y / #cats y", "x y", {"comments": ""}, "x y, #cats y"),
-        ("#cats,y / x,y", "x y", {"comments": ""}, "x y, #cats y"),
+        ("a,b,c / 1,5,6 / 2,6,7", "5 6, 6 7", {"columns": [0, 1]}, "1 5, 2 6"),
+        ("from,to / #N/A,2 / 1,2", "#N/A 2, 1 2", {"missing": ["#N/A"]}, "1 2"),
+        ("from,to / x,NA / y,NA / x,y", "x NA, y NA, x y", {"missing": ["NA"]}, "x y"),
+        ("1 2 / 2 3 / 3 4 / 4 #REF!", None, {"missing": ["#REF!"]}, "1 2, 2 3, 3 4"),
+        ("x y / #cats y", "x y, #cats y", {"comments": "#"}, "x y"),
+        ("#cats,y / x,y", "x y, #cats y", {"comments": "#"}, "x y"),
         ("from,to / x,y / #x,z", "x y, #x z", {"comments": "#"}, "x y"),
-        ("from,to / 1.0,2 / 2.0,3", "1.0 2, 2.0 3", {"merge_ids": True}, "1.0 2, 2 3"),
-        (
-            "x,e\u0301 / \xe9,y / x,y",
-            "x e\u0301, \xe9 y, x y",
-            {"merge_ids": True},
-            "x e\u0301, e\u0301 y, x y",
-        ),
+        ("from,to / 1.0,2 / 2.0,x / x,y", None, {"merge_ids": True}, "1.0 2, 2 x, x y"),
+        ("x,e\u0301 / \xe9,y / x,y", None, {"merge_ids": True}, "x e\u0301, e\u0301 y, x y"),
         ("from,to / x,y\xa0 / y,z", None, {"merge_ids": False}, None),
         ("from,to / x,\u200by / y,z", None, {"merge_ids": False}, None),
-        ("from,to / x,NA / y,NA / x,y", "x NA, y NA, x y", {"missing": ["NA"]}, "x y"),
-        (
-            "1 2 / 2 3 / 3 4 / 4 #REF!",
-            "1 2, 2 3, 3 4, 4 #REF!",
-            {"missing": ["#REF!"]},
-            "1 2, 2 3, 3 4",
-        ),
-        ("x y 5 / x y 2", "x y 2", {"duplicates": "last"}, "x y 2"),
-        ("x y 5 / y x 2", "x y 2", {"duplicates": "max"}, "x y 5"),
-        ("x y 5 / x y 2 / y y 1", "x y 2, y y", {"duplicates": "sum"}, "x y 7, y y"),
-        (
-            "x y 1700000000 / y z 1700000128",
-            "x y 1.7e9, y z 1700000128",
-            {"columns": [0, 1]},
-            "x y, y z",
-        ),
-        ("protein1 protein2 combined_score / p q 490", "p q", {"columns": [0, 1, 2]}, "p q 490"),
-        ("x y {'capacity': 3}", "x y", {"columns": [0, 1, "capacity"]}, "x y 3"),
-        (
-            "userId,movieId,rating / 1,2,5 / 2,1,5",
-            "1 2 5",
-            {"bipartite": True},
-            "userId:1 movieId:2 5, userId:2 movieId:1 5",
-        ),
+        ("boss_id,aide_id / 1,2 / 2,3", None, {"bipartite": False}, "1 2, 2 3"),
         ("0 1 1 / 2 0 1 / 1 2 0", None, {"format": "edgelist"}, "0 1, 2 0, 1 2 0"),
     ],
 )
@@ -162,11 +169,32 @@ def test_a_guess_names_the_option_that_settles_it(read, content, guessed, option
     assert settled == (found if wanted is None else both_ways(wanted))
 
 
-def test_a_long_file_makes_a_guess_likely_or_sure(read):
-    with pytest.warns(fm.GraphFileWarning, match="skipped as counts"):
-        assert edges_of(*read("13 12\n" + PATH)) == edges_of(*read(PATH))
-    named = "".join(f"p{k},p{k + 1}\n" for k in range(12))
-    assert edges_of(*read("mentor,pupil\n" + named)) == edges_of(*read(named))
+def test_a_first_line_goes_only_if_it_surely_counts_the_others(read):
+    with pytest.warns(fm.GraphFileWarning, match="could be counts"):
+        assert read("13 12\n" + PATH)[0].nnz == 26
+    clique = "".join(f"{u} {v}\n" for v in range(1, 7) for u in range(1, v))
+    assert edges_of(*read("6 15\n" + clique)) == edges_of(*read(clique))
+
+
+def test_a_name_may_start_with_a_mark_and_a_space(read):
+    assert read(lines("source,target / % cover,rain"))[1] == ["% cover", "rain"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "wanted"),
+    [
+        ("x y 5 / y x 2 / y z 1", {}, "x y 5, y x 2, y z"),
+        ("x y 5 / y x 2", {"directed": False}, "x y 7, y x 7"),
+        ("x y 5 / y x 2", {"duplicates": "max"}, "x y 5, y x 5"),
+        ("% sym posweighted / 1 2 5 / 2 1 2", {}, "1 2 7, 2 1 7"),
+        ("# Directed, weighted / x y 2", {}, "x y 2"),
+        ("# A directed network of trust / x y", {}, "x y"),
+        ("# directed: false / x y", {}, "x y, y x"),
+        ("# Not directed / x y", {}, "x y, y x"),
+    ],
+)
+def test_direction(read, content, options, wanted):
+    assert edges_of(*read(lines(content), **options)) == arcs(wanted)
 
 
 def test_gephi_says_which_edges_are_arcs(read):
@@ -190,16 +218,17 @@ def test_the_nodes_of_a_networkx_grid(read):
 
 
 @hypothesis.given(
-    st.integers(0, 99), st.sampled_from(["last", "sum", "max"]), st.booleans(), st.booleans()
+    st.integers(0, 99), st.sampled_from(["last", "sum", "max", None]), st.booleans(), st.booleans()
 )
 @hypothesis.settings(
-    max_examples=12, suppress_health_check=list(hypothesis.HealthCheck), deadline=None
+    max_examples=20, suppress_health_check=list(hypothesis.HealthCheck), deadline=None
 )
 def test_repeats_merge_alike_while_a_file_is_read(read, monkeypatch, seed, how, directed, weighs):
     monkeypatch.setattr(sources, "CHUNK_BYTES", 2**13)
     monkeypatch.setattr(collecting, "_FIRST_LOOK", 100)
     rows, wanted = np.random.default_rng(seed).integers(1, 9, size=(30_000, 3)).astype(str), {}
-    merge = {"last": lambda _, new: new, "sum": float.__add__, "max": max}[how]
+    usual, directed = "sum" if weighs else "last", directed or (how is None and weighs)
+    merge = {"last": lambda _, new: new, "sum": float.__add__, "max": max}[how or usual]
     for u, v, w in rows.tolist():
         for ends in {(u, v), (u, v) if directed else (v, u)}:
             wanted[ends] = merge(wanted.get(ends, 0.0), float(w) if weighs else 1.0)

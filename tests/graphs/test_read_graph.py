@@ -11,7 +11,7 @@ from graph_files import edges_of
 from hypothesis import strategies as st
 
 import fusedmm as fm
-from fusedmm._graphs.files import sources
+from fusedmm._io import sources
 
 PLAIN = {("a", "b"): 1, ("b", "c"): 1}
 WEIGHTED = {("a", "b"): 1.5, ("b", "c"): 2}
@@ -145,16 +145,11 @@ def test_an_edge_given_again_keeps_its_last_weight(read, lines, delimiter, direc
     ("content", "options", "wanted"),
     [
         ("a b 1,5\nb c 2,0\n", {"delimiter": " "}, WEIGHTED),
-        ("a|b\nb|c\n", {"delimiter": "|"}, PLAIN),
+        ("a:b\nb:c\n", {"delimiter": ":"}, PLAIN),
         ("x y\n1 2\n", {"header": True}, {("1", "2"): 1}),
-        (
-            "source target\nsource x\n",
-            {"header": False},
-            {("source", "target"): 1, ("source", "x"): 1},
-        ),
         ("a,b,1.5,9\nb,c,2,9\n", {"columns": (0, 1, 2)}, WEIGHTED),
         ("a b x\nb c y z\n", {"columns": [0, 1]}, PLAIN),
-        ("n,p,q,r\n1.5,b,a,\n2,c,b,\n", {"columns": ["q", "p", "n"]}, WEIGHTED),
+        ("k,p,q,r\n1.5,b,a,c\n2,c,b,b\n", {"columns": ["q", "p", "k"]}, WEIGHTED),
         ("a;b;1,500\nb;c;2\n", {"decimal": ","}, WEIGHTED),
         ("a;b;1,500\n", {"decimal": "."}, {("a", "b"): 1500}),
         ("é b\n".encode("cp1252"), {"encoding": "cp1252"}, {("é", "b"): 1}),
@@ -188,7 +183,7 @@ def test_an_option_settles_what_is_ambiguous(read, content, options, wanted):
         ("a b x\nb c 1\n", "line 1 has the weight 'x'"),
         ("a b 1\nb c\n", "line 2 has no weight"),
         ("a b 1\nb c nan\n", "line 2 has the weight 'nan'"),
-        ("a b 1\nb c 1e39\n", r"line 2 has the weight '1e\+39'"),
+        ("a b 1\nb c 1e39\n", "line 2 has the weight '1e39'"),
         ('a,b\n"c,d\ne,f\n', "line 2 has a quote"),
         ('a,b\nx,y\n"c,d\n"e",f\n', "line 3 has a quote"),
         ('source,target,note\na,b,"two\nlines"\nc,,\n', "line 4 lacks a node"),

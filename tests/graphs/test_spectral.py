@@ -12,7 +12,7 @@ from support import assert_same_bits
 import fusedmm as fm
 from fusedmm._graphs.embedding import spectral
 from fusedmm._graphs.embedding.classes import f1_scores
-from fusedmm._graphs.files.labels import read_classes
+from fusedmm._io.labels import read_classes
 
 
 def embed(A, dim=128, **options):

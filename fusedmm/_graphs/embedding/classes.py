@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from fusedmm._core.aliases import Array
-from fusedmm._graphs.files.labels import Classes
+from fusedmm._io.labels import Classes
 
 TRAINED_SHARE, SPLITS = 0.25, 5
 

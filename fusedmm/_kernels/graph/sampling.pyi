@@ -5,6 +5,7 @@ from .._types import Array
 def draw_edges(
     indptr: Array,
     indices: Array,
+    ids: Array | None,
     rows: Array,
     most: int,
     seed: int,
@@ -18,3 +19,8 @@ def draw_edges(
     takes_last: bool = False,
 ) -> tuple[Array, Array, Array]: ...
 def running_sums(indptr: Array, weights: Array) -> Array: ...
+
+class Places:
+    def __init__(self, limit: int) -> None: ...
+    def names(self) -> Array: ...
+    def number(self, names: Array, keeps_repeats: bool = False) -> Array: ...

@@ -1,7 +1,7 @@
 """This samples the edges of chosen rows. The draws follow the seed, whatever the threads."""
 
 from libc.math cimport INFINITY, log
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from .._driver cimport data_of
 from .._runtime cimport Team, run_team, team_for
@@ -19,7 +19,7 @@ cdef enum:
     AHEAD = 16
 
 cdef struct Hop:
-    Indices indptr, indices
+    Indices indptr, indices, ids  # `ids` are the edges' own numbers; or NULL
     const int64_t* times  # of each edge, rising within a row; or NULL
     const double* weights  # of each edge; or NULL
     const double* running  # the sum of a row's weights up to each edge
@@ -32,6 +32,7 @@ cdef struct Hop:
     int64_t* starts  # of each row's draws
     int64_t* edges
     int64_t* columns
+    int64_t* owners  # the place of each edge's row in `rows`
     double* keys
 
 
@@ -116,25 +117,30 @@ cdef void draw_row(const Hop* hop, int64_t row) noexcept nogil:
         draw_distinct(seed, size, count, out)
     for k in range(count):
         out[k] += first
+        hop.owners[start + k] = row
 
 
 cdef bint draw_item(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
     cdef const Hop* hop = <const Hop*>context
     cdef int64_t k, first = item * ITEM_ROWS, stop = min(first + ITEM_ROWS, hop.row_count)
-    cdef int64_t end = hop.starts[stop], width = 8 if hop.indices.wide else 4
+    cdef int64_t ahead, end = hop.starts[stop]
     for k in range(first, stop):
         draw_row(hop, k)
     for k in range(hop.starts[first], end):
-        prefetch(<const char*>hop.indices.data + width * hop.edges[min(k + AHEAD, end - 1)])
+        ahead = hop.edges[min(k + AHEAD, end - 1)]
+        prefetch(<const char*>hop.indices.data + (8 if hop.indices.wide else 4) * ahead)
         hop.columns[k] = index_at(hop.indices, hop.edges[k])
+        if hop.ids.data:
+            prefetch(<const char*>hop.ids.data + (8 if hop.ids.wide else 4) * ahead)
+            hop.edges[k] = index_at(hop.ids, hop.edges[k])
     return True
 
 
 def draw_edges(
-    indptr, indices, rows, int64_t most, uint64_t seed, thread_limit, *, bint replaces=False,
+    indptr, indices, ids, rows, int64_t most, uint64_t seed, thread_limit, *, bint replaces=False,
     weights=None, running=None, times=None, deadlines=None, bint takes_last=False,
 ):
-    """Return each row's count, and the places and columns of the edges that were drawn.
+    """Return each drawn edge's column, the place of its row in `rows`, and its id.
 
     The matrix has been checked, and `rows` are int64 and in range. A negative `most` takes all.
     Without weights, the time does not grow with a row's length.
@@ -142,6 +148,7 @@ def draw_edges(
     cdef Hop hop
     hop.indptr = Indices(data_of(indptr), indptr.itemsize == 8)
     hop.indices = Indices(data_of(indices), indices.itemsize == 8)
+    hop.ids = Indices(data_of(ids), ids is not None and ids.itemsize == 8)
     hop.rows, hop.row_count = <const int64_t*>data_of(rows), len(rows)
     hop.weights, hop.running = <const double*>data_of(weights), <const double*>data_of(running)
     hop.times, hop.deadlines = <const int64_t*>data_of(times), <const int64_t*>data_of(deadlines)
@@ -151,14 +158,13 @@ def draw_edges(
     cdef Py_ssize_t items = (hop.row_count + ITEM_ROWS - 1) // ITEM_ROWS
     cdef Team team = team_for(hop.row_count // ROWS_PER_THREAD, thread_limit)
     run_team(count_item, &hop, items, team)
-    counts = starts[1:].copy()
     total = starts.cumsum(out=starts)[len(rows)]
-    edges, columns = np.empty(total, np.int64), np.empty(total, np.int64)
+    columns, owners, edges = np.empty((3, total), np.int64)
     keys = None if weights is None else np.empty(total)
     hop.edges, hop.columns = <int64_t*>data_of(edges), <int64_t*>data_of(columns)
-    hop.keys = <double*>data_of(keys)
+    hop.owners, hop.keys = <int64_t*>data_of(owners), <double*>data_of(keys)
     run_team(draw_item, &hop, items, team)
-    return counts, edges, columns
+    return columns, owners, edges
 
 
 def running_sums(indptr, const double[::1] weights):
@@ -172,3 +178,59 @@ def running_sums(indptr, const double[::1] weights):
             for edge in range(index_at(starts, row) + 1, index_at(starts, row + 1)):
                 sums[edge] += sums[edge - 1]
     return result
+
+
+cdef class Places:
+    """This gives names under a limit their places in a batch, by first appearance.
+
+    It is a hash table, until a slot for every possible name would take little more room.
+    """
+
+    cdef int64_t count, limit
+    cdef int32_t[::1] slots  # a place plus 1
+    cdef int64_t[::1] known
+
+    def __init__(self, int64_t limit):
+        self.limit, self.slots, self.known = limit, np.zeros(1, np.int32), np.empty(0, np.int64)
+
+    def names(self):
+        return np.asarray(self.known)[:self.count]
+
+    cdef inline int32_t* slot_of(self, int64_t name) noexcept nogil:
+        if self.slots.shape[0] >= self.limit:
+            return &self.slots[name]
+        cdef uint64_t last = self.slots.shape[0] - 1, at = split_mix(0, name) & last
+        while self.slots[at] and self.known[self.slots[at] - 1] != name:
+            at = (at + 1) & last
+        return &self.slots[at]
+
+    cdef int make_room(self, int64_t names) except -1:
+        cdef int64_t k
+        if names >= 2**31 - 1:
+            raise ValueError("a batch has too many edges; expected under 2**31 in a hop")
+        if names >= self.known.shape[0]:
+            grown = np.empty(names + 1, np.int64)
+            grown[:self.count] = self.names()
+            self.known = grown
+        if self.slots.shape[0] < min(4 * names, self.limit):
+            size = 1 << (<object>(4 * names)).bit_length()
+            self.slots = np.zeros(self.limit if self.limit <= 4 * size else size, np.int32)
+            for k in range(self.count - 1, -1, -1):  # so that a repeated seed has its first place
+                self.slot_of(self.known[k])[0] = k + 1
+        return 0
+
+    def number(self, array, bint keeps_repeats=False):
+        """Overwrite int64 names with their places. With `keeps_repeats`, each takes a new one."""
+        cdef int64_t[::1] names = array
+        cdef int64_t k, count = self.count
+        cdef int32_t place
+        cdef int32_t* slot
+        self.make_room(count + names.shape[0])
+        with nogil:
+            for k in range(names.shape[0]):
+                slot = self.slot_of(names[k])
+                self.known[count], place = names[k], slot[0]
+                slot[0] = place + (place == 0) * (count + 1)
+                names[k], count = slot[0] - 1, count + ((place == 0) | keeps_repeats)
+        self.count = count
+        return array
