@@ -90,7 +90,7 @@ def gains(runs: Sequence[Any]) -> str:
         "vectors = fm.embed(A)": f"{mean('spectral', 'ProNE')} ProNE, at a better F1",
         "points = fm.layout(A)": f"{mean('layout', 'sfdp')} Graphviz's sfdp, at about its stress",
         "from fusedmm.estimators import UMAP": f"{umap} umap-learn's fastest, on newsgroups",
-        "from fusedmm.estimators import ALS": f"{mean('als', 'implicit')} implicit, at its recall",
+        "from fusedmm.estimators import ALS": f"{mean('als', 'implicit')} implicit, for a fit",
     }
     width = max(map(len, lines))
     code = "".join(f"{line:{width}}  # {gain}\n" for line, gain in lines.items())
