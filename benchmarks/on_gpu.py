@@ -164,22 +164,31 @@ def loaders(names: tuple[str, ...]) -> dict[str, Callable[[], Any]]:
     return tracers | {name: functools.partial(suite.graph, name) for name in present}
 
 
+def measured_on(load: Callable[[], Any], work: str, width: int) -> Case:
+    """Load the matrix only now, so that a missing file ends just this case."""
+    inputs = random_inputs(load(), width)
+    if work == "spmm":
+        return product(inputs.A, inputs.Y)
+    if work in ("sigmoid", "attention"):
+        return fused(inputs.A, inputs.Y, work)
+    A = inputs.A.astype(np.float64)
+    A.data += 0.5
+    return product(A, np.ones(A.shape[1])) if work == "spmv" else sparse_product(A)
+
+
 def headline_cases() -> Cases:
     """SpMM, SpMV and SpGEMM beside cuSPARSE, in turns, so that a short run has some of each."""
 
     def spmm() -> Cases:
         for name, load in loaders(suite.GRAPHS).items():
             for width in sorted({*WIDTHS} & {*suite.WIDTHS}):
-                inputs = random_inputs(load(), width)
-                yield "spmm", name, width, functools.partial(product, inputs.A, inputs.Y)
+                yield "spmm", name, width, functools.partial(measured_on, load, "spmm", width)
 
     def others() -> Cases:
         for name, load in loaders(suite.MATRICES).items():
-            A = random_inputs(load(), 1).A.astype(np.float64)
-            A.data += 0.5
-            yield "spmv", name, 1, functools.partial(product, A, np.ones(A.shape[1]))
+            yield "spmv", name, 1, functools.partial(measured_on, load, "spmv", 1)
             if name != "cnr-2000":
-                yield "spgemm", name, 0, functools.partial(sparse_product, A)
+                yield "spgemm", name, 0, functools.partial(measured_on, load, "spgemm", 1)
 
     yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(spmm(), others())))
 
@@ -190,11 +199,8 @@ def other_cases() -> Cases:
     yield "GAT step", social, layers.FEATURES, lambda: gat_step(graphs[social]())
     for name, load in graphs.items():
         for width in WIDTHS:
-            inputs = random_inputs(load(), width)
-            if width not in suite.WIDTHS:
-                yield "spmm", name, width, functools.partial(product, inputs.A, inputs.Y)
-            for work in ("sigmoid", "attention") if width in suite.WIDTHS else ():
-                yield work, name, width, functools.partial(fused, inputs.A, inputs.Y, work)
+            for work in ("sigmoid", "attention") if width in suite.WIDTHS else ("spmm",):
+                yield work, name, width, functools.partial(measured_on, load, work, width)
 
 
 def summary(measured: list[Case]) -> dict[str, dict[str, float]]:
@@ -203,9 +209,9 @@ def summary(measured: list[Case]) -> dict[str, dict[str, float]]:
     for case in measured:
         seconds = case.get("seconds", {})
         ours = [name for name in seconds if name in ("tuned", "own", "untuned")]
-        for name in ours:
-            peer = min(seconds[other] for other in seconds if other not in ours)
-            ratios.setdefault(f"{case['work']}, {name}", []).append(peer / seconds[name])
+        peers = [seconds[other] for other in seconds if other not in ours]
+        for name in ours if peers else ():
+            ratios.setdefault(f"{case['work']}, {name}", []).append(min(peers) / seconds[name])
     return {
         name: {"mean": statistics.geometric_mean(each), "worst": min(each), "cases": len(each)}
         for name, each in ratios.items()

@@ -1,9 +1,16 @@
 """Optional dependencies."""
 
 import importlib
+import sys
 from types import ModuleType
 
 from .forks import between_forks
+
+
+def cuda_extra() -> str:
+    """Return the extra that fits PyTorch's CUDA, or the newest if PyTorch tells none."""
+    version = getattr(sys.modules.get("torch.version"), "cuda", None) or ""
+    return "cuda12" if version.startswith("12.") else "cuda13"
 
 
 def require(module: str, feature: str, extra: str) -> ModuleType:

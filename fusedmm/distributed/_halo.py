@@ -25,6 +25,17 @@ def naming_lost_ranks() -> Iterator[None]:
         ) from error
 
 
+def carrier_for(device: torch.device, backend_config: str) -> torch.device:
+    """Return where a tensor on this device must lie for a group's backends to send it.
+
+    The configuration is as "cpu:gloo,cuda:nccl". gloo sends only from the CPU, whatever it lists.
+    """
+    backends = dict(pair.split(":") for pair in backend_config.split(","))
+    if backends.get(device.type, "gloo") != "gloo":
+        return device
+    return torch.device("cpu" if "cpu" in backends else next(iter(backends)))
+
+
 class Halo:
     """The rows that one rank sends to each other rank, and receives from it."""
 
@@ -33,10 +44,14 @@ class Halo:
         self.sent, self.received = shard.sent_counts.tolist(), shard.received_counts.tolist()
         self._sent_rows = {torch.device("cpu"): torch.from_numpy(shard.sent_rows).long()}
         self._peers = dist.get_process_group_ranks(group or dist.group.WORLD)
-        self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        self._backend_config = dist.get_backend_config(group)
+        self.device = self.carrier(torch.device("cpu"))  # of headers and plain numbers
         counts = zip(self._peers, self.sent, self.received, strict=True)
         self._neighbours = [peer for peer, sent, received in counts if sent or received]
         self.exchanges = 0
+
+    def carrier(self, device: torch.device) -> torch.device:
+        return carrier_for(device, self._backend_config)
 
     def agree(self, described: str) -> None:
         """Check that the neighbouring ranks describe this exchange alike.
@@ -67,9 +82,7 @@ class Halo:
     ) -> Callable[[], Tensor]:
         """Send the rows, and return a function that waits for those that come."""
         sent, received = (self.received, self.sent) if goes_back else (self.sent, self.received)
-        rows = rows.to(
-            self.device if self.device.type == "cuda" and not rows.is_cuda else rows.device
-        )
+        rows = rows.to(self.carrier(rows.device))
         is_direct = into is not None and into.device == rows.device
         arrived = (
             into
@@ -161,10 +174,12 @@ class Sum(torch.autograd.Function):
 
     @staticmethod
     def forward(halo: Halo, local: Tensor) -> Tensor:
-        total = local.clone(memory_format=torch.contiguous_format)
+        total = local.to(
+            halo.carrier(local.device), copy=True, memory_format=torch.contiguous_format
+        )
         with naming_lost_ranks():
             dist.all_reduce(total, group=halo.group)
-        return total
+        return total.to(local.device)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Halo, Tensor], output: Tensor) -> None:

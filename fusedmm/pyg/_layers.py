@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import importlib.util
 import inspect
+import sys
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch_geometric import nn
 from torch_geometric.nn import MessagePassing
 
+from fusedmm._core.extras import cuda_extra
 from fusedmm.torch._arrays import on_gpu
 
 from . import _costs, _prebuilt
@@ -20,6 +23,11 @@ from ._prebuilt import Steps
 from ._stock import STEPS, reduction_of
 
 _source_of = functools.cache(inspect.getsource)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_cupy() -> bool:
+    return sys.modules.get("cupy") is not None or importlib.util.find_spec("cupy") is not None
 
 
 class _Fusable(MessagePassing):  # type: ignore[misc]
@@ -82,6 +90,10 @@ class _Fusable(MessagePassing):  # type: ignore[misc]
     def _fused(self, x: Features, graph: Any, *others: Any) -> Any:
         """Run PyG's `forward` on prebuilt kernels if they fit, and otherwise trace it."""
         steps, forward = self._steps(self, x, graph, *others), type(self)._pygs_forward
+        if isinstance(first := as_pair(x)[0], Tensor) and on_gpu(first) and not _has_cupy():
+            reason = f"kernels on a GPU need CuPy: pip install 'fusedmm[{cuda_extra()}]'"
+            self.__dict__[OUTCOME] = False, reason
+            return forward(self, x, for_pyg(graph, x), *self._for_pyg(x, graph, *others))
         if self._keeps_steps and steps.can_run():
             return steps.run(forward)
         arguments = x, for_pyg(graph, x), *self._for_pyg(x, graph, *others)

@@ -10,6 +10,7 @@ from fusedmm._planning.features import Features
 from fusedmm._planning.outcomes import Problem
 from fusedmm._planning.strategies import Choice, Mapping, Work
 
+from . import cusparse
 from .device import cupy
 from .sources import BLOCK, WARP
 from .written import Uploaded
@@ -54,7 +55,11 @@ class Gpu(NamedTuple):
     def candidates(
         self, work: Work, F: Features, schedule: Schedule | None, is_thorough: bool = True
     ) -> list[Mapping]:
-        return mappings_for(work)
+        found = mappings_for(work)
+        own = [each for each in found if not each.cusparse]
+        if own == found or work.family == SPARSE_PRODUCT:  # for which CuPy merges repeats first
+            return found
+        return found if is_thorough and cusparse.takes(F) else own
 
     def variants(self, work: Work, F: Features, best: Choice) -> list[Mapping]:
         return []

@@ -7,8 +7,10 @@ import weakref
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from fusedmm._core.devices import DeviceArray
+from fusedmm._planning.features import Features
 
 from . import tape
 from .device import cupy
@@ -42,6 +44,14 @@ def is_installed() -> bool:
     except ImportError:
         return False
     return True
+
+
+def takes(F: Features) -> bool:
+    """Return whether cuSPARSE multiplies this matrix by a dense one. No entry may repeat."""
+    parts = np.ones(F.edges, bool), F.indices, F.indptr
+    pattern = scipy.sparse.csr_array(parts, (F.rows, F.columns), copy=True)
+    pattern.sum_duplicates()
+    return pattern.nnz == F.edges and is_installed()
 
 
 class _Product:

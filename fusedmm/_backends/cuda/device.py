@@ -13,14 +13,14 @@ from fusedmm._core.aliases import Array, DType
 from fusedmm._core.dense import as_dense
 from fusedmm._core.devices import DeviceArray, gpu_operands, library_of
 from fusedmm._core.dtypes import BFLOAT16_BITS, has_kernel, is_half, name_of, native
-from fusedmm._core.extras import require
+from fusedmm._core.extras import cuda_extra, require
 from fusedmm._core.tensors import is_sparse_tensor, refuse_gradient
 from fusedmm._ir.tracing import CONSTANT_IN_FN
 
 from . import tape
 from .sources import UNCONTRACTED
 
-cupy: Any = require("cupy", "an operand on a GPU", extra="cuda13")
+cupy: Any = require("cupy", "an operand on a GPU", extra=cuda_extra())
 
 _NULL = np.int64(0)
 _NUMBERS: dict[str, Any] = {"int": np.int32, "int64": np.int64, "double": np.float64}
@@ -74,6 +74,17 @@ def torchs_stream(number: int) -> Any:
     return _external_stream(number, sys.modules["torch"].cuda.current_stream(number).cuda_stream)
 
 
+def _from_torchs_pool(device: Any, size: int) -> Any:
+    """Give CuPy memory from PyTorch, so that one pool serves the model, its plans and scratch."""
+    torch = sys.modules["torch"]
+    try:
+        owner = torch.empty(size, dtype=torch.uint8, device=device)
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(str(error)) from error  # as CuPy's own pool would
+    memory = cupy.cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index or 0)
+    return cupy.cuda.MemoryPointer(memory, 0)
+
+
 class Caller:
     """The device and the library of a call's operands. Results come from that library."""
 
@@ -98,6 +109,8 @@ class Caller:
                 outer, self._cupys_stream = self._cupys_stream, cupy.cuda.get_current_stream()
                 exits.callback(setattr, self, "_cupys_stream", outer)
                 exits.enter_context(torchs_stream(self.number))
+                allocator = functools.partial(_from_torchs_pool, self.tensor_device)
+                exits.enter_context(cupy.cuda.using_allocator(allocator))
             self._wait_for_other()
             try:
                 yield

@@ -46,3 +46,17 @@ def test_every_case_runs_and_agrees_with_its_peer(device, monkeypatch, tmp_path)
     assert all(case["wall_seconds"].keys() == case["seconds"].keys() for case in report["cases"])
     works = ("GAT step", "spmv", "spgemm", "spmm", "sigmoid", "attention")
     assert {f"{work}, own" for work in works} < set(report["summary"])
+
+
+@needs_shim
+def test_a_missing_file_or_peer_ends_only_its_case(monkeypatch, tmp_path):
+    pytest.importorskip("torch_geometric")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setenv("FUSEDMM_DATA", str(tmp_path))
+    benchmark = importlib.import_module("on_gpu")
+    monkeypatch.setattr(benchmark.suite, "GRAPHS", ("absent",))
+    monkeypatch.setattr(benchmark.suite, "MATRICES", ("lost",))
+    assert benchmark.main([str(tmp_path / "gpu.json"), "headline"]) == 1
+    report = json.loads((tmp_path / "gpu.json").read_text(encoding="utf-8"))
+    assert (report["is_complete"], len(report["cases"])) == (True, 4)
+    assert benchmark.summary([{"work": "spmm", "seconds": {"own": 1.0}}]) == {}

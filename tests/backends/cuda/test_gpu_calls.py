@@ -84,7 +84,7 @@ def test_a_plan_keeps_its_copy_and_pickles_without_it(monkeypatch):
 
 
 def test_tune_times_the_mappings_and_cusparse():
-    B = matrix([3, 0, 90] * 9, 13)
+    B = matrix([3, 0, 90] * 9, 13).tocoo().tocsr()  # cuSPARSE takes no repeats
     P = fm.tune(fm.spmm, B, up(Y), budget=100)
     (record,) = pickle.loads(pickle.dumps(P))._state.choices.records.values()
     assert isinstance(record.choice, Mapping)

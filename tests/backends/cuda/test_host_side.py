@@ -1,6 +1,7 @@
 """What the host does around the kernels: its waits, downloads, repeats and descriptors."""
 
 import ctypes
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import fusedmm as fm
 from fusedmm._backends.cpu.codegen import compiler
 from fusedmm._backends.cuda import candidates, execution, mapping, matrices, timing
 from fusedmm._backends.cuda.device import Caller
+from fusedmm._core.extras import cuda_extra
 from fusedmm._planning.strategies import Mapping, Work
 
 pytestmark = needs_shim
@@ -25,13 +27,46 @@ def test_an_extra_brings_nvidias_libraries(version):
 
 
 def test_cusparse_is_described_and_preprocessed_once():
-    P, known = forced(A, Mapping(cusparse=2)), set(cusparse.descriptors)
+    P, known = forced(A.tocoo().tocsr(), Mapping(cusparse=2)), set(cusparse.descriptors)
     for scale in (1, 2):
         Y = scale * features(13, 8).astype(np.float32)
         np.testing.assert_allclose(fm.spmm(P, up(Y)).get(), A @ Y, atol=1e-3)
     made = set(cusparse.descriptors) - known
     library = ctypes.CDLL(cusparse.loaded_library("cusparse").abs_path)
     assert (len(made), ctypes.c_void_p.in_dll(library, "preprocessed").value) == (3, min(made))
+
+
+def test_cusparse_is_not_offered_a_matrix_whose_entries_repeat(monkeypatch):
+    monkeypatch.setattr(candidates, "mappings_for", lambda work: [Mapping(), Mapping(cusparse=2)])
+    for given, is_offered in (A, False), (A.tocoo().tocsr(), True):
+        P = fm.tune(fm.spmm, given, up(features(13, 8)), budget=100)
+        assert ("cuSPARSE" in P.explain()) == is_offered
+
+
+def test_a_call_on_tensors_takes_its_memory_from_pytorch(device):
+    torch = pytest.importorskip("torch")
+    with Caller([torch.ones(2)]).working():
+        memory = runtime.allocators[-1](24).mem
+    assert (memory.ptr, memory.size) == (memory.owner.data_ptr(), memory.owner.nbytes)
+    with Caller([up(np.ones(2))]).working():
+        assert runtime.allocators == []
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "TransformerConv"])
+def test_without_cupy_a_layer_runs_pygs_code(device, monkeypatch, name):
+    torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.nn")
+    import fusedmm.pyg
+
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    ours, theirs = getattr(fusedmm.pyg, name)(3, 2), getattr(pyg, name)(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    arguments = torch.randn(9, 3), torch.randint(9, (2, 30))
+    runtime.launches.clear()
+    torch.testing.assert_close(ours(*arguments), theirs(*arguments))
+    (record,) = fusedmm.pyg.report(ours)
+    assert (record.fused, runtime.launches, cuda_extra()) == (False, [], "cuda12")
+    assert "fusedmm[cuda12]" in record.reason
 
 
 def test_tune_tries_cusparse_early_and_downloads_no_result(monkeypatch):

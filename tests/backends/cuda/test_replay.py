@@ -58,7 +58,7 @@ def test_a_call_with_out_is_not_repeated():
 
 
 def test_a_call_on_cusparse_is_repeated(monkeypatch):
-    P = forced(A, Mapping(cusparse=2))
+    P = forced(A.tocoo().tocsr(), Mapping(cusparse=2))
     runtime.launches.clear()
     for seed in range(2):
         Y = np.random.default_rng(seed).random((13, 8), np.float32)

@@ -28,9 +28,10 @@ def _at(pointer, c_type, *shape):
 def _csr(rows, columns, nnz, indptr, indices, values, indptr_type, index_type, base, kind):
     assert (indptr_type, index_type, base) == (2, 2, 0)
     places = _at(indices, ctypes.c_int32, nnz), _at(indptr, ctypes.c_int32, rows + 1)
-    return _described(
-        scipy.sparse.csr_array((_at(values, _REALS[kind], nnz), *places), (rows, columns))
-    )
+    matrix = scipy.sparse.csr_array((_at(values, _REALS[kind], nnz), *places), (rows, columns))
+    if matrix.tocoo().tocsr().nnz < nnz:  # cuSPARSE promises nothing if an entry repeats
+        raise CuSparseError("CUSPARSE_STATUS_INVALID_VALUE")
+    return _described(matrix)
 
 
 def _described(matrix):

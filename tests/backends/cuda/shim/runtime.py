@@ -1,11 +1,26 @@
 """Devices, streams and events. Work is done at once, so they only keep track of the current one."""
 
+import collections
+import contextlib
 import time
 
 _devices, _streams = [0], []
 launches = []  # each one's kernel, device and stream
 waits = []  # who waited, and for which stream
 downloads = []  # each one's count of elements
+allocators = []  # those that stand in for CuPy's pool, with the current one last
+
+UnownedMemory = collections.namedtuple("UnownedMemory", "ptr size owner device_id")
+MemoryPointer = collections.namedtuple("MemoryPointer", "mem offset")
+
+
+@contextlib.contextmanager
+def using_allocator(allocator):
+    allocators.append(allocator)
+    try:
+        yield
+    finally:
+        allocators.pop()
 
 
 def current_device():
