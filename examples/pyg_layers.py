@@ -124,7 +124,8 @@ LAYERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
     "Gated, a layer of your own": (Gated, "x edges features"),
 }
 
-# Those that run PyG's code, or that PyG itself runs only with one of its compiled extensions.
+# Those that are not timed: they run PyG's code, spend their time in dense layers, or need one of
+# PyG's compiled extensions.
 OTHERS: dict[str, tuple[Callable[[int], nn.Module], str]] = {
     "DynamicEdgeConv": (lambda d: pyg.DynamicEdgeConv(mlp(2 * d, d), 32), "x"),
     "EdgeConv, training a batch norm": (lambda d: pyg.EdgeConv(pyg.MLP([2 * d, d, d])), "x edges"),

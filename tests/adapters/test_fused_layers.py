@@ -34,6 +34,7 @@ PREBUILT = [
     "TAGConv",
     "TransformerConv",
 ]
+DENSE = ["EdgeConv, training a batch norm", "EdgeConv, a hidden width of 1,024"]
 
 
 def inputs(graph):
@@ -42,9 +43,9 @@ def inputs(graph):
     return found
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*LAYERS, *DENSE])
 def test_every_layer(name):
-    check(LAYERS[name][0](8), *inputs(edges()).of(name))
+    check((LAYERS | OTHERS)[name][0](8), *inputs(edges()).of(name))
 
 
 @pytest.mark.parametrize("count", [0, 1, 8])
@@ -64,7 +65,7 @@ def test_few_edges_or_none(name, count, interpreted):
 def test_the_manual_lists_every_layer():
     table = (Path(__file__).parents[2] / "docs" / "layers.txt").read_text(encoding="utf-8")
     assert all(f'"{name}", "yes"' in table for name in LAYERS)
-    assert all(f'"{name}", "no' in table for name in OTHERS)
+    assert all(f'"{name}", "{"yes" if name in DENSE else "no"}' in table for name in OTHERS)
 
 
 @pytest.mark.parametrize("name", PREBUILT)
