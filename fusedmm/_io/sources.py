@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import IO, Any
 
+from fusedmm._core.forks import between_forks
+
 from .options import Account, setting
 
 CHUNK_BYTES = 2**20
@@ -101,7 +103,9 @@ def _chunks(file: IO[Any]) -> Iterator[Any]:
 @contextlib.contextmanager
 def spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
     """Yield a temporary file that holds the chunks."""
-    with tempfile.TemporaryFile() as file:
+    with between_forks():  # tempfile holds a lock while it first looks for its folder
+        folder = tempfile.gettempdir()
+    with tempfile.TemporaryFile(dir=folder) as file:
         file.writelines(chunks)
         file.seek(0)
         yield file

@@ -54,6 +54,10 @@ class SlowFinder:
             is_forking.wait()
             time.sleep(0.1)  # so that a fork that does not wait goes first
 
+import tempfile
+find_folder = tempfile._get_default_tempdir  # which runs under a lock
+tempfile._get_default_tempdir = lambda: (time.sleep(0.3), find_folder())[1]
+
 sys.meta_path.insert(0, SlowFinder())
 threading.Thread(target=work).start()
 assert is_importing.wait(60)
