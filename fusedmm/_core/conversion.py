@@ -8,9 +8,11 @@ import scipy.sparse
 
 from .aliases import Array, Limit
 from .devices import is_cupy_sparse
+from .diagonals import csr_of_diagonals
 from .dtypes import INT32, INT64, is_number
 from .memory import TooLargeError
 from .sparse import Sparse, check_indptr, check_range, check_rows_fit, from_coordinates, grouped
+from .stored import as_stored
 from .tensors import constant_array, index_tensors, is_sparse_tensor, refuse_gradient, stored_values
 from .threads import default_threads
 
@@ -85,7 +87,12 @@ def _from_scipy(A: Any, limit: Limit) -> Sparse:
     else:
         _check_convertible(A)
         check_rows_fit(shape)
-        sparse = _from_scipy(A.tocsr(), limit)
+        stored = as_stored(A) if layout == "dia" else None
+        if arrays := stored and csr_of_diagonals(stored, None, A.data.dtype, limit):
+            data, indices, indptr = arrays
+            sparse = Sparse(shape, len(data), indptr, indices, data)
+        else:
+            sparse = _from_scipy(A.tocsr(), limit)
     sparse.source = A
     return sparse
 

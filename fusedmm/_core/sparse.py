@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 import scipy.sparse
 
-from fusedmm._kernels import driver, group_by_row, reordered
+from fusedmm._kernels import copied, driver, group_by_row, reordered
 
 from .aliases import Array, DType, Limit
 from .dtypes import INT32, INT64
@@ -60,6 +60,10 @@ class Sparse:
         ordered_columns[self.edge_ids] = self.indices
         return ordered_rows, ordered_columns
 
+    def shared_coordinates(self) -> tuple[Array, Array]:
+        """Return each edge's row and column in edge order, in arrays that must not be changed."""
+        return self.coordinates()
+
     def transposed(self, limit: Limit = default_threads) -> "Sparse":
         """Return the transpose of a checked matrix, with the same edge order."""
         shape = self.shape[1], self.shape[0]
@@ -76,14 +80,17 @@ class Sparse:
             return scipy.sparse.csr_array((data, indices, indptr), self.shape)
         return trusted_csr(data, indices, indptr, self.shape)
 
-    def reordered_like(self, data: Array) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
+    def reordered_like(
+        self, data: Array, limit: Limit
+    ) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
         """Return a CSC or COO array with these entries in edge order, that shares only `data`."""
         source = self.source
         if source is not None and source.format == "csc":
-            indices = source.indices[: self.nnz].copy()
+            indices = _copy_of(source.indices[: self.nnz], limit)
             return scipy.sparse.csc_array((data, indices, source.indptr.copy()), self.shape)
-        places = self.coordinates() if source is None else (source.row.copy(), source.col.copy())
-        return scipy.sparse.coo_array((data, places), self.shape)
+        places = self.shared_coordinates() if source is None else (source.row, source.col)
+        rows, columns = (_copy_of(indices, limit) for indices in places)
+        return _trusted_coo(data, rows, columns, self.shape)
 
 
 def arrays_of(A: Any) -> list[Array]:
@@ -102,6 +109,19 @@ def trusted_csr(
     result: scipy.sparse.csr_array = object.__new__(scipy.sparse.csr_array)
     vars(result).update(_CSR_STATE, _shape=shape, data=data, indices=indices, indptr=indptr)
     return result
+
+
+def _trusted_coo(
+    data: Array, rows: Array, columns: Array, shape: tuple[int, int]
+) -> scipy.sparse.coo_array:
+    """Build a COO array without SciPy's checks, which read each index twice."""
+    result = scipy.sparse.coo_array((data[:0], (rows[:0], columns[:0])), shape)
+    result.data, result.row, result.col = data, rows, columns
+    return result
+
+
+def _copy_of(indices: Array, limit: Limit) -> Array:
+    return copied(indices, indices.dtype, limit)
 
 
 def from_coordinates(

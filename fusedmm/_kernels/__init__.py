@@ -8,6 +8,7 @@ _driver     driver/   describes a kernel's operands, and cuts the matrix into ta
 _stages     stages/   holds the serial kernels, and knows no threads
 _products   products/ multiplies SciPy's other formats, and complex numbers and integers
 _spgemm     spgemm/   multiplies two sparse matrices
+_diagonals            writes a DIA matrix, or the product of two, as CSR
 _slices     formats/  builds a plan's sliced formats
 _structure            measures and reorders a matrix for the planner
 _sort                 converts, copies and packs arrays
@@ -35,6 +36,7 @@ import numpy as np
 from fusedmm._core.forks import between_forks
 
 try:
+    from . import _diagonals as diagonals
     from . import _driver as driver
     from . import _slices as slices
     from . import _structure as structure
@@ -52,6 +54,7 @@ __all__ = [
     "KnownProduct",
     "Multiplication",
     "copied",
+    "diagonals",
     "driver",
     "graph_kernels",
     "group_by_row",

@@ -30,6 +30,10 @@ cdef extern from "products/chunk.h" nogil:
     chunk times "fm_times" (Number number, chunk a, chunk b)
     chunk plus "fm_plus" (Number number, chunk a, chunk b)
     chunk scaled "fm_scaled" (Number number, const char* weight, const char* x, int size)
+    chunk in_vector_register "fm_in_vector_register" (chunk a)
+    chunk gathered "fm_gathered" (const char* x, const uint64_t* indices, int size)
+    chunk plus_each "fm_plus_each" (Number number, chunk total, chunk terms)
+    chunk first_bytes "fm_first_bytes" (chunk a, int64_t count)
     void fill_indices "fm_fill_indices" (uint32_t* target, uint32_t value, int count)
     void four_from "fm_four_from" (uint32_t* target, uint32_t first, uint32_t step)
 

@@ -21,6 +21,8 @@ from .product cimport BITS32, DOUBLE, DOUBLE_COMPLEX, SINGLE, SINGLE_COMPLEX, Nu
 
 import numpy as np
 
+from ._driver import empty
+
 cdef extern from "simd/scalar.h" nogil:
     void prefetch "__builtin_prefetch" (const void* address)
     bint likely "fm_likely" (bint condition)
@@ -35,6 +37,9 @@ cdef extern from "simd/scalar.h" nogil:
     )
     void add_doubles_to_four "fm_add_doubles_to_four" (
         double* sums, const double* scales, const double* factors, int64_t stride, int depth
+    )
+    void add_words_to_four "fm_add_words_to_four" (
+        uint32_t* sums, const uint32_t* scales, const uint32_t* factors, int64_t stride, int depth
     )
     # `place` unless it is under `first`; then `end`, which moves on.
     uint32_t take_place "fm_take_place" (uint32_t place, uint32_t first, uint32_t* end)
@@ -117,6 +122,7 @@ cdef struct Product:
     int64_t* rooms  # the most entries that each task can give
     int64_t* counts  # each task's entries; -1 until it is done
     int64_t tasks, threads, room, held_room
+    int64_t capacity  # of the result's arrays, which may be under `room`
     ThreadBuffer* buffers
     char* held  # two arrays of `held_room` entries, and a spare one, for each thread
     void* indptr
@@ -126,11 +132,11 @@ cdef struct Product:
     int64_t dense_from  # products; a row with fewer is hashed
     char* scratch  # zeroed; each row leaves the marks and the hash table so
     char* lists
-    size_t scratch_bytes, dense_bytes, marks_bytes, table_bytes, list_bytes
+    size_t scratch_bytes, dense_bytes, marks_bytes, table_bytes, list_bytes, panel_bytes
     char* tables  # zeroed; for masks and pruning
     size_t column_sums_bytes, spread_bytes, most_terms
     char padding[128]
-    int64_t next_task, buffered, saved
+    int64_t next_task, buffered, saved, has_overflowed
 
 # One thread's memory. Its parts are wide enough for any index and value.
 cdef struct Scratch:
@@ -145,6 +151,7 @@ cdef struct Scratch:
     void* long_sums
     void* row_indices
     void* row_values
+    void* panel_sums
     void* held_indices  # of finished tasks that have no place yet
     void* held_values
     ThreadBuffer* buffer
@@ -159,6 +166,10 @@ cdef inline size_t tables_bytes(const Product* p) noexcept nogil:
     return p.column_sums_bytes + p.spread_bytes + p.most_terms * (sizeof(Term) + 16)
 
 
+cdef inline size_t lists_bytes(const Product* p) noexcept nogil:
+    return sizeof(Batch) + 4 * p.list_bytes + p.panel_bytes
+
+
 cdef inline size_t held_bytes(const Product* p) noexcept nogil:
     return (8 + max(p.value_bytes, <size_t>8)) * (p.held_room + 1)
 
@@ -167,7 +178,7 @@ cdef inline Scratch scratch_of(const Product* p, Py_ssize_t thread) noexcept nog
     cdef char* queue = p.scratch + thread * p.scratch_bytes
     cdef char* table = queue + sizeof(Queue) + sizeof(int64_t)
     cdef char* keys = table + p.dense_bytes + p.marks_bytes
-    cdef char* batch = p.lists + thread * (sizeof(Batch) + 4 * p.list_bytes)
+    cdef char* batch = p.lists + thread * lists_bytes(p)
     cdef char* listed = batch + sizeof(Batch)
     cdef char* held = p.held + thread * held_bytes(p)
     cdef char* sums = p.tables + thread * tables_bytes(p)
@@ -177,8 +188,8 @@ cdef inline Scratch scratch_of(const Product* p, Py_ssize_t thread) noexcept nog
     return Scratch(
         <Queue*>queue, <Batch*>batch, <int64_t*>table - 1, <uint32_t*>table, table + p.dense_bytes,
         keys, keys + p.table_bytes, listed, listed + p.list_bytes, listed + 2 * p.list_bytes,
-        listed + 3 * p.list_bytes, held, held + 8 * (p.held_room + 1),
-        buffer, sums, sums + p.column_sums_bytes,
+        listed + 3 * p.list_bytes, <void*>(<uintptr_t>(listed + 4 * p.list_bytes + 63) // 64 * 64),
+        held, held + 8 * (p.held_room + 1), buffer, sums, sums + p.column_sums_bytes,
         <Term*>terms, ranks, ranks + 8 * p.most_terms,
     )
 
@@ -207,11 +218,12 @@ cdef inline bint repeats_row_before(const Matrix* matrix, int64_t row) noexcept 
     cdef int64_t length = (end - start) * size
     return (
         end - start > 4 and index_at(matrix.indptr, row - 1) == 2 * start - end
-        and memcmp(own - length, own, length) == 0
+        and (own - length)[0] == own[0] and memcmp(own - length, own, length) == 0
     )
 
 
 include "spgemm/accumulators.pxi"
+include "spgemm/panels.pxi"
 include "spgemm/counts.pxi"
 include "spgemm/filters.pxi"
 include "spgemm/masks.pxi"
@@ -258,21 +270,26 @@ cdef int64_t multiply_rows(
     cdef bint is_staged = is_filtered(p)
     cdef index* row_indices
     cdef number* row_values
-    cdef Places before = Places(0, 0)
+    cdef LastRow last = LastRow(0, 0, 0)
+    cdef Panel panel = Panel(0, 0, 0)
     while row < p.cuts[task + 1]:
         row_indices = <index*>scratch.row_indices if is_staged else indices + place
         row_values = <number*>scratch.row_values if is_staged else values + place
         end = row + 1
         count = sum_wanted_entries(p, row, &scratch, row_indices, row_values) if is_staged else -1
+        if count >= 0 or p.cutoff_share:  # the filters may have used the scratch
+            panel.end_row = last.products = 0
         if count >= 0:
-            p.entries[row], before.first = count, 0
+            p.entries[row] = count
         elif p.products[row] < p.dense_from:
-            p.entries[row], before.first = hash_row(p, row, scratch, row_indices, row_values), 0
+            p.entries[row] = hash_row(p, row, scratch, row_indices, row_values)
+        elif row < panel.end_row or starts_panel(p, row, p.cuts[task + 1]):
+            p.entries[row] = sum_panel_row(p, row, p.cuts[task + 1], &scratch, &panel, row_indices,
+                                           row_values)
         elif p.products[row] <= BATCH:
-            end = sum_short_rows(p, row, p.cuts[task + 1], scratch, row_indices, row_values)
-            before.first = 0
+            end = sum_short_rows(p, row, p.cuts[task + 1], scratch, &last, row_indices, row_values)
         else:
-            p.entries[row] = sum_long_row(p, row, scratch, &before, row_indices, row_values)
+            p.entries[row] = sum_long_row(p, row, scratch, row_indices, row_values)
         while row < end:
             made = count = p.entries[row]
             if is_staged or p.sorts_indices:

@@ -1,7 +1,8 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
-  '__init__.py', '_driver.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi', '_spgemm.pyi',
-  '_stages.pyi', '_structure.pyi', '_types.pyi', 'graph/__init__.py', 'graph/communities.pyi',
+  '__init__.py', '_diagonals.pyi', '_driver.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi',
+  '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi',
+  'graph/__init__.py', 'graph/communities.pyi',
   'graph/edges.pyi', 'graph/multilevel.pyi', 'graph/sampling.pyi', 'graph/training.pyi',
   'graph/fields.pyi', 'graph/negatives.pyi',
   subdir: package, preserve_path: true,
@@ -64,10 +65,11 @@ py.extension_module(
   dependencies: [dependency('numpy'), libm],
   install: true, subdir: package,
 )
-foreach name : ['_slices', '_sort', '_spgemm', '_structure']
+foreach name : ['_diagonals', '_slices', '_sort', '_spgemm', '_structure']
   py.extension_module(
     name, name + '.pyx',
-    cython_args: cython_args, c_args: name == '_spgemm' ? [inlining_args, complex_args] : [],
+    cython_args: cython_args,
+    c_args: name in ['_diagonals', '_spgemm'] ? [inlining_args, complex_args] : [],
     install: true, subdir: package,
   )
 endforeach

@@ -8,6 +8,8 @@ from .job cimport Matrix, Task, index_at
 cdef enum:
     ROW_COST = 3  # in edges: a row ends in a mispredicted branch and a write
     TARGET_TASKS = 512  # also bounds the memory for the partial results of split rows
+    ENOUGH_TASKS = 128  # to balance the threads; more are cut only if each stays long
+    LONG_TASK = 8  # times the smallest, from where cutting and starting a task costs under 1%
     MIN_TASK_ELEMENTS = 65536
     MIN_TASK_COST = 128
     MAX_TASK_ELEMENTS = 1 << 26  # Ctrl-C is seen between tasks
@@ -23,7 +25,9 @@ cdef inline int64_t smallest_cost(Py_ssize_t width) noexcept nogil:
 
 cdef inline int64_t task_cost(const Matrix* matrix, Py_ssize_t width) noexcept nogil:
     cdef int64_t most = MAX_TASK_ELEMENTS // max(width, 16)
-    return max(smallest_cost(width), min(total_cost(matrix) // TARGET_TASKS, most))
+    cdef int64_t least = smallest_cost(width), total = total_cost(matrix)
+    return max(least, min(total // ENOUGH_TASKS, LONG_TASK * least),
+               min(total // TARGET_TASKS, most))
 
 
 cdef inline Py_ssize_t most_tasks(int64_t total, int64_t cost) noexcept nogil:

@@ -13,10 +13,13 @@ cdef extern from "simd/vector.h" nogil:
         pass
     ctypedef struct mask "fm_bits":
         pass
+    ctypedef struct row_lanes "fm_row_lanes":
+        pass
 
     enum:
         LANES "FM_LANES"
         VECTOR_BYTES "FM_VECTOR_BYTES"
+        MASKED_STEP "FM_MASKED_STEP"
     const bint STORES_REALS "(sizeof(fm_element) == sizeof(fm_real))"
     const bint WIDENS "(FM_ELEMENT == FM_WIDENED)"
     const bint LOADS_HALVES "FM_LOADS_HALVES"
@@ -80,6 +83,14 @@ cdef extern from "simd/vector.h" nogil:
     vec spread "fm_spread" (vec a, int padded)
     vec gather_rows "fm_gather_rows" (const real* y, const int32_t* offsets, int padded, int width)
     vec repeat_row "fm_repeat_row" (const real* row, int padded, int width)
+    row_lanes lanes_of "fm_lanes_of" (int width)
+    vec load_row "fm_load_row" (const real* row, int padded, row_lanes lanes)
+    void store_row "fm_store_row" (real* row, vec a, int padded, int width, row_lanes lanes)
+    const word* first_flags "fm_first_flags" (size_t count)
+    vec fma_if "fm_fma_if" (const word* flag, vec a, vec b, vec c)
+    vec load_step "fm_load_step" (const real* source)
+    vec gather_step "fm_gather_step" (const real* x, const size_t* indices)
+    real step_total "fm_step_total" (vec a)
     void store_row_sum "fm_store_row_sum" (real* row, vec a, int padded, int width)
 
     vec exp "fm_exp" (vec a)

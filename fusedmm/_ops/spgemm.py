@@ -10,6 +10,7 @@ import numpy as np
 
 from fusedmm._core.aliases import DType
 from fusedmm._core.dtypes import FLOAT32, has_kernel, is_half, kernel_dtype
+from fusedmm._core.stored import Stored, as_stored
 
 from .operation import Job, Operation, Reader
 
@@ -19,6 +20,10 @@ def _product_dtype(a: DType, b: DType, is_filtered: bool) -> DType:
     dtypes = [FLOAT32 if is_half(each) else each for each in (a, b)]
     dtype = np.result_type(*dtypes)
     return kernel_dtype(("A", "B"), 2, *dtypes) if has_kernel(dtype) or is_filtered else dtype
+
+
+def _diagonals(matrix: Any) -> Stored | None:
+    return as_stored(matrix) if getattr(matrix, "format", None) == "dia" else None
 
 
 @dataclasses.dataclass
@@ -33,12 +38,14 @@ class SpGEMM(Operation):
     shows_progress: bool = False
 
     def bind(self, reader: Reader, given: Any, operands: Sequence[Any]) -> Job:
-        A = reader.matrix(given, "A", is_checked=True)
-
         def read(each: Any, name: str) -> Any:
             return A if each is given else reader.matrix(each, name, is_checked=True)
 
-        B = read(operands[0], "B")
+        A: Any
+        A, B = _diagonals(given), _diagonals(operands[0])
+        if not (A and B and self.is_whole(*operands) and not self.shows_progress):
+            A = reader.matrix(given, "A", is_checked=True)
+            B = read(operands[0], "B")
         if B.shape[0] != A.shape[1]:
             raise ValueError(
                 f"B has shape {B.shape}; expected ({A.shape[1]}, n), as A is {A.shape}"

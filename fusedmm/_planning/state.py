@@ -114,6 +114,9 @@ class PlanState(Sparse):
     def data_by_row(self, limit: Limit = default_threads) -> Array:
         return self.by_row(limit).data
 
+    def shared_coordinates(self) -> tuple[Array, Array]:
+        return _kept_in(self.structure.coordinates, None, self.coordinates)
+
     def by_row(self, limit: Limit) -> Sparse:
         """Return the matrix with its values in CSR's order, so that they are read in runs."""
 

@@ -55,6 +55,7 @@ class Structure:
         self.features: Final = Features(A.shape, self.indptr, self.indices)
         # What the CPU knows of its product with each other structure, for as long as that lives.
         self.products: Final = weakref.WeakKeyDictionary[Structure, Any]()
+        self.coordinates: Final[dict[None, tuple[Array, Array]]] = {}  # once sddmm has needed them
         self._parts: dict[object, list[Part]] = {}
         self._transposes: list[Structure] = []  # one or none; a list, so that copies share it
 

@@ -62,6 +62,19 @@ def test_every_tail_width(kernel, dtype, side):
 
 
 @each_side
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize("lengths", [[0] * 3 + [5] * 40, [0, 30, 11, 25, 0]], ids=["alike", "not"])
+def test_a_step_past_the_end_of_a_row(lengths, dtype, side):
+    for last in range(10):
+        A = matrix([*lengths, last], 4, dtype)
+        A.indices, A.data = guarded(A.indices, side), guarded(A.data, side)
+        for width in (1, 2, 3, 5, 9):
+            X = guarded(features(4, width, dtype=dtype), side)
+            out = guarded(np.zeros((A.shape[0], width), dtype), side)
+            np.testing.assert_allclose(fm.spmm(A, X, out=out), A @ X, atol=1e-5)
+
+
+@each_side
 @each_float
 def test_heads_at_every_tail_width(dtype, side):
     A = guarded_matrix(5, side)

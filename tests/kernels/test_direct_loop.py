@@ -13,6 +13,7 @@ from support import (
     matrix,
     operands,
     run,
+    whole_numbers,
 )
 
 import fusedmm as fm
@@ -49,6 +50,50 @@ def test_every_count_of_vectors_at_any_alignment(kernel, dtype, columns):
         for offset in (8, 16, 48):
             moved = run(kernel, A, off_a_line(X, offset), off_a_line(Y, offset))
             assert_same_bits(moved, aligned)
+
+
+ROW_LENGTHS = {
+    "regular": [7] * 900 + [6, 0, 7],
+    "irregular": [*range(35), 0, 0, 300] * 20,
+    "short": [0, 1, 2, 3, 9] * 900,
+    "split": [12, 40_000, 0, 15],
+}
+
+
+@each_real
+@pytest.mark.parametrize("lengths", ROW_LENGTHS)
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_each_way_to_end_a_row_of_one_vector(lengths, index, dtype):
+    A = whole_numbers(ROW_LENGTHS[lengths], 500, 0, dtype=dtype)
+    A.indptr, A.indices = A.indptr.astype(index), A.indices.astype(index)
+    for width in (*range(1, 10), 15, 16):
+        X = np.round(4 * features(500, width, dtype=dtype))
+        for options in ({}, {"weighted": False}, {"reduce": "mean"}):
+            assert_close(fm.spmm(A, X, **options), reference.spmm(A, X, **options), width)
+
+
+@pytest.mark.parametrize("lengths", ROW_LENGTHS)
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
+def test_an_infinity_stays_out_of_the_row_before(lengths, dtype):
+    A = matrix(ROW_LENGTHS[lengths], 500, dtype)
+    A.data[::97] = np.inf
+    for width in (1, 2, 3, 5, 12):
+        X = features(500, width, dtype=dtype)
+        X[7] = np.nan
+        np.testing.assert_array_equal(np.isfinite(fm.spmm(A, X)), np.isfinite(A @ X))
+
+
+@pytest.mark.parametrize("lengths", ["regular", "irregular"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("width", [1, 3, 8])
+@pytest.mark.parametrize("bad", [-1, 500, 2**30])
+def test_a_broken_matrix_is_refused_at_narrow_widths(lengths, dtype, width, bad):
+    whole, X = matrix(ROW_LENGTHS[lengths], 500, dtype), features(500, width, dtype=dtype)
+    for part, place in (("indices", 1001), ("indices", -1), ("indptr", 300)):
+        A = sp.csr_array(whole, copy=True)
+        getattr(A, part)[place] = bad
+        with pytest.raises(ValueError, match=r"out of range|falls"):
+            fm.spmm(A, X)
 
 
 @each_direct_kernel

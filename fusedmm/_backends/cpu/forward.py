@@ -167,7 +167,7 @@ def sddmm(job: Job, limit: Limit, executable: Recorder) -> Sampled:
     indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
     is_small = indices is not None and A.nnz <= _FEW_EDGES
     dots(A, X, Y, values, job.element, data, limit, indices, executable if is_small else None)
-    return A.reordered_like(data) if indices is None else A.csr_like(data, indices)
+    return A.reordered_like(data, limit) if indices is None else A.csr_like(data, indices)
 
 
 # Each fills the result, and the residual if there is one.

@@ -143,6 +143,43 @@ FM_INLINE fm_chunk fm_scaled(fm_number number, const char *weight, const char *x
     return fm_times(number, fm_repeated(weight, size), fm_load_chunk(x, bytes));
 }
 
+/* Makes the chunk here and now, so that what it was loaded through needs no register later. */
+FM_INLINE fm_chunk fm_in_vector_register(fm_chunk a) {
+#ifdef __x86_64__
+    __asm__ volatile("" : "+x"(a));
+#endif
+    return a;
+}
+
+/* A chunk of the numbers at these indices, which have 8 or 16 bytes each. */
+FM_INLINE fm_chunk fm_gathered(const char *x, const uint64_t *indices, int bytes) {
+#define FM_WORD_AT(k) FM_READ(uint64_t, x + 8 * indices[k])
+#ifdef __AVX2__
+    if (bytes == 8) return (fm_chunk){FM_WORD_AT(0), FM_WORD_AT(1), FM_WORD_AT(2), FM_WORD_AT(3)};
+    return (fm_chunk)_mm256_set_m128d(FM_READ(__m128d, x + 16 * indices[1]), FM_READ(__m128d, x + 16 * indices[0]));
+#else
+    return bytes == 8 ? (fm_chunk){FM_WORD_AT(0), FM_WORD_AT(1)} : FM_READ(fm_chunk, x + 16 * indices[0]);
+#endif
+}
+
+/* Adds each of a chunk's numbers in turn to the first of `total`. They have 8 or 16 bytes. */
+FM_INLINE fm_chunk fm_plus_each(fm_number number, fm_chunk total, fm_chunk terms) {
+    for (int half = 0; half < FM_CHUNK_BYTES / 16; half++) {
+#ifdef __AVX2__
+        if (half) terms = (fm_chunk)_mm256_castpd128_pd256(_mm256_extractf128_pd((__m256d)terms, 1));
+#endif
+        total = fm_plus(number, total, terms);
+        if (fm_bytes_of(number) == 8) total = fm_plus(number, total, (fm_chunk)FM_DOUBLE_PARTS(terms, 1, 1));
+    }
+    return total;
+}
+
+/* The chunk with only so many of its first bytes, from -64 to 64, and then zeros. */
+FM_INLINE fm_chunk fm_first_bytes(fm_chunk a, int64_t count) {
+    static const int64_t masks[20] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    return a & FM_READ(fm_chunk, (const char *)masks + 64 - count);
+}
+
 /* Sets `count` indices, a multiple of 8, to one value. */
 FM_INLINE void fm_fill_indices(uint32_t *target, uint32_t value, int count) {
     for (int k = 0; k < count; k += FM_CHUNK_BYTES / 4)

@@ -41,6 +41,10 @@ cdef inline bint is_integer(Number number) noexcept nogil:
     return number >= TRUTH
 
 
+cdef inline bint is_complex(Number number) noexcept nogil:
+    return number == SINGLE_COMPLEX or number == DOUBLE_COMPLEX
+
+
 ctypedef void (*Loop)(Number number, void* context) noexcept nogil
 
 

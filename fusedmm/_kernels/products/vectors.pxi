@@ -3,6 +3,7 @@
 
 cdef enum:
     LEAST_DIRECT_LINE = 6  # entries on average; shorter lines end in too many mispredicted branches
+    COMPLEX_STEP = 4  # entries
     BYTES_AHEAD = 2048
     REACH_STEP = 1024  # rows
     WATCHED_LINES = 1 << 16
@@ -24,9 +25,34 @@ cdef inline bint suits_direct_loop(const ProductTask* task) noexcept nogil:
         return True
     if matrix.storage == CSC and task.end_row - task.first_row < matrix.rows:
         return False
+    if matrix.storage == CSR and is_complex(task.number):
+        return True
     return matrix.entries >= LEAST_DIRECT_LINE * (
         matrix.rows if matrix.storage == CSR else matrix.columns
     )
+
+
+cdef inline bint add_complex_step(
+    Number number, const char* weights, Indices indices, uint64_t e, const char* x,
+    uint64_t columns, int64_t taken, chunk* total,
+) noexcept nogil:
+    """Add the first `taken` entries of a step, or all if that is -1. They share the shuffles."""
+    cdef uint64_t column[COMPLEX_STEP]
+    cdef int k, place, size = bytes_of(number), in_chunk = CHUNK_BYTES // size
+    cdef chunk terms
+    weights = <const char*>in_register(<int64_t>(weights + e * size))
+    prefetch(weights + BYTES_AHEAD)
+    for k in range(COMPLEX_STEP // in_chunk):
+        for place in range(in_chunk):
+            column[place] = index_at(indices, e + k * in_chunk + place)
+            if not likely(column[place] < columns):
+                return False
+        terms = in_vector_register(gathered(x, column, size))
+        terms = times(number, load(weights + k * CHUNK_BYTES, CHUNK_BYTES), terms)
+        if taken != -1:
+            terms = first_bytes(terms, taken * size - k * CHUNK_BYTES)
+        total[0] = plus_each(number, total[0], terms)
+    return True
 
 
 cdef inline bint sum_rows(Number number, Lines* lines, bint is_wide) noexcept nogil:
@@ -44,7 +70,16 @@ cdef inline bint sum_rows(Number number, Lines* lines, bint is_wide) noexcept no
         stop, total = index_at(indptr, row + 1), zeros()
         if not likely(e <= stop <= entries):
             return False
-        prefetch(weights + e * size + BYTES_AHEAD)
+        if is_complex(number) and likely(stop + COMPLEX_STEP <= entries):
+            while e + COMPLEX_STEP < stop:
+                if not add_complex_step(number, weights, indices, e, x, columns, -1, &total):
+                    return False
+                e = in_register(e + COMPLEX_STEP)
+            if not add_complex_step(number, weights, indices, e, x, columns, (stop - e) & 7, &total):
+                return False
+            e = stop
+        else:
+            prefetch(weights + e * size + BYTES_AHEAD)
         while e < stop:
             column = index_at(indices, e)
             if not likely(column < columns):

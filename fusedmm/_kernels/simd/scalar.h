@@ -79,5 +79,6 @@ FM_HAS_ABOVE(fm_has_double_above, double)
     }
 FM_ADD_TO_FOUR(fm_add_floats_to_four, float)
 FM_ADD_TO_FOUR(fm_add_doubles_to_four, double)
+FM_ADD_TO_FOUR(fm_add_words_to_four, uint32_t)
 
 #endif

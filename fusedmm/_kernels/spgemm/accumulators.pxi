@@ -18,14 +18,13 @@ cdef enum:
 
 cdef enum Summing:
     PLACING  # the products find their places
-    PLACED  # the row before has left them in the table
     BY_COLUMN  # every column has a sum
 
 # Products with their columns, wide enough for any index and value.
 cdef struct Batch:
-    int64_t columns[BATCH_ROOM]
+    int64_t columns[BATCH + BATCH_ROOM]  # short rows' come after those of the row before them
     double values[2 * BATCH_ROOM]
-    uint32_t places[BATCH_ROOM]
+    uint32_t places[BATCH + BATCH_ROOM]
     # B's rows for some entries of A. They are looked up together, so their cache misses overlap.
     int64_t starts[SPANS + AHEAD]
     int64_t ends[SPANS + AHEAD]
@@ -33,6 +32,10 @@ cdef struct Batch:
 # The places of the row in hand. 0 is no place.
 cdef struct Places:
     uint32_t first, end
+
+# The last row of a batch, which the next one may repeat.
+cdef struct LastRow:
+    int64_t following_row, products, entries
 
 
 cdef inline void look_up_as(
@@ -133,10 +136,7 @@ cdef inline void add_all(
     const index* columns, const number* products, int64_t count, const number* given_scales,
     int depth, Summing how, const uint32_t* places, uint32_t origin, index* indices, number* sums,
 ) noexcept nogil:
-    """Add `depth` rows of products that have these columns, each times its scale if there are any.
-
-    `places` are the products' own or, if they are PLACED, the table.
-    """
+    """Add `depth` rows of products that have these columns, each times its scale if it has one."""
     cdef int64_t place[GROUP]
     cdef number own_scales[MOST_DEPTH]
     cdef const number* scales = NULL if given_scales == NULL else &own_scales[0]
@@ -163,9 +163,7 @@ cdef inline void add_all(
 cdef inline int64_t place_of(
     const index* columns, int64_t at, Summing how, const uint32_t* places
 ) noexcept nogil:
-    if how == BY_COLUMN:
-        return columns[at]
-    return places[at] if how == PLACING else places[columns[at]]
+    return columns[at] if how == BY_COLUMN else places[at]
 
 
 cdef inline bint has_zeros(const number* values, int64_t count) noexcept nogil:
@@ -230,15 +228,15 @@ cdef void expand_entries(
 
 
 cdef int64_t sum_short_rows(
-    const Product* p, int64_t first_row, int64_t end_row, Scratch scratch, index* indices,
-    number* values,
+    const Product* p, int64_t first_row, int64_t end_row, Scratch scratch, LastRow* last,
+    index* indices, number* values,
 ) noexcept nogil:
     """Sum a batch of rows from the first on, and set their `entries`. Return the row after them.
 
     All their products are written out first, so that no later loop depends on B's row lengths.
     """
     cdef Batch* batch = scratch.batch
-    cdef index* columns = <index*>batch.columns
+    cdef index* columns = <index*>batch.columns + BATCH
     cdef number* products = <number*>batch.values
     cdef const int64_t* lengths = p.products
     cdef int64_t* entries = p.entries
@@ -246,24 +244,31 @@ cdef int64_t sum_short_rows(
     cdef int64_t length, before = 0, kept = 0, count = 0, row = first_row
     while row < end_row and p.dense_from <= lengths[row] <= BATCH - count:
         count, row = count + lengths[row], row + 1
+        if row < end_row and starts_panel(p, row, end_row):
+            break
     end_row, count = row, 0
     expand_entries(p, batch, index_at(p.a.indptr, first_row), index_at(p.a.indptr, end_row),
                    columns, products)
 
     cdef Places own = new_places(p, scratch, BATCH)
     cdef uint32_t origin = own.first
+    if last.following_row == first_row and origin > 1:  # or else the places have started anew
+        before, kept = last.products, last.entries
     for row in range(first_row, end_row):
-        length, places = lengths[row], batch.places + count
+        length, places = lengths[row], batch.places + BATCH + count
         if length == before >= 2 * GROUP and copy_places(columns + count, length, kept, places):
             own.end += kept
         else:
             own.end = place_all(columns + count, length, scratch.table, own, places)
         entries[row] = kept = own.end - own.first
         own.first, count, before = own.end, count + length, length
+    last[0] = LastRow(end_row, before, kept)
     scratch.last_place[0], kept = own.end - 1, own.end - origin
     memset(values, 0, kept * sizeof(number))
-    add_all(columns, products, count, <const number*>NULL, 1, PLACING, batch.places, origin,
-            indices, values)
+    add_all(columns, products, count, <const number*>NULL, 1, PLACING, batch.places + BATCH,
+            origin, indices, values)
+    memcpy(columns - before, columns + count - before, before * sizeof(index))
+    memcpy(batch.places + BATCH - before, batch.places + BATCH + count - before, 4 * before)
 
     count = 0
     if has_zeros(values, kept):
@@ -284,9 +289,6 @@ cdef inline void add_at_depth(
     cdef number* sums = <number*>scratch.long_sums
     if how == BY_COLUMN:
         add_all(columns, products, count, scales, depth, BY_COLUMN, NULL, 0, indices, sums)
-    elif how == PLACED:
-        add_all(columns, products, count, scales, depth, PLACED, scratch.table, origin, indices,
-                sums)
     else:
         add_all(columns, products, count, scales, depth, PLACING, scratch.batch.places, origin,
                 indices, sums)
@@ -382,27 +384,21 @@ cdef void add_long_row(
 
 
 cdef inline int64_t sum_long_row(
-    const Product* p, int64_t row, Scratch scratch, Places* before, index* indices, number* values
+    const Product* p, int64_t row, Scratch scratch, index* indices, number* values
 ) noexcept nogil:
-    """Compute one long row of the result, and return its count of entries.
-
-    `before` has the places that the row before has left, if any, and gets this one's.
-    """
+    """Compute one long row of the result, and return its count of entries."""
     cdef const index* columns = <const index*>scratch.listed
     cdef number* sums = <number*>scratch.long_sums
     cdef Summing how = PLACING
+    cdef Places own = new_places(p, scratch, min(p.products[row], p.reach))
     cdef int64_t count = 0
     if p.products[row] >= 2 * p.b.columns and p.reach == p.b.columns:
-        how, count, columns, before.first = BY_COLUMN, p.b.columns, NULL, 0
-    elif before.first and repeats_row_before(&p.a, row):
-        how, count = PLACED, before.end - before.first
-    else:
-        before[0] = new_places(p, scratch, min(p.products[row], p.reach))
+        how, count, columns = BY_COLUMN, p.b.columns, NULL
     memset(sums, 0, count * sizeof(number))
-    add_long_row(p, row, how, &scratch, before, <index*>scratch.batch.columns,
+    add_long_row(p, row, how, &scratch, &own, <index*>scratch.batch.columns,
                  <number*>scratch.batch.values)
     if how == PLACING:
-        scratch.last_place[0], count = before.end - 1, before.end - before.first
+        scratch.last_place[0], count = own.end - 1, own.end - own.first
     if how == BY_COLUMN or has_zeros(sums, count):
         return copy_nonzeros(columns, sums, count, indices, values)
     memcpy(indices, columns, count * sizeof(index))

@@ -32,6 +32,13 @@ cdef inline int64_t room_of(const Product* p, int64_t row) noexcept nogil:
     return room if p.top_k < 0 else min(room, p.top_k)
 
 
+cdef inline bint may_end_task(
+    const Product* p, int64_t row, int64_t spent, int64_t cost
+) noexcept nogil:
+    """Tell whether a task that is full should end after this row, rather than finish a panel."""
+    return spent >= 2 * cost or not starts_panel(p, row, p.a.rows)
+
+
 cdef void cut_tasks(Product* product, int64_t cost) noexcept nogil:
     cdef Product p = product[0]
     cdef int64_t row, spent = 0, room = 0, entry = 0, end
@@ -40,7 +47,7 @@ cdef void cut_tasks(Product* product, int64_t cost) noexcept nogil:
         end = index_at(p.a.indptr, row + 1)
         spent, entry = spent + p.products[row] + end - entry + ROW_COST, end
         room += room_of(&p, row)
-        if spent >= cost or row + 1 == p.a.rows:
+        if row + 1 == p.a.rows or (spent >= cost and may_end_task(&p, row, spent, cost)):
             p.rooms[p.tasks], p.cuts[p.tasks + 1] = room, row + 1
             p.tasks, p.room, spent, room = p.tasks + 1, p.room + room, 0, 0
     product.tasks, product.room = p.tasks, p.room

@@ -85,8 +85,8 @@ cdef class Multiplication:
         p.list_bytes = widest * (max(most, <int64_t>BATCH_ROOM) + 2 * GROUP)
         p.scratch_bytes = sizeof(Queue) + 128 + p.dense_bytes + p.marks_bytes + 2 * p.table_bytes
         p.scratch = <char*>self.own(np.zeros(p.threads * p.scratch_bytes, np.uint8))
-        lists = np.empty(p.threads * (sizeof(Batch) + 4 * p.list_bytes), np.uint8)
-        p.lists = <char*>self.own(lists)
+        p.panel_bytes = PANEL_ROWS * widest * min(most, <int64_t>MOST_PANEL_COLUMNS) + 64
+        p.lists = <char*>self.own(np.empty(p.threads * lists_bytes(p), np.uint8))
 
     def count(self):
         """Lower `room` to the columns that the rows reach."""
@@ -174,18 +174,25 @@ cdef class Multiplication:
         return 0
 
     def multiply(self, indptr, indices, values, report):
-        """Fill the arrays from their start. `indices` and `values` have an entry over `room`."""
+        """Fill the arrays from their start, and return whether the result fits.
+
+        `indices` and `values` need one entry to spare. With that many over `room`, all results fit.
+        """
         cdef Product* p = &self.p
         cdef int64_t task, most = 0
         p.indptr, p.indices, p.values = data_of(indptr), data_of(indices), data_of(values)
+        p.capacity, p.next_task, p.has_overflowed = len(values) - 1, 0, False
         memset(p.indptr, 0, indptr.itemsize)
+        for task in range(p.threads):
+            memset(scratch_of(p, task).queue, 0, sizeof(Queue))
         for task in range(p.tasks):
             p.counts[task], most = -1, max(most, p.rooms[task])
-        if p.threads > 1:
+        if p.threads > 1 or p.capacity < p.room:
             p.held_room = most + min(8 * most, <int64_t>SPARE_HELD)
-            p.held = <char*>self.own(np.empty(p.threads * held_bytes(p), np.uint8))
+            p.held = <char*>self.own(empty((p.threads, held_bytes(p)), np.dtype(np.uint8)))
         self.run_tasks(multiply_next_task, report)
         run_team(write_held, p, p.threads, team_for(1, None))
+        return not p.has_overflowed
 
     def fill_buffers(self, int64_t room, report):
         """Multiply into per-thread buffers, and set `row_entries`.

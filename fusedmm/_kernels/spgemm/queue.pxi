@@ -1,6 +1,6 @@
 # Packs the tasks' entries end to end in one pass, though their counts are not known beforehand.
 # Tasks are taken in order. One whose place is known is written there. A thread holds any other in
-# its own cache, until all before it have a count.
+# its own cache, until all before it have a count. So it does with one that might not fit.
 
 cdef enum:
     MOST_HELD = 64
@@ -25,8 +25,8 @@ cdef inline void touch_next_page(
 cdef void settle(const Product* p, int64_t task, int64_t place, int64_t count) noexcept nogil:
     """Write the task's part of indptr."""
     cdef int64_t row
-    touch_next_page(<char*>p.indices, place, count, p.room, 4 << p.b.indices.wide)
-    touch_next_page(<char*>p.values, place, count, p.room, p.value_bytes)
+    touch_next_page(<char*>p.indices, place, count, p.capacity, 4 << p.b.indices.wide)
+    touch_next_page(<char*>p.values, place, count, p.capacity, p.value_bytes)
     for row in range(p.cuts[task], p.cuts[task + 1]):
         place += p.entries[row]
         if p.b.indices.wide:
@@ -45,11 +45,14 @@ cdef void write_known(const Product* p, Scratch scratch, int64_t until) noexcept
         if count < 0:
             break
         if queue.first < queue.end and queue.summed == queue.tasks[queue.first]:
-            memcpy(<char*>p.indices + queue.place * index_size,
-                   <char*>scratch.held_indices + queue.written * index_size, count * index_size)
-            memcpy(<char*>p.values + queue.place * value_size,
-                   <char*>scratch.held_values + queue.written * value_size, count * value_size)
-            settle(p, queue.summed, queue.place, count)
+            if queue.place + count > p.capacity:
+                poke(<int64_t*>&p.has_overflowed, True)
+            else:
+                memcpy(<char*>p.indices + queue.place * index_size,
+                       <char*>scratch.held_indices + queue.written * index_size, count * index_size)
+                memcpy(<char*>p.values + queue.place * value_size,
+                       <char*>scratch.held_values + queue.written * value_size, count * value_size)
+                settle(p, queue.summed, queue.place, count)
             queue.first, queue.written = queue.first + 1, queue.written + count
         queue.summed, queue.place = queue.summed + 1, queue.place + count
     if queue.first == queue.end:
@@ -66,7 +69,7 @@ cdef bint multiply_next_task(void* context, Py_ssize_t item, Py_ssize_t thread) 
         if not wait_for_others(&waits):
             return False
         write_known(p, scratch, task)
-    if queue.summed == task:
+    if queue.summed == task and queue.place + p.rooms[task] <= p.capacity:
         count = multiply_task(p, task, scratch, p.indices, p.values, queue.place)
         atomic_store(p.counts + task, count)
         settle(p, task, queue.place, count)

@@ -7,7 +7,6 @@ cdef enum:
     GROUP_PRODUCTS = 2048  # so that a group's sums stay in the level 1 cache
     MOST_PLACES = 1 << 16
     MOST_PLACES_PER_ENTRY = 8
-    PANEL_ROWS = 4
 
 cdef struct Group:
     int64_t first_row, first_place
@@ -120,51 +119,13 @@ cdef inline void sum_placed_group(
     add_at_places(places, products, count, <const real*>NULL, sums)
 
 
-cdef inline void add_to_panel(
-    const int32_t* columns, const real* b, int64_t length, const real* scales, int depth, real* sums
+cdef inline void sum_known_panel(
+    const Repeat* r, int64_t first_row, int64_t rows, const Scratch* scratch, real* sums,
+    real* values,
 ) noexcept nogil:
-    """Add `depth` rows of B, which follow each other and have these columns, to a panel's sums."""
-    cdef real own[MOST_DEPTH * PANEL_ROWS]
-    cdef int64_t e
-    memcpy(own, scales, depth * PANEL_ROWS * sizeof(real))
-    for e in range(length):
-        if real is float:
-            add_floats_to_four(sums + PANEL_ROWS * <int64_t>columns[e], own, b + e, length, depth)
-        else:
-            add_doubles_to_four(sums + PANEL_ROWS * <int64_t>columns[e], own, b + e, length, depth)
-
-
-cdef inline void sum_panel(
-    const Repeat* r, int64_t first_row, int64_t rows, Batch* batch, real* sums, real* values
-) noexcept nogil:
-    """Compute a panel of rows, whose sums for one column lie side by side."""
-    cdef const Product* p = &r.p
-    cdef const int32_t* columns = <const int32_t*>p.b.indices.data
-    cdef const real* a = <const real*>p.a_values
-    cdef const real* b = <const real*>p.b_values
-    cdef real scales[MOST_DEPTH * PANEL_ROWS]
-    cdef int64_t k, e, row, entry, end, spans, first, length, unwatched = 0
-    cdef int depth
-    entry, end = span(&p.a, first_row)
-    cdef int64_t stride = end - entry
-    while entry < end:
-        spans, k = look_up(p, batch, entry, end), 0
-        while k < spans:
-            first, depth = batch.starts[k], depth_at(batch, k, spans, columns)
-            length = batch.ends[k] - first
-            for e in range(depth):
-                for row in range(PANEL_ROWS):
-                    scales[e * PANEL_ROWS + row] = a[entry + k + e + min(row, rows - 1) * stride]
-            if depth == 1:
-                add_to_panel(columns + first, b + first, length, &scales[0], 1, sums)
-            elif depth == 2:
-                add_to_panel(columns + first, b + first, length, &scales[0], 2, sums)
-            else:
-                add_to_panel(columns + first, b + first, length, &scales[0], 3, sums)
-            if is_interrupted(&unwatched, length + 1):
-                return
-            k += depth
-        entry += spans
+    cdef int64_t e, row
+    sum_panel(&r.p, first_row, rows, scratch, <Places*>NULL, <const int32_t*>r.p.b.indices.data,
+              sums)
     for row in range(rows):
         for e in range(r.indptr[first_row + row], r.indptr[first_row + row + 1]):
             values[e] = sums[PANEL_ROWS * <int64_t>r.indices[e] + row]
@@ -189,8 +150,8 @@ cdef inline bint sum_groups(
             memset(values + start, 0, (end - start) * sizeof(real))
             sum_placed_group(r, group, scratch.batch, values + start)
         elif group[1].first_row - group.first_row > 1:
-            sum_panel(r, group.first_row, group[1].first_row - group.first_row, scratch.batch, sums,
-                      values)
+            sum_known_panel(r, group.first_row, group[1].first_row - group.first_row, &scratch,
+                            sums, values)
         else:
             add_long_row(&r.p, group.first_row, BY_COLUMN, &scratch, &unused,
                          <int32_t*>scratch.batch.columns, <real*>scratch.batch.values)

@@ -357,19 +357,24 @@ cdef inline Py_ssize_t usual_distance(const Job* job) noexcept nogil:
     return edges_ahead(job.width)
 
 
-cdef bint run_direct_loop(const Job* job, const Task* task, DirectLoop* loop) noexcept nogil:
+cdef bint run_direct_loop(
+    const Job* job, const Task* task, DirectLoop* loop, Ending ending
+) noexcept nogil:
     cdef bint is_scored = job.rop != R_NONE
     cdef int64_t rows, count, began = 0, row = task.first_row, first = task.first_edge, read = first
     cdef int32_t stride = <int32_t>(job.y.stride // <Py_ssize_t>sizeof(real)) if is_scored else 1
     cdef bint reads_in_place = not is_scored and index_bytes(&job.matrix) == 4
-    cdef bint is_one_run = reads_in_place and has_plain_values(job) and is_near(job)
+    cdef bint is_one_vector = ending != NOT_ONE_VECTOR
+    cdef bint is_one_run = (
+        reads_in_place and has_plain_values(job) and (is_one_vector or is_near(job))
+    )
     cdef const char* stop
     if not STORES_REALS or not start_stops(job, task, loop):
         return False
     start_runs(job, &loop.run)
     memset(loop.carry, 0, vectors_in(job.width) * sizeof(vec))
     loop.out = <char*>task.partial if task.is_piece else job.out.data + row * job.out.stride
-    loop.ahead = job.prefetch_distance or usual_distance(job)
+    loop.ahead = MASKED_STEP if is_one_vector else job.prefetch_distance or usual_distance(job)
     while True:
         loop.first, loop.x = <uint32_t>first, <const real*>(job.x.data + row * job.x.stride)
         count = min(task.end_edge, job.matrix.edges - loop.ahead) - first
@@ -393,6 +398,8 @@ cdef bint run_direct_loop(const Job* job, const Task* task, DirectLoop* loop) no
         stop = loop.stop
         if is_scored:
             sum_scored_run(job, loop)
+        elif is_one_vector:
+            sum_one_vector_run(job, loop, ending)
         else:
             sum_cols_of_run(job, loop)
         rows = (loop.stop - stop) >> (2 if loop.stop_stride == 4 else 3)

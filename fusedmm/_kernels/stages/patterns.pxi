@@ -42,12 +42,15 @@ cdef inline void aggregate_block(const Job* job, Block* block) noexcept nogil:
 
 cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """Set out[i] to the aggregate over row i of weight * message. With heads, the message is y."""
+    cdef Ending ending = ending_for(job, task) if suits_runs(job) else NOT_ONE_VECTOR
+    if ending != NOT_ONE_VECTOR:
+        return run_direct_loop(job, task, <DirectLoop*>scratch, ending)  # smaller than a Block
     if suits_narrow_loop(job):
         return run_narrow_loop(job, task, <NarrowRun*>scratch)
     if (job.has_panels or job.part.repeats != NULL) and not task.is_piece and suits_panels(job):
         return sum_panels(job, task)
     if suits_direct_loop(job):
-        return run_direct_loop(job, task, <DirectLoop*>scratch)  # which is smaller than a Block
+        return run_direct_loop(job, task, <DirectLoop*>scratch, ending)
     cdef Block* block = start_task(job, task, scratch)
     cdef real* room = <real*>(scratch + sizeof(Block) + row_bytes(job))
     cdef Py_ssize_t block_edges = MAX_BLOCK_EDGES

@@ -67,7 +67,7 @@ cdef inline bint read_run(
 ) noexcept nogil:
     """Return False if a column is out of range. There are under 2**31."""
     cdef Py_ssize_t e, known = min(<int64_t>count + ahead, task.end_edge - first)
-    run.weights = read_run_weights(job, run, first, count, LANES)
+    run.weights = read_run_weights(job, run, first, count, MAX_LANES)
     if not copy_columns(&job.matrix, first, known, stride, <uint32_t*>run.offsets):
         return False
     for e in range(LANES):

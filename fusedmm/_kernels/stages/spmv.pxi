@@ -14,7 +14,7 @@ cdef struct Products:
 
 
 cdef size_t vector_bytes(const Job* job) noexcept nogil:
-    return sizeof(Products)
+    return max(sizeof(Products), sizeof(DirectLoop))
 
 
 cdef bint multiply_run(
@@ -84,30 +84,19 @@ cdef inline bint sum_rows(
     return True
 
 
-cdef bint sum_piece(const Job* job, const Task* task, Products* run) noexcept nogil:
-    cdef int64_t count, first = task.first_edge
-    while first < task.end_edge:
-        count = min(<int64_t>RUN_EDGES, task.end_edge - first)
-        if not multiply_run(job, task, run, first, count):
-            return False
-        run.lane_sums[0] = sum_products(run, 0, count, MOST_SPAN, run.lane_sums[0])
-        first += count
-    store_first(<real*>task.partial, totals(run.lane_sums), 1)
-    return True
-
-
 cdef bint run_vector(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """Set out[i] to the sum of weight * y[j]. There are 1 to 2**31 columns."""
     cdef Products* run = <Products*>scratch
     cdef Py_ssize_t k
     if not STORES_REALS:
         return False
+    cdef Ending ending = ending_for(job, task)
+    if ending != NOT_ONE_VECTOR:
+        return run_direct_loop(job, task, <DirectLoop*>scratch, ending)
     memset(run.lane_sums, 0, sizeof(run.lane_sums))  # subnormal padding is slow
     for k in range(2 * MOST_SPAN):
         run.ones_then_zeros[k] = -<word>(k < MOST_SPAN)
     start_runs(job, &run.edges)
-    if task.is_piece:
-        return sum_piece(job, task, run)
     if job.matrix.indptr.wide:
         return sum_rows(job, task, run, True, MOST_SPAN)
     if LANES < MOST_SPAN and task.end_edge - task.first_edge < 7 * (task.end_row - task.first_row):

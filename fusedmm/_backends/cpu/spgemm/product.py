@@ -1,5 +1,6 @@
 """One sparse product: it readies the operands, and makes room for the result or refuses."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,7 @@ from fusedmm._core.conversion import transpose_of_csc
 from fusedmm._core.dtypes import INT32, INT64, is_summable
 from fusedmm._core.memory import SURELY_FITS, TooLargeError
 from fusedmm._core.sparse import Sparse, trusted_csr
-from fusedmm._kernels import Multiplication
+from fusedmm._kernels import Multiplication, driver
 from fusedmm._ops.spgemm import SpGEMM
 
 from .pruning import choose_pruning, may_prune
@@ -22,6 +23,8 @@ Report = Callable[[int], object]  # is told how many rows are done
 _MOST_DENSE_COLUMNS = 2**24
 _RECYCLED_BYTES = 2**25  # the C library reuses a freed block up to this size, with no page faults
 _TRANSPOSING_COST = 6  # of an entry, in products
+_REMEMBERED_SIZES = 32
+_LEAST_REMEMBERED = 2**14  # entries of room
 _reserve = np.empty
 
 
@@ -51,6 +54,12 @@ def contiguous(array: Array, dtype: DType) -> Array:
     return array if is_ready else array.astype(dtype)
 
 
+@functools.lru_cache(_REMEMBERED_SIZES)
+def _last_size(*measures: int) -> list[int]:
+    """Return the place for the count of entries of the last product that had these measures."""
+    return []
+
+
 def _shrunk(array: Array, size: int) -> Array:
     """Cut an array to this size.
 
@@ -60,6 +69,11 @@ def _shrunk(array: Array, size: int) -> Array:
         return array[:size]
     array.resize(size, refcheck=False)
     return array
+
+
+def _cut(array: Array, size: int) -> Array:
+    """Cut an array that does not own its memory to this size, and copy it if much would be idle."""
+    return array[:size] if 8 * size >= 7 * len(array) else array[:size].copy()
 
 
 def _transposed(B: Sparse, limit: Limit) -> Sparse:
@@ -160,14 +174,26 @@ class Product:
         return Sparse(M.shape, M.nnz, M.indptr, M.indices.astype(index, copy=False), data)
 
     def _reserved(self, report: Report | None) -> tuple[Array, Array, Array]:
-        """Multiply into arrays sized for the upper bound, and return values, indices and indptr."""
+        """Multiply into arrays sized beforehand, and return the values, indices and indptr.
+
+        A product with the measures of an earlier one first tries arrays of that one's size. The
+        driver reuses those, whereas to fault in new ones can take as long as the product.
+        """
         room = self._room()
         index = _index_dtype(max(room, *self.shape))
         self._read(index)
         indptr = np.empty(self.shape[0] + 1, index)
+        measures = *self.shape, room, self.passes.products
+        last = _last_size(*measures) if room > _LEAST_REMEMBERED else []
+        for size in last[:]:
+            indices, values = (driver.empty((size + 1,), kind) for kind in (index, self.summed))
+            if self.passes.multiply(indptr, indices, values, report):
+                last[:] = [nnz := indptr.item(-1)]
+                return _cut(values, nnz), _cut(indices, nnz), indptr
+            del indices, values
         indices, values = _reserve(room + 1, index), _reserve(room + 1, self.summed)
         self.passes.multiply(indptr, indices, values, report)
-        nnz = indptr.item(-1)
+        last[:] = [nnz := indptr.item(-1)]
         return _shrunk(values, nnz), _shrunk(indices, nnz), indptr
 
     def _buffered(self, report: Report | None) -> tuple[Array, Array, Array]:

@@ -7,7 +7,7 @@ from fusedmm._core import system
 from fusedmm._core.aliases import DType, Limit
 from fusedmm._core.dtypes import FLOAT32, INT32
 from fusedmm._core.sparse import Sparse, trusted_csr
-from fusedmm._kernels import KnownProduct
+from fusedmm._kernels import KnownProduct, driver
 from fusedmm._ops.spgemm import SpGEMM
 from fusedmm._planning.state import PlanState
 
@@ -52,7 +52,7 @@ def repeat(
 ) -> scipy.sparse.csr_array:
     """Compute A @ B into its recorded structure."""
     a, b = (contiguous(M.data_by_row(limit), dtype) for M in (A, B))
-    indices, values = (np.empty(known.indptr[-1], kind) for kind in (INT32, dtype))
+    indices, values = (driver.empty((known.indptr[-1],), kind) for kind in (INT32, dtype))
     has_zeros = known.multiply(A, a, B, b, indices, values, limit)
     product = trusted_csr(values, indices, known.indptr.copy(), (A.shape[0], B.shape[1]))
     if has_zeros:
