@@ -85,7 +85,8 @@ def report(label: str, timings: Timings, features: dict[str, Any]) -> None:
     for timing in timings:
         work, case = Work(*timing["work"]), "{matrix}, {kernel}, {work[1]}".format(**timing)
         seconds = dict(zip(map(tuple, timing["strategies"]), timing["seconds"], strict=True))
-        chosen = seconds[model.choose(work, features[timing["matrix"]], None)]
+        strategies = [Strategy(*each) for each in seconds]
+        chosen = seconds[model.cheapest(strategies, work, features[timing["matrix"]])]
         losses[case], gains[case] = chosen / min(seconds.values()), seconds[PLAIN] / chosen
     for name, ratios, worst in (("time over the best", losses, max), ("gain", gains, min)):
         case, mean = worst(ratios, key=ratios.get), statistics.geometric_mean(ratios.values())

@@ -28,7 +28,7 @@ def _usable_instruction_sets():
 
 def _forget_kernels():
     _kernels.kernels_for.cache_clear()
-    _kernels.product_kernels.cache_clear()
+    _kernels.products.cache_clear()
     for table in _dispatch.SCIPY_EXECUTABLES.values():
         table.clear()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fusedmm._kernels import diagonals
+from fusedmm._kernels import products
 
 from . import system
 from .aliases import Array, DType, Limit
@@ -35,8 +35,8 @@ def csr_of_diagonals(
     size = shape[0] * terms * (4 + dtype.itemsize)
     if size > SURELY_FITS and size > system.memory_bytes() // 2:
         return None
-    a = A.data.astype(dtype, copy=False)
-    if B is None:
-        return diagonals.multiply(shape, A.shape[1], a, _offsets(A), None, _IDENTITY, limit)
-    b = B.data.astype(dtype, copy=False)
-    return diagonals.multiply(shape, A.shape[1], a, _offsets(A), b, _offsets(B), limit)
+    left = A.data.astype(dtype, copy=False), _offsets(A)
+    right = (None, _IDENTITY) if B is None else (B.data.astype(dtype, copy=False), _offsets(B))
+    arrays: tuple[Array, Array, Array] | None
+    arrays = products("_diagonals").multiply(shape, A.shape[1], *left, *right, limit)
+    return arrays

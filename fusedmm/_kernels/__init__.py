@@ -36,7 +36,6 @@ import numpy as np
 from fusedmm._core.forks import between_forks
 
 try:
-    from . import _diagonals as diagonals
     from . import _driver as driver
     from . import _slices as slices
     from . import _structure as structure
@@ -54,14 +53,13 @@ __all__ = [
     "KnownProduct",
     "Multiplication",
     "copied",
-    "diagonals",
     "driver",
     "graph_kernels",
     "group_by_row",
     "instruction_set",
     "kernels_for",
     "pack",
-    "product_kernels",
+    "products",
     "reordered",
     "slices",
     "structure",
@@ -114,10 +112,10 @@ def kernels_for(element: np.dtype[np.generic], widens: bool = False) -> ModuleTy
 
 
 @functools.cache
-def product_kernels() -> object:
-    """Load the kernels of _products.pyx, as they were built for the chosen instruction set."""
+def products(name: Literal["_diagonals", "_products"]) -> ModuleType:
+    """Load a module that multiplies any kind of number, as built for the chosen instruction set."""
     with between_forks():
-        return importlib.import_module(f"._products_{instruction_set}", __name__).KERNELS
+        return importlib.import_module(f".{name}_{instruction_set}", __name__)
 
 
 def graph_kernels(name: str, element: str = "float32") -> ModuleType:

@@ -2,7 +2,8 @@
 
 Each diagonal of the result is a sum of terms, and a term is a diagonal of A times one of B. A tile
 of rows is summed in cache, once to count its entries and once more to write them. Each entry adds
-its products in the order of A's row. Time is O(rows * terms).
+its products in the order of A's row. Time is O(rows * terms). The module is built once for each
+instruction set.
 """
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -99,7 +100,7 @@ cdef inline void sum_tile(
 cdef inline bint count_tile(
     const Diagonals* d, const number* tile, int64_t rows, int32_t* target
 ) noexcept nogil:
-    """Return False at a NaN in a product, which a stored zero that is only padding may have made."""
+    """Return False at a NaN in a product, which a zero that is only padding may have made."""
     cdef int32_t counts[MOST_TILE_ROWS]
     cdef int64_t k, row
     cdef int has_nan = 0

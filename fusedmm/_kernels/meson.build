@@ -1,6 +1,6 @@
 package = 'fusedmm/_kernels'
 py.install_sources(
-  '__init__.py', '_diagonals.pyi', '_driver.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi',
+  '__init__.py', '_driver.pyi', '_runtime.pyi', '_slices.pyi', '_sort.pyi',
   '_spgemm.pyi', '_stages.pyi', '_structure.pyi', '_types.pyi',
   'graph/__init__.py', 'graph/communities.pyi',
   'graph/edges.pyi', 'graph/multilevel.pyi', 'graph/sampling.pyi', 'graph/training.pyi',
@@ -65,11 +65,10 @@ py.extension_module(
   dependencies: [dependency('numpy'), libm],
   install: true, subdir: package,
 )
-foreach name : ['_diagonals', '_slices', '_sort', '_spgemm', '_structure']
+foreach name : ['_slices', '_sort', '_spgemm', '_structure']
   py.extension_module(
     name, name + '.pyx',
-    cython_args: cython_args,
-    c_args: name in ['_diagonals', '_spgemm'] ? [inlining_args, complex_args] : [],
+    cython_args: cython_args, c_args: name == '_spgemm' ? [inlining_args, complex_args] : [],
     install: true, subdir: package,
   )
 endforeach
@@ -89,9 +88,20 @@ cythonize = [meson.get_compiler('cython').cmd_array(), '-M', cython_args, '@INPU
 stages_c = custom_target(
   input: '_stages.pyx', output: '_stages.c', depfile: '_stages.c.dep', command: cythonize,
 )
-products_c = custom_target(
-  input: '_products.pyx', output: '_products.c', depfile: '_products.c.dep', command: cythonize,
-)
+foreach module : ['_diagonals', '_products']
+  source = custom_target(
+    input: f'@module@.pyx', output: f'@module@.c', depfile: f'@module@.c.dep', command: cythonize,
+  )
+  foreach isa : instruction_sets
+    py.extension_module(
+      f'@module@_@isa@', source,
+      c_args: [
+        inlining_args, complex_args, isa_args[isa], f'-DPyInit_@module@=PyInit_@module@_@isa@',
+      ],
+      install: true, subdir: package,
+    )
+  endforeach
+endforeach
 
 stages_args = [inlining_args, '-fno-math-errno']
 if cc.get_id() == 'gcc'
@@ -102,11 +112,6 @@ else
 endif
 
 foreach isa : instruction_sets
-  py.extension_module(
-    f'_products_@isa@', products_c,
-    c_args: [inlining_args, isa_args[isa], f'-DPyInit__products=PyInit__products_@isa@'],
-    install: true, subdir: package,
-  )
   foreach element : ['float32', 'float64', 'float16', 'bfloat16', 'widened']
     name = f'_stages_@isa@_@element@'
     py.extension_module(

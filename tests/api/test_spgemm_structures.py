@@ -96,7 +96,7 @@ def diagonals(shape, offsets, dtype, length=None, seed=0):
 
 @each_number
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 2, 1), (700, 700, 700), (300, 40, 900), (9, 600, 5)])
-def test_diagonals(dtype, m, k, n):
+def test_diagonals(isa, dtype, m, k, n):
     A = diagonals((m, k), [3, 0, -1, -m - 2, k - 1, -20, k + 5], dtype, max(k - 2, 1))
     B = diagonals((k, n), [1, -30, 0, 2**31 - 1, 4], dtype, n + 3, 1)
     found = fm.spgemm(A, B)

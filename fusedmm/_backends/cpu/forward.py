@@ -166,7 +166,13 @@ def sddmm(job: Job, limit: Limit, executable: Recorder) -> Sampled:
     (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
     indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
     is_small = indices is not None and A.nnz <= _FEW_EDGES
-    dots(A, X, Y, values, job.element, data, limit, indices, executable if is_small else None)
+    if indices is None and values is not None and values.dtype == data.dtype:
+        # The values lie in the result's order, whereas the kernel would have to gather them.
+        dots(A, X, Y, None, job.element, data, limit)
+        with np.errstate(all="ignore"):
+            data *= values
+    else:
+        dots(A, X, Y, values, job.element, data, limit, indices, executable if is_small else None)
     return A.reordered_like(data, limit) if indices is None else A.csr_like(data, indices)
 
 

@@ -14,7 +14,7 @@ from fusedmm._core.dtypes import has_kernel, is_summable
 from fusedmm._core.pattern import SPMM_PATTERNS
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._core.stored import STORAGES, Stored
-from fusedmm._kernels import driver, product_kernels
+from fusedmm._kernels import driver, products
 
 from .aggregation import Recorder, rows
 from .arrays import plain_rows
@@ -57,4 +57,5 @@ def _as_stored(
     if not X.size:
         return False
     x = plain_rows(X, out.dtype, limit)
-    return driver.multiply(product_kernels(), A, STORAGES[layout], x, out, limit, executable)
+    kernels = products("_products").KERNELS
+    return driver.multiply(kernels, A, STORAGES[layout], x, out, limit, executable)

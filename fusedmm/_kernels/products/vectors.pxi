@@ -61,7 +61,7 @@ cdef inline bint sum_rows(Number number, Lines* lines, bint is_wide) noexcept no
     cdef const char* weights = matrix.values
     cdef const char* x = lines.task.x.data
     cdef char* out = lines.task.out.data
-    cdef uint64_t column, stop, e = index_at(indptr, lines.first)
+    cdef uint64_t column, stop, left, e = index_at(indptr, lines.first)
     cdef uint64_t columns = matrix.columns, entries = matrix.entries
     cdef int64_t row, end = lines.end
     cdef int size = bytes_of(number)
@@ -75,7 +75,8 @@ cdef inline bint sum_rows(Number number, Lines* lines, bint is_wide) noexcept no
                 if not add_complex_step(number, weights, indices, e, x, columns, -1, &total):
                     return False
                 e = in_register(e + COMPLEX_STEP)
-            if not add_complex_step(number, weights, indices, e, x, columns, (stop - e) & 7, &total):
+            left = (stop - e) % (2 * COMPLEX_STEP)  # which shows the compiler that it is not -1
+            if not add_complex_step(number, weights, indices, e, x, columns, left, &total):
                 return False
             e = stop
         else:

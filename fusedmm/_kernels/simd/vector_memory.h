@@ -142,12 +142,17 @@ FM_INLINE float fm_from_float16(uint16_t stored) {
 
 /* x at these indices. Scalar loads beat the gather instructions. */
 #define FM_INDEXED(lane, array) array[indices[lane]]
-FM_INLINE fm_vec fm_gather_narrow(const fm_real *x, const uint32_t *indices) {
-    return (fm_vec){FM_EACH_LANE(FM_INDEXED, x)};
-}
-FM_INLINE fm_vec fm_gather_short(const fm_real *x, const uint16_t *indices) {
-    return (fm_vec){FM_EACH_LANE(FM_INDEXED, x)};
-}
+#if FM_LANES == 16 && defined(FM_AVX512)
+/* The compiler would load all sixteen indices first, and has too few registers for them. */
+#define FM_GATHER(x, indices)                                                      \
+    __m256 low = {FM_EIGHT(FM_INDEXED, x, 0)};                                     \
+    __asm__("" : "+v"(low), "+r"(indices));                                        \
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), (__m256){FM_EIGHT(FM_INDEXED, x, 8)}, 1)
+#else
+#define FM_GATHER(x, indices) return (fm_vec){FM_EACH_LANE(FM_INDEXED, x)}
+#endif
+FM_INLINE fm_vec fm_gather_narrow(const fm_real *x, const uint32_t *indices) { FM_GATHER(x, indices); }
+FM_INLINE fm_vec fm_gather_short(const fm_real *x, const uint16_t *indices) { FM_GATHER(x, indices); }
 
 #define FM_ELEMENT_AT(lane, addresses) *(const fm_element *)addresses[lane]
 
