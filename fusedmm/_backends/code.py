@@ -25,8 +25,9 @@ class Code:
     def depth(self) -> int:
         return len(self._lines) - 1
 
-    def line(self, text: str) -> None:
-        self._lines[-1].append(text)
+    def line(self, text: str, depth: int = -1) -> None:
+        """Add a line. With a depth, it goes before any loop that is still open there."""
+        self._lines[depth].append(text)
 
     def name(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"

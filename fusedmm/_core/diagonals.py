@@ -1,5 +1,7 @@
 """Turns a DIA matrix, or the product of two, into CSR without listing its products one by one."""
 
+from typing import cast
+
 import numpy as np
 
 from fusedmm._kernels import products
@@ -37,6 +39,5 @@ def csr_of_diagonals(
         return None
     left = A.data.astype(dtype, copy=False), _offsets(A)
     right = (None, _IDENTITY) if B is None else (B.data.astype(dtype, copy=False), _offsets(B))
-    arrays: tuple[Array, Array, Array] | None
     arrays = products("_diagonals").multiply(shape, A.shape[1], *left, *right, limit)
-    return arrays
+    return cast("tuple[Array, Array, Array] | None", arrays)

@@ -74,6 +74,7 @@ class PlanState(Sparse):
             outcome.source for outcome in choices.outcomes.values()
         )
         self.chosen: dict[tuple[int | None, Work, Schedule | None], Choice] = {}
+        self.refused: set[Choice] = set()  # by a library, so that another kernel ran instead
         self.problems: dict[Problem, Sparse | None] = {}  # of a dry run, each with its B
         self.seconds = collections.defaultdict[Work, float](float)  # to choose and to build
         self.executables = driver.Executables(None)  # which `_dispatch` looks up and fills

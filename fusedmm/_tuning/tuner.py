@@ -113,6 +113,8 @@ class _Search:
             state.structure.share_formats(self.best.state.structure)
         call = self.bind(state)
         actual = self.backend.kept_numbers(call())
+        if strategy in state.refused:
+            return
         with self.backend.working():
             is_right = agrees(actual, self.expected, self.scale, self.work.dtype == "bfloat16")
         if not is_right:

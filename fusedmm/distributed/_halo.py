@@ -1,6 +1,7 @@
 """The exchange of the remote rows that a rank reads, and its transpose."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from ._shards import Shard
 
 _HEADER_BYTES, _HEADER_TAG = 160, 1
+_host_groups = weakref.WeakKeyDictionary[Any, Any]()
 
 
 @contextlib.contextmanager
@@ -36,6 +38,21 @@ def carrier_for(device: torch.device, backend_config: str) -> torch.device:
     return torch.device("cpu" if "cpu" in backends else next(iter(backends)))
 
 
+def _host_group(group: Any) -> Any:
+    """Return a group of the same ranks that sends from the CPU. All of them must call this.
+
+    To read a header that came through the GPU would make each exchange wait for the device.
+    """
+    if "cpu:" in dist.get_backend_config(group):
+        return group
+    if group not in _host_groups:
+        ranks, is_part = dist.get_process_group_ranks(group), group is not dist.group.WORLD
+        _host_groups[group] = dist.new_group(
+            ranks, backend="gloo", use_local_synchronization=is_part
+        )
+    return _host_groups[group]
+
+
 class Halo:
     """The rows that one rank sends to each other rank, and receives from it."""
 
@@ -45,7 +62,8 @@ class Halo:
         self._sent_rows = {torch.device("cpu"): torch.from_numpy(shard.sent_rows).long()}
         self._peers = dist.get_process_group_ranks(group or dist.group.WORLD)
         self._backend_config = dist.get_backend_config(group)
-        self.device = self.carrier(torch.device("cpu"))  # of headers and plain numbers
+        self.device = self.carrier(torch.device("cpu"))  # of plain numbers
+        self._header_group = _host_group(group or dist.group.WORLD)
         counts = zip(self._peers, self.sent, self.received, strict=True)
         self._neighbours = [peer for peer, sent, received in counts if sent or received]
         self.exchanges = 0
@@ -62,9 +80,11 @@ class Halo:
         if not self._neighbours:
             return
         header = bytearray(described.encode().ljust(_HEADER_BYTES)[:_HEADER_BYTES])
-        sent = torch.frombuffer(header, dtype=torch.uint8).to(self.device)
+        sent = torch.frombuffer(header, dtype=torch.uint8)
         arrived = sent.new_empty((len(self._neighbours), _HEADER_BYTES))
-        self._transfer(self._neighbours, arrived, [sent] * len(arrived), _HEADER_TAG)()
+        _transfer(
+            self._header_group, self._neighbours, arrived, [sent] * len(arrived), _HEADER_TAG
+        )()
         for peer, other in zip(self._neighbours, map(bytes, arrived.tolist()), strict=True):
             if other != header:
                 raise ValueError(
@@ -89,8 +109,11 @@ class Halo:
             if is_direct and into is not None
             else rows.new_empty((sum(received), *rows.shape[1:]))
         )
-        finish = self._transfer(
-            self._peers, torch.split(arrived, received), torch.split(rows.contiguous(), sent)
+        finish = _transfer(
+            self.group,
+            self._peers,
+            torch.split(arrived, received),
+            torch.split(rows.contiguous(), sent),
         )
 
         def wait() -> Tensor:
@@ -99,25 +122,31 @@ class Halo:
 
         return wait
 
-    def _transfer(
-        self, peers: list[int], arriving: Iterable[Tensor], leaving: Iterable[Tensor], tag: int = 0
-    ) -> Callable[[], None]:
-        # Receives come first: gloo announces each on the link, where it would wait behind a send.
-        transfers = [
-            dist.P2POp(transfer, _as_bytes(part), peer, self.group, tag)
-            for transfer, parts in ((dist.irecv, arriving), (dist.isend, leaving))
-            for peer, part in zip(peers, parts, strict=True)
-            if part.numel()
-        ]
+
+def _transfer(
+    group: "dist.ProcessGroup | None",
+    peers: list[int],
+    arriving: Iterable[Tensor],
+    leaving: Iterable[Tensor],
+    tag: int = 0,
+) -> Callable[[], None]:
+    """Start to send and receive, and return a function that waits for both."""
+    # Receives come first: gloo announces each on the link, where it would wait behind a send.
+    transfers = [
+        dist.P2POp(transfer, _as_bytes(part), peer, group, tag)
+        for transfer, parts in ((dist.irecv, arriving), (dist.isend, leaving))
+        for peer, part in zip(peers, parts, strict=True)
+        if part.numel()
+    ]
+    with naming_lost_ranks():
+        works = dist.batch_isend_irecv(transfers) if transfers else []
+
+    def finish() -> None:
         with naming_lost_ranks():
-            works = dist.batch_isend_irecv(transfers) if transfers else []
+            for work in works:
+                work.wait()
 
-        def finish() -> None:
-            with naming_lost_ranks():
-                for work in works:
-                    work.wait()
-
-        return finish
+    return finish
 
 
 def _as_bytes(contiguous: Tensor) -> Tensor:

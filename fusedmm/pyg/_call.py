@@ -13,7 +13,7 @@ from torch_geometric.nn import MessagePassing
 
 from fusedmm._api.plan import Plan
 from fusedmm.torch import _compat
-from fusedmm.torch._arrays import on_gpu
+from fusedmm.torch._arrays import is_fused_where
 from fusedmm.torch._handles import Distributed
 from fusedmm.torch.fusion.aggregator import Aggregator
 from fusedmm.torch.fusion.deferred import Deferred, mapped
@@ -113,7 +113,7 @@ class Call:
             return TOO_SMALL[1]
         if type(graph) not in (Tensor, EdgeIndex):
             return f"the graph is a {type(graph).__name__}"
-        if not graph.is_cpu or on_gpu(graph):
+        if not is_fused_where(graph):
             return "the graph is not on the CPU"
         if graph.layout == torch.strided and graph_among([graph]) is None:
             return "edge_index has a shape or a dtype that is not PyG's"

@@ -10,6 +10,8 @@ from fusedmm._core.threads import thread_limit
 from fusedmm._kernels import driver
 
 FEATURE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+# The fusion compiler has not yet run on a GPU, so only its tests switch it on there.
+FUSES_ON_GPU = False
 
 
 def dense_tensor(given: object, name: str) -> Tensor:
@@ -23,6 +25,13 @@ def dense_tensor(given: object, name: str) -> Tensor:
 
 def on_gpu(tensor: Tensor) -> bool:
     return devices.is_gpu_tensor(tensor)
+
+
+def is_fused_where(tensor: Tensor) -> bool:
+    """Return whether the fusion compiler works on this tensor's device."""
+    if on_gpu(tensor):
+        return FUSES_ON_GPU and not torch.is_autocast_enabled("cuda")
+    return tensor.is_cpu
 
 
 def threads() -> Limit:

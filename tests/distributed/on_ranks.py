@@ -543,6 +543,18 @@ def stored(folder):
     assert ft.spmm(G, x[G.vertices]).tolist() == (A @ x.numpy())[G.vertices].tolist()
 
 
+def headers(folder):
+    """Under a backend for GPUs alone, the headers go through a group of their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dist, "get_backend_config", lambda group: "cuda:nccl")
+        patch.setattr(fd._halo, "carrier_for", lambda device, backends: device)
+        G, other = (fd.distribute(edge_index(), owner_choices()[0]) for _ in range(2))
+        assert G._halo._header_group is other._halo._header_group is not dist.group.WORLD
+        with pytest.raises(ValueError, match="expected the same on every rank"):
+            ft.spmm(G, random(len(G.vertices), 2 + dist.get_rank()))
+        assert ft.spmm(G, random(len(G.vertices), 2)).shape == (len(G.vertices), 2)
+
+
 def faults(folder):
     rank, ends = dist.get_rank(), edge_index()
     with pytest.raises(ValueError, match="ranks 0 and 1 were given different graphs"):

@@ -27,6 +27,7 @@ import on_ranks  # noqa: E402
         ("shards", 1),
         ("shards", 3),
         ("stored", 2),
+        ("headers", 2),
         ("faults", 2),
     ],
 )

@@ -18,6 +18,7 @@ Writing CUDA
     ``values``        for one edge's values
     ``reductions``    for the sums within one edge
     ``accumulators``  for one row's results
+    ``edge_loops``    for the loop over a row's edges
     ``sources``       for a whole pass
 Tuning
     ``candidates``    the mappings to choose from

@@ -12,8 +12,6 @@ from fusedmm._ir.passes import Result
 
 from .values import At, Run, Values
 
-_STARTS = {"max": ("-fm_infinity()", "0"), "softmax": ("fm_lowest()", "0")}
-
 
 class Cell(NamedTuple):
     """Registers that merge together: a sum; a best value and its place; or a softmax's top score,
@@ -39,7 +37,9 @@ def tiles_for(values: Values, size: int) -> int:
 
 
 class Accumulator:
-    def __init__(self, values: Values, result: Result, tiles: int) -> None:
+    def __init__(self, values: Values, result: Result, tiles: int, first_place: str) -> None:
+        """Start the registers. `first_place` is a maximum's winner if no value is above -inf."""
+        self.starts = {"max": ("-fm_infinity()", first_place), "softmax": ("fm_lowest()", "0")}
         self.values, self.result, size = values, result, result.node.size
         self.kind = {"mean": "sum", "min": "max"}.get(result.how, result.how)
         self.sign = "-" * (result.how == "min")
@@ -56,19 +56,20 @@ class Accumulator:
         for _, together in itertools.groupby(run.elements, lambda at: at.coarser(self.per_head)):
             elements = list(together)
             sums = ("0",) * (0 if self.kind == "max" else len(elements))
-            starts = *_STARTS.get(self.kind, ()), *sums
+            starts = *self.starts.get(self.kind, ()), *sums
             yield Cell(elements, [self.values.code.variable("real", s, "r") for s in starts])
 
     @property
     def every_cell(self) -> list[Cell]:
         return [cell for cells in self.cells for cell in cells]
 
-    def merge(self, cell: Cell, others: list[str]) -> None:
+    def merge(self, cell: Cell, others: list[str], is_later: bool = False) -> None:
+        """Join other registers to the cell's. `is_later` says that their edges come after its."""
         code, own = self.values.code, cell.registers
         if self.kind == "sum":
             code.line(f"{own[0]} += {others[0]};")
         elif self.kind == "max":
-            code.line(f"fm_merge_best({', '.join(own + others)});")
+            code.line(f"fm_merge_{'later' if is_later else 'best'}({', '.join(own + others)});")
         else:
             joined = f"fm_merge_softmax({', '.join(own[:2] + others[:2])})"
             factors = code.variable("fm_pack<real, 2>", joined, "factors")
@@ -83,7 +84,7 @@ class Accumulator:
             elif self.result.extra is not None:
                 score = self.values(self.result.extra, cell.elements[0].coarser(self.per_head))
                 terms = [score.text, "1", *terms]
-            self.merge(cell, terms)
+            self.merge(cell, terms, is_later=True)
 
     def _finished(self, cell: Cell) -> list[str]:
         own = cell.registers

@@ -12,7 +12,8 @@ from fusedmm._planning.strategies import Choice, Mapping, Work
 
 from . import cusparse
 from .device import cupy
-from .sources import BLOCK, WARP
+from .edge_loops import WARP
+from .sources import BLOCK
 from .written import Uploaded
 
 SPARSE_PRODUCT = "A @ B"

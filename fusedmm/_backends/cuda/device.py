@@ -85,6 +85,14 @@ def _from_torchs_pool(device: Any, size: int) -> Any:
     return cupy.cuda.MemoryPointer(memory, 0)
 
 
+@contextlib.contextmanager
+def as_pytorch(device: Any) -> Iterator[None]:
+    """Make CuPy work on PyTorch's current stream for that device, and with its memory."""
+    allocator = functools.partial(_from_torchs_pool, device)
+    with torchs_stream(device.index or 0), cupy.cuda.using_allocator(allocator):
+        yield
+
+
 class Caller:
     """The device and the library of a call's operands. Results come from that library."""
 
@@ -108,9 +116,7 @@ class Caller:
             if self.tensor_device is not None:
                 outer, self._cupys_stream = self._cupys_stream, cupy.cuda.get_current_stream()
                 exits.callback(setattr, self, "_cupys_stream", outer)
-                exits.enter_context(torchs_stream(self.number))
-                allocator = functools.partial(_from_torchs_pool, self.tensor_device)
-                exits.enter_context(cupy.cuda.using_allocator(allocator))
+                exits.enter_context(as_pytorch(self.tensor_device))
             self._wait_for_other()
             try:
                 yield
@@ -231,6 +237,19 @@ def _kernel(source: str, name: str, device: int) -> tuple[Any, dict[str, Callabl
         for c_type, parameter in re.findall(r"([^,]*?)(\w+)(?:,|$)", declared)
     }
     return cupy.RawModule(code=source, options=options_for(source)).get_function(name), parameters
+
+
+@functools.lru_cache(maxsize=1024)
+def _resident_threads(source: str, name: str, threads: int, device: int) -> int:
+    function = _kernel(source, name, device)[0].kernel.ptr
+    blocks = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)
+    multiprocessors = cupy.cuda.runtime.getDeviceProperties(device)["multiProcessorCount"]
+    return int(blocks * threads * multiprocessors)
+
+
+def resident_threads(source: str, name: str, threads: int) -> int:
+    """Return how many threads of this kernel the current device holds at once."""
+    return _resident_threads(source, name, threads, cupy.cuda.runtime.getDevice())
 
 
 def options_for(source: str) -> tuple[str, ...]:

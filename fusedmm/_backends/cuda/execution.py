@@ -22,10 +22,11 @@ from fusedmm._planning.strategies import Mapping, Work
 
 from . import cusparse, mapping, tape
 from .candidates import Gpu
-from .device import Caller, cupy, in_rows, launch, uploaded, with_stride
+from .device import Caller, cupy, in_rows, launch, resident_threads, uploaded, with_stride
+from .edge_loops import WARP
 from .mapping import Tasks
 from .matrices import GpuMatrix, one_edge_each
-from .sources import BLOCK, WARP, Form, Stored, WalkKernel, filler_for, lanes_for, walk_for
+from .sources import BLOCK, Form, Stored, WalkKernel, filler_for, lanes_for, walk_for
 from .values import BARRIERS, as_sum
 
 _TOTALS_BYTES = 64 * 2**20
@@ -70,6 +71,11 @@ def _add_rows(total: Any, rows: Any) -> None:
 
 def _stored(inputs: list[Any]) -> Stored:
     return tuple(each.dtype if isinstance(each, DeviceArray) else None for each in inputs)
+
+
+def _strided(inputs: list[Any]) -> frozenset[int]:
+    arrays = {k: each.array for k, each in enumerate(inputs) if isinstance(each, DeviceArray)}
+    return frozenset(k for k, array in arrays.items() if not array.flags.c_contiguous)
 
 
 def _arguments(
@@ -212,30 +218,50 @@ class Run:
         for k in totals:
             tape.perform(_add_rows, outputs[k].array, written[k].array)
 
+    def _by_cusparse(
+        self, ready: ReadyStep, chosen: Mapping, A: GpuMatrix, inputs: list[Any], out: DeviceArray
+    ) -> bool:
+        """Multiply in cuSPARSE, or else note on the plan that our own kernel runs in its place."""
+        state, leaves = self.state, ready.step.work.inputs
+        assert state is not None
+        if self.is_product and ready.step.over is Over.EDGES:
+            (X,) = (each for leaf, each in zip(leaves, inputs, strict=True) if leaf.side == COLUMN)
+            takes = state.kept("cuSPARSE takes", lambda: cusparse.takes(state.structure.features))
+            if takes and cusparse.multiply(A, X, out, chosen.cusparse):
+                return True
+        state.refused.add(chosen)
+        return False
+
     def _launch(
         self, ready: ReadyStep, A: GpuMatrix, inputs: list[Any], outputs: list[DeviceArray]
     ) -> None:
         work, chosen = ready.step.work, self._mapping(ready)
-        if chosen.cusparse and self.is_product and ready.step.over is Over.EDGES:
-            (X,) = (
-                each for leaf, each in zip(work.inputs, inputs, strict=True) if leaf.side == COLUMN
-            )
-            if cusparse.multiply(A, X, outputs[0], chosen.cusparse):
-                return
+        if chosen.cusparse and self._by_cusparse(ready, chosen, A, inputs, outputs[0]):
+            return
         fault = cupy.zeros(1, np.int32) if work.checks else None
         load_bytes = math.gcd(ready.work.row_bytes, 16)
         lanes = min(ready.lanes, chosen.tile_bytes // load_bytes or WARP)
-        for tasks in mapping.tasks_for(A, chosen, lanes):
+        stored, strided = _stored(inputs), _strided(inputs)
+
+        def walk_of(team: int) -> WalkKernel:
             form = Form(
-                tasks.team,
+                team,
                 A.edge_ids is not None,
                 chosen.stages_indices,
                 chosen.keeps_hubs,
                 chosen.shuffles_edges,
                 bool(chosen.tile_bytes),
                 lanes,
+                strided=strided,
             )
-            self._walk(work, ready.walk(_stored(inputs), form), A, tasks, inputs, outputs, fault)
+            return ready.walk(stored, form)
+
+        def threads_at_once(team: int) -> int:
+            walk = walk_of(team)
+            return resident_threads(walk.source, "walk", walk.form.threads)
+
+        for tasks in mapping.tasks_for(A, chosen, lanes, threads_at_once):
+            self._walk(work, walk_of(tasks.team), A, tasks, inputs, outputs, fault)
         if fault is not None and int(fault[0]):
             lengths = " and ".join(str(check.detail) for check in work.checks)
             raise ValueError(

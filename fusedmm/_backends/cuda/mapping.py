@@ -1,6 +1,6 @@
 """Gives rows to teams of threads, by a mapping that tuning found or else by the mean row."""
 
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from fusedmm._planning.strategies import Mapping
 
 from .device import cupy
+from .edge_loops import WARP
 from .matrices import GpuMatrix, lines_of
-from .sources import BLOCK, WARP
+from .sources import BLOCK
 
 _EDGES_PER_GROUP = 128  # a row that would give each more is split
 _SHORT_ROW = 4  # edges for each group
@@ -68,20 +69,20 @@ def _usual_team(A: GpuMatrix, lanes: int) -> int:
     return min(lanes << (groups.bit_length() - 1), WARP)
 
 
-@functools.cache
-def _resident_threads(device: int) -> int:
-    return int(2048 * cupy.cuda.runtime.getDeviceProperties(device)["multiProcessorCount"])
+def tasks_for(
+    A: GpuMatrix, mapping: Mapping, lanes: int, threads_at_once: Callable[[int], int]
+) -> list[Tasks]:
+    """Share out the rows as the mapping says, and return the tasks of each launch.
 
-
-def tasks_for(A: GpuMatrix, mapping: Mapping, lanes: int) -> list[Tasks]:
-    """Share out the rows as the mapping says, and return the tasks of each launch."""
+    `threads_at_once` tells how many threads the device holds of the kernel for a size of team.
+    """
     per_group = mapping.edges_per_group or _EDGES_PER_GROUP
+    team = max(mapping.team or _usual_team(A, lanes), lanes)
     if mapping.scales_pieces:
-        share = A.nnz * lanes // (_WAVES * _resident_threads(cupy.cuda.runtime.getDevice()))
+        share = A.nnz * lanes // (_WAVES * threads_at_once(team))
         per_group = min(1 << max(share, _SHORT_ROW).bit_length(), 1024)
     if mapping.is_binned:
         return A.kept(("bins", lanes, per_group), lambda: _binned(A, lanes, per_group))
-    team = max(mapping.team or _usual_team(A, lanes), lanes)
     longest = team // lanes * per_group
     if A.longest <= longest:
         return [Tasks(team, A.shape[0], longest)]

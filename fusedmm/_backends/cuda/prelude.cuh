@@ -7,6 +7,15 @@
 typedef long long int64;
 #define FM_DEVICE static __device__ __forceinline__
 
+// The most threads that a multiprocessor holds.
+#if __CUDA_ARCH__ == 750
+#define FM_RESIDENT_THREADS 1024
+#elif __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ < 1100
+#define FM_RESIDENT_THREADS 2048
+#else
+#define FM_RESIDENT_THREADS 1536
+#endif
+
 struct fm_float16 { unsigned short bits; };
 struct fm_bfloat16 { unsigned short bits; };
 
@@ -25,6 +34,19 @@ FM_DEVICE unsigned short fm_round_float16(float value) {
     return bits;
 }
 #endif
+
+template <class T> FM_DEVICE const T *fm_row(const T *first, int64 row, int64 stride) {
+    return (const T *)((const char *)first + row * stride);
+}
+
+// Hides how a lane's first address was formed, or the compiler would form it anew for each edge.
+template <class T> FM_DEVICE const T *fm_kept_whole(const T *address) {
+#ifdef __CUDA_ARCH__
+    asm("" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+#endif
+    return address;
+}
 
 template <class T> FM_DEVICE T fm_read(T stored) { return stored; }
 FM_DEVICE float fm_read(fm_float16 stored) { return fm_widen_float16(stored.bits); }
@@ -63,7 +85,8 @@ FM_DEVICE real fm_lowest() { return sizeof(real) == 4 ? -3.4028234663852886e38 :
 template <class T> FM_DEVICE T fm_maximum(T a, T b) { return a >= b || a != a ? a : b; }
 template <class T> FM_DEVICE T fm_minimum(T a, T b) { return a <= b || a != a ? a : b; }
 FM_DEVICE real fm_sign(real a) { return a > 0 ? 1 : a < 0 ? -1 : a + 0; }
-FM_DEVICE real fm_expit(real a) { return 1 / (1 + exp(-a)); }
+// The quick division errs by two units in the last place, and gives 0 only for a subnormal result.
+FM_DEVICE real fm_expit(real a) { return sizeof(real) == 4 ? __fdividef(1, 1 + exp(-a)) : 1 / (1 + exp(-a)); }
 FM_DEVICE real fm_remainder(real a, real b) {
     real rest = fmod(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -96,10 +119,17 @@ template <int N, class T> FM_DEVICE T fm_max_across(unsigned mask, T a) {
 }
 
 // A place is an edge's position plus 1, or 0 for no edge. The earlier one wins a tie.
-FM_DEVICE bool fm_beats(real a, real b) { return !(a <= b) && b == b; }
+// These use & and |, since && and || become branches on the data.
+FM_DEVICE bool fm_beats(real a, real b) { return !(a <= b) & (b == b); }
+FM_DEVICE void fm_take_if(bool takes, real &best, real &place, real other, real other_place) {
+    best = takes ? other : best, place = takes ? other_place : place;
+}
+FM_DEVICE void fm_merge_later(real &best, real &place, real other, real other_place) {
+    fm_take_if(fm_beats(other, best), best, place, other, other_place);
+}
 FM_DEVICE void fm_merge_best(real &best, real &place, real other, real other_place) {
     bool is_earlier = fm_bits(other_place) - 1 < fm_bits(place) - 1;
-    if (fm_beats(other, best) || (is_earlier && !fm_beats(best, other))) best = other, place = other_place;
+    fm_take_if(fm_beats(other, best) | (is_earlier & !fm_beats(best, other)), best, place, other, other_place);
 }
 
 // Joins two sums of exp(score - top), and gives the factors that bring each to the new top.

@@ -150,8 +150,10 @@ def spgemm(caller: Caller, job: Job, op: SpGEMM) -> Any:
             written = state.written_for(gpu, product_problem(other, real), other)
             arrays = written and written.product(_values(b, real))
         work = Work(SPARSE_PRODUCT, 0, real.name)
-        if not arrays and cast(Mapping, state.choice_for(gpu, work)).cusparse:
+        if not arrays and (chosen := cast(Mapping, state.choice_for(gpu, work))).cusparse:
             arrays = cusparse.sparse_product((a, _values(a, real)), (b, _values(b, real)))
+            if not arrays:
+                state.refused.add(chosen)
     if not arrays:
         # A CSR tensor must be sorted.
         sorts = op.sorts_indices or (caller.tensor_device is not None and op.top_k is None)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fusedmm._core import devices
 
-from .device import cupy, torchs_stream
+from .device import as_pytorch, cupy
 from .tape import Step, Tape
 
 _DATA = ("in", "out", "residual", "partials", "fault")  # the other parameters describe the matrix
@@ -94,7 +94,7 @@ class Replay:
         if type(first := arrays[0]) is cupy.ndarray:
             _run(self.steps, arrays, arrays)
         else:
-            with torchs_stream(first.device.index or 0):
+            with as_pytorch(first.device):
                 _run(self.steps, arrays, [np.uint64(array.data_ptr()) for array in arrays])
         if isinstance(self.results, int):
             return arrays[self.results]

@@ -7,7 +7,6 @@ and are merged in a fixed order, so no result needs an atomic and every call giv
 import contextlib
 import functools
 import importlib.resources
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fusedmm._backends.code import Code, Value
@@ -20,10 +19,15 @@ from fusedmm._ir.passes import ROW_REDUCTIONS, Pass
 from fusedmm._ir.views import View
 
 from .accumulators import Accumulator, Cell, store, tiles_for
+from .edge_loops import WARP, InFlight, by_shuffles, with_staged_indices
 from .reductions import by_one_thread, compute_first
 from .values import TYPES, At, ComputeFirst, Source, Values, as_sum, offset_in
 
-WARP, BLOCK = 32, 256
+BLOCK = 256
+_EDGES_IN_FLIGHT = 4
+_BYTES_IN_FLIGHT = 160  # of one lane, which holds them in registers
+_LEAN_BYTES = 96  # of those and its running results, which leave a quarter of 32 registers
+_LEAN_SUMS = 4
 _SHARED_BYTES = 48 * 1024  # what a kernel may declare
 _HUB_BYTES = 16 * 1024
 # Marks a source in which a value is computed twice and compared, as for the gradient of a maximum.
@@ -53,9 +57,13 @@ def with_prelude(real: DType, body: str) -> str:
     return f"typedef {c_type_of(real)} real;\n{source_file('prelude.cuh')}\n{body}\n"
 
 
-def _function(name: str, threads: int, parameters: list[str], code: Code) -> str:
+def _function(
+    name: str, threads: int, parameters: list[str], code: Code, is_lean: bool = False
+) -> str:
+    """Write a kernel. A lean one gets so few registers that a multiprocessor fills with threads."""
     # Without a number of blocks, ptxas spills registers to fit the most.
-    head = f'extern "C" __global__ void __launch_bounds__({threads}, 2) {name}'
+    blocks = f"FM_RESIDENT_THREADS / {threads}" if is_lean else 2
+    head = f'extern "C" __global__ void __launch_bounds__({threads}, {blocks}) {name}'
     body = "".join(f"    {line}\n" for line in str(code).splitlines())
     return f"{head}(\n    {', '.join(parameters)}) {{\n{body}}}\n"
 
@@ -82,6 +90,7 @@ class Form(NamedTuple):
     is_narrow: bool = False  # a tile is one load for each lane
     lanes: int = 0
     threads: int = BLOCK
+    strided: frozenset[int] = frozenset()  # the inputs whose rows may not follow each other
 
 
 class WalkKernel(NamedTuple):
@@ -112,7 +121,7 @@ class _WalkWriter:
         self.by_row = {k: r for k, r in enumerate(work.results) if r.how in ROW_REDUCTIONS}
         sizes = Values(Code(), form.lanes, _widest(work), form.is_narrow)
         self.tiles = max((tiles_for(sizes, r.node.size) for r in self.by_row.values()), default=1)
-        self.hub_input, self.hubs = -1, 0
+        self.hub_input, self.hubs, self.edges_in_flight = -1, 0, _EDGES_IN_FLIGHT
         for k, (leaf, dtype) in enumerate(zip(work.inputs, stored, strict=True)):
             if form.keeps_hubs and leaf.side == COLUMN and dtype is not None and not self.hubs:
                 self.hub_input, self.hubs = k, _HUB_BYTES // (leaf.size * dtype.itemsize)
@@ -126,12 +135,14 @@ class _WalkWriter:
     def _each_task(self, team: int) -> contextlib.AbstractContextManager[int]:
         teams = self.form.threads // team
         first = f"blockIdx.x * {teams} + threadIdx.x / {team}"
-        return self.code.block(
-            f"for (int64 task = {first}; task < tasks; task += gridDim.x * {teams})"
-        )
+        # Only a block with set-up or memory of its own takes several. Other kernels save registers.
+        has_several = self.hubs or any(result.how == "total" for result in self.work.results)
+        step = f"task += gridDim.x * {teams}" if has_several else "task = tasks"
+        return self.code.block(f"for (int64 task = {first}; task < tasks; {step})")
 
-    def _accumulators(self) -> dict[int, Accumulator]:
-        return {k: Accumulator(self.values, r, self.tiles) for k, r in self.by_row.items()}
+    def _accumulators(self, first_place: str) -> dict[int, Accumulator]:
+        results = self.by_row.items()
+        return {k: Accumulator(self.values, r, self.tiles, first_place) for k, r in results}
 
     def _keep_hubs(self) -> None:
         code, k, dtype = self.code, self.hub_input, self.stored[self.hub_input]
@@ -144,86 +155,76 @@ class _WalkWriter:
         code.line("__syncthreads();")
         self.shared_bytes += _HUB_BYTES
 
-    @contextlib.contextmanager
-    def _each_edge(self) -> Iterator[int]:
-        """Define `edge` and its `index`."""
-        code, team, lanes = self.code, self.form.team, self.form.lanes
-        # In the header, or the declarations that are hoisted out would part it from its loop.
-        is_staged = any(node.size > 1 for node in self.early)  # which has no registers to spare
-        unroll = f'_Pragma("unroll {1 if is_staged else 2 if self.early else 4}")'
-        self.shuffled: dict[int, str] = {}
-        if self.form.shuffles_edges and team <= WARP:
-            yield from self._by_shuffles(unroll)
-            return
-        if not self.form.stages_indices:
-            header = f"for (int edge = begin + rank / {lanes}; edge < end; edge += {team // lanes})"
-            with code.block(f"{unroll} {header}") as depth:
-                code.line("const int index = indices[edge];")
-                yield depth
-            return
-        wait = "__syncthreads();" if team > WARP else "__syncwarp(team);"
-        code.line(f"__shared__ int staged_indices[{self.form.threads}];")
-        self.shared_bytes += 4 * self.form.threads
-        with code.block(f"for (int first = begin; first < end; first += {team})"):
-            code.line(wait)
-            code.line(
-                "if (first + rank < end) staged_indices[threadIdx.x] = indices[first + rank];"
-            )
-            code.line(wait)
-            count = f"fm_minimum({team}, end - first)"
-            with code.block(
-                f"for (int k = rank / {lanes}; k < {count}; k += {team // lanes})"
-            ) as at:
-                code.line(
-                    "const int edge = first + k, index = staged_indices[threadIdx.x - rank + k];"
-                )
-                yield at
+    def _input_row(self, k: int, row: object, start: str = "0") -> str:
+        """Return an address in an input's row. A constant stride spares most of its arithmetic."""
+        dtype = self.stored[k]
+        assert dtype is not None
+        size = self.work.inputs[k].size * dtype.itemsize
+        stride = f"in{k}_stride" if k in self.form.strided else size
+        first = f"(const {c_type_of(dtype)} *)in{k}"
+        if start != "0":
+            first = f"fm_kept_whole({first} + {start})"
+        return f"fm_row({first}, {row}, {stride})"
 
-    def _by_shuffles(self, unroll: str) -> Iterator[int]:
-        """Write a loop in which each thread loads one edge's numbers, so that loads coalesce."""
-        code, team, lanes = self.code, self.form.team, self.form.lanes
-        numbers = {
-            k: c_type_of(dtype)
-            for k, (leaf, dtype) in enumerate(zip(self.work.inputs, self.stored, strict=True))
-            if leaf.side == EDGE
-            and leaf.size == 1
-            and leaf.kind is ir.Kind.REAL
-            and dtype is not None
-        }
-        with code.block(f"for (int first = begin; first < end; first += {team})"):
-            code.line("const int loaded = fm_minimum(first + rank, end - 1);")
-            code.line("const int loaded_index = indices[loaded];")
-            for k, c_type in numbers.items():
-                address = f"(const {c_type} *)(in{k} + EDGE_ID(loaded) * in{k}_stride)"
-                code.line(f"const real loaded{k} = fm_read(*{address});")
-            code.line(f"const int count = fm_minimum({team}, end - first);")
-            with code.block(f"{unroll} for (int step = 0; step < count; step += {team // lanes})"):
-                code.line(f"const int k = step + rank / {lanes}, edge = first + k;")
-                code.line(f"const int index = __shfl_sync(team, loaded_index, k, {team});")
-                for k in numbers:
-                    code.line(f"const real passed{k} = __shfl_sync(team, loaded{k}, k, {team});")
+    def _each_edge(self) -> contextlib.AbstractContextManager[int]:
+        code, form = self.code, self.form
+        self.shuffled: dict[int, str] = {}
+        self.loop: InFlight | None = None
+        if form.shuffles_edges and form.team <= WARP:
+            for k, (leaf, dtype) in enumerate(zip(self.work.inputs, self.stored, strict=True)):
+                is_number = leaf.size == 1 and leaf.kind is ir.Kind.REAL
+                if leaf.side == EDGE and is_number and dtype is not None:
                     self.shuffled[k] = f"passed{k}"
-                with code.block("if (k < count)") as depth:
-                    yield depth
+            numbers = {
+                name: "*" + self._input_row(k, "EDGE_ID(loaded)")
+                for k, name in self.shuffled.items()
+            }
+            edges = min(self.edges_in_flight, 2) if self.early else self.edges_in_flight
+            return by_shuffles(code, form.team, form.lanes, edges, numbers)
+        if form.stages_indices:
+            self.shared_bytes += 4 * form.threads
+            return with_staged_indices(code, form.team, form.lanes, form.threads)
+        self.loop = InFlight(code, form.team, form.lanes, self.edges_in_flight)
+        return self.loop.each_edge()
+
+    def _column_row(self, k: int, index: str, start: str = "0") -> str:
+        if not self.hubs:
+            return self._input_row(k, index, start)
+        if k != self.hub_input:
+            return self._input_row(k, f"({index} < 0 ? hubs[~{index}] : {index})", start)
+        in_hubs = f"hub_rows + ~{index} * {self.work.inputs[k].size} + {start}"
+        return f"({index} < 0 ? {in_hubs} : {self._input_row(k, index, start)})"
+
+    def _load_ahead(self, k: int, itemsize: int, pack: str, index: str, count: int) -> Value:
+        assert self.loop is not None
+        if self.work.inputs[k].side == COLUMN:
+            row = self._column_row(k, self.loop.index, index)
+        elif self.form.has_ids:
+            row = self._input_row(k, self.loop.load("int", "ids[STEP_EDGE]", 0), index)
+        else:  # in 64 bits, so that the edges' places are constants apart
+            row = self._input_row(k, f"((int64)first + k * {self.loop.groups})", index)
+        return self.loop.load(pack, f"*(const {pack} *){row}", max(count * itemsize, 4))
 
     def _locate(self, row: Value, depth: int) -> Value:
         """Give each input its place for this edge, and return the edge's id."""
         code = self.code
-        column = code.let(
-            "int", "index < 0 ? hubs[~index] : index" if self.hubs else "index", depth
-        )
         edge = code.let("int", "EDGE_ID(edge)", depth)
         for k, (leaf, dtype) in enumerate(zip(self.work.inputs, self.stored, strict=True)):
-            place, c_type = Value(f"in{k}"), None
-            if k in self.shuffled:
-                place = Value(self.shuffled[k], depth)
-            elif dtype is not None:
-                c_type, own = c_type_of(dtype), (Value("0"), row, column, edge)[leaf.side]
-                place = _row_of(code, f"in{k}", f"const {c_type}", own)
-            if k == self.hub_input and self.hubs:
-                either = f"index < 0 ? hub_rows + ~index * {leaf.size} : {place}"
-                place = code.let(f"const {c_type} *", either, depth, "p")
-            self.values.sources[leaf] = Source(place, c_type)
+            if k in self.shuffled or dtype is None:
+                place = Value(self.shuffled[k], depth) if k in self.shuffled else Value(f"in{k}")
+                self.values.sources[leaf] = Source(place, None)
+                continue
+            own, c_type = (
+                (Value("0"), row, Value("index", depth), edge)[leaf.side],
+                c_type_of(dtype),
+            )
+            address = (self._column_row if leaf.side == COLUMN else self._input_row)(k, own.text)
+            place = code.let(f"const {c_type} *", address, own.depth, "p")
+            is_ahead = self.loop is not None and own.depth == depth
+            load_ahead = (
+                functools.partial(self._load_ahead, k, dtype.itemsize) if is_ahead else None
+            )
+            self.values.sources[leaf] = Source(place, c_type, load_ahead)
         self.values.sources[ir.edge_id()] = Source(Value(f"fm_from_bits({edge})", depth), None)
         return edge
 
@@ -297,7 +298,9 @@ class _WalkWriter:
             code.line("const int end = is_piece ? pieces[3 * task + 2] : indptr[row + 1];")
             code.line("const int length = end - begin;")
             code.line("if (length > longest) continue;")
-            accumulators, row = self._accumulators(), Value("row", depth)
+            first = f"begin + rank / {self.form.lanes}"
+            accumulators = self._accumulators(f"fm_from_bits({first} < end ? {first} + 1 : 0)")
+            row = Value("row", depth)
             with self._each_edge() as edge_depth:
                 edge, groups = self._locate(row, edge_depth), self.form.threads // self.form.lanes
                 for number, node in enumerate(self.early):
@@ -325,7 +328,7 @@ class _WalkWriter:
         code, lanes = self.code, self.form.lanes
         with self._each_task(WARP) as depth:
             code.line("const int row = splits[3 * task], length = indptr[row + 1] - indptr[row];")
-            accumulators, numbers = self._accumulators(), iter(range(self.registers))
+            accumulators, numbers = self._accumulators("0"), iter(range(self.registers))
             cells = [(owner, cell) for owner in accumulators.values() for cell in owner.every_cell]
             first, end = f"splits[3 * task + 1] + rank / {lanes}", "splits[3 * task + 2]"
             with code.block(
@@ -339,15 +342,35 @@ class _WalkWriter:
             with code.block(f"if (rank < {lanes})"):
                 self._finish(accumulators, Value("row", depth))
 
+    def _bytes_in_flight(self) -> int:
+        return 0 if self.loop is None else self.loop.loaded_bytes * self.edges_in_flight
+
+    def _is_lean(self) -> bool:
+        """Return whether the pass only sums products of so few numbers that 32 registers do."""
+        work, form = self.work, self.form
+        return (
+            all(node.op in (Op.INPUT, Op.VIEW, Op.MULTIPLY) for node in ir.in_order(work.roots))
+            and [result.how for result in work.results] == ["sum"]
+            and self.loop is not None
+            and self._bytes_in_flight() + self.registers * self.real.itemsize <= _LEAN_BYTES
+            and self.registers <= _LEAN_SUMS
+            and not (form.strided or form.has_ids or self.hubs or form.team > WARP)
+        )
+
     def write(self) -> WalkKernel | None:
         """Write the pass's kernel, or return None if it needs too much shared memory."""
         work, form = self.work, self.form
         while True:
             try:
                 self._walk()
-                break
             except ComputeFirst as needed:
                 self.early.insert(self.done, needed.node)
+                if needed.node.size > 1:  # which is staged, and leaves no registers to spare
+                    self.edges_in_flight = 1
+                continue
+            if self.edges_in_flight == 1 or self._bytes_in_flight() <= _BYTES_IN_FLIGHT:
+                break
+            self.edges_in_flight //= 2
         if self.shared_bytes > _SHARED_BYTES:
             return None
         packed = {k: self.values.packed.get(leaf, 1) for k, leaf in enumerate(work.inputs)}
@@ -358,7 +381,7 @@ class _WalkWriter:
         own += ["int *fault", "int64 tasks", "int piece_count", "int longest", "int hub_count"]
         own += map(_input_parameter, range(len(work.inputs)), work.inputs, self.stored)
         body = f"#define EDGE_ID(edge) {'ids[edge]' if form.has_ids else '(edge)'}\n\n"
-        body += _function("walk", form.threads, common + own, self.code)
+        body += _function("walk", form.threads, common + own, self.code, self._is_lean())
         if self.by_row:
             self._combine()
             parameters = [*common, "const int *splits", "int64 tasks"]
@@ -372,9 +395,8 @@ def walk_for(work: Pass, stored: Stored, form: Form) -> WalkKernel:
     """Write a pass's kernel, with fewer groups in a block if they would stage too much."""
     lanes = form.lanes or lanes_for(work)
     forms = [form._replace(lanes=lanes, team=max(form.team, lanes))]
-    forms += [
-        Form(WARP, form.has_ids, lanes=WARP, threads=threads) for threads in (BLOCK, 64, WARP)
-    ]
+    plain = Form(WARP, form.has_ids, lanes=WARP, strided=form.strided)
+    forms += [plain._replace(threads=threads) for threads in (BLOCK, 64, WARP)]
     for each in forms:
         if walk := _WalkWriter(work, stored, each).write():
             return walk

@@ -7,7 +7,7 @@ lanes, is a tree of shuffles. Any other is computed first, and staged in shared 
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fusedmm._backends.code import Code, Value
@@ -84,6 +84,8 @@ class Source(NamedTuple):
 
     place: Value
     c_type: str | None
+    # Loads the elements of several edges before any is used. It takes a pack, its index and size.
+    load_ahead: Callable[[str, str, int], Value] | None = None
 
 
 class ComputeFirst(Exception):
@@ -175,15 +177,20 @@ class Values:
         return self._known[key]
 
     def _load(self, node: Node, at: At) -> Value:
-        place, c_type = self.sources[node]
+        place, c_type, load_ahead = self.sources[node]
         if c_type is None:
             return self.let(node, place.text, place)
-        if at.width < 2 or at.divisor > 1:
-            return self.let(node, f"fm_read({place}[{at}])", place, at.first)
-        self.packed[node], pack = at.width, f"fm_pack<{c_type}, {at.width}>"
-        depth = max(place.depth, at.first.depth)
-        loaded = self.code.let(pack, f"*(const {pack} *)({place} + {at.first})", depth)
-        return self.let(node, f"fm_read({loaded}.at[{at.step}])", loaded)
+        count, index, step = 1, str(at), 0
+        if at.width > 1 and at.divisor == 1:
+            count, index, step = at.width, at.first.text, at.step
+            self.packed[node] = count
+        pack = f"fm_pack<{c_type}, {count}>"
+        if load_ahead is not None and at.first.depth < place.depth:
+            loaded = load_ahead(pack, index, count)
+        else:
+            depth = max(place.depth, at.first.depth)
+            loaded = self.code.let(pack, f"*(const {pack} *)({place} + {index})", depth)
+        return self.let(node, f"fm_read({loaded}.at[{step}])", loaded)
 
     def _compute(self, node: Node, at: At) -> Value:
         op = node.op

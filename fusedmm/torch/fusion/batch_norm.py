@@ -49,7 +49,7 @@ class BatchNorm(NamedTuple):
         )
 
     def fitted(
-        self, moments: Callable[[Tensor], Tensor], edges: int
+        self, moments: Callable[[Tensor], Tensor], edges: int, device: torch.device
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Update the running statistics, and return the result's mean, scale and bias.
 
@@ -60,7 +60,7 @@ class BatchNorm(NamedTuple):
             offset, square = (moments(centre).sum(0) / edges).chunk(2)
             return offset, square - offset * offset
 
-        centre = zeros = torch.zeros(self.input.shape[1], dtype=self.input.dtype, device="cpu")
+        centre = zeros = torch.zeros(self.input.shape[1], dtype=self.input.dtype, device=device)
         offset, variance = about(centre)
         if (offset * offset > _MOST_SQUARED_MEAN * variance).any():
             centre = offset.detach()

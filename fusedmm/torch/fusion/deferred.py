@@ -19,7 +19,6 @@ from .tally import Need
 _PROPERTIES = "shape ndim dtype device layout requires_grad is_cpu is_cuda is_sparse is_nested"
 _METHODS = "size dim ndimension numel nelement is_floating_point is_complex element_size __len__"
 _SCALARS = {bool, int, float, str, type(None)}
-_CPU = torch.device("cpu")
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(Tensor, name) for name in _METHODS.split()),
@@ -100,6 +99,8 @@ class Term:
 
 
 class Recorder(Protocol):
+    device: torch.device
+
     def call(self, function: Any, arguments: Any, options: Any) -> Any: ...
     def stored(self, term: Term, need: Need) -> Tensor: ...
     def watch(self, tensor: Tensor) -> None: ...
@@ -118,7 +119,7 @@ class Deferred(Tensor):
 
     @staticmethod
     def __new__(cls: Any, recorder: Recorder, term: Term, shape: Any) -> "Deferred":
-        self: Deferred = _compat.make_wrapper(cls, shape, dtype=term.dtype, device=_CPU)
+        self: Deferred = _compat.make_wrapper(cls, shape, dtype=term.dtype, device=recorder.device)
         vars(self).update(
             term=term, recorder=recorder, aliases=[weakref.ref(self)], _shape=torch.Size(shape)
         )

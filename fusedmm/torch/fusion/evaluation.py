@@ -13,6 +13,7 @@ from fusedmm._core.tensors import numpy_dtype
 from fusedmm._ir import expression as ir
 from fusedmm._ir.expression import COLUMN, EDGE, ROW, SHARED, Kind, Node
 from fusedmm._ir.kernels import DEGREES, Detached, Kernel, Number, leaves_of
+from fusedmm._ir.lowering import lowered
 from fusedmm._ir.operations import Op
 from fusedmm._ir.products import Reuse
 from fusedmm._ir.tracing import operand_nodes
@@ -22,14 +23,13 @@ from fusedmm._ops.products import SpMM
 from fusedmm._ops.softmax import EdgeSoftmax
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _interpreter
-from fusedmm.torch._arrays import real_dtype
+from fusedmm.torch._arrays import on_gpu, real_dtype
 from fusedmm.torch._edge_programs import program_of
 from fusedmm.torch._graph_cache import fingerprint
 from fusedmm.torch._operators import apply
 
 from .graphs import GraphLookup
 
-_NOWHERE = torch.zeros(1, dtype=torch.int64, device="cpu")  # the interpreter reads only its length
 _COPIED_WIDTH = 4  # values for each edge, up to which a copy is no larger than the edge_index
 
 
@@ -92,11 +92,18 @@ def _viewed(whole: Tensor, node: Node) -> Tensor:
     return own.expand(-1, *shape)
 
 
-def _first_used(lengths: Any) -> Tensor | None:
+@functools.cache
+def _nowhere(device: torch.device) -> Tensor:
+    """Return an index for the interpreter, which reads only its length and its device."""
+    with torch.inference_mode(False):
+        return torch.zeros(1, dtype=torch.int64, device=device)
+
+
+def _first_used(lengths: Any, device: torch.device) -> Tensor | None:
     """Return each vertex's own number if it has edges, and otherwise that of one that has."""
     if lengths.all():
         return None
-    return torch.from_numpy(np.where(lengths, np.arange(len(lengths)), lengths.argmax()))
+    return torch.from_numpy(np.where(lengths, np.arange(len(lengths)), lengths.argmax())).to(device)
 
 
 class Evaluation:
@@ -111,6 +118,7 @@ class Evaluation:
         has_gradient: bool,
     ) -> None:
         self._state, self._dtype, self._graphs = state, dtype, graphs
+        self._device = graphs.graph.device
         self._operands, self._given, self._has_gradient = operands, operands.given, has_gradient
         self._fingerprints: dict[
             Node, tuple[Tensor, Hashable]
@@ -161,7 +169,7 @@ class Evaluation:
             found = _viewed(self._term(node.args[0]), node)
         else:
             count = (1, *self._state.shape, self._state.nnz)[node.side]
-            edges = _interpreter.Edges(ends := _NOWHERE.expand(count), ends, count)
+            edges = _interpreter.Edges(ends := _nowhere(self._device).expand(count), ends, count)
             found = _interpreter.compute(node, list(map(self._term, node.args)), edges, dtype)
         if node.side != ROW or not _reads_results(node):
             self._guarded[node] = found
@@ -171,7 +179,8 @@ class Evaluation:
         if side not in self._substitutes:
             state = self._state
             self._substitutes[side] = _first_used(
-                np.diff(state.indptr) if side == ROW else state.kept("used", self._used_columns)
+                np.diff(state.indptr) if side == ROW else state.kept("used", self._used_columns),
+                self._device,
             )
         return self._substitutes[side]
 
@@ -188,10 +197,12 @@ class Evaluation:
             return self._value(name.leaf).detach()
         if node is DEGREES:
             indptr = self._state.indptr
-            return torch.from_numpy(indptr[1:] - indptr[:-1]).to(self._dtypes[Kind.REAL])
+            return torch.from_numpy(indptr[1:] - indptr[:-1]).to(
+                self._device, self._dtypes[Kind.REAL]
+            )
         given = self._given(node)
         if not isinstance(given, Tensor):
-            return torch.full((1,), given, dtype=self._dtypes[node.kind])
+            return torch.full((1,), given, dtype=self._dtypes[node.kind], device=self._device)
         given = self._for_backward(node, given) if self._has_gradient else given
         return given[None] if node.side == SHARED else given
 
@@ -261,11 +272,17 @@ class Evaluation:
     def _typed(self, *operands: Any) -> Tensor:
         types, matrices = map(self._operand, operands[:2])
         # PyTorch's own indexing refuses a bad type, and counts a negative one from the end.
-        types = torch.arange(len(matrices), device="cpu")[types.flatten().long()]
+        types = torch.arange(len(matrices), device="cpu")[types.flatten().long().cpu()]
         pairs = self._graphs.pairs(self._state, types, matrices.shape[2])
-        on_pairs = _OnPairs(self._operands, torch.from_numpy(pairs.rows))
+        on_pairs = _OnPairs(self._operands, torch.from_numpy(pairs.rows).to(self._device))
         inner = Evaluation(pairs.gathering, self._dtype, on_pairs, self._graphs, self._has_gradient)
         return pairs.multiplied(inner.result(operands[2]).to(self._dtype), matrices)
+
+    def _kept(self, seed: Any, probability: Any, heads: tuple[int, ...]) -> Tensor:
+        """Return which edges and heads a dropout keeps."""
+        is_dropped = ir.apply(Op.LESS, ir.draws(seed, tuple(heads)), probability)
+        reuse = Reuse.of(self._state.shape, self._state.nnz)
+        return self._value(lowered(ir.cast(is_dropped, Kind.REAL), reuse, False).root) == 0
 
     def _launched(self, kernel: Kernel) -> Tensor:
         if kernel.kind == "typed":
@@ -278,6 +295,9 @@ class Evaluation:
         if kernel.kind == "attention":
             Q, K, att, slope, V, seed, dropout = operands
             op = Attention(slope is not None, 1.0 if slope is None else slope, float(dropout or 0))
+            if seed is not None and on_gpu(V):  # whose attention takes a mask, and no seed
+                kept = self._kept(kernel.operands[-2], kernel.operands[-1], V.shape[1:-1])
+                return apply(op, state, state.shape[0], Q, K, V, att, None, None, kept)
             seed = None if seed is None else torch.tensor(int(seed))
             return apply(op, state, state.shape[0], Q, K, V, att, None, seed, None)
         values = [each if isinstance(each, Tensor) else np.asarray(each) for each in operands]

@@ -13,7 +13,7 @@ from fusedmm._ir.expression import EDGE, SHARED, Kind, Node
 from fusedmm._ir.kernels import Number
 from fusedmm._ir.unsupported import Unsupported
 from fusedmm._ir.views import Shape
-from fusedmm.torch._arrays import FEATURE_DTYPES
+from fusedmm.torch._arrays import FEATURE_DTYPES, is_fused_where
 
 from .deferred import Deferred
 from .edges_first import EdgesFirst, across_edges
@@ -28,10 +28,10 @@ _MODERATE = 2.0**14  # float16 holds the reciprocals of numbers up to this
 
 
 def is_ordinary(value: Any) -> bool:
-    """Return whether the value is a plain dense CPU tensor of a dtype that kernels read."""
+    """Return whether the value is a plain dense tensor that fused kernels can read."""
     return (
         type(value) in (Tensor, torch.nn.Parameter)
-        and value.is_cpu
+        and is_fused_where(value)
         and value.layout == torch.strided
         and value.dtype in KINDS
     )

@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from fusedmm._core.tensors import constant_array
 from fusedmm._planning.state import PlanState
 from fusedmm.torch import _compat, _matrices
+from fusedmm.torch._arrays import is_fused_where
 from fusedmm.torch._graph_cache import GraphCache, cache_of, fingerprint, unchecked_cache_of
 
 from .typed_edges import Pairs
@@ -98,7 +99,7 @@ class GraphLookup:
             return None if None in keys else keys
         if type(value) is not Tensor or value.requires_grad:
             return None
-        if not value.is_cpu or value.layout not in _LAYOUTS:
+        if not is_fused_where(value) or value.layout not in _LAYOUTS:
             return None
         if value is self.graph:  # whose cache is emptied when it changes
             return "the graph"

@@ -183,7 +183,7 @@ def _batch_norm(recording: Recording, function: Any, *arguments: Any, **options:
         node = moments_about(frame.node(values), frame.whole(recording.hold(centre)))
         return recording.fused(node, recording.aggregator.length(ROW, node), values.dtype)
 
-    mean, scale, bias = norm.fitted(moments, recording.edges)
+    mean, scale, bias = norm.fitted(moments, recording.edges, recording.device)
     return (values - mean) * scale + bias
 
 
@@ -198,7 +198,7 @@ def _(recording: Recording, function: Any, input: Any, other: Any) -> Any:
 @_handles("new_zeros new_ones new_empty new_full new_tensor")
 def _(recording: Recording, function: Any, like: Deferred, *sizes: Any, **options: Any) -> Any:
     """Make a new tensor without computing the values of `like`."""
-    blank = torch.empty(0, dtype=like.dtype, device="cpu")
+    blank = torch.empty(0, dtype=like.dtype, device=recording.device)
     shape = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
     is_plain = shape and not options and all(type(n) is int and n > 0 for n in shape)
     term = Term.of(None, like.dtype, function, (blank, *sizes))

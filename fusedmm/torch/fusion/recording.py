@@ -53,7 +53,7 @@ class Recording:
         kept_by_layer: Callable[[], list[Deferred]],
     ) -> None:
         self.aggregator, self.leaves, self._inputs = aggregator, Leaves(), Inputs(is_trusted)
-        self.edges = aggregator.edge_index.shape[1]
+        self.edges, self.device = aggregator.edge_index.shape[1], aggregator.edge_index.device
         self.ends: dict[Node, int] = {}  # the leaves that are an end of each edge, with its side
         self.is_closed = False
         self._tally, self._handlers, self._is_trusted = tally, handlers, is_trusted

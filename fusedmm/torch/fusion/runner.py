@@ -62,7 +62,7 @@ def _is_faster_in_blas(root: Node, work: Lowered, has_gradient: bool) -> bool:
 def _array_of(given: Callable[[Node], object], leaf: Node) -> Array:
     name = leaf.detail.name
     value = given(name.leaf if isinstance(name, Detached) else leaf)
-    return shared_array(value) if isinstance(value, Tensor) else np.array(value)
+    return shared_array(value.cpu()) if isinstance(value, Tensor) else np.array(value)
 
 
 class Runner:

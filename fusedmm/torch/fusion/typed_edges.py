@@ -58,7 +58,7 @@ class Pairs(NamedTuple):
         The matrices have the shape (types, in, out), or (types, blocks, in, out) if they are block
         diagonal.
         """
-        chosen = matrices.index_select(0, torch.from_numpy(self.types))
+        chosen = matrices.index_select(0, torch.from_numpy(self.types).to(matrices.device))
         batches = vectors.view(len(chosen), -1, vectors.shape[1])
         if matrices.ndim == 3:
             products = torch.bmm(batches, chosen)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from gpu_support import needs_shim
+from gpu_support import IS_REAL, needs_shim
 from per_edge import expected, gallery, marked_like, unmarked
 from random_functions import random_entry
 from support import assert_close, features, matrix
@@ -15,6 +15,7 @@ torch = pytest.importorskip("torch")
 import fusedmm.torch as ft  # noqa: E402
 
 A = matrix([0, 3, 1, 0, 17, 2, 30, 5], 9, np.float64).tocsc()
+ATOMICS = 1e-10 * IS_REAL  # by which two runs of PyTorch's own scatters may differ on a GPU
 
 
 def leaf(device, *shape, dtype=torch.float64):
@@ -22,7 +23,9 @@ def leaf(device, *shape, dtype=torch.float64):
 
 
 def gradcheck(call, *tensors):
-    return torch.autograd.gradcheck(call, tensors, eps=1e-7, atol=1e-6, rtol=1e-5, fast_mode=True)
+    return torch.autograd.gradcheck(
+        call, tensors, eps=1e-7, atol=1e-6, rtol=1e-5, nondet_tol=ATOMICS, fast_mode=True
+    )
 
 
 def fetched(tensor):
@@ -102,7 +105,9 @@ def test_second_derivatives(device):
         weights = fm.edges(ft.edge_softmax(A, dots))
         return ft.attention(A, tops, Y, Y) + ft.aggregate(A, np.multiply, fm.cols(Y), weights)
 
-    assert torch.autograd.gradgradcheck(call, leaf(device, 9, 2), fast_mode=True)
+    assert torch.autograd.gradgradcheck(
+        call, leaf(device, 9, 2), nondet_tol=ATOMICS, fast_mode=True
+    )
 
 
 def test_edge_dot_and_edge_softmax(device):

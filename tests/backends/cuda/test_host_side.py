@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -41,6 +42,40 @@ def test_cusparse_is_not_offered_a_matrix_whose_entries_repeat(monkeypatch):
     for given, is_offered in (A, False), (A.tocoo().tocsr(), True):
         P = fm.tune(fm.spmm, given, up(features(13, 8)), budget=100)
         assert ("cuSPARSE" in P.explain()) == is_offered
+
+
+def test_what_cusparse_refuses_is_not_timed_under_its_name(monkeypatch):
+    listed = [Mapping(), Mapping(cusparse=3), Mapping(cusparse=2)]  # the shim refuses the third
+    monkeypatch.setattr(candidates, "mappings_for", lambda work: listed)
+    distinct = A.tocoo().tocsr()
+    for dtype, tried in (np.float32, listed[::2]), (np.float64, listed[:1]):
+        P = fm.tune(fm.spmm, distinct, up(features(13, 8, dtype=dtype)), budget=100)
+        (record,) = P._state.choices.records.values()
+        assert {trial.strategy for trial in record.trials} == set(tried)
+
+
+def test_a_sparse_product_that_cusparse_gives_up_is_not_timed_under_its_name(monkeypatch):
+    monkeypatch.setattr(candidates.cusparse, "sparse_product", lambda *operands: None)
+    assert "cuSPARSE" not in fm.tune(fm.spgemm, A, up(A.T.tocsr()), budget=100).explain()
+
+
+def test_a_stored_choice_of_cusparse_is_not_used_where_entries_repeat(monkeypatch):
+    monkeypatch.setattr(candidates.cusparse, "multiply", None)
+    Y = features(13, 8)
+    np.testing.assert_allclose(
+        fm.spmm(forced(A, Mapping(cusparse=2)), up(Y)).get(), A @ Y, atol=1e-3
+    )
+
+
+def test_pieces_follow_the_kernels_occupancy(monkeypatch):
+    pieces, cuda = [], execution.cupy.cuda
+    monkeypatch.setattr(execution, "launch", lambda *_, **named: pieces.append(named["tasks"]))
+    for blocks, width in (1, 16), (8, 12):  # two kernels with four lanes
+        occupancy = mock.Mock(return_value=blocks)
+        monkeypatch.setattr(cuda.driver, "occupancyMaxActiveBlocksPerMultiprocessor", occupancy)
+        P = forced(matrix([4000] * 20, 9), Mapping(4, scales_pieces=True))
+        fm.spmm(P, up(features(9, width)))
+    assert pieces[2] > 4 * pieces[0]
 
 
 def test_a_call_on_tensors_takes_its_memory_from_pytorch(device):
@@ -146,12 +181,10 @@ def test_a_tile_has_the_bytes_asked_for_and_edges_come_by_shuffle(monkeypatch, w
     assert shuffling[0].count("shfl") > plain[0].count("shfl")
 
 
-def test_pieces_follow_the_count_of_edges(monkeypatch):
-    monkeypatch.setattr(mapping, "_resident_threads", lambda device: 64)
-
+def test_pieces_follow_the_count_of_edges():
     def longest(rows):
         M = matrices.as_matrix(Caller([up(np.ones(1))]), matrix([700] * rows, 800))
-        return mapping.tasks_for(M, Mapping(1, scales_pieces=True), 1)[0].longest
+        return mapping.tasks_for(M, Mapping(1, scales_pieces=True), 1, lambda team: 64)[0].longest
 
     assert [longest(rows) for rows in (5, 20, 80)] == [16, 64, 256]
 

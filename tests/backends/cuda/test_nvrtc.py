@@ -1,13 +1,14 @@
 """NVIDIA's compiler takes every family of kernels, and keeps their values in registers."""
 
-import ctypes
 import functools
-import importlib.metadata
+import itertools
 import re
-import types
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import machine_code
 import numpy as np
+import nvrtc
 import pytest
 from gpu_support import needs_shim, up
 from per_edge import gallery
@@ -15,7 +16,6 @@ from support import features, forced, matrix, operands, run
 
 import fusedmm as fm
 from fusedmm._backends.cuda import candidates, products, timing
-from fusedmm._backends.cuda import device as seam
 from fusedmm._core.pattern import NAMED_PATTERNS
 from fusedmm._planning.outcomes import Problem
 from fusedmm._planning.strategies import Work
@@ -26,56 +26,22 @@ pytestmark = needs_shim
 A = matrix([0, 3, 1, 30, 5000], 13)
 
 
-@functools.cache
-def nvrtc():
-    try:
-        files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("needs the nvrtc extra")
-    return ctypes.CDLL(next(file for file in files if file.name == "libnvrtc.so.12").locate())
-
-
-def log_of(source, architecture):
-    """With the options that CuPy passes."""
-    library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
-    options = f"-arch={architecture} -ftz=true --ptxas-options=-v --no-cache"
-    listed = " ".join([options, *seam.options_for(source)]).encode().split()
-    assert not library.nvrtcCreateProgram(
-        ctypes.byref(program), source.encode(), None, 0, None, None
-    )
-    status = library.nvrtcCompileProgram(
-        program, len(listed), (ctypes.c_char_p * len(listed))(*listed)
-    )
-    library.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    log = ctypes.create_string_buffer(size.value)
-    library.nvrtcGetProgramLog(program, log)
-    library.nvrtcDestroyProgram(ctypes.byref(program))
-    assert status == 0, log.value.decode()
-    assert b"warning" not in log.value, log.value.decode()
-    return log.value.decode()
-
-
 def check(sources):
     assert sources
-    nvrtc()
+    if not nvrtc.is_installed():
+        pytest.skip("needs the nvrtc extra")
     with ThreadPoolExecutor(2) as pool:
         for architecture in ("sm_80", "sm_90"):
-            for log in pool.map(functools.partial(log_of, architecture=architecture), sources):
+            compile_for = functools.partial(nvrtc.compiled, architecture=architecture)
+            for log, _ in pool.map(compile_for, sources):
+                assert "warning" not in log, log
                 assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
 
 
 @pytest.fixture
-def sources(monkeypatch):
-    """Those that calls would launch."""
-    found = set()
-
-    def module(code, options):
-        found.add(code)
-        return types.SimpleNamespace(get_function=lambda name: lambda *arguments: None)
-
-    monkeypatch.setattr(seam.cupy, "RawModule", module)
-    monkeypatch.setattr(seam, "_kernel", seam._kernel.__wrapped__)
-    return found
+def sources():
+    with nvrtc.launched_sources() as found:
+        yield found
 
 
 @pytest.mark.parametrize(
@@ -84,8 +50,42 @@ def sources(monkeypatch):
 def test_the_usual_widths(kernel, sources):
     for width, dtype in ((8, "f4"), (32, "f8"), (128, "f2"), (256, "f4")):
         run(kernel, A, *map(up, operands(A, width, dtype)))
-    assert all(re.search(r'_Pragma\("unroll \d"\) for \(int edge', each) for each in sources)
     check(sources)
+
+
+@pytest.mark.parametrize("name", ["spmm, width 128", "spmm, width 32", "spmv, float64"])
+def test_a_plain_product_can_fill_a_multiprocessor(name):
+    check([source := machine_code.source_of(name)])
+    assert machine_code.registers_in(nvrtc.compiled(source, "sm_90")[0]) <= 32
+    for architecture in ("sm_75", "sm_86", "sm_100", "sm_120"):  # which hold other counts
+        assert not re.search(
+            "warning|[1-9]\\d* bytes spill", nvrtc.compiled(source, architecture)[0]
+        )
+
+
+def test_lean_kernels_spill_nothing(sources):
+    for dtype, width in itertools.product(("f2", "f4", "f8"), (1, 2, 3, 6, 20, 64, 100, 300)):
+        for weighted in (True, False):
+            fm.spmm(A, up(features(13, width, dtype=dtype)), weighted=weighted)
+    check([each for each in sources if "FM_RESIDENT_THREADS /" in each])
+
+
+@pytest.mark.skipif(not shutil.which("cuobjdump"), reason="needs cuobjdump")
+@pytest.mark.parametrize(
+    ("name", "instructions", "branches", "in_flight"),
+    [
+        ("spmm, width 128", 50, 1, 2),  # 32 registers hold no more, but twice the warps run
+        ("spmm max, width 128", 140, 1, 4),
+        ("spmv, float64", 35, 1, 4),
+        ("sigmoid, width 128", 170, 2, 4),  # one branch checks that the warp has converged
+    ],
+)
+def test_the_loop_over_four_edges(name, instructions, branches, in_flight):
+    check([source := machine_code.source_of(name)])
+    loop = machine_code.hot_loop(nvrtc.compiled(source, "sm_90")[1])
+    assert len(loop.instructions) <= instructions
+    assert (loop.count("BRA"), loop.count("CALL"), loop.count("LDG")) == (branches, 0, 12)
+    assert loop.loads_in_flight >= in_flight
 
 
 @pytest.mark.parametrize("shape", [(), (128,)], ids=["spmv", "spmm"])

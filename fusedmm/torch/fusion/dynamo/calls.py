@@ -17,6 +17,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from fusedmm.torch import _compat
+from fusedmm.torch._arrays import is_fused_where
 
 from ..frame import KINDS
 
@@ -30,11 +31,12 @@ _RESHAPING = {
 
 
 class Meta(NamedTuple):
-    """What is known of an ordinary CPU tensor before the graph runs."""
+    """What is known of an ordinary tensor before the graph runs."""
 
     shape: tuple[Size, ...]
     dtype: torch.dtype
     place: tuple[Size, ...]  # its offset and strides
+    device: torch.device
 
     @property
     def is_contiguous(self) -> bool:
@@ -146,7 +148,7 @@ def _number(value: Any) -> Any:
 def _substituted(example: Any, known: Mapping[sympy.Symbol, Size]) -> Any:
     if isinstance(example, Meta):
         shape, place = (_substituted(part, known) for part in (example.shape, example.place))
-        return Meta(shape, example.dtype, place)
+        return Meta(shape, example.dtype, place, example.device)
     if isinstance(example, tuple):
         return tuple(_substituted(part, known) for part in example)
     if not isinstance(example, sympy.Expr) or example.free_symbols.isdisjoint(known):
@@ -160,10 +162,10 @@ def _example_of(value: Any, reshaped: set[int]) -> Any:
         is_plain = type(value) is _compat.FakeTensor and value.layout == torch.strided
         if not is_plain or value.is_nested or id(value) in reshaped:
             return None
-        if value.device.type != "cpu" or value.dtype not in KINDS:
+        if not is_fused_where(value) or value.dtype not in KINDS:
             return None
         place = tuple(map(_number, (value.storage_offset(), *value.stride())))
-        return Meta(tuple(map(_number, value.shape)), value.dtype, place)
+        return Meta(tuple(map(_number, value.shape)), value.dtype, place, value.device)
     if isinstance(value, tuple | list):
         return tuple(_example_of(part, reshaped) for part in value)
     is_number = isinstance(value, int | float | torch.SymInt | torch.SymFloat)

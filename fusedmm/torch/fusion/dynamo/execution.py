@@ -53,13 +53,13 @@ def _as_vector(index: Tensor) -> Tensor:
 def check_index(probe: Probe, index: Tensor, length: int) -> None:
     """Raise PyTorch's own error for a bad index that is no end of a plan."""
     if index.numel():
-        probe(torch.zeros(length, 1), torch.stack(torch.aminmax(index)))
+        probe(torch.zeros(length, 1), torch.stack(torch.aminmax(index)).cpu())
 
 
 def _in_range(index: Tensor, length: int, probes: Sequence[Probe]) -> Tensor:
     """Raise PyTorch's own error for a bad index, or else count negative ones from the end."""
     for probe in probes:
-        probe(torch.zeros(length, 1), index)
+        probe(torch.zeros(length, 1), index.cpu())
     return torch.where(index < 0, index + length, index)
 
 
@@ -68,9 +68,9 @@ def new_seed() -> float:
     return float(torch.randint(2, SEEDS, (), device="cpu"))
 
 
-def with_shape(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """Return a tensor without memory, for a call that reads only a shape and a dtype."""
-    return torch.empty((), dtype=dtype, device="cpu").expand(shape)
+def with_shape(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return a tensor without memory, for a call that reads none of its values."""
+    return torch.empty((), dtype=dtype, device=device).expand(shape)
 
 
 class _Operands:
@@ -117,7 +117,8 @@ class Fitter:
     ) -> tuple[Tensor, Tensor, Tensor]:
         mean, variance, weight, bias = tensors
         norm = self.norm._replace(running_mean=mean, running_var=variance, weight=weight, bias=bias)
-        return norm.fitted(functools.partial(self.moments, planned, *operands), planned.state.nnz)
+        moments = functools.partial(self.moments, planned, *operands)
+        return norm.fitted(moments, planned.state.nnz, planned.graphs.graph.device)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +134,8 @@ class Combiner:
         if out is not None and self.reduce == "sum" and self.include_self:
             return out.add_(reduced) if self.is_in_place else (out + reduced).contiguous()
         state = planned.state.transposed() if self.is_transposed else planned.state
-        counts = torch.from_numpy(np.diff(state.indptr)).view(-1, *[1] * (reduced.ndim - 1))
+        counts = torch.from_numpy(np.diff(state.indptr)).to(reduced.device)
+        counts = counts.view(-1, *[1] * (reduced.ndim - 1))
         # A copy, since the backward pass may read it after `out` has been overwritten.
         before = reduced.new_zeros(()) if out is None else out.clone()
         if self.reduce == "mean":

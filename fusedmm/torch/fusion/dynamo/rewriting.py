@@ -65,7 +65,9 @@ class Rewriting:
             if given not in self._nodes:
                 assert given is read_for_shape(call)
                 shape = list(map(self._length, given.shape))
-                return self._graph.call_function(with_shape, (shape, given.dtype))
+                return self._graph.call_function(
+                    with_shape, (shape, given.dtype, given.example.device)
+                )
             if step is not None and self._must_keep(given, step):
                 return self._graph.call_method("clone", (self._nodes[given],))
             return self._nodes[given]

@@ -25,6 +25,9 @@ def install():
         using_allocator=runtime.using_allocator,
         get_current_stream=runtime.current_stream,
         get_elapsed_time=runtime.elapsed_milliseconds,
+        driver=types.SimpleNamespace(
+            occupancyMaxActiveBlocksPerMultiprocessor=kernels.resident_blocks
+        ),
         device=types.SimpleNamespace(get_cusparse_handle=lambda: 1),
         runtime=types.SimpleNamespace(
             getDevice=runtime.current_device,

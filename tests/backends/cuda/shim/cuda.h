@@ -26,6 +26,7 @@ template <class To, class From> static To same_bits(From from) {
 #define __float_as_uint same_bits<unsigned, float>
 #define __longlong_as_double same_bits<double, long long>
 #define __double_as_longlong same_bits<long long, double>
+#define __fdividef(a, b) ((float)(a) / (float)(b))
 #define fm_widen_float16(bits) ((float)same_bits<_Float16>(bits))
 #define fm_round_float16(value) same_bits<unsigned short>((_Float16)(float)(value))
 

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import types
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,13 @@ class Module:
             fault = _threads().run_grid(entry, poison, pointers, *(*grid, 1)[:2], *block)
             assert fault is None, fault.decode()
 
+        launch.kernel = types.SimpleNamespace(ptr=id(launch))
         return launch
+
+
+def resident_blocks(function, threads, shared_bytes):
+    assert type(function) is int
+    return 1024 // threads
 
 
 @functools.cache
