@@ -77,3 +77,15 @@ def test_a_format_beside_scipy(race, name):
     A = converted(families.stencil(40, 40, 40))
     X = np.ones((A.shape[1], width)[: 1 + (width > 1)], A.dtype)
     race(name, "grid", lambda: fm.spmm(A, X), {"SciPy": lambda: A @ X}, turns=9)
+
+
+STRUCTURES = {
+    "diagonals": lambda: families.stencil(30, 30, 30).todia(),
+    "panels": lambda: families.with_unknowns(families.stencil(12, 12, 12), 4),
+}
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_a_sparse_product_beside_scipy(race, name):
+    A = STRUCTURES[name]()
+    race(f"spgemm, {name}", "grid", lambda: fm.spgemm(A, A), {"SciPy": lambda: A @ A}, turns=9)
