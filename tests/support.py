@@ -136,7 +136,9 @@ def assert_close(actual, wanted, note="", terms=0):
     arithmetic = np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
     stored, found = ml_dtypes.finfo(actual.dtype), reference.exact(actual)
     allowed = 64 * arithmetic * _row_scales(wanted, terms) + float(stored.smallest_subnormal) / 2
-    is_close = np.isclose(found, wanted, float(stored.eps) / 2, allowed, equal_nan=True)
+    with np.errstate(all="ignore"):  # NumPy 1's isclose takes no array of tolerances
+        allowed = allowed + float(stored.eps) / 2 * abs(wanted)
+        is_close = np.isfinite(wanted) & (abs(found - wanted) <= allowed)
     np.testing.assert_array_equal(np.where(is_close, wanted, found), wanted, err_msg=str(note))
 
 

@@ -203,6 +203,11 @@ cdef inline int64_t index_at(Indices indices, int64_t position) noexcept nogil:
     return (<const int32_t*>indices.data)[position]
 
 
+cdef inline uint64_t index_after(Indices indices, int64_t position, int64_t first) noexcept nogil:
+    """Return how far an unchecked index lies after `first`. One that lies before wraps round."""
+    return <uint64_t>index_at(indices, position) - <uint64_t>first
+
+
 cdef inline Py_ssize_t index_bytes(const Matrix* matrix) noexcept nogil:
     return 2 if matrix.has_short_indices else 8 if matrix.indices.wide else 4
 

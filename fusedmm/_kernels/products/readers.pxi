@@ -59,7 +59,7 @@ cdef inline int64_t list_lines(
     """Write the line of each entry from `first` on. Return the next entry's line, or else -1."""
     cdef size_t stop, e = 0
     while line < end_line:
-        stop = index_at(indptr, line + 1) - first
+        stop = index_after(indptr, line + 1, first)
         fill_indices(lines + e, <uint32_t>line, FILLED)
         if not likely(stop - e <= min(count - e, <size_t>FILLED)):
             if <int64_t>stop < <int64_t>e:

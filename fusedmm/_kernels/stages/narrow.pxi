@@ -28,7 +28,7 @@ cdef inline void repeat_own_rows(
     cdef vec own
     while at < end:
         own = repeat_row(<const real*>(x.data + row * x.stride), padded, width)
-        stop = min(<size_t>(index_at(indptr, row + 1) - first), count) * padded
+        stop = min(<size_t>index_after(indptr, row + 1, first), count) * padded
         if row == last_row:
             stop = end
         while True:
@@ -126,7 +126,7 @@ cdef inline bint sum_narrow_rows(
         indptr, out = Indices(&task.end_edge - (task.first_row + 1), True), <char*>task.partial
     for row in range(task.first_row, end_row):
         total = splat(0)
-        stop = index_at(indptr, row + 1) - first
+        stop = index_after(indptr, row + 1, first)
         while not likely(stop - e <= count - e):
             if stop < e or stop > <size_t>(task.end_edge - first):
                 return False

@@ -21,7 +21,7 @@ cdef enum Ending:
 cdef inline bint has_regular_rows(const Job* job, const Task* task) noexcept nogil:
     """Tell whether half of the task's first rows are as long as the row before."""
     cdef int64_t row, alike = 0, rows = min(task.end_row - task.first_row, <int64_t>SAMPLED_ROWS)
-    cdef uint64_t middle
+    cdef uint64_t middle  # unsigned, since indptr has not been checked
     for row in range(task.first_row + 1, task.first_row + rows):
         middle = index_at(job.matrix.indptr, row)
         alike += (

@@ -69,7 +69,7 @@ cdef inline bint sum_rows(
         rows = min(<int64_t>SUMMED_ROWS, task.end_row - row)
         for held in range(rows):
             total = splat(0)
-            stop = index_at(indptr, row + held + 1) - first
+            stop = index_after(indptr, row + held + 1, first)
             while not likely(stop - e <= count - e):
                 if stop < e or stop > <size_t>(task.end_edge - first):
                     return False
