@@ -156,7 +156,7 @@ def test_a_broken_matrix_is_refused():
 
 def test_a_pipeline_finds_two_tastes():
     rng = np.random.default_rng(0)
-    R = sp.block_diag([rng.random((40, 30)) < 0.4 for _ in range(2)], "csr")
+    R = sp.block_diag([sp.csr_array(rng.random((40, 30)) < 0.4) for _ in range(2)], "csr")
     groups = make_pipeline(ALS(2, random_state=0), KMeans(2, random_state=0)).fit_predict(R)
     np.testing.assert_array_equal(groups == groups[0], np.arange(80) < 40)
 

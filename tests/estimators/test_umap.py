@@ -94,7 +94,7 @@ def test_components_and_duplicates_come_out_apart(dim):
 
 
 def test_a_sparse_row_with_nothing_in_common_is_placed():
-    X = sp.block_diag([POINTS, [[1.0]], [[0.0]]], "csr")
+    X = sp.block_diag([sp.csr_array(POINTS), [[1.0]], [[0.0]]], "csr")
     model = UMAP(metric="cosine", random_state=0).fit(X)
     assert len(np.unique(model.embedding_, axis=0)) == 122
     assert np.isfinite(model.transform(X[-3:])).all()

@@ -107,7 +107,7 @@ def embed(
     Two cliques end up apart:
 
     >>> import numpy as np, scipy.sparse as sp, fusedmm as fm
-    >>> Z = fm.embed(sp.block_diag([np.ones((5, 5))] * 2), 16, rng=0)
+    >>> Z = fm.embed(sp.block_diag([sp.csr_array(np.ones((5, 5)))] * 2), 16, rng=0)
     >>> bool(np.linalg.norm(Z[0] - Z[1]) < np.linalg.norm(Z[0] - Z[9]))
     True
     """
