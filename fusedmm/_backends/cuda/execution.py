@@ -178,7 +178,7 @@ class Run:
         form, piece_count = walk.form, 0 if tasks.pieces is None else len(tasks.pieces)
         blocks, groups = -(-tasks.size * form.team // form.threads), form.threads // form.lanes
         totals = [k for k, result in enumerate(work.results) if result.how == "total"]
-        if totals or walk.hubs:
+        if walk.loops_over_tasks:
             size = sum(outputs[k].size for k in totals) * self.real.itemsize * groups
             blocks = min(blocks, _RESIDENT_BLOCKS, _TOTALS_BYTES // (size + 1) + 1)
         written = list(outputs)

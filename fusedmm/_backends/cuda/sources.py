@@ -100,6 +100,7 @@ class WalkKernel(NamedTuple):
     registers: int  # of a lane's running results
     hubs: int
     packed: dict[int, int]  # elements in one load, by input
+    loops_over_tasks: bool  # so it may have fewer teams than tasks
 
 
 def _widest(work: Pass) -> int:
@@ -125,6 +126,8 @@ class _WalkWriter:
         for k, (leaf, dtype) in enumerate(zip(work.inputs, stored, strict=True)):
             if form.keeps_hubs and leaf.side == COLUMN and dtype is not None and not self.hubs:
                 self.hub_input, self.hubs = k, _HUB_BYTES // (leaf.size * dtype.itemsize)
+        # Only a block with set-up or memory of its own takes several. Other kernels save registers.
+        self.loops_over_tasks = bool(self.hubs) or any(r.how == "total" for r in work.results)
 
     def _start(self, team: int) -> None:
         self.code, lanes, self.shared_bytes = Code(), self.form.lanes, 0
@@ -135,9 +138,7 @@ class _WalkWriter:
     def _each_task(self, team: int) -> contextlib.AbstractContextManager[int]:
         teams = self.form.threads // team
         first = f"blockIdx.x * {teams} + threadIdx.x / {team}"
-        # Only a block with set-up or memory of its own takes several. Other kernels save registers.
-        has_several = self.hubs or any(result.how == "total" for result in self.work.results)
-        step = f"task += gridDim.x * {teams}" if has_several else "task = tasks"
+        step = f"task += gridDim.x * {teams}" if self.loops_over_tasks else "task = tasks"
         return self.code.block(f"for (int64 task = {first}; task < tasks; {step})")
 
     def _accumulators(self, first_place: str) -> dict[int, Accumulator]:
@@ -214,10 +215,8 @@ class _WalkWriter:
                 place = Value(self.shuffled[k], depth) if k in self.shuffled else Value(f"in{k}")
                 self.values.sources[leaf] = Source(place, None)
                 continue
-            own, c_type = (
-                (Value("0"), row, Value("index", depth), edge)[leaf.side],
-                c_type_of(dtype),
-            )
+            own = (Value("0"), row, Value("index", depth), edge)[leaf.side]
+            c_type = c_type_of(dtype)
             address = (self._column_row if leaf.side == COLUMN else self._input_row)(k, own.text)
             place = code.let(f"const {c_type} *", address, own.depth, "p")
             is_ahead = self.loop is not None and own.depth == depth
@@ -388,7 +387,9 @@ class _WalkWriter:
             body += "\n" + _function("combine", form.threads, parameters, self.code)
         has_maximum = any(node.op is Op.MAX for node in ir.in_order(work.roots))
         source = with_prelude(self.real, UNCONTRACTED * has_maximum + body)
-        return WalkKernel(source, form, self.tiles, self.registers, self.hubs, packed)
+        return WalkKernel(
+            source, form, self.tiles, self.registers, self.hubs, packed, self.loops_over_tasks
+        )
 
 
 def walk_for(work: Pass, stored: Stored, form: Form) -> WalkKernel:
