@@ -36,8 +36,8 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def handed(self, array: Any) -> Any: ...
 
-    def factor(self, given: Any) -> Any:
-        """Read a matrix that is only to be multiplied."""
+    def as_stored(self, given: Any) -> Any:
+        """Read a matrix that need not become CSR."""
         return self.matrix(given)
 
     @abc.abstractmethod

@@ -84,13 +84,19 @@ class Sparse:
         self, data: Array, limit: Limit
     ) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
         """Return a CSC or COO array with these entries in edge order, that shares only `data`."""
-        source = self.source
-        if source is not None and source.format == "csc":
-            indices = _copy_of(source.indices[: self.nnz], limit)
-            return scipy.sparse.csc_array((data, indices, source.indptr.copy()), self.shape)
-        places = self.shared_coordinates() if source is None else (source.row, source.col)
-        rows, columns = (_copy_of(indices, limit) for indices in places)
-        return _trusted_coo(data, rows, columns, self.shape)
+        if self.source is not None:
+            return with_entries_of(self.source, data, limit)
+        return _coo_of_copies(data, *self.shared_coordinates(), self.shape, limit)
+
+
+def with_entries_of(
+    A: Any, data: Array, limit: Limit
+) -> scipy.sparse.csc_array | scipy.sparse.coo_array:
+    """Return an array with these values at copies of a checked CSC or COO matrix's indices."""
+    if A.format == "coo":
+        return _coo_of_copies(data, A.row, A.col, A.shape, limit)
+    indices = _copy_of(A.indices[: len(data)], limit)
+    return scipy.sparse.csc_array((data, indices, A.indptr.copy()), A.shape)
 
 
 def arrays_of(A: Any) -> list[Array]:
@@ -111,12 +117,12 @@ def trusted_csr(
     return result
 
 
-def _trusted_coo(
-    data: Array, rows: Array, columns: Array, shape: tuple[int, int]
+def _coo_of_copies(
+    data: Array, rows: Array, columns: Array, shape: tuple[int, int], limit: Limit
 ) -> scipy.sparse.coo_array:
     """Build a COO array without SciPy's checks, which read each index twice."""
     result = scipy.sparse.coo_array((data[:0], (rows[:0], columns[:0])), shape)
-    result.data, result.row, result.col = data, rows, columns
+    result.data, result.row, result.col = data, _copy_of(rows, limit), _copy_of(columns, limit)
     return result
 
 

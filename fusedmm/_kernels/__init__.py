@@ -72,6 +72,7 @@ Kernel = Literal[
     "SLICES",
     "DIAGONALS",
     "EDGES",
+    "EDGE_LIST",
     "ATTENTION",
     "SOFTMAX",
     "WINNERS",

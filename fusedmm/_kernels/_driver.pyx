@@ -159,6 +159,9 @@ cdef int set_paired(PairedJob* paired, extras, prefetch) except -1:
     """Add the second set of operands to a job whose first is complete."""
     paired.is_transposed, paired.edge_out = extras.is_transposed, rows_of(extras.edge_out)
     paired.second = paired.first
+    if extras.indices is not None:
+        paired.second.matrix.indices = indices_of(extras.indices)
+        paired.second.matrix.columns = len(extras.y)
     set_operands(&paired.second, extras.x, extras.y, extras.values, extras.out, prefetch)
     paired.first.carry_width = max(paired.first.width, paired.second.width)
     return 0

@@ -2,6 +2,7 @@
 
 ROWS: object
 EDGES: object
+EDGE_LIST: object
 ATTENTION: object
 ATTENTION_GRADIENT: object
 SOFTMAX: object

@@ -32,6 +32,7 @@ include "stages/narrow.pxi"
 include "stages/one_vector.pxi"
 include "stages/panels.pxi"
 include "stages/patterns.pxi"
+include "stages/edge_list.pxi"
 include "stages/frame.pxi"
 include "stages/softmax.pxi"
 include "stages/attention.pxi"
@@ -45,7 +46,7 @@ include "stages/spmv.pxi"
 include "stages/slices.pxi"
 include "stages/placed.pxi"
 
-cdef Kernel kernels[17]
+cdef Kernel kernels[18]
 cdef int kernel_count = 0
 
 
@@ -68,6 +69,7 @@ cdef object export(
 
 ROWS = export(PLAIN_JOB, pattern_scratch_bytes, run_rows, row_bytes, combine_pieces)
 EDGES = export(PLAIN_JOB, pattern_scratch_bytes, run_edges, NULL, NULL)
+EDGE_LIST = export(PAIRED_JOB, edge_list_bytes, run_edge_list, NULL, NULL)
 # Features are widened as they load only for spmm with one head, the named patterns and dot
 # products. The compiler drops all other code from those modules.
 if not WIDENS:

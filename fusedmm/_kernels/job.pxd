@@ -4,7 +4,7 @@
 # more has a struct that begins with the Job, and its kernels cast their pointer back to it:
 #
 #   Job                 the five stages, and the sums over a plan's formats
-#     PairedJob         the named patterns' gradients
+#     PairedJob         the named patterns' gradients, and dot products on a list of edges
 #       AttentionJob    attention, the edge softmax, and their gradients
 #       WinnersJob      a maximum or minimum that records its edges, and its gradient
 #     GeneratedJob      an edge function
@@ -98,7 +98,8 @@ cdef struct Job:
     int prefetch_distance  # in edges; 0 leaves it to the kernel
 
 cdef struct PairedJob:
-    # Two sets of operands on the same matrix. Outputs with NULL data are not wanted.
+    # Two sets of operands on the same matrix, but see edge_list.pxi.
+    # Outputs with NULL data are not wanted.
     Job first, second
     bint is_transposed  # the matrix is the transpose of the forward pass's
     Rows edge_out
@@ -221,4 +222,5 @@ cdef inline int64_t column_at(const Matrix* matrix, int64_t edge) noexcept nogil
 cdef inline bint reads_same_y(const Job* job, const Job* other) noexcept nogil:
     return (
         job.y.data == other.y.data and job.y.stride == other.y.stride and job.width == other.width
+        and job.matrix.columns == other.matrix.columns
     )

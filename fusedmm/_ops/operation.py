@@ -28,8 +28,8 @@ class Reader(Protocol):
     policy: Policy
 
     def matrix(self, given: Any, name: str = "A", is_checked: bool = False) -> Any: ...
-    def factor(self, given: Any) -> Any:
-        """Read a matrix that is only to be multiplied, and so need not become CSR."""
+    def as_stored(self, given: Any) -> Any:
+        """Read a matrix that need not become CSR."""
 
     def dense(self, given: Any, name: str) -> Any: ...
 
@@ -81,15 +81,19 @@ class Operation:
     definition: Callable[..., Walk]  # (*operands)
 
     def bind(self, reader: Reader, given: Any, operands: Sequence[Any]) -> Job:
-        A = reader.factor(given) if self.is_product(*operands) else reader.matrix(given)
+        A = (
+            reader.as_stored(given)
+            if self.reads_as_stored(given, *operands)
+            else reader.matrix(given)
+        )
         read = reader.dense
         pairs = zip(operands, self.names, strict=False)
         arrays = self.checked(A, *[None if a is None else read(a, name) for a, name in pairs])
         shape = A.nnz if self.is_per_edge else A.shape[0], *self.row_shape(*arrays)
         return Job(self, A, arrays, self.dtype(A, arrays, reader.policy), shape, (given,))
 
-    def is_product(self, *operands: Any) -> bool:
-        """Return whether the call is ``A @ X`` with the stored values."""
+    def reads_as_stored(self, given: Any, *operands: Any) -> bool:
+        """Return whether the call can do without the matrix's rows in order."""
         return False
 
     def dtype(self, A: Any, arrays: Sequence[Any], policy: Policy) -> DType:

@@ -56,7 +56,7 @@ class SpMM(Aggregation):
     def stages(self) -> Pattern:
         return SPMM_PATTERNS[self.reduce]
 
-    def is_product(self, *operands: Any) -> bool:
+    def reads_as_stored(self, given: Any, *operands: Any) -> bool:
         has_values = len(operands) > 1 and operands[1] is not None
         return self.reduce == "sum" and self.weighted is True and not has_values
 
@@ -114,10 +114,18 @@ def dot(x: Any, y: Any, weight: Any = None) -> Any:
     return _times((x * y).sum(-1), weight)
 
 
+class _Dots(Operation):
+    """Gives each edge the dot product of its ends' features."""
+
+    features, is_per_edge, column_names = 2, True, ("Y",)
+
+    def reads_as_stored(self, given: Any, *operands: Any) -> bool:
+        return getattr(given, "format", None) in ("csc", "coo")  # whose order is the edges'
+
+
 @dataclasses.dataclass
-class EdgeDot(Operation):
-    name, names, features, is_per_edge = "edge_dot", ("X", "Y"), 2, True
-    column_names = ("Y",)
+class EdgeDot(_Dots):
+    name, names = "edge_dot", ("X", "Y")
 
     def cache_key(self) -> Hashable:
         return self.name
@@ -144,11 +152,10 @@ class EdgeDot(Operation):
 
 
 @dataclasses.dataclass
-class SDDMM(Operation):
+class SDDMM(_Dots):
     """Samples a dense product at the entries of A. The result has at least 32 bits."""
 
-    name, names, features, is_per_edge, is_sparse = "sddmm", ("X", "Y", "A"), 2, True, True
-    column_names = ("Y",)
+    name, names, is_sparse = "sddmm", ("X", "Y", "A"), True
 
     weighted: bool
 

@@ -92,7 +92,7 @@ class ShapeReader:
     def matrix(self, given: Any, name: str = "A", is_checked: bool = False) -> Any:
         return given
 
-    def factor(self, given: Any) -> Any:
+    def as_stored(self, given: Any) -> Any:
         return given
 
     def dense(self, given: Any, name: str) -> Array:

@@ -197,3 +197,58 @@ def test_two_sparse_matrices(dtype, columns, sorts):
 def test_a_count_of_true_products_does_not_wrap_round():
     row = sp.csr_array(np.ones((1, 2**16), bool))
     assert fm.spgemm(row, row.T).toarray().tolist() == [[True]]
+
+
+def coordinates(A):
+    edges = A.tocoo(copy=False)
+    return edges.row, edges.col
+
+
+@pytest.mark.parametrize("layout", ["csc", "coo", "sorted coo"])
+@pytest.mark.parametrize(
+    ("stored", "dtype"), [("f4", "f4"), ("f8", "f8"), ("f8", "f4"), ("?", "f2"), ("f4", "f8")]
+)
+def test_dot_products_keep_a_formats_order(isa, many_cores, layout, stored, dtype):
+    A = in_format("csr", stored).tocoo() if layout == "sorted coo" else in_format(layout, stored)
+    rows, columns = coordinates(A)
+    for width in (0, 1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33, 49, 64, 100, 257):
+        X, Y = whole((A.shape[0], width), dtype), whole((A.shape[1], width), dtype, 1)
+        wanted = (X[rows].astype("f8") * Y[columns]).sum(1)
+        for given in (A, fm.plan(A)):
+            np.testing.assert_array_equal(fm.edge_dot(given, X, Y), wanted)
+            found = fm.sddmm(given, X, Y)
+            np.testing.assert_array_equal(found.data, wanted * A.data)
+            np.testing.assert_array_equal(coordinates(found), (rows, columns))
+            assert given is not A or found.format == A.format
+            assert not np.shares_memory(coordinates(found)[0], rows)
+
+
+@pytest.mark.parametrize("index", ["i4", "i8"])
+@pytest.mark.parametrize("shape", [(3000, 70), (70, 3000)])
+def test_dot_products_on_a_long_edge_list(isa, many_cores, shape, index):
+    """X and Y begin at one address and differ in length, so no aligned copy can serve both."""
+    rng = np.random.default_rng(0)
+    rows, columns = (rng.integers(0, n, 120_001).astype(index) for n in shape)
+    A = sp.coo_array((np.ones(len(rows), "f4"), (rows, columns)), shape)
+    both = whole((3000, 17), "f4")
+    X, Y = both[: shape[0]], both[: shape[1]]
+    out = np.empty((len(rows), 2), "f4")[:, 0]
+    for workers in (1, 3):
+        fm.edge_dot(A, X, Y, out=out, workers=workers)
+        np.testing.assert_array_equal(out, (X[rows] * Y[columns]).sum(1))
+    heads = fm.edge_dot(A, X[:, :16].reshape(-1, 2, 8), Y[:, :16].reshape(-1, 2, 8))
+    np.testing.assert_array_equal(heads.sum(1), (X[rows] * Y[columns])[:, :16].sum(1))
+
+
+@pytest.mark.parametrize("function", [fm.edge_dot, fm.sddmm])
+@pytest.mark.parametrize("width", [0, 1, 20])
+@pytest.mark.parametrize("bad", [-1, 60, 2**31 - 1])
+@pytest.mark.parametrize(
+    ("layout", "part", "axis"),
+    [("coo", "row", "row"), ("coo", "col", "column"), ("csc", "indices", "row")],
+)
+def test_dot_products_name_a_broken_index(function, width, bad, layout, part, axis):
+    A = in_format(layout, "f4")
+    getattr(A, part)[-5] = bad
+    with pytest.raises(ValueError, match=f"A has {axis} index {bad}, which is out of range"):
+        function(A, whole((A.shape[0], width), "f4"), whole((60, width), "f4"))

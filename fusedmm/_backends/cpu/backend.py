@@ -50,7 +50,7 @@ class Cpu(Backend):
             checked_sparse(given, name, self.limit) if is_checked else as_sparse(given, self.limit)
         )
 
-    def factor(self, given: Any) -> Sparse | Stored:
+    def as_stored(self, given: Any) -> Sparse | Stored:
         return as_stored(given) or as_sparse(given, self.limit)
 
     def dense(self, given: Any, name: str) -> Array:

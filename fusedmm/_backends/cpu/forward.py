@@ -1,5 +1,6 @@
 """A launcher for each prebuilt forward kernel. Its outputs must have plain rows."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, cast
@@ -7,10 +8,12 @@ from typing import Any, cast
 import numpy as np
 
 from fusedmm._core.aliases import Array, DType, Limit, Sampled
+from fusedmm._core.conversion import as_sparse, transpose_of_csc
 from fusedmm._core.dense import heads_of
 from fusedmm._core.dtypes import name_of, real_dtype
 from fusedmm._core.pattern import SPMM_PATTERNS, Pattern
-from fusedmm._core.sparse import Sparse
+from fusedmm._core.sparse import Sparse, with_entries_of
+from fusedmm._core.stored import Stored
 from fusedmm._ir.expression import Kind
 from fusedmm._ir.interpreter import widened
 from fusedmm._kernels import Kernel, driver
@@ -26,6 +29,7 @@ from fusedmm._planning.structure import Format
 from .aggregation import Recorder, reading, rows
 from .arrays import check_ids_fit, plain_each, plain_rows, readable
 from .candidates import CPU
+from .edge_lists import edge_list_dots, suits_edge_list
 from .launch import Extras, Launch, Score
 from .products import multiply
 
@@ -63,6 +67,17 @@ def dots(
     else:
         launch.indices_copy, launch.executable = indices_copy, executable
         launch.run(A, limit)
+
+
+def _dots_as_stored(job: Job, values: Array | None, out: Array, limit: Limit) -> None:
+    """Compute `dots` on a CSC or COO matrix, without converting it where that is faster."""
+    source, (X, Y), element = job.A.source, job.operands[:2], job.element
+    with contextlib.suppress(ValueError):  # the conversion below names the broken index rightly
+        if source.format == "csc":
+            return dots(transpose_of_csc(source), Y, X, values, element, out, limit)
+        if suits_edge_list(job.A, X, out):
+            return edge_list_dots(source.row, source.col, X, Y, values, element, out, limit)
+    return dots(as_sparse(source, limit), X, Y, values, element, out, limit)
 
 
 def winners(
@@ -158,22 +173,43 @@ def _fusedmm(job: Job, out: Array, residual: None, limit: Limit, executable: Rec
 
 def _edge_dot(job: Job, out: Array, residual: None, limit: Limit, executable: Recorder) -> None:
     X, Y = job.operands
-    dots(job.A, X, Y, None, job.element, out, limit, None, executable)
+    if isinstance(job.A, Stored):
+        _dots_as_stored(job, None, out, limit)
+    else:
+        dots(job.A, X, Y, None, job.element, out, limit, None, executable)
+
+
+def _dots_in_edge_order(job: Job, out: Array, limit: Limit) -> None:
+    """Compute sddmm's values on a matrix that has been sorted into CSR."""
+    A, (X, Y, values) = job.A, job.operands
+    if (
+        isinstance(A, PlanState)
+        and suits_edge_list(A, X, out)
+        and not A.format_for(CPU, Work("dots", X.shape[1], name_of(job.element)), limit)
+    ):
+        edge_list_dots(*A.shared_coordinates(), X, Y, values, job.element, out, limit)
+    elif values is not None and values.dtype == out.dtype:
+        # The values lie in the result's order, whereas the kernel would have to gather them.
+        dots(A, X, Y, None, job.element, out, limit)
+        with np.errstate(all="ignore"):
+            out *= values
+    else:
+        dots(A, X, Y, values, job.element, out, limit)
 
 
 def sddmm(job: Job, limit: Limit, executable: Recorder) -> Sampled:
-    A: Sparse = job.A
+    A: Sparse | Stored = job.A
     (X, Y, values), data = job.operands, driver.empty(job.shape, real_dtype(job.element))
-    indices = driver.empty(job.shape, A.indices.dtype) if A.edge_ids is None else None
-    is_small = indices is not None and A.nnz <= _FEW_EDGES
-    if indices is None and values is not None and values.dtype == data.dtype:
-        # The values lie in the result's order, whereas the kernel would have to gather them.
-        dots(A, X, Y, None, job.element, data, limit)
-        with np.errstate(all="ignore"):
-            data *= values
-    else:
-        dots(A, X, Y, values, job.element, data, limit, indices, executable if is_small else None)
-    return A.reordered_like(data, limit) if indices is None else A.csr_like(data, indices)
+    if isinstance(A, Stored):
+        _dots_as_stored(job, values, data, limit)
+        return with_entries_of(A.source, data, limit)
+    if A.edge_ids is not None:
+        _dots_in_edge_order(job, data, limit)
+        return A.reordered_like(data, limit)
+    indices = driver.empty(job.shape, A.indices.dtype)
+    recorder = executable if A.nnz <= _FEW_EDGES else None
+    dots(A, X, Y, values, job.element, data, limit, indices, recorder)
+    return A.csr_like(data, indices)
 
 
 # Each fills the result, and the residual if there is one.

@@ -29,6 +29,7 @@ class Extras:
     y: Array | None = None
     values: Array | None = None
     out: Array | None = None
+    indices: Array | None = None  # of y's rows, if they are not the matrix's columns
     is_transposed: bool = False
     statistics: Array | None = None
     winners: Array | None = None

@@ -73,6 +73,13 @@ cdef bint run_rows(const Job* job, const Task* task, char* scratch) noexcept nog
             sum_cols_by_head(job, block, read_head_weights(job, block, room))
 
 
+cdef inline void write_scores(const Job* job, Block* block, const real* table) noexcept nogil:
+    if job.values.data != NULL:
+        read_weights(job, block)
+        weigh_scores(block, 1)
+    write_table(job, block, table, job.out, job.out_is_real)
+
+
 cdef bint run_edges(const Job* job, const Task* task, char* scratch) noexcept nogil:
     """Set out[edge, head] to weight * that head's score. With heads, there is no weight."""
     cdef Block* block = start_task(job, task, scratch)
@@ -86,7 +93,4 @@ cdef bint run_edges(const Job* job, const Task* task, char* scratch) noexcept no
         if step != NEXT_BLOCK:
             return step == FINISHED
         head_dots(job, block, table)
-        if job.values.data != NULL:
-            read_weights(job, block)
-            weigh_scores(block, 1)
-        write_table(job, block, table, job.out, job.out_is_real)
+        write_scores(job, block, table)

@@ -110,9 +110,17 @@ cdef void sum_lanes_of_any(const Job* job, Block* block) noexcept nogil:
         sum_lanes_after(job, block, V_MIN)
 
 
+cdef inline void total_lane_sums(Block* block, real* target) noexcept nogil:
+    cdef Py_ssize_t k, vectors = vectors_in(block.edges)
+    for k in range(block.edges, vectors * LANES):
+        block.lane_sums[k] = splat(0)  # stale lanes could hold subnormals, which are slow
+    for k in range(vectors):
+        (<vec*>target)[k] = totals(block.lane_sums + k * LANES)
+
+
 cdef void reduce_block(const Job* job, Block* block, real* target) noexcept nogil:
     """Run the first two stages."""
-    cdef Py_ssize_t k, vectors = vectors_in(block.edges)
+    cdef Py_ssize_t k
     cdef vec* scores = <vec*>target
     if (job.vop == V_MUL and job.rop == R_SUM) or (job.vop == V_COL and job.rop == R_DOT):
         sum_lanes_of_products(job, block)
@@ -121,12 +129,9 @@ cdef void reduce_block(const Job* job, Block* block, real* target) noexcept nogi
     elif not WIDENS:
         sum_lanes_of_any(job, block)
 
-    for k in range(block.edges, vectors * LANES):
-        block.lane_sums[k] = splat(0)  # stale lanes could hold subnormals, which are slow
-    for k in range(vectors):
-        scores[k] = totals(block.lane_sums + k * LANES)
+    total_lane_sums(block, target)
     if job.rop == R_NORM:
-        for k in range(vectors):
+        for k in range(vectors_in(block.edges)):
             scores[k] = sqrt(scores[k])
 
 
