@@ -5,6 +5,9 @@
 # add up to a credit, as in a token bucket. When the credit runs out, loops use half the threads.
 # It then refills slowly until it covers another trial, so trials cost at most a set fraction of the
 # time. Loops are grouped by the logarithm of their item count, and each group has its own credit.
+#
+# A first loss leaves no deficit. It may be an accident, such as page faults in a few items, for
+# which hundreds of short loops would pay.
 
 cdef enum:
     BUSY_REFILL = 32  # a loop on fewer threads adds 1/32 of its time to the credit
@@ -12,6 +15,7 @@ cdef enum:
     TRIAL_CREDIT = 400 * MICROSECOND  # enough to start a pool, and for it to begin spinning
     MOST_CREDIT = 16 * MILLISECOND  # a few time slices, so that one delay changes nothing
     MOST_DEFICIT = 16 * MILLISECOND
+    PROVEN_CREDIT = 4 * MILLISECOND  # after which a loss counts as the first again
     # A worker that is awake and does not come is waiting for a core. Sharing a short loop wastes
     # a part of that core, which somebody else has a use for.
     ABSENCE_PENALTY = 200 * MICROSECOND
@@ -22,6 +26,7 @@ cdef enum:
 cdef struct SizeClass:
     int64_t credit, updated
     int64_t most_threads  # 0 unless the count is reduced
+    int64_t most_deficit
 
 # The Python threads that are in a loop at once divide the cores among them.
 cdef struct Contention:
@@ -93,6 +98,10 @@ cdef void record_loop(
         refill(size_class, took // BUSY_REFILL)
         return
     credit += gain
-    poke(&size_class.credit, min(max(credit, -<int64_t>MOST_DEFICIT), <int64_t>MOST_CREDIT))
+    cdef int64_t least = -peek(&size_class.most_deficit)
+    poke(&size_class.credit, min(max(credit, least), <int64_t>MOST_CREDIT))
     if credit < 0:
         poke(&size_class.most_threads, threads // 2)
+        poke(&size_class.most_deficit, MOST_DEFICIT)
+    elif credit >= PROVEN_CREDIT:
+        poke(&size_class.most_deficit, 0)
