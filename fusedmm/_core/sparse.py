@@ -1,6 +1,7 @@
 """A sparse matrix as the kernels read it: CSR, plus each edge's place in the caller's order."""
 
 import dataclasses
+import functools
 from typing import Any, Final
 
 import numpy as np
@@ -117,12 +118,18 @@ def trusted_csr(
     return result
 
 
+@functools.cache
+def _coo_state(rows: DType, columns: DType) -> dict[str, Any]:
+    return vars(scipy.sparse.coo_array(([], (np.empty(0, rows), np.empty(0, columns))), (1, 1)))
+
+
 def _coo_of_copies(
     data: Array, rows: Array, columns: Array, shape: tuple[int, int], limit: Limit
 ) -> scipy.sparse.coo_array:
     """Build a COO array without SciPy's checks, which read each index twice."""
-    result = scipy.sparse.coo_array((data[:0], (rows[:0], columns[:0])), shape)
-    result.data, result.row, result.col = data, _copy_of(rows, limit), _copy_of(columns, limit)
+    result: scipy.sparse.coo_array = object.__new__(scipy.sparse.coo_array)
+    vars(result).update(_coo_state(rows.dtype, columns.dtype), _shape=shape, data=data)
+    result.row, result.col = _copy_of(rows, limit), _copy_of(columns, limit)
     return result
 
 

@@ -252,3 +252,10 @@ def test_dot_products_name_a_broken_index(function, width, bad, layout, part, ax
     getattr(A, part)[-5] = bad
     with pytest.raises(ValueError, match=f"A has {axis} index {bad}, which is out of range"):
         function(A, whole((A.shape[0], width), "f4"), whole((60, width), "f4"))
+
+
+def test_a_sampled_coo_array_keeps_wide_indices():
+    A = sp.coo_array(([2.0, 3.0], ([1, 0], [2**31 + 5, 7])), (2, 2**31 + 6))
+    found = fm.sddmm(A, np.ones((2, 0)), np.ones((A.shape[1], 0)))
+    assert (found.shape, list(found.row), list(found.col)) == (A.shape, [1, 0], [2**31 + 5, 7])
+    assert not found.has_canonical_format
