@@ -7,13 +7,13 @@ import runpy
 import statistics
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
 import suite
+from peak_memory import with_peak_bytes
 from scipy.special import expit
 
 import fusedmm as fm
@@ -128,16 +128,13 @@ def test_the_gallery(benchmark, name, tmp_path):
         A = suite.graph("blogcatalog")
         entry = gallery(A, 128)[name]()
         seconds = median_seconds(lambda: entry(A))
-        tracemalloc.start()
-        result_bytes = entry(A).nbytes
-        extra = tracemalloc.get_traced_memory()[1] - result_bytes
-        tracemalloc.stop()
+        result_bytes, peak = with_peak_bytes(lambda: entry(A).nbytes)
         return {
             "first": first,
             "later": later,
             "call": call,
             "seconds": seconds,
-            "extra_bytes": extra,
+            "extra_bytes": peak - result_bytes,
         }
 
     benchmark.extra_info.update(work="gallery", case=name, **benchmark.pedantic(measure))

@@ -2,11 +2,11 @@
 
 import functools
 import importlib
-import tracemalloc
 
 import numpy as np
 import pytest
 import suite
+from peak_memory import with_peak_bytes
 
 import fusedmm as fm
 from fusedmm._bench.inputs import power_law_graph
@@ -53,10 +53,7 @@ def test_a_pair_beside_the_kernel(race, benchmark, name):
 def test_growth(benchmark, part):
     full = suite.GENERATED["sparse-social"]
     A = power_law_graph(full["vertices"] // part, full["edges"] // part, full["skew"])
-    tracemalloc.start()  # the kernels take all their memory from NumPy, which reports it
-    embedding_bytes = force2vec_embed(A, epochs=1).nbytes
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    embedding_bytes, peak = with_peak_bytes(lambda: force2vec_embed(A, epochs=1).nbytes)
     benchmark.pedantic(force2vec_embed, (A,), {"epochs": 20}, rounds=3)
     graph_bytes = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
     benchmark.extra_info.update(

@@ -4,7 +4,6 @@ import statistics
 import subprocess
 import sys
 import time
-import tracemalloc
 
 import numpy as np
 import pictures
@@ -13,6 +12,7 @@ import pytest
 import scipy.sparse
 import suite
 import threadpoolctl
+from peak_memory import with_peak_bytes
 
 import fusedmm as fm
 from fusedmm.estimators import ALS, UMAP
@@ -81,10 +81,7 @@ def test_growth(benchmark):
         for count in (10**5, 10**6)
     }
     calls = {name: lambda A=A: fm.layout(A, model="umap", rng=0) for name, A in graphs.items()}
-    tracemalloc.start()
-    calls["1,000,000"]()
-    peak, A = tracemalloc.get_traced_memory()[1], graphs["1,000,000"]
-    tracemalloc.stop()
+    peak, A = with_peak_bytes(calls["1,000,000"])[1], graphs["1,000,000"]
     benchmark.extra_info.update(
         work="umap's growth",
         case="a cube",

@@ -1,11 +1,11 @@
 """The embedding models beside ProNE: their scores, and the spectral model's time and memory."""
 
 import functools
-import tracemalloc
 
 import prone
 import pytest
 import suite
+from peak_memory import with_peak_bytes
 from pictures import link_prediction
 
 import fusedmm as fm
@@ -51,10 +51,7 @@ def test_beside_prone(race, name):
 
 def test_a_million_vertices(benchmark):
     A = suite.graph("sparse-social")
-    tracemalloc.start()  # the kernels take all their memory from NumPy, which reports it
-    size = spectral(A).nbytes
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    size, peak = with_peak_bytes(lambda: spectral(A).nbytes)
     benchmark.pedantic(spectral, (A,), rounds=3)
     benchmark.extra_info.update(
         work="spectral alone",

@@ -1,13 +1,13 @@
 """fusedmm beside itself: other patterns, widths, dtypes and thread counts, and small calls."""
 
 import functools
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import suite
+from peak_memory import with_peak_bytes
 
 import fusedmm as fm
 from fusedmm._bench.inputs import Inputs, random_inputs
@@ -100,12 +100,8 @@ def test_a_small_plan(race, work):
 @pytest.mark.parametrize("pattern", ["sigmoid", "mul,none,sigmoid,mul_col,sum"])
 def test_memory(benchmark, pattern):
     inputs = random_inputs(suite.graph("dense-social"), 128)
-    tracemalloc.start()  # the kernels take all their memory from NumPy, which reports it
-    result = benchmark.pedantic(
-        fm.fusedmm, (inputs.A, inputs.X, inputs.Y, PATTERNS.get(pattern, pattern))
-    )
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    arguments = inputs.A, inputs.X, inputs.Y, PATTERNS.get(pattern, pattern)
+    result, peak = with_peak_bytes(lambda: benchmark.pedantic(fm.fusedmm, arguments))
     benchmark.extra_info.update(
         work="memory",
         case=pattern,
