@@ -13,6 +13,9 @@ cdef struct Lines:
     ProductTask* task
     int64_t first, end
     bint is_sound
+    # A loop over CSC stops at a row that is not yet cleared, since a call would cost it registers.
+    bint has_stopped
+    uint64_t entry, row
 
 
 cdef inline bint suits_direct_loop(const ProductTask* task) noexcept nogil:
@@ -104,12 +107,14 @@ cdef inline bint add_columns(Number number, Lines* lines, bint is_wide) noexcept
     cdef Indices indptr = task.matrix.outer, indices = Indices(task.matrix.inner.data, is_wide)
     cdef const char* weights = task.matrix.values
     cdef const char* x = task.x.data
-    cdef char* out = task.out.data
-    cdef uint64_t row, stop, e = index_at(indptr, lines.first), entries = task.matrix.entries
+    cdef char* out = task.out.data + task.first_reached * bytes_of(number)
+    cdef uint64_t row, stop, entries = task.matrix.entries
+    cdef uint64_t e = lines.entry if lines.has_stopped else index_at(indptr, lines.first)
     cdef uint64_t first = task.first_reached, reached = task.end_reached - first
     cdef int64_t column, end = lines.end
     cdef int size = bytes_of(number)
     cdef double own[2]
+    lines.has_stopped = False
     for column in range(lines.first, end):
         stop = index_at(indptr, column + 1)
         if not likely(e <= stop <= entries):
@@ -117,11 +122,11 @@ cdef inline bint add_columns(Number number, Lines* lines, bint is_wide) noexcept
         prefetch(weights + e * size + BYTES_AHEAD)
         memcpy(own, x + column * size, size)
         while e < stop:
-            row = index_at(indices, e)
-            if not likely(row - first < reached):
-                if not reach_around(task, row):
-                    return False
-                first, reached = task.first_reached, task.end_reached - task.first_reached
+            row = index_after(indices, e, first)
+            if not likely(row < reached):
+                lines.has_stopped, lines.row = True, first + row
+                lines.first, lines.entry = column, e
+                return True
             add_chunks(number, out + row * size, <const char*>own, weights + e * size, size, 1, 0)
             e += 1
     return True
@@ -196,11 +201,19 @@ cdef inline void run_direct_loop(Number number, void* context) noexcept nogil:
         lines.is_sound = add_columns(number, lines, False)
 
 
+cdef void run_any_direct_loop(Lines* lines) noexcept nogil:
+    each_number(run_direct_loop, lines.task.number, lines)
+
+
 cdef bint multiply_directly(ProductTask* task) noexcept nogil:
-    cdef Lines lines = Lines(task, task.first, task.first, True)
+    cdef Lines lines = Lines(task, task.first, task.first, True, False, 0, 0)
     while lines.is_sound and lines.end < task.end:
         lines.first, lines.end = lines.end, min(lines.end + WATCHED_LINES, task.end)
-        each_number(run_direct_loop, task.number, &lines)
+        run_any_direct_loop(&lines)
+        while lines.has_stopped:
+            if not reach_around(task, lines.row):
+                return False
+            run_any_direct_loop(&lines)
         if lines.end < task.end and not task.keep_going():
             return False
     if task.matrix.storage != CSC:
