@@ -17,6 +17,7 @@ LEAST_VALUES = {
 }
 LEAST_EDGES = 4096  # at any width; a quarter of that for a layer that is not traced
 _DEARER_WITH_EDGE_FEATURES = 3  # as wide as the messages, since a kernel must still read them
+_FEW_RELATIONS = 3
 _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
 
 
@@ -54,6 +55,15 @@ def is_small(
     if is_traced and least <= values < _DEARER_WITH_EDGE_FEATURES * least:
         return 2 * _width(arguments, edges) >= max(_width(arguments), width)
     return values < least
+
+
+def repays_typed_edges(layer: MessagePassing, edges: int) -> bool:
+    """Return whether planning pairs of type and target beats an `RGCNConv`'s loop over types."""
+    further = layer.num_relations - _FEW_RELATIONS
+    if is_forced(layer) or further > _FEW_RELATIONS:  # the loop's calls alone then cost more
+        return True
+    values = edges * (result_width(layer) + _VALUES_FOR_AN_EDGE)
+    return further > 0 and edges >= LEAST_EDGES and values * further >= LEAST_VALUES[False, False]
 
 
 def result_width(layer: MessagePassing) -> int:

@@ -78,7 +78,7 @@ def forward_fused(
     is_eager = not torch.compiler.is_compiling() and not _compat.MISSING
     if is_eager and (steps := _prebuilt.for_stock_call(layer, forward, arguments, options)):
         return steps.run(forward)
-    if is_eager and _relational.applies(layer, forward):
+    if is_eager and _relational.applies(layer, forward, graph):
         forward = _relational.forward
     elif is_list and _costs.is_small(layer, graph.shape[1], passed, _costs.result_width(layer)):
         if getattr(layer, OUTCOME, None) != TOO_SMALL:

@@ -20,18 +20,14 @@ from fusedmm.torch.fusion.frame import is_ordinary
 from fusedmm.torch.fusion.graphs import index_ranges
 
 from . import _costs
-from ._call import current_lookup, running
+from ._call import current_lookup, edge_count, running
 from ._stock import reduction_of
 from ._transforms import with_cached_transforms
 
-_LEAST_RELATIONS = 4
 
-
-def applies(layer: MessagePassing, forward: Callable[..., Any]) -> bool:
-    """Return whether this is PyG's own `RGCNConv`, with enough relations to gain."""
-    if forward is not RGCNConv.forward:
-        return False
-    return layer.num_relations >= _LEAST_RELATIONS or _costs.is_forced(layer)
+def applies(layer: MessagePassing, forward: Callable[..., Any], graph: object) -> bool:
+    """Return whether this is PyG's own `RGCNConv`, with enough relations and edges to gain."""
+    return forward is RGCNConv.forward and _costs.repays_typed_edges(layer, edge_count(graph))
 
 
 def _is_usual(layer: RGCNConv, features: tuple[Any, Any], edge_index: Any, types: Any) -> bool:

@@ -129,3 +129,14 @@ def test_fast_rgcn(pairings):
     ours = check(pyg.FastRGCNConv(WIDTH, WIDTH, TYPES), leaf(12, WIDTH), edges(11, 11, 90), types())
     assert pairings
     assert fp.report(ours)[0].reason == "prebuilt kernels"
+
+
+@pytest.mark.parametrize(
+    ("relations", "count", "is_paired"),
+    [(3, 9000, False), (4, 90, False), (6, 90, False), (4, 9000, True), (7, 90, True)],
+)
+def test_a_small_graph_with_few_relations_runs_pygs_loop(pairings, relations, count, is_paired):
+    layer = pyg.RGCNConv(WIDTH, WIDTH, relations)
+    given = torch.randn(400, WIDTH), edges(400, 400, count), torch.randint(relations, (count,))
+    assert_close(fp.fuse(copy.deepcopy(layer))(*given), layer(*given))
+    assert bool(pairings) == is_paired
