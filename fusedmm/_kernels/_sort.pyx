@@ -203,44 +203,49 @@ def copied(array, dtype, thread_limit):
 cdef struct Packing:
     const char* source
     char* target
-    Py_ssize_t rows, width, row_stride, stride, target_stride, item_rows
-    bint has_wide_values
+    Py_ssize_t rows, width, row_stride, stride, target_stride, item_rows, value_bytes
 
 
-cdef inline void pack_as(const Packing* packing, Py_ssize_t item, index* unused) noexcept nogil:
+cdef inline void pack_as(const Packing* packing, Py_ssize_t item, int size) noexcept nogil:
     """Copy a few columns at a time, so that the source's lines stay in cache between rows."""
     cdef Packing p = packing[0]
     cdef Py_ssize_t row, k, first = 0, end = min((item + 1) * p.item_rows, p.rows)
-    cdef Py_ssize_t step = 64 // sizeof(index)
+    cdef Py_ssize_t step = min(64 // size, 16)
     cdef const char* source
-    cdef index* target
+    cdef char* target
     while first < p.width:
         for row in range(item * p.item_rows, end):
             source = p.source + row * p.row_stride + first * p.stride
-            target = <index*>(p.target + row * p.target_stride) + first
+            target = p.target + row * p.target_stride + first * size
             for k in range(min(step, p.width - first)):
-                target[k] = (<const index*>(source + k * p.stride))[0]
+                memcpy(target + k * size, source + k * p.stride, size)
         first += step
 
 
 cdef bint pack_rows(void* context, Py_ssize_t item, Py_ssize_t thread) noexcept nogil:
     cdef const Packing* packing = <const Packing*>context
-    if packing.has_wide_values:
-        pack_as(packing, item, <int64_t*>NULL)
+    if packing.value_bytes == 1:
+        pack_as(packing, item, 1)
+    elif packing.value_bytes == 2:
+        pack_as(packing, item, 2)
+    elif packing.value_bytes == 4:
+        pack_as(packing, item, 4)
+    elif packing.value_bytes == 8:
+        pack_as(packing, item, 8)
     else:
-        pack_as(packing, item, <int32_t*>NULL)
+        pack_as(packing, item, 16)
     return True
 
 
 def pack(source, target, thread_limit):
     """Copy a 2-D source with any strides into a target with contiguous rows."""
-    if source.dtype != target.dtype or source.itemsize not in (4, 8) or not source.flags.aligned:
+    if source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8, 16):
         target[...] = source
         return
     cdef Packing p
     p.source, p.target = <const char*>data_of(source), <char*>data_of(target)
     (p.rows, p.width), (p.row_stride, p.stride) = source.shape, source.strides
-    p.target_stride, p.has_wide_values = target.strides[0], source.itemsize == 8
+    p.target_stride, p.value_bytes = target.strides[0], source.itemsize
     p.item_rows = max(COPIED_BYTES // (8 * p.width + 8), 64)
     cdef Py_ssize_t items = p.rows // p.item_rows + 1
     run_team(pack_rows, &p, items, team_for(items // 2, thread_limit))

@@ -259,3 +259,12 @@ def test_a_sampled_coo_array_keeps_wide_indices():
     found = fm.sddmm(A, np.ones((2, 0)), np.ones((A.shape[1], 0)))
     assert (found.shape, list(found.row), list(found.col)) == (A.shape, [1, 0], [2**31 + 5, 7])
     assert not found.has_canonical_format
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_a_large_operand_in_any_order(many_cores, dtype):
+    A, wide = in_format("csr", dtype, columns=9000), whole((38, 9000), dtype)
+    unaligned = np.frombuffer(b"\0" + wide.tobytes(), dtype, offset=1).reshape(wide.shape)
+    for X in (wide.T, wide.T[::-1, ::2], unaligned.T):
+        assert_as_scipy(fm.spmm(A, X), A, X)
+        assert_as_scipy(fm.accelerate(A) @ X, A, X)
