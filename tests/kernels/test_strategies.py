@@ -231,3 +231,27 @@ def test_diagonals_of_unsorted_rows_with_duplicates(dtype):
         P, x = forced(each, Strategy(format="diagonals")), features(each.shape[1])
         assert_close(fm.spmv(P, x), reference.spmm(each, x))
         assert used(P)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("stored", ["?", "f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_complex_products_use_blocks(layout, stored, dtype):
+    """Whole numbers make every sum exact."""
+    rng, blocks = np.random.default_rng(0), Strategy(column_block=100)
+
+    def whole(shape, dtype):
+        real, imaginary = rng.integers(-3, 4, (2, *shape))
+        return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+    A = sp.csr_array(whole((600, 300), stored)).asformat(layout)
+    P = forced(A, blocks)
+    for X in (whole(shape, dtype) for shape in [(300,), (300, 3), (300, 2, 9), (300, 17)]):
+        wanted = (A @ X.reshape(300, -1)).reshape(600, *X.shape[1:])
+        for given in (X, np.asfortranarray(X), np.repeat(X, 2, axis=0)[::2]):
+            np.testing.assert_array_equal(fm.spmm(P, given), wanted, strict=True)
+        room = np.ones((1200, *X.shape[1:]), wanted.dtype)
+        fm.spmm(P, X, out=room[::2])
+        np.testing.assert_array_equal(room[::2], wanted)
+        assert (room[1::2] == 1).all()
+        assert (used(P) == {blocks}) == (A.dtype.kind != "c" or X[0].size > 3)

@@ -1,7 +1,8 @@
 """Launches ``A @ X`` on the kernel that suits the matrix's format and the result's dtype.
 
 Real numbers on CSR run on the five stages, which also have the plans' formats and 16-bit floats.
-Other formats and other numbers run on _products.pyx. Only long doubles go to SciPy.
+Other formats and other numbers run on _products.pyx, but see complex_plans.py. Only long doubles
+go to SciPy.
 """
 
 import math
@@ -15,9 +16,11 @@ from fusedmm._core.pattern import SPMM_PATTERNS
 from fusedmm._core.sparse import Sparse, changed_meanwhile
 from fusedmm._core.stored import STORAGES, Stored
 from fusedmm._kernels import driver, products
+from fusedmm._planning.state import PlanState
 
 from .aggregation import Recorder, rows
 from .arrays import plain_rows
+from .complex_plans import multiply_as_reals, suits_real_kernels
 
 
 def multiply(
@@ -32,6 +35,8 @@ def multiply(
         A, executable = as_sparse(A.source, limit), None
     if has_kernel(out.dtype):
         rows(A, SPMM_PATTERNS["sum"], None, X, A.data, out, limit, executable)
+    elif isinstance(A, PlanState) and suits_real_kernels(A, out):
+        multiply_as_reals(A, X, out, limit)
     elif not (is_summable(out.dtype) and A.nnz and X.size):
         A.check()
         flat = X.reshape(len(X), math.prod(X.shape[1:])).astype(out.dtype, copy=False)
