@@ -17,7 +17,8 @@ LEAST_VALUES = {
 }
 LEAST_EDGES = 4096  # at any width; a quarter of that for a layer that is not traced
 _DEARER_WITH_EDGE_FEATURES = 3  # as wide as the messages, since a kernel must still read them
-_FEW_RELATIONS = 3
+_FEW_RELATIONS = 3  # with which an RGCNConv keeps PyG's loop over the types
+_MANY_RELATIONS = 7  # from which that loop's calls alone cost more than planning
 _VALUES_FOR_AN_EDGE = 16  # what PyG spends on it, beyond its values
 
 
@@ -59,9 +60,9 @@ def is_small(
 
 def repays_typed_edges(layer: MessagePassing, edges: int) -> bool:
     """Return whether planning pairs of type and target beats an `RGCNConv`'s loop over types."""
-    further = layer.num_relations - _FEW_RELATIONS
-    if is_forced(layer) or further > _FEW_RELATIONS:  # the loop's calls alone then cost more
+    if is_forced(layer) or layer.num_relations >= _MANY_RELATIONS:
         return True
+    further = layer.num_relations - _FEW_RELATIONS
     values = edges * (result_width(layer) + _VALUES_FOR_AN_EDGE)
     return further > 0 and edges >= LEAST_EDGES and values * further >= LEAST_VALUES[False, False]
 
